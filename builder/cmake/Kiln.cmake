@@ -1,0 +1,81 @@
+# The targets of a kernel, from the data that Kiln wrote for its build.toml.
+
+# A macro, because languages must be enabled at the top level.
+macro(kiln_add_kernel)
+  include("${CMAKE_BINARY_DIR}/kiln-state/plan.cmake")
+  list(GET KILN_HOOK 0 kiln_python)
+  list(GET KILN_HOOK 1 kiln_script)
+
+  # Kiln drives the other targets from here, because it must compare contents before they
+  # compile, and know the id before they link.
+  add_custom_target(local_install ALL
+    COMMAND "${kiln_python}" -P "${kiln_script}" install "${CMAKE_BINARY_DIR}" "${CMAKE_SOURCE_DIR}"
+    COMMENT "Installing the kernel in build/"
+    USES_TERMINAL VERBATIM)
+
+  if(DEFINED KILN_BACKEND)
+    _kiln_enable_languages()
+    _kiln_add_objects()
+    _kiln_add_library()
+  endif()
+endmacro()
+
+macro(_kiln_enable_languages)
+  set(CMAKE_BUILD_TYPE "${KILN_BUILD_TYPE}")
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+  set(CMAKE_SKIP_RPATH ON)
+  set_property(GLOBAL PROPERTY RULE_MESSAGES OFF)
+  set_property(GLOBAL PROPERTY TARGET_MESSAGES OFF)
+  _kiln_enable_language(CXX "${KILN_CXX}")
+  if(DEFINED KILN_NVCC)
+    set(CMAKE_CUDA_HOST_COMPILER "${KILN_NVCC_HOST}")
+    # Each source brings its own -gencode flags.
+    set(CMAKE_CUDA_ARCHITECTURES OFF)
+    # CMake links a test program, and the nvcc of NVIDIA's wheels does not know its libraries.
+    set(ENV{LIBRARY_PATH} "${KILN_CUDA_LIBRARIES}:$ENV{LIBRARY_PATH}")
+    _kiln_enable_language(CUDA "${KILN_NVCC}")
+  endif()
+endmacro()
+
+macro(_kiln_enable_language language compiler)
+  set(CMAKE_${language}_COMPILER "${compiler}")
+  # Kiln has already run this compiler, so skip CMake's test project.
+  set(CMAKE_${language}_COMPILER_FORCED ON)
+  enable_language(${language})
+  get_filename_component(kiln_wanted "${compiler}" REALPATH)
+  get_filename_component(kiln_found "${CMAKE_${language}_COMPILER}" REALPATH)
+  if(NOT kiln_found STREQUAL kiln_wanted)
+    message(FATAL_ERROR "This folder was configured with ${kiln_found}, and the build now needs "
+      "${kiln_wanted}; run cmake again with --fresh.")
+  endif()
+endmacro()
+
+function(_kiln_add_objects)
+  set(target "kiln_${KILN_BACKEND}_objects")
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL)
+  foreach(unit IN LISTS KILN_UNITS)
+    target_sources(${target} PRIVATE "${KILN_SOURCE_${unit}}")
+    set_source_files_properties("${KILN_SOURCE_${unit}}"
+      PROPERTIES COMPILE_OPTIONS "${KILN_FLAGS_${unit}}")
+  endforeach()
+  set(launcher "${kiln_python}" -I -S "${kiln_script}" compile "${CMAKE_BINARY_DIR}")
+  set_target_properties(${target} PROPERTIES
+    CXX_COMPILER_LAUNCHER "${launcher}"
+    CUDA_COMPILER_LAUNCHER "${launcher}")
+endfunction()
+
+# The objects come in a response file, so that linking can never start a compiler on a source
+# that changed after the id was taken.
+function(_kiln_add_library)
+  set(stamp "${CMAKE_BINARY_DIR}/kiln-state/stamp.cpp")
+  add_library(kiln_library MODULE EXCLUDE_FROM_ALL "${stamp}")
+  set_source_files_properties("${stamp}" PROPERTIES COMPILE_OPTIONS "${KILN_STAMP_FLAGS}")
+  target_link_options(kiln_library PRIVATE "@kiln-state/link.rsp")
+  set_target_properties(kiln_library PROPERTIES
+    PREFIX ""
+    OUTPUT_NAME "kiln_${KILN_BACKEND}"
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}"
+    CXX_COMPILER_LAUNCHER ""
+    EXPORT_COMPILE_COMMANDS OFF)
+endfunction()

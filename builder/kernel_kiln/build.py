@@ -1,0 +1,118 @@
+"""The one way through: build.toml, plan, CMake, variant. Nix and `local_install` take it too."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from kernel_kiln.compile.cmake_data import noarch_data, plan_data
+from kernel_kiln.compile.cmake_folder import CMakeFolder
+from kernel_kiln.compile.library import Library
+from kernel_kiln.compile.plan import make_plan
+from kernel_kiln.console import say, warn
+from kernel_kiln.digests import Digests
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.files import read_package
+from kernel_kiln.project.lock import locked
+from kernel_kiln.project.model import Project
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.settings import Settings, label
+from kernel_kiln.toolchain.discover import Toolchain, discover
+from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.variant.contents import Draft, Variant
+from kernel_kiln.variant.install import clear_rivals, install
+from kernel_kiln.variant.names import arch_name, noarch_name
+
+
+def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = None) -> None:
+    """Bring `build/` up to date. `local_install` names the CMake folder that it runs in."""
+    project = _buildable_project(root, settings)
+    with locked(project.root):
+        package = read_package(project)
+        if project.noarch:
+            _build_noarch(project, settings, package)
+            return
+        path = cmake_folder or project.root / settings.build_folder
+        folder = CMakeFolder(project.root, path, started_by_cmake=cmake_folder is not None)
+        toolchain = _build_arch(project, settings, package, folder)
+        if toolchain.cuda and _only_cpu_can_run(project, toolchain, settings):
+            say("no GPU found, so the CPU variant is built too (--backend chooses one)")
+            beside = CMakeFolder(project.root, path / "cpu", started_by_cmake=False)
+            _build_arch(project, replace(settings, backend="cpu"), package, beside)
+
+
+def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> None:
+    """Give a CMake that the user started what it needs to configure."""
+    project = _buildable_project(root, settings)
+    if cmake_folder == project.root:
+        raise KilnError("CMake needs a build folder of its own; use `cmake -B _cmake_build`")
+    folder = CMakeFolder(project.root, cmake_folder, started_by_cmake=True)
+    data = noarch_data()
+    if not project.noarch:
+        toolchain = discover(project, settings, folder.state, folder.digests)
+        data = plan_data(make_plan(project, toolchain, settings), toolchain, settings)
+    folder.write_data(data, settings)
+    folder.digests.save()
+
+
+def _buildable_project(root: Path, settings: Settings) -> Project:
+    project = read_project(root)
+    if project.framework == "tvm-ffi":
+        raise KilnError("Kiln does not build [tvm-ffi] kernels; it builds [torch] and noarch ones")
+    if settings.backend and settings.backend not in project.backends:
+        raise KilnError(
+            f"{label('KILN_BACKEND')} is {settings.backend!r}, but build.toml lists only "
+            f"{', '.join(project.backends)}; choose one of those"
+        )
+    if settings.release and project.build_layout == "zip":
+        warn("Kiln does not write the zip layout; this release holds plain files")
+    return project
+
+
+def _build_noarch(project: Project, settings: Settings, package: dict[str, bytes]) -> None:
+    for backend in [settings.backend] if settings.backend else project.backends:
+        archs = project.noarch_archs.get(backend, ())
+        draft = Draft(project, settings, noarch_name(project, backend), backend, archs, package)
+        _install(project, draft.finish(draft.id_for()), Digests(None).of, None)
+
+
+def _build_arch(
+    project: Project, settings: Settings, package: dict[str, bytes], folder: CMakeFolder
+) -> Toolchain:
+    try:
+        toolchain = discover(project, settings, folder.state, folder.digests)
+        plan = make_plan(project, toolchain, settings)
+        for note in plan.notes:
+            say(note)
+        folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
+        name, archs = arch_name(project, toolchain), sorted(map(str, plan.archs))
+        draft = Draft(project, settings, name, toolchain.backend, archs, package)
+        library = Library(folder, plan, toolchain, settings)
+        variant = draft.finish(library.build(draft.id_for), library.path)
+        changed = _install(project, variant, folder.digests.of, toolchain.torch)
+    finally:
+        folder.digests.save()
+    if changed and toolchain.torch.cuda and not toolchain.cuda:
+        say('this Torch is a CUDA build, so load that variant with get_kernel(..., backend="cpu")')
+    return toolchain
+
+
+def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings) -> bool:
+    """Without a GPU, tests can run only the CPU variant, which must not be left stale."""
+    is_aimed = settings.backend or settings.release or settings.arch_list or toolchain.gpus
+    return (
+        not is_aimed
+        and any(section.backend == "cpu" for section in project.sections)
+        and "cpu" in project.backends
+    )
+
+
+def _install(
+    project: Project, variant: Variant, digest_of: Callable[[Path], str | None], torch: Torch | None
+) -> bool:
+    build = project.root / "build"
+    changed = install(variant, build, digest_of)
+    clear_rivals(variant, build, torch)
+    state = "built" if changed else "up to date:"
+    print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
+    return changed

@@ -1,0 +1,25 @@
+"""Turn faults into one message and an exit status."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernel_kiln.console import say
+from kernel_kiln.errors import KilnError
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        if sys.platform != "linux":
+            raise KilnError(f"Kiln runs on Linux only, and this is {sys.platform}; try WSL or a VM")
+        yield
+    except (KilnError, OSError) as error:
+        if os.environ.get("KILN_TRACEBACK"):
+            raise
+        say(f"error: {error}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        say("interrupted")
+        sys.exit(130)

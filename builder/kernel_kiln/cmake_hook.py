@@ -1,0 +1,37 @@
+"""The script that CMake, Ninja and Make call back. It runs by path, whatever their environment."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def main(action: str, folder: Path, arguments: list[str]) -> None:
+    # Imports wait for the action: `compile` runs once for each source, and must start quickly.
+    if action == "compile":
+        from kernel_kiln.compile.launcher import launch
+
+        sys.exit(launch(folder, arguments))
+
+    from kernel_kiln import resources, storage
+    from kernel_kiln.build import build_kernel, prepare_cmake_folder
+    from kernel_kiln.cli.reporting import reported
+    from kernel_kiln.compile.records import STATE_FOLDER
+    from kernel_kiln.settings import read_settings, variables_from_cmake
+
+    with reported():
+        root = Path(arguments[0])
+        saved = storage.load(folder / STATE_FOLDER / "settings.json") or {}
+        if action == "configure":
+            cached = variables_from_cmake(dict(word.split("=", 1) for word in arguments[1:]))
+            prepare_cmake_folder(root, read_settings({**saved, **os.environ, **cached}), folder)
+            print(resources.CMAKE, end="")
+        else:
+            # A folder keeps its settings, except those that do not shape the result.
+            passing = ("MAX_JOBS", "KILN_CACHE", "KILN_SHOW_COMMANDS")
+            now = {name: os.environ[name] for name in passing if name in os.environ}
+            build_kernel(root, read_settings({**saved, **now}), folder)
+
+
+if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).resolve().parents[1]))
+    main(sys.argv[1], Path(sys.argv[2]).resolve(), sys.argv[3:])

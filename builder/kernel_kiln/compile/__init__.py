@@ -1,0 +1,1 @@
+"""From a project and a toolchain to a linked library."""

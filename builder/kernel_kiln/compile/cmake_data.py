@@ -1,0 +1,71 @@
+"""Write a plan as CMake data, in which users' text stays text."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernel_kiln import resources
+from kernel_kiln.compile.plan import LIMITED_API_FLAG, Plan
+from kernel_kiln.errors import KilnError
+from kernel_kiln.settings import Settings
+from kernel_kiln.toolchain.discover import Toolchain
+
+_UNFIT_FOR_PATHS = re.compile(r'[;"\\|\n\r]|\$[(<{]')
+_UNFIT_FOR_FLAGS = re.compile(r"[\n\r]|\$\(|\\;|\\$")
+
+
+def noarch_data() -> str:
+    return _render({"HOOK": _hook()})
+
+
+def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
+    data: dict[str, Sequence[str]] = {
+        "HOOK": _hook(),
+        "BACKEND": [toolchain.backend],
+        "BUILD_TYPE": ["Debug" if settings.profile == "debug" else "Release"],
+        "CXX": [str(toolchain.cxx.path)],
+        "STAMP_FLAGS": _flags([LIMITED_API_FLAG, "-isystem", str(toolchain.python_include)]),
+        "UNITS": [str(index) for index in range(len(plan.units))],
+    }
+    if toolchain.cuda and plan.archs:
+        data["NVCC"] = [str(toolchain.cuda.nvcc)]
+        data["NVCC_HOST"] = [str(toolchain.cuda.host.path)]
+        data["CUDA_LIBRARIES"] = [str(toolchain.cuda.cudart.parent)]
+    for index, unit in enumerate(plan.units):
+        check_path(unit.source)
+        data[f"SOURCE_{index}"] = [unit.source]
+        data[f"FLAGS_{index}"] = _flags(unit.flags)
+    return _render(data)
+
+
+def check_path(path: str | Path) -> None:
+    if unfit := _UNFIT_FOR_PATHS.search(str(path)) or _lone_bracket(str(path)):
+        raise KilnError(f"CMake cannot take {unfit[0]!r} in the path {str(path)!r}; rename it")
+
+
+def _hook() -> list[str]:
+    return [sys.executable, str(resources.PACKAGE / "cmake_hook.py")]
+
+
+def _flags(flags: Sequence[str]) -> list[str]:
+    for flag in flags:
+        if unfit := _UNFIT_FOR_FLAGS.search(flag) or _lone_bracket(flag):
+            raise KilnError(
+                f"CMake cannot take {unfit[0]!r} in the flag {flag!r}; put it in a header instead"
+            )
+    return [flag.replace("$<", "$<1:$><") for flag in flags]
+
+
+def _lone_bracket(text: str) -> re.Match[str] | None:
+    # CMake does not split a list inside square brackets.
+    return re.search(r"[][]", text) if text.count("[") != text.count("]") else None
+
+
+def _render(data: Mapping[str, Sequence[str]]) -> str:
+    lines = ["# Written by Kiln from build.toml, on every build."]
+    for name, values in data.items():
+        text = ";".join(value.replace(";", r"\;") for value in values)
+        quoted = re.sub(r'([\\"$@])', r"\\\1", text)
+        lines.append(f'set(KILN_{name} "{quoted}")')
+    return "\n".join(lines) + "\n"

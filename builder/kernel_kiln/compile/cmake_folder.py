@@ -1,0 +1,121 @@
+"""One CMake build folder: configure it when needed, and run its build tool."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from kernel_kiln import resources, storage
+from kernel_kiln.compile.cmake_data import check_path
+from kernel_kiln.compile.records import STATE_FOLDER
+from kernel_kiln.console import say
+from kernel_kiln.digests import Digests
+from kernel_kiln.errors import KilnError
+from kernel_kiln.settings import CMAKE_VARIABLES, VARIABLES, Settings
+from kernel_kiln.toolchain.discover import Toolchain
+
+_FORMAT = 1
+_CMAKE_MARK = "kiln_add_kernel()"
+
+
+class CMakeFolder:
+    def __init__(self, root: Path, path: Path, *, started_by_cmake: bool) -> None:
+        for checked in (root, path):
+            check_path(checked)
+        self.root = root
+        self.path = path
+        self.state = path / STATE_FOLDER
+        self._started_by_cmake = started_by_cmake
+        if storage.load(self.state / "format") != _FORMAT:
+            shutil.rmtree(self.state, ignore_errors=True)
+            storage.save(self.state / "format", _FORMAT)
+            if not started_by_cmake:
+                storage.write_if_changed(path / ".gitignore", "*\n")
+        self.digests = Digests(self.state / "digests.json")
+
+    def write_data(self, data: str, settings: Settings) -> None:
+        """Leave what Kiln.cmake reads, and the settings that `local_install` will use."""
+        storage.write_if_changed(self.state / "plan.cmake", data)
+        lasting = {k: v for k, v in settings.variables.items() if k != "KILN_SHOW_COMMANDS"}
+        storage.save(self.state / "settings.json", lasting)
+        if not (self.state / "stamp.cpp").exists():
+            (self.state / "stamp.cpp").touch()
+
+    def configure(self, data: str, toolchain: Toolchain, settings: Settings) -> None:
+        lists = self.root / "CMakeLists.txt"
+        if not lists.is_file() or _CMAKE_MARK not in lists.read_text(errors="replace"):
+            raise KilnError(
+                f"{lists} is missing or not Kiln's; run `kiln create-pyproject --force`"
+            )
+        self.write_data(data, settings)
+        cuda = toolchain.cuda
+        # CMake keeps all of these in its cache, and cannot change them afterwards.
+        cached = [
+            [str(p) for p in (self.root, self.path, toolchain.cmake, toolchain.ninja)],
+            [str(toolchain.cxx.path), *([str(cuda.nvcc), str(cuda.host.path)] if cuda else [])],
+            toolchain.identity,
+            list(settings.cmake_args),
+            [settings.variables.get(name) for name in CMAKE_VARIABLES],
+        ]
+        scripts = [self.digests.of(path) for path in (lists, resources.CMAKE / "Kiln.cmake")]
+        wanted = {"cached": cached, "read": storage.fingerprint([data, scripts])}
+        store = self.state / "configured.json"
+        done = storage.load(store) or {}
+        is_generated = any((self.path / name).is_file() for name in ("build.ninja", "Makefile"))
+        if done == wanted and is_generated and (self.path / "CMakeCache.txt").is_file():
+            return
+
+        command = [str(toolchain.cmake), "-S", str(self.root), "-B", str(self.path)]
+        if not self._started_by_cmake:
+            if toolchain.ninja is None:
+                raise KilnError(f"there is no ninja; run `{sys.executable} -m pip install ninja`")
+            if done.get("cached") != cached:
+                self._forget_cache()
+            command += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={toolchain.ninja}"]
+        command += [f"-DPython_EXECUTABLE={sys.executable}", "--log-level=WARNING"]
+        store.unlink(missing_ok=True)
+        say(f"configuring {self.path.name}")
+        self._run_cmake([*command, *settings.cmake_args], settings)
+        storage.save(store, wanted)
+        self._link_compile_commands()
+
+    def environment(self, settings: Settings) -> dict[str, str]:
+        # A Make that runs `local_install` must not lend its flags to the Make inside.
+        dropped = {*VARIABLES, "MAKEFLAGS", "MAKELEVEL", "MFLAGS"}
+        inherited = {name: value for name, value in os.environ.items() if name not in dropped}
+        return {**inherited, **settings.variables, "KILN_CMAKE_FOLDER": str(resources.CMAKE)}
+
+    def cache_entries(self, pattern: str) -> list[str]:
+        text = (self.path / "CMakeCache.txt").read_text(errors="surrogateescape")
+        return re.findall(rf"^{pattern}:\w+=(.*)", text, re.MULTILINE)
+
+    def graph(self) -> list[str | None]:
+        """What the build tool's commands come from. If it is unchanged, so are they."""
+        names = ("CMakeCache.txt", "compile_commands.json", f"{STATE_FOLDER}/configured.json")
+        return [self.digests.of(self.path / name) for name in names]
+
+    def _forget_cache(self) -> None:
+        """Start CMake afresh, but keep the objects: their records say whether they still hold."""
+        for name in ("CMakeCache.txt", "Makefile", "build.ninja"):
+            (self.path / name).unlink(missing_ok=True)
+        for detected in self.path.glob("CMakeFiles/[0-9]*"):
+            shutil.rmtree(detected)
+
+    def _run_cmake(self, command: list[str], settings: Settings) -> None:
+        import subprocess
+
+        env = self.environment(settings)
+        # CMake's warnings and errors go to standard error; the rest is chatter.
+        chatter = None if settings.show_commands else subprocess.DEVNULL
+        if subprocess.run(command, env=env, stdout=chatter, check=False).returncode != 0:
+            raise KilnError(f"CMake could not configure {self.path}; its reason is above")
+
+    def _link_compile_commands(self) -> None:
+        """Editors look for compile_commands.json in the project's folder."""
+        link = self.root / "compile_commands.json"
+        is_ours = link.is_symlink() and str(link.readlink()).startswith("_cmake_build")
+        is_default = self.path.parent == self.root and not self._started_by_cmake
+        if is_default and (is_ours or not os.path.lexists(link)):
+            link.unlink(missing_ok=True)
+            link.symlink_to(f"{self.path.name}/{link.name}")

@@ -1,0 +1,200 @@
+"""What to compile, and with which flags. Planning runs nothing and writes nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_kiln import resources
+from kernel_kiln.compile.ops_name import DEFERRED_FLAG
+from kernel_kiln.compile.section_archs import section_archs
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.files import check_sources
+from kernel_kiln.project.model import Project, Section
+from kernel_kiln.settings import Settings
+from kernel_kiln.toolchain.architectures import Arch, merged
+from kernel_kiln.toolchain.discover import Toolchain
+
+_LANGUAGES = {".cpp": "CXX", ".cc": "CXX", ".cxx": "CXX", ".cu": "CUDA"}
+LIMITED_API_FLAG = "-DPy_LIMITED_API=0x03090000"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One source file, and so one object."""
+
+    source: str
+    language: str
+    flags: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    units: tuple[Unit, ...]
+    link_flags: tuple[str, ...]
+    search_folders: tuple[str, ...]
+    archs: tuple[Arch, ...]
+    jobs: int
+    notes: tuple[str, ...]
+
+
+def make_plan(project: Project, toolchain: Toolchain, settings: Settings) -> Plan:
+    _check_bounds(project, toolchain)
+    sections, notes = _select_sections(project, toolchain)
+    check_sources(project, sections)
+    owners: dict[str, list[Section]] = {}
+    archs: dict[str, tuple[Arch, ...]] = {}
+    for section in sections:
+        for source in dict.fromkeys(section.src):
+            if Path(source).suffix in _LANGUAGES:
+                owners.setdefault(source, []).append(section)
+        if cuda_sources := [source for source in section.src if source.endswith(".cu")]:
+            if toolchain.cuda is None:
+                raise KilnError(
+                    f"{section.title} is part of the CPU build, but {cuda_sources[0]} is CUDA; "
+                    "move it to a CUDA section"
+                )
+            archs[section.title], said = section_archs(
+                section, toolchain.cuda, toolchain.gpus, settings
+            )
+            notes += said
+    if not owners:
+        raise KilnError(
+            f"build.toml lists no C++ or CUDA source for {toolchain.backend}; add one, "
+            "or use [torch-noarch] for a kernel in Python alone"
+        )
+
+    common = _common_flags(project, toolchain)
+    units = []
+    for source, sharing in owners.items():
+        language = _LANGUAGES[Path(source).suffix]
+        folders = dict.fromkeys([*(f for section in sharing for f in section.include), "csrc"])
+        if language == "CUDA":
+            own = [flag for section in sharing for flag in section.cuda_flags]
+            targets = merged(arch for section in sharing for arch in archs[section.title])
+            flags = _nvcc_flags(toolchain, settings, targets, own)
+        else:
+            own = [flag for section in sharing for flag in section.cxx_flags]
+            flags = _cxx_flags(toolchain, settings, own)
+        includes = [f"-I{project.root / folder}" for folder in folders]
+        units.append(Unit(source, language, (*includes, *common, *flags)))
+    search_folders = {folder for section in sections for folder in section.include}
+    return Plan(
+        units=tuple(units),
+        link_flags=_link_flags(toolchain),
+        search_folders=tuple(sorted(search_folders | {str(Path(s).parent) for s in owners})),
+        archs=merged(arch for chosen in archs.values() for arch in chosen),
+        jobs=max(1, settings.max_jobs // settings.nvcc_threads) if archs else settings.max_jobs,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _check_bounds(project: Project, toolchain: Toolchain) -> None:
+    torch, cuda = toolchain.torch, toolchain.cuda
+    if not project.torch_bounds.admits(torch.version):
+        raise KilnError(
+            f"build.toml asks for Torch {project.torch_bounds}, but {torch.full_version} is "
+            "installed; install one of those, or change minver and maxver in [torch]"
+        )
+    stable_abi = project.stable_abi.get(toolchain.backend)
+    if stable_abi and stable_abi > torch.version:
+        raise KilnError(
+            f"build.toml targets the stable ABI of Torch {stable_abi}, but {torch.full_version} "
+            "is installed; upgrade Torch, or lower stable-abi"
+        )
+    if cuda and not project.cuda_bounds.admits(cuda.version):
+        raise KilnError(
+            f"build.toml asks for CUDA {project.cuda_bounds}, but {cuda.nvcc} is {cuda.version}; "
+            "set CUDA_HOME to such a toolkit, or change minver and maxver in [general.cuda]"
+        )
+
+
+def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Section], list[str]]:
+    cuda = toolchain.cuda
+    selected, notes = [], []
+    for section in project.sections:
+        if section.backend != toolchain.backend:
+            continue
+        if not section.language.startswith("cpp-"):
+            raise KilnError(
+                f"{section.title} is {section.language}; Kiln compiles only C++ and CUDA"
+            )
+        if cuda and section.cuda_minver and section.cuda_minver > cuda.version:
+            needs = f"it needs CUDA {section.cuda_minver}, and nvcc is {cuda.version}"
+            notes.append(f"{section.title} is left out: {needs}")
+            continue
+        if unsupplied := [name for name in section.depends if name != "torch"]:
+            raise KilnError(
+                f"{section.title} depends on {unsupplied[0]}, which Kiln does not supply; "
+                "list its headers' folder under include instead"
+            )
+        selected.append(section)
+    if notes and not selected:
+        raise KilnError(f"{notes[0]}; no CUDA section remains, so set CUDA_HOME to a newer toolkit")
+    return [project.binding, *selected], notes
+
+
+def _common_flags(project: Project, toolchain: Toolchain) -> list[str]:
+    torch = toolchain.torch
+    defines = [*torch.cpu_defines, f"_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}"]
+    system = [torch.root / "include", torch.root / "include/torch/csrc/api/include"]
+    system.append(toolchain.python_include)
+    if toolchain.cuda:
+        defines += ["CUDA_KERNEL", "USE_CUDA=1", *torch.cuda_defines]
+        system += toolchain.cuda.include
+    else:
+        defines.append("CPU_KERNEL")
+    if stable_abi := project.stable_abi.get(toolchain.backend):
+        defines.append(f"TORCH_TARGET_VERSION={stable_abi.major << 56 | stable_abi.minor << 48:#x}")
+    return [
+        # The folder's name also lets "../torch-ext/registration.h" find the header.
+        f"-I{resources.CMAKE / 'include/torch-ext'}",
+        *(word for folder in system for word in ("-isystem", str(folder))),
+        DEFERRED_FLAG,
+        LIMITED_API_FLAG,
+        *(f"-D{define}" for define in defines),
+    ]
+
+
+def _standard(toolchain: Toolchain) -> int:
+    return 20 if toolchain.torch.version >= (2, 12) else 17
+
+
+def _cxx_flags(toolchain: Toolchain, settings: Settings, own: list[str]) -> list[str]:
+    flags = [f"-std=gnu++{_standard(toolchain)}", "-fPIC"]
+    if toolchain.cxx.is_gcc:
+        # Or two kernels in one process would share the statics of inline functions.
+        flags.append("-fno-gnu-unique")
+    if settings.profile == "lineinfo":
+        flags.append("-g1")
+    return [*flags, *own]
+
+
+def _nvcc_flags(
+    toolchain: Toolchain, settings: Settings, archs: Iterable[Arch], own: list[str]
+) -> list[str]:
+    assert toolchain.cuda is not None
+    flags = ["--expt-relaxed-constexpr", "--expt-extended-lambda", "-Xcompiler=-fPIC"]
+    flags += ["-DENABLE_FP8", "-DONNX_NAMESPACE=onnx_c2"]
+    # nvcc warns about a second -std.
+    if not any(flag.startswith(("-std", "--std")) for flag in own):
+        flags.append(f"-std=c++{_standard(toolchain)}")
+    if toolchain.cuda.host.is_gcc:
+        flags.append("-Xcompiler=-fno-gnu-unique")
+    flags += {"debug": ["-G"], "lineinfo": ["-lineinfo", "-Xcompiler=-g1"]}.get(
+        settings.profile, []
+    )
+    if settings.nvcc_threads > 1:
+        flags.append(f"--threads={settings.nvcc_threads}")
+    flags += [flag for arch in archs for flag in arch.gencode_flags()]
+    if toolchain.cuda.version < (12, 8):
+        own = [flag for flag in own if "-static-global-template-stub" not in flag]
+    return [*flags, *own]
+
+
+def _link_flags(toolchain: Toolchain) -> tuple[str, ...]:
+    names = ["torch", "torch_cpu", "c10", *(["torch_cuda", "c10_cuda"] if toolchain.cuda else [])]
+    libraries = [toolchain.torch.root / f"lib/lib{name}.so" for name in names]
+    if toolchain.cuda:
+        libraries.append(toolchain.cuda.cudart)
+    exports = f"--version-script={resources.CMAKE / 'exports.map'}"
+    return ("-Xlinker", exports, "-Wl,--as-needed", *map(str, libraries))

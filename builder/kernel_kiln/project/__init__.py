@@ -1,0 +1,1 @@
+"""`build.toml` of every edition, and the files that it names."""

@@ -1,0 +1,64 @@
+"""A kernel, as its `build.toml` describes it, whatever the edition."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_kiln.versions import Bounds, Version
+
+BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
+
+
+@dataclass(frozen=True)
+class Section:
+    """Sources that share flags: a `[kernel.<name>]` table, or the binding."""
+
+    title: str
+    language: str
+    src: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    depends: tuple[str, ...] = ()
+    cxx_flags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    cuda_capabilities: tuple[str, ...] = ()
+    cuda_minver: Version | None = None
+
+    @property
+    def backend(self) -> str:
+        return "cuda" if self.language == "rust-cutile" else self.language.split("-")[1]
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    name: str
+    version: int
+    license: str
+    backends: tuple[str, ...]
+    repo_id: str | None
+    # `upstream` and `source`, where they are given.
+    urls: Mapping[str, str]
+    # These two are complete for each backend: the general entries, then the backend's own.
+    python_depends: Mapping[str, tuple[str, ...]]
+    kernel_depends: Mapping[str, tuple[Mapping[str, str | int], ...]]
+    build_layout: str
+    framework: str
+    pyext: tuple[str, ...]
+    torch_bounds: Bounds
+    cuda_bounds: Bounds
+    stable_abi: Mapping[str, Version]
+    noarch_archs: Mapping[str, tuple[str, ...]]
+    binding: Section
+    sections: tuple[Section, ...]
+
+    @property
+    def python_name(self) -> str:
+        return self.name.replace("-", "_")
+
+    @property
+    def noarch(self) -> bool:
+        return self.framework.endswith("-noarch")
+
+    @property
+    def package(self) -> Path:
+        return self.root / f"{self.framework.removesuffix('-noarch')}-ext" / self.python_name

@@ -1,0 +1,191 @@
+"""How to build: each setting is an environment variable, and a flag of `build_kernel`."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.model import BACKENDS
+from kernel_kiln.toolchain.architectures import Arch, parse_arch_list
+
+
+class Option(NamedTuple):
+    variable: str
+    flag: str
+    help: str
+    is_switch: bool = False
+
+
+OPTIONS = (
+    Option("KILN_BACKEND", "backend", "backend to build (default: the installed Torch's)"),
+    Option("DEBUG", "debug", "host and device debug info, no optimisation", is_switch=True),
+    Option("KILN_LINEINFO", "lineinfo", "optimised, with line info for profilers", is_switch=True),
+    Option("KILN_RELEASE", "release", "build every GPU architecture", is_switch=True),
+    Option("MAX_JOBS", "max-jobs", "cores to use (default: all)"),
+    Option("NVCC_THREADS", "nvcc-threads", "threads for each nvcc; jobs are divided by it"),
+    Option("KILN_CACHE", "cache", "compiler cache: auto, ccache, sccache or none"),
+    Option("CMAKE_ARGS", "cmake-args", "more arguments for CMake, quoted as in a shell"),
+    Option("CUDA_HOME", "cuda-home", "the CUDA toolkit's folder"),
+    Option("CXX", "cxx", "the C++ compiler, also nvcc's host compiler"),
+    Option("TORCH_CUDA_ARCH_LIST", "cuda-arch-list", "GPU architectures (default: the local GPU)"),
+    Option("KILN_SHOW_COMMANDS", "show-commands", "print each compiler command", is_switch=True),
+)
+# CMake reads these when it first configures a folder.
+CMAKE_VARIABLES = ("CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
+# The compilers read these themselves, so they shape an object without being on its command line.
+COMPILER_VARIABLES = (
+    "COMPILER_PATH",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "GCC_EXEC_PREFIX",
+    "LIBRARY_PATH",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_PREPEND_FLAGS",
+)
+_SEARCH_VARIABLES = ("PATH", "CUDA_PATH", "CUDACXX", "CUDAHOSTCXX")
+VARIABLES = (
+    *(option.variable for option in OPTIONS),
+    *CMAKE_VARIABLES,
+    *COMPILER_VARIABLES,
+    *_SEARCH_VARIABLES,
+)
+_CMAKE_COMPILERS = {
+    "CMAKE_CXX_COMPILER": "CXX",
+    "CMAKE_CUDA_COMPILER": "CUDACXX",
+    "CMAKE_CUDA_HOST_COMPILER": "CUDAHOSTCXX",
+}
+_CMAKE_REFUSED = {
+    "CMAKE_CUDA_ARCHITECTURES": "TORCH_CUDA_ARCH_LIST",
+    "CMAKE_CXX_COMPILER_LAUNCHER": "KILN_CACHE",
+    "CMAKE_CUDA_COMPILER_LAUNCHER": "KILN_CACHE",
+}
+_CMAKE_BUILD_TYPES = {"release": ("0", "0"), "debug": ("1", "0"), "relwithdebinfo": ("0", "1")}
+
+
+@dataclass(frozen=True)
+class Settings:
+    # What the settings were read from. A CMake folder keeps it for `local_install`.
+    variables: Mapping[str, str]
+    backend: str | None
+    profile: str
+    release: bool
+    max_jobs: int
+    nvcc_threads: int
+    cache: str
+    cmake_args: tuple[str, ...]
+    arch_list: tuple[Arch, ...]
+    show_commands: bool
+
+    @property
+    def build_folder(self) -> str:
+        return "_cmake_build" if self.profile == "optimised" else f"_cmake_build_{self.profile}"
+
+
+def read_settings(environment: Mapping[str, str]) -> Settings:
+    variables = {name: environment[name] for name in VARIABLES if environment.get(name, "").strip()}
+    cmake_args = _cmake_args(variables)
+    variables |= variables_from_cmake(_definitions(cmake_args))
+    # The build runs in other folders than the one that a relative path was typed in.
+    for name in ("CUDA_HOME", "CUDA_PATH", *_CMAKE_COMPILERS.values()):
+        if name in variables and ("/" in variables[name] or name.startswith("CUDA_")):
+            variables[name] = str(Path(variables[name]).expanduser().absolute())
+    debug, lineinfo = _switch(variables, "DEBUG"), _switch(variables, "KILN_LINEINFO")
+    release = _switch(variables, "KILN_RELEASE")
+    if debug and (lineinfo or release):
+        other = "KILN_LINEINFO" if lineinfo else "KILN_RELEASE"
+        raise KilnError(f"{label('DEBUG')} and {label(other)} exclude each other; choose one")
+    try:
+        arch_list = parse_arch_list(variables.get("TORCH_CUDA_ARCH_LIST", ""))
+    except ValueError as error:
+        raise KilnError(f"{label('TORCH_CUDA_ARCH_LIST')}: {error}") from None
+    return Settings(
+        variables=variables,
+        backend=_choice(variables, "KILN_BACKEND", BACKENDS),
+        profile="debug" if debug else "lineinfo" if lineinfo else "optimised",
+        release=release,
+        max_jobs=_count(variables, "MAX_JOBS") or len(os.sched_getaffinity(0)),
+        nvcc_threads=_count(variables, "NVCC_THREADS") or 1,
+        cache=_cache(variables),
+        cmake_args=cmake_args,
+        arch_list=arch_list,
+        show_commands=_switch(variables, "KILN_SHOW_COMMANDS"),
+    )
+
+
+def variables_from_cmake(definitions: Mapping[str, str]) -> dict[str, str]:
+    """Translate the CMake variables that mean the same as a setting."""
+    given = {name: value for name, value in definitions.items() if value}
+    for name, setting in _CMAKE_REFUSED.items():
+        if name in given:
+            raise KilnError(f"Kiln sets {name} itself; use {label(setting)} in its place")
+    variables = {ours: given[name] for name, ours in _CMAKE_COMPILERS.items() if name in given}
+    if build_type := given.get("CMAKE_BUILD_TYPE"):
+        if build_type.lower() not in _CMAKE_BUILD_TYPES:
+            raise KilnError(
+                f"CMAKE_BUILD_TYPE is {build_type!r}; use Release, Debug or RelWithDebInfo"
+            )
+        variables["DEBUG"], variables["KILN_LINEINFO"] = _CMAKE_BUILD_TYPES[build_type.lower()]
+    return variables
+
+
+def label(variable: str) -> str:
+    flags = [option.flag for option in OPTIONS if option.variable == variable]
+    return f"{variable} (--{flags[0]})" if flags else variable
+
+
+def _bad(variables: Mapping[str, str], name: str, mend: str) -> KilnError:
+    return KilnError(f"{label(name)} is {variables[name]!r}; {mend}")
+
+
+def _switch(variables: Mapping[str, str], name: str) -> bool:
+    value = variables.get(name, "0").strip().lower()
+    if value not in ("1", "true", "on", "yes", "0", "false", "off", "no"):
+        raise _bad(variables, name, "use 1 or 0")
+    return value in ("1", "true", "on", "yes")
+
+
+def _count(variables: Mapping[str, str], name: str) -> int | None:
+    if name not in variables:
+        return None
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", variables[name].strip()):
+        raise _bad(variables, name, "use a whole number, 1 or more")
+    return int(variables[name])
+
+
+def _choice(variables: Mapping[str, str], name: str, choices: tuple[str, ...]) -> str | None:
+    value = variables.get(name, "").strip().lower()
+    if value and value not in choices:
+        raise _bad(variables, name, f"use one of: {', '.join(choices)}")
+    return value or None
+
+
+def _cache(variables: Mapping[str, str]) -> str:
+    if variables.get("KILN_CACHE", "").strip().lower() in ("off", "0"):
+        return "none"
+    return _choice(variables, "KILN_CACHE", ("auto", "ccache", "sccache", "none")) or "auto"
+
+
+def _cmake_args(variables: Mapping[str, str]) -> tuple[str, ...]:
+    try:
+        words = tuple(shlex.split(variables.get("CMAKE_ARGS", "")))
+    except ValueError as error:
+        raise _bad(variables, "CMAKE_ARGS", f"quote it as in a shell ({error})") from None
+    for before, word in zip(("", *words), words, strict=False):
+        if word.startswith(("-G", "-S", "-B")):
+            raise _bad(variables, "CMAKE_ARGS", f"remove {word[:2]}, or run cmake yourself")
+        if not word.startswith("-") and (not before.startswith("-") or "=" in before):
+            raise _bad(variables, "CMAKE_ARGS", f"{word!r} is no option; quote a value with spaces")
+    return words
+
+
+def _definitions(cmake_args: tuple[str, ...]) -> dict[str, str]:
+    definitions = {}
+    for before, word in zip(("", *cmake_args), cmake_args, strict=False):
+        joined = before + word if before == "-D" else word
+        if match := re.fullmatch(r"-D(\w+)(?::\w+)?=(.*)", joined):
+            definitions[match[1]] = match[2]
+    return definitions

@@ -1,0 +1,1 @@
+"""What Torch, compilers and GPUs this machine has."""

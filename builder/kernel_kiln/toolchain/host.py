@@ -1,0 +1,60 @@
+"""The C++ compiler."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.process import capture
+from kernel_kiln.settings import label
+from kernel_kiln.toolchain.probes import Probes
+
+
+@dataclass(frozen=True)
+class HostCompiler:
+    path: Path
+    is_gcc: bool
+    system_include: tuple[str, ...]
+    identity: str
+
+
+def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
+    name = probes.variables.get(variable)
+    path = probes.which(name) if name else probes.which("g++") or probes.which("c++")
+    if path is None and name:
+        raise KilnError(
+            f"{label(variable)} is {name!r}, which is not a program; name one compiler, "
+            "with its flags in CXXFLAGS and its cache in KILN_CACHE"
+        )
+    if path is None:
+        raise KilnError("there is no C++ compiler on PATH; install g++, or name one in CXX")
+
+    def probe() -> tuple[dict[str, Any], list[str]]:
+        env = {**os.environ, **probes.variables, "LC_ALL": "C"}
+        try:
+            report = capture([path, "-xc++", "-E", "-v", os.devnull], env=env, stderr_too=True)
+        except KilnError:
+            report = ""
+        search = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", report, re.DOTALL)
+        if not search:
+            raise KilnError(f"{path} is not a working C++ compiler; name one in {label(variable)}")
+        files = [str(path)]
+        # The driver behind a wrapper, and the programs that the driver runs.
+        files += re.findall(r"^COLLECT_GCC=(.*)", report, re.MULTILINE)
+        files += re.findall(r'^ "(.*)" -cc1 ', report, re.MULTILINE)
+        files += [
+            capture([path, f"-print-prog-name={tool}"], env=env).strip()
+            for tool in ("cc1plus", "as", "ld")
+        ]
+        ambient = ":".join(probes.variables.get(v, "") for v in ("CPATH", "CPLUS_INCLUDE_PATH"))
+        folders = [line.strip() for line in search[1].splitlines()]
+        answer = {
+            "is_gcc": "gcc version" in report,
+            "system_include": [folder for folder in folders if folder not in ambient.split(":")],
+        }
+        return answer, [str(probes.which(file) or file) for file in files]
+
+    answer = probes.ask(["c++", str(path)], probe)
+    return HostCompiler(path, answer["is_gcc"], tuple(answer["system_include"]), answer["identity"])

@@ -1,0 +1,1 @@
+"""The folder that `kernels` loads: its name, files, metadata and installation."""

@@ -1,0 +1,86 @@
+"""What a variant holds: the package, `_ops.py`, the library and `metadata.json`."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from kernel_kiln import __version__, resources, storage
+from kernel_kiln.project.model import Project
+from kernel_kiln.settings import Settings
+
+METADATA_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    backend: str
+    metadata: Mapping[str, Any]
+    files: Mapping[str, bytes | Path]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A variant before it has an id. The package is held as read, so an edit cannot slip in."""
+
+    project: Project
+    settings: Settings
+    name: str
+    backend: str
+    archs: Sequence[str]
+    package: Mapping[str, bytes]
+
+    def id_for(self, library_shape: str = "") -> str:
+        package = {path: hashlib.sha256(data).hexdigest() for path, data in self.package.items()}
+        shape = [self.name, self._metadata(), package, self._ops_template(), library_shape]
+        return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(shape)[:16]}"
+
+    def finish(self, variant_id: str, library: Path | None = None) -> Variant:
+        files: dict[str, bytes | Path] = dict(self.package)
+        if template := self._ops_template():
+            ops_module = Template(template).substitute(id=variant_id, backend=self.backend)
+            files["_ops.py"] = ops_module.encode()
+        if library:
+            files[f"{variant_id}.abi3.so"] = library
+        return Variant(self.name, self.backend, {"id": variant_id, **self._metadata()}, files)
+
+    def _ops_template(self) -> str:
+        path = resources.TEMPLATES / "variant" / f"_ops.{self.project.framework}.py.in"
+        return path.read_text() if self.project.framework != "mlx-noarch" else ""
+
+    def _metadata(self) -> dict[str, Any]:
+        project = self.project
+        kernel_depends = list(project.kernel_depends[self.backend])
+        return {
+            "name": project.name,
+            "version": project.version,
+            "license": project.license,
+            **project.urls,
+            "kernels-minver": "0.17.0" if kernel_depends else "0.14.0",
+            "python-depends": list(dict.fromkeys(project.python_depends[self.backend])),
+            "kernel-depends": kernel_depends,
+            "backend": {
+                "type": self.backend,
+                **({"archs": list(self.archs)} if self.archs else {}),
+            },
+            "kiln": {
+                "format": METADATA_FORMAT,
+                "version": __version__,
+                "release": self.settings.release,
+                "profile": "optimised" if project.noarch else self.settings.profile,
+            },
+        }
+
+
+def metadata_json(variant: Variant, sha256_by_path: Mapping[str, str]) -> bytes:
+    files = {
+        path: base64.b64encode(bytes.fromhex(digest)).decode()
+        for path, digest in sorted(sha256_by_path.items())
+    }
+    metadata = {**variant.metadata, "digest": {"algorithm": "sha256", "files": files}}
+    return json.dumps(metadata, indent=2).encode() + b"\n"

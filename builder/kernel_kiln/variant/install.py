@@ -1,0 +1,101 @@
+"""Put a variant in `build/`, whole and in one step."""
+
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from kernel_kiln import storage
+from kernel_kiln.console import say, warn
+from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.variant.contents import Variant, metadata_json
+from kernel_kiln.variant.names import outranks
+
+# The loader skips folders whose names are not variant names.
+_STAGING = ".kiln-staging"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def install(variant: Variant, build: Path, digest_of: Callable[[Path], str | None]) -> bool:
+    """Return whether anything had to change."""
+    digests = {
+        path: hashlib.sha256(content).hexdigest()
+        if isinstance(content, bytes)
+        else digest_of(content) or ""
+        for path, content in variant.files.items()
+    }
+    metadata = metadata_json(variant, digests)
+    expected = {**digests, "metadata.json": hashlib.sha256(metadata).hexdigest()}
+    target = build / variant.name
+    if {name: digest_of(target / name) for name in _files_in(target)} == expected:
+        return False
+
+    def write(staged: Path) -> None:
+        for name, content in {**variant.files, "metadata.json": metadata}.items():
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, bytes):
+                (staged / name).write_bytes(content)
+            else:
+                shutil.copy(content, staged / name)
+
+    replace_folder(target, write)
+    return True
+
+
+def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
+    """Replace `target` with what `write` puts in an empty folder. Hold the project's lock."""
+    staging = target.parent / _STAGING
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        staged = staging / "new"
+        staged.mkdir(parents=True)
+        write(staged)
+        if not os.path.lexists(target):
+            staged.rename(target)
+        elif not _exchange(staged, target):
+            target.rename(staging / "old")
+            staged.rename(target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def clear_rivals(variant: Variant, build: Path, torch: Torch | None) -> None:
+    """The loader goes by names alone, so a leftover variant can win over a fresh one."""
+    for other in sorted(build.iterdir()):
+        if not outranks(other.name, variant.name, variant.backend, torch):
+            continue
+        metadata = storage.load(other / "metadata.json")
+        ours = metadata.get("kiln") if isinstance(metadata, dict) else None
+        if ours and not ours["release"] and not other.is_symlink():
+            staging = build / _STAGING
+            shutil.rmtree(staging, ignore_errors=True)
+            shutil.rmtree(other.rename(staging))
+            say(f"removed the older build/{other.name}, which get_kernel would have preferred")
+        else:
+            warn(f"get_kernel will prefer build/{other.name} to {variant.name}; remove it")
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [
+        os.path.relpath(Path(parent, name), folder)
+        for parent, _, names in os.walk(folder)
+        if Path(parent).name != "__pycache__"
+        for name in names
+    ]
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders atomically, or return False where the file system cannot (NFS)."""
+    import ctypes
+
+    renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+    if renameat2 is None:
+        return False
+    if renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0:
+        return True
+    code = ctypes.get_errno()
+    if code not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        raise OSError(code, os.strerror(code), str(second))
+    return False

@@ -1,0 +1,47 @@
+"""Variant names, in the form that every release of `kernels` reads."""
+
+import os
+import re
+
+from kernel_kiln.project.model import Project
+from kernel_kiln.toolchain.discover import Toolchain
+from kernel_kiln.toolchain.torch import Torch
+
+_ARCH_NAME = r"torch(-stable-abi)?(\d)(\d+)(?:-cxx\d\d)?-(?:cpu|cu(\d+)(\d))-(\w+)-linux"
+
+
+def noarch_name(project: Project, backend: str) -> str:
+    return f"{project.framework.removesuffix('-noarch')}-{backend}"
+
+
+def arch_name(project: Project, toolchain: Toolchain) -> str:
+    torch = toolchain.torch
+    if stable_abi := project.stable_abi.get(toolchain.backend):
+        framework = f"torch-stable-abi{stable_abi.digits}"
+    else:
+        framework = f"torch{torch.version.digits}-{'cxx11' if torch.cxx11_abi else 'cxx98'}"
+    backend = "cpu"
+    if toolchain.cuda and torch.cuda:
+        # The loader refuses a minor version above Torch's, although such a build runs.
+        backend = f"cu{min(toolchain.cuda.version, torch.cuda).digits}"
+    return f"{framework}-{backend}-{os.uname().machine}-linux"
+
+
+def outranks(other: str, ours: str, backend: str, torch: Torch | None) -> bool:
+    """Say whether the loader, under `torch`, would pass over our variant for `other`."""
+    theirs = _rank(other, backend, torch)
+    return other != ours and theirs is not None and theirs >= (_rank(ours, backend, torch) or ())
+
+
+def _rank(name: str, backend: str, torch: Torch | None) -> tuple[int, ...] | None:
+    """The loader's preference for an arch variant, or None if it would not take it at all."""
+    match = re.fullmatch(_ARCH_NAME, name)
+    if not match or match[6] != os.uname().machine or backend != ("cuda" if match[4] else "cpu"):
+        return None
+    stable, version = bool(match[1]), (int(match[2]), int(match[3]))
+    cuda = (int(match[4] or 0), int(match[5] or 0))
+    if torch and (version > torch.version or (not stable and version != torch.version)):
+        return None
+    if torch and match[4] and not (torch.cuda and (torch.cuda.major, 0) <= cuda <= torch.cuda):
+        return None
+    return (stable, *version, "-cxx" not in name, *cuda)
