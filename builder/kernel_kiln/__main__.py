@@ -1,0 +1,3 @@
+from kernel_kiln.cli.main import main
+
+main()

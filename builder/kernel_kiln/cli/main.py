@@ -1,0 +1,96 @@
+"""The `kiln` command."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from kernel_kiln import __version__
+from kernel_kiln.cli import nix_commands
+from kernel_kiln.cli.reporting import reported
+from kernel_kiln.scaffold.init import INIT_BACKENDS, init_project
+from kernel_kiln.scaffold.pyproject import create_pyproject
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = _parser().parse_args(argv)
+    with reported():
+        sys.exit(arguments.handler(arguments))
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    root = init_project(
+        arguments.dir, arguments.name, arguments.backends, arguments.license, force=arguments.force
+    )
+    print(f"created {root}; in it, run `python setup.py build_kernel` and then `pytest`")
+    return 0
+
+
+def _create_pyproject(arguments: argparse.Namespace) -> int:
+    create_pyproject(arguments.dir, force=arguments.force)
+    print(f"prepared {arguments.dir}; in it, run `python setup.py build_kernel`")
+    return 0
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="kiln", description="Build PyTorch compute kernels.")
+    parser.add_argument("--version", action="version", version=f"kiln {__version__}")
+    subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+
+    def add(
+        name: str, handler: Callable[[argparse.Namespace], int], summary: str
+    ) -> argparse.ArgumentParser:
+        command = subcommands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(handler=handler)
+        is_new = name == "init"
+        default, shown = (None, "./NAME") if is_new else (Path(), "the current one")
+        where = f"the kernel's folder (default: {shown})"
+        command.add_argument(
+            "dir", nargs="?", type=Path, default=default, metavar="DIR", help=where
+        )
+        return command
+
+    init = add("init", _init, "start a kernel that builds and passes its tests")
+    init.add_argument("--name", required=True, metavar="ORG/NAME", help="its repository id")
+    init.add_argument(
+        "--backends",
+        nargs="+",
+        choices=[*INIT_BACKENDS, "all"],
+        default=["all"],
+        help="default: all",
+    )
+    init.add_argument("--license", default="Apache-2.0", help="default: %(default)s")
+    prepare = add("create-pyproject", _create_pyproject, "prepare a kernel for `build_kernel`")
+    for command in (init, prepare):
+        command.add_argument("-f", "--force", action="store_true", help="replace other files")
+
+    builds = [
+        add("build", nix_commands.build, "build release variants with Nix, into result/"),
+        add("build-and-copy", nix_commands.build_and_copy, "build with Nix, and copy to build/"),
+    ]
+    shells = [
+        add("devshell", nix_commands.shell, "enter a shell with the pinned compilers and Torch"),
+        add("testshell", nix_commands.shell, "build with Nix, and enter a shell to test that"),
+    ]
+    fetch = add("fetch", nix_commands.fetch, "download pinned toolchains into the Nix store")
+    for command in (*builds, *shells, fetch):
+        command.add_argument("--variant", help="one of `kiln list-variants`")
+    for command in (*builds, *shells):
+        command.add_argument("--max-jobs", type=_count, metavar="N", help="Nix builds at a time")
+        command.add_argument("--cores", type=_count, metavar="N", help="cores for each Nix build")
+        command.add_argument(
+            "-L", "--print-build-logs", action="store_true", help="show Nix's logs"
+        )
+    for command in shells:
+        command.add_argument(
+            "-c", "--command", nargs=argparse.REMAINDER, help="run this, and leave the shell"
+        )
+    listing = add("list-variants", nix_commands.list_variants, "list the variants that Nix builds")
+    listing.add_argument("--arch", action="store_true", help="list the pinned rows' names instead")
+    return parser

@@ -1,0 +1,1 @@
+"""The pinned toolchains of the flake: locking and fetching."""

@@ -1,0 +1,79 @@
+"""Run Nix on a kernel's flake."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln import resources
+from kernel_kiln.errors import KilnError
+from kernel_kiln.pins.fetch import fetch_into_store
+
+SYSTEM = "x86_64-linux"
+_NIX = ["nix", "--extra-experimental-features", "nix-command flakes"]
+
+
+class Flake:
+    def __init__(self, root: Path, nix_options: Sequence[str] = ()) -> None:
+        machine = os.uname().machine
+        if f"{machine}-linux" != SYSTEM:
+            raise KilnError(
+                f"the pinned toolchains are for {SYSTEM}, and this is {machine}; "
+                "use `python setup.py build_kernel`"
+            )
+        if not shutil.which("nix"):
+            raise KilnError(
+                "this command needs Nix (Debian: apt install nix-bin); "
+                "`python setup.py build_kernel` builds without it"
+            )
+        self.root = root
+        self._options = list(nix_options)
+
+    def variants(self, *, arch: bool = False) -> list[str]:
+        return list(self._evaluate("legacyPackages", "archVariants" if arch else "variants"))
+
+    def package(self, variant: str | None) -> tuple[str, str]:
+        if variant is None:
+            return "packages", "default"
+        _check_variant(variant, self.variants())
+        return "packages", f"redistributable.{variant}"
+
+    def shell(self, variant: str | None, *, test: bool) -> tuple[str, str]:
+        if variant is None:
+            return "devShells", "test" if test else "default"
+        group = "testShells" if test else "devShells"
+        names = self._evaluate("devShells", group, "--apply", "builtins.attrNames")
+        _check_variant(variant, [name for name in names if name.startswith(("torch", "mlx"))])
+        return "devShells", f"{group}.{variant}"
+
+    def fetch(self, kind: str, attribute: str) -> None:
+        fetch_into_store(self._evaluate(kind, f"{attribute}.manifest"))
+
+    def run(self, action: str, kind: str, attribute: str, *arguments: str) -> int:
+        command = [*_NIX, action, *self._options, *self._installable(kind, attribute), *arguments]
+        return subprocess.run(command, cwd=self.root, check=False).returncode
+
+    def _installable(self, kind: str, attribute: str) -> list[str]:
+        path = f"{kind}.{SYSTEM}.{attribute}"
+        if (self.root / "flake.nix").is_file():
+            return [f".#{path}"]
+        standalone = str(resources.NIX / "standalone.nix")
+        return ["--file", standalone, "--argstr", "path", str(self.root), path]
+
+    def _evaluate(self, kind: str, attribute: str, *arguments: str) -> Any:
+        command = [*_NIX, "eval", "--json", "--no-warn-dirty"]
+        command += [*self._installable(kind, attribute), *arguments]
+        result = subprocess.run(command, cwd=self.root, stdout=subprocess.PIPE, check=False)
+        if result.returncode != 0:
+            raise KilnError(
+                f"Nix could not evaluate the kernel in {self.root}; its reason is above"
+            )
+        return json.loads(result.stdout)
+
+
+def _check_variant(variant: str, known: list[str]) -> None:
+    if variant not in known:
+        raise KilnError(f"there is no variant {variant!r}; use one of: {', '.join(known)}")

@@ -1,0 +1,64 @@
+"""One pinned file, and the hashes that Nix knows it by."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict
+
+FORMAT = 1
+PYTHON = "3.11"
+# The pinned environments run on glibc 2.28.
+_PLATFORMS = [
+    *(f"manylinux_2_{minor}_x86_64" for minor in range(28, 16, -1)),
+    *(f"manylinux{name}_x86_64" for name in ("2014", "2010", "1")),
+]
+PIP_TARGET = [
+    "--only-binary=:all:",
+    f"--python-version={PYTHON}",
+    "--implementation=cp",
+    *(f"--platform={platform}" for platform in _PLATFORMS),
+]
+
+
+class Pin(TypedDict):
+    """A pin names no host: the user's own pip and conda settings choose the mirror."""
+
+    registry: Literal["conda-forge", "pypi"]
+    name: str
+    version: str
+    file: str
+    sha256: str
+    subdir: NotRequired[str]
+    # Set for the packages that enter the store as folders, because Nix cannot unpack them.
+    narSha256: NotRequired[str]
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def nar_sha256(path: Path) -> str:
+    """Hash `path` as Nix does for a recursive fixed-output derivation."""
+    digest = hashlib.sha256()
+    for token in (b"nix-archive-1", *_nar_tokens(path)):
+        digest.update(len(token).to_bytes(8, "little") + token + bytes(-len(token) % 8))
+    return digest.hexdigest()
+
+
+def _nar_tokens(path: Path) -> Iterator[bytes]:
+    yield from (b"(", b"type")
+    if path.is_symlink():
+        yield from (b"symlink", b"target", bytes(path.readlink()))
+    elif path.is_dir():
+        yield b"directory"
+        for child in sorted(path.iterdir(), key=bytes):
+            yield from (b"entry", b"(", b"name", bytes(Path(child.name)), b"node")
+            yield from _nar_tokens(child)
+            yield b")"
+    else:
+        yield b"regular"
+        if path.stat().st_mode & 0o100:
+            yield from (b"executable", b"")
+        yield from (b"contents", path.read_bytes())
+    yield b")"

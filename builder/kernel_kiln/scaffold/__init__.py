@@ -1,0 +1,1 @@
+"""The files that `kiln init` and `kiln create-pyproject` write."""

@@ -1,0 +1,34 @@
+"""Install pinned wheels in one prefix."""
+
+import compileall
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from py_compile import PycInvalidationMode
+
+from programs import patch_programs
+
+
+def main() -> None:
+    prefix = Path(os.environ["out"])
+    wheels = json.loads(os.environ["packages"])
+    # pip reads a wheel's name and tags from its file name, which the store has prefixed.
+    for wheel in wheels:
+        Path(wheel["file"]).symlink_to(wheel["path"])
+    pip = [sys.executable, f"{os.environ['pipWheel']}/pip", "--isolated", "--quiet"]
+    options = ["--no-index", "--no-deps", "--no-compile", "--no-cache-dir", "--ignore-installed"]
+    options += ["--no-warn-script-location", "--root-user-action=ignore", "--find-links=."]
+    names = [f"{wheel['name']}=={wheel['version']}" for wheel in wheels]
+    env = {**os.environ, "PIP_CONFIG_FILE": os.devnull}
+    subprocess.run([*pip, "install", *options, f"--prefix={prefix}", *names], env=env, check=True)
+    patch_programs(prefix)
+    # The store is read-only, so without this every `import torch` would compile it again.
+    compileall.compile_dir(
+        prefix / "lib", quiet=2, workers=0, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH
+    )
+
+
+if __name__ == "__main__":
+    main()

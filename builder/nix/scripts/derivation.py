@@ -1,0 +1,29 @@
+"""What the scripts that Nix runs have in common."""
+
+import json
+import os
+import shutil
+import stat
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+
+def spec() -> Any:
+    return json.loads(sys.argv[1])
+
+
+def out() -> Path:
+    return Path(os.environ["out"])
+
+
+def site_packages(prefix: str | Path) -> Path:
+    return Path(sysconfig.get_path("purelib", vars={"base": str(prefix)}))
+
+
+def copy_writable(source: str | Path, target: Path) -> None:
+    shutil.copytree(source, target, symlinks=True)
+    for path in (target, *target.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(path.stat().st_mode | stat.S_IWUSR)

@@ -1,0 +1,67 @@
+"""Print the variables of a shell that depend on where it is entered."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from derivation import spec
+from environment import make_environment
+
+
+def find_root(folder: str) -> Path:
+    """Nix sees only a copy of the flake, so look for the original from here upwards."""
+    here = Path.cwd()
+    for candidate in (here, *here.parents):
+        if (candidate / folder / "build.toml").is_file():
+            return candidate
+    warn(f"there is no {Path(folder, 'build.toml')} here or above; enter the shell in the project")
+    return here
+
+
+def development_variables(shell: dict[str, Any], root: Path) -> dict[str, str]:
+    folder = root / ".kiln" / shell["name"]
+    make_environment(folder, shell["sites"])
+    (folder.parent / ".gitignore").write_text("*\n")
+    constraints = folder / "constraints.txt"
+    constraints.write_text(f"{shell['torchRequirement']}\n")
+    return {
+        "VIRTUAL_ENV": str(folder),
+        "PATH": f"{folder / 'bin'}:{os.environ['PATH']}",
+        # pip splits this at spaces, and a URL has none.
+        "PIP_CONSTRAINT": f"{constraints.as_uri()} {os.environ.get('PIP_CONSTRAINT', '')}".strip(),
+    }
+
+
+def warn(message: str) -> None:
+    print(f"kiln: warning: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    shell = spec()
+    kernels = shell["kernels"]
+    alone = kernels[0]["folder"] == "."
+    variables = {}
+    if shell["built"]:
+        builds = [Path(shell["built"], "" if alone else kernel["name"]) for kernel in kernels]
+    else:
+        root = find_root(kernels[0]["folder"])
+        if ":" in str(root):
+            warn(f"PATH and LOCAL_KERNELS cannot take the ':' in {root}; rename that folder")
+        builds = [root / kernel["folder"] / "build" for kernel in kernels]
+        variables = development_variables(shell, root)
+    # The last entry for a repository wins, and an empty entry is an error.
+    entries = [os.environ.get("LOCAL_KERNELS", "").strip(":")]
+    entries += [f"{kernel['repoId']}={path}" for kernel, path in zip(kernels, builds, strict=True)]
+    variables["LOCAL_KERNELS"] = ":".join(filter(None, entries))
+    if not alone:
+        paths = " ".join(f"{kernel['folder']}/tests" for kernel in kernels)
+        option = shlex.join(["-o", f"testpaths={paths}"])
+        variables["PYTEST_ADDOPTS"] = f"{option} {os.environ.get('PYTEST_ADDOPTS', '')}".strip()
+    for name, value in variables.items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+if __name__ == "__main__":
+    main()

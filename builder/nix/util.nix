@@ -1,0 +1,41 @@
+# The few helpers that nixpkgs would otherwise supply.
+rec {
+  system = "x86_64-linux";
+
+  optional = condition: value: if condition then [ value ] else [ ];
+  unique = builtins.foldl' (seen: item: seen ++ optional (!builtins.elem item seen) item) [ ];
+  # Where two items have one name, the first wins.
+  keyedBy =
+    nameOf: valueOf: items:
+    builtins.listToAttrs (
+      map (item: {
+        name = nameOf item;
+        value = valueOf item;
+      }) items
+    );
+  shellQuote = text: "'${builtins.replaceStrings [ "'" ] [ "'\\''" ] text}'";
+
+  # A copy of `path` without what builds, editors and Python leave behind.
+  cleanSource =
+    name: path: keep:
+    builtins.path {
+      inherit name path;
+      filter =
+        file: _:
+        let
+          relative = builtins.substring (builtins.stringLength (toString path) + 1) (-1) file;
+          litter = "(.*/)?(\\.[^/]*|__pycache__)|build|_cmake_build.*|result(-.*)?|compile_commands\\.json";
+        in
+        builtins.match litter relative == null && keep relative;
+    };
+
+  # Kiln itself, without its tests, docs and examples.
+  kilnSource = cleanSource "kiln-source" ../.. (
+    file: builtins.match "(builder|templates)(/.*)?|flake\\.(nix|lock)" file != null
+  );
+
+  # Gives a derivation the manifest that `fetch` reads: the pinned layers that it needs.
+  needing =
+    parts: drv:
+    drv // { manifest = unique (builtins.concatMap (part: part.manifest) parts); };
+}
