@@ -47,7 +47,8 @@ def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolki
     else:
         mend = f"set CUDA_HOME to a CUDA {torch.cuda.major} toolkit"
         if torch.cuda.major >= 13:
-            wheels = f"cuda-toolkit[nvcc,cccl]=={torch.cuda}.*"
+            # Unless they are named, pip pairs nvcc with the newest nvvm and crt, which it cannot use.
+            wheels = f"cuda-toolkit[nvcc,nvvm,crt,cccl]=={torch.cuda}.*"
             mend = f"run `{sys.executable} -m pip install '{wheels}'`, or {mend}"
         needs = f"Torch {torch.full_version} was built for CUDA {torch.cuda}"
         if mismatched:

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+
 from kernels import get_kernel
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

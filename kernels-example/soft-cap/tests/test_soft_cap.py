@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from kernels import get_kernel
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+BIN := $(VENV)/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+TORCH_CPU := torch==2.13.0+cpu
+
+.PHONY: example test test-quick test-gpu lint bench pins
+
+example: .venv/ready
+	cd kernels-example/swiglu && $(BIN)/python setup.py build_kernel --backend cpu
+	cd kernels-example/swiglu && LOCAL_KERNELS=kiln-examples/swiglu=build $(BIN)/python -m pytest
+
+test: .venv/dev-ready .venv-cuda/ready
+	.ci/install-packages nix-bin busybox-static ccache sccache git
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-quick: .venv/dev-ready
+	$(BIN)/python -m pytest -m "not compile and not nix" $(PYTEST_ARGS)
+
+# Installs nothing: PYTHON must have a CUDA Torch, kernels and pytest.
+test-gpu:
+	PYTHONPATH=$(CURDIR)/builder$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest tests/gpu $(PYTEST_ARGS)
+
+lint: .venv/dev-ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: .venv/ready
+	$(BIN)/python benchmarks/no_op.py kernels-example/swiglu
+
+pins: .venv/dev-ready
+	$(BIN)/python -m kernel_kiln.pins.lock
+
+# PyPI has no CPU-only Torch, so PyTorch's own index is asked if the configured ones have none.
+.venv/ready: pyproject.toml
+	.ci/install-packages g++ python3-dev python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP_INSTALL) "pip>=25.1" --editable ".[test]"
+	$(BIN)/python $(PIP_INSTALL) $(TORCH_CPU) || \
+		$(BIN)/python $(PIP_INSTALL) $(TORCH_CPU) --index-url https://download.pytorch.org/whl/cpu
+	touch $@
+
+.venv/dev-ready: .venv/ready
+	$(BIN)/python $(PIP_INSTALL) --group dev
+	$(BIN)/python $(PIP_INSTALL) --group old-loader --no-deps --upgrade --target .venv/old-loader
+	touch $@
+
+.venv-cuda/ready: .venv/ready
+	$(PYTHON) -m venv .venv-cuda
+	$(BIN)/python -m pip --python .venv-cuda/bin/python install --quiet --group cuda --editable ".[test]"
+	touch $@

@@ -1,0 +1,3 @@
+#include "value.h"
+
+const char* answer() { return VALUE; }

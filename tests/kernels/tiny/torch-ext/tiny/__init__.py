@@ -1,0 +1,1 @@
+from ._ops import ops  # noqa: F401

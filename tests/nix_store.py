@@ -1,0 +1,62 @@
+"""A Nix store of the tests' own. It starts empty, and Nix contacts nobody."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+from helpers import git, run
+
+CPU_ROW = "torch213-cxx11-cpu-x86_64-linux"
+CUDA_ROW = "torch211-cxx11-cu130-x86_64-linux"
+
+
+class Store:
+    def __init__(self, folder, *, sandbox):
+        self.folder = folder
+        registry = folder / "registry.json"
+        registry.write_text('{"flakes": [], "version": 2}')
+        settings = {
+            "experimental-features": "nix-command flakes",
+            "substituters": "",
+            "build-users-group": "",
+            "flake-registry": registry,
+            "warn-dirty": "false",
+            "max-jobs": 2,
+            "sandbox": str(sandbox).lower(),
+            "sandbox-fallback": "false",
+            "sandbox-paths": f"/bin/sh={shutil.which('busybox')}",
+        }
+        self.variables = {
+            "NIX_STORE_DIR": folder / "store",
+            "NIX_STATE_DIR": folder / "state",
+            "NIX_LOG_DIR": folder / "log",
+            "NIX_CONFIG": "".join(f"{key} = {value}\n" for key, value in settings.items()),
+        }
+
+    def run(self, *command, **options):
+        return run(*command, **(self.variables | options))
+
+    def evaluate(self, attribute, cwd):
+        output = self.run("nix", "eval", "--json", attribute, cwd=cwd)
+        return json.loads(output.splitlines()[-1])
+
+    def names(self):
+        """The files and layers that were downloaded or built, without their hashes."""
+        paths = (self.folder / "store").iterdir()
+        return {path.name.partition("-")[2] for path in paths if path.suffix != ".drv"}
+
+
+@contextmanager
+def empty_store(folder, *, sandbox):
+    try:
+        yield Store(folder, sandbox=sandbox)
+    finally:
+        # With a CUDA Torch it holds some 9 GB.
+        run("chmod", "-R", "u+w", folder)
+        shutil.rmtree(folder)
+
+
+def commit_all(root):
+    git(root, "init")
+    git(root, "add", "-A")
+    git(root, "commit", "-m", "A commit")

@@ -1,0 +1,92 @@
+"""ccache and sccache: hits where the result is the same, and never where it is not."""
+
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+from helpers import Kernel, command_for, error_line, run, script
+
+pytestmark = pytest.mark.compile
+
+
+@pytest.fixture(params=["ccache", "sccache"])
+def cache(request, tmp_path):
+    variables = {"KILN_CACHE": request.param, "CCACHE_DIR": tmp_path / "cache"}
+    if request.param == "ccache":
+        yield variables
+        return
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    variables |= {"SCCACHE_DIR": tmp_path / "cache", "SCCACHE_SERVER_PORT": port}
+    yield variables
+    run("sccache", "--stop-server", **variables)
+
+
+def hits(cache):
+    if cache["KILN_CACHE"] == "ccache":
+        counts = dict(line.split() for line in run("ccache", "--print-stats", **cache).splitlines())
+        return int(counts["direct_cache_hit"]) + int(counts["preprocessed_cache_hit"])
+    lines = run("sccache", "--show-stats", **cache).splitlines()
+    return int(next(line for line in lines if line.startswith("Cache hits")).split()[-1])
+
+
+@pytest.mark.parametrize("fixture", ["tiny", "tiny_cuda"])
+def test_a_clean_build_is_all_hits(request, cache, fixture):
+    kernel = request.getfixturevalue(fixture)
+    kernel.variables |= cache
+    kernel.build()
+    first = kernel.id
+    shutil.rmtree(kernel.root / "_cmake_build")
+    assert "warning" not in kernel.build()
+    assert (hits(cache), kernel.id) == (2, first)
+    kernel.edit("include/value.h", "one", "two")
+    kernel.build()
+    assert kernel.answer() == "two"
+
+
+def test_a_clone_elsewhere_is_all_ccache_hits(tiny, tmp_path):
+    tiny.variables = {"KILN_CACHE": "ccache", "CCACHE_DIR": tmp_path / "cache"}
+    clone = Kernel.copy(tiny.root, tmp_path / "elsewhere/clone", **tiny.variables)
+    tiny.build()
+    clone.build()
+    assert (hits(tiny.variables), clone.id) == (2, tiny.id)
+
+
+def test_a_shadowing_header_is_no_hit(tiny, cache):
+    tiny.build(**cache)
+    tiny.write("src/value.h", '#define VALUE "shadow"')
+    shutil.rmtree(tiny.root / "_cmake_build")
+    tiny.build(**cache)
+    assert tiny.answer() == "shadow"
+
+
+def test_an_edit_that_only_nvccs_host_pass_sees_is_no_hit(tiny_cuda, cache):
+    code = '#include "value.h"\n#ifndef __CUDA_ARCH__\nconst char* answer() { return VALUE; }\n#endif\n'
+    tiny_cuda.write("src/answer.cu", code)
+    tiny_cuda.build(**cache)
+    tiny_cuda.edit("include/value.h", "one", "two")
+    tiny_cuda.build(**cache)
+    assert tiny_cuda.answer() == "two"
+
+
+@pytest.mark.parametrize(
+    ("setting", "program"), [(None, "ccache"), ("none", "g++"), ("off", "g++")]
+)
+def test_a_cache_is_found_unasked_unless_turned_off(tiny, tmp_path, setting, program):
+    output = tiny.build("--show-commands", KILN_CACHE=setting, CCACHE_DIR=tmp_path / "cache")
+    assert Path(command_for("src/answer.cpp", output)[0]).name == program
+
+
+@pytest.mark.parametrize("body", ["echo 'ccache: error: broken' >&2; exit 1", "exit 0"])
+def test_a_broken_cache_costs_one_warning(tiny, tmp_path, body):
+    broken = script(tmp_path / "bin/ccache", body)
+    output = tiny.build(KILN_CACHE="auto", PATH=f"{broken.parent}:/usr/bin:/bin")
+    assert (output.count("building without it"), tiny.answer()) == (1, "one")
+
+
+def test_a_cache_that_is_asked_for_must_be_there(tiny, tmp_path):
+    output = tiny.build("--cache=sccache", "--cxx", shutil.which("g++"), PATH=tmp_path, status=1)
+    assert "'sccache', which is not on PATH" in error_line(output)

@@ -1,0 +1,51 @@
+"""The examples, each built once for each backend."""
+
+import pytest
+
+from helpers import CUDA_PYTHON, CUDA_WHEELS, EXAMPLES, OLD_LOADER, REPO, Kernel
+from kernel_kiln.scaffold.pyproject import pyproject_files
+
+OPS = {"swiglu": "swiglu", "rms-norm": "forward"}
+
+
+@pytest.fixture(scope="module", params=EXAMPLES)
+def example(request, tmp_path_factory):
+    name = request.param
+    kernel = Kernel.copy(REPO / "kernels-example" / name, tmp_path_factory.mktemp("example") / name)
+    kernel.build("--backend=cpu")
+    return kernel
+
+
+def run_tests(kernel, *arguments, **variables):
+    local = f"kiln-examples/{kernel.root.name}={kernel.root / 'build'}"
+    output = kernel.run("python", "-m", "pytest", *arguments, LOCAL_KERNELS=local, **variables)
+    return output.splitlines()[-1]
+
+
+@pytest.mark.compile
+def test_it_passes_its_tests(example):
+    summary = run_tests(example)
+    assert "passed" in summary
+    assert "skipped" not in summary
+
+
+@pytest.mark.compile
+def test_the_old_loader_takes_it(example):
+    assert "passed" in run_tests(example, "-k", "non_contiguous", PYTHONPATH=OLD_LOADER)
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("name", OPS)
+def test_it_builds_for_cuda_and_registers_its_op(name, tmp_path):
+    kernel = Kernel.copy(REPO / "kernels-example" / name, tmp_path / name, CUDA_PYTHON)
+    assert "warning" not in kernel.build(CUDA_HOME=CUDA_WHEELS, TORCH_CUDA_ARCH_LIST="9.0")
+    op = f"{kernel.id}::{OPS[name]}"
+    assert (
+        kernel.loaded(f"torch._C._dispatch_has_kernel_for_dispatch_key('{op}', 'CUDA')") == "True"
+    )
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_its_generated_files_are_current(name):
+    for file, content in pyproject_files().items():
+        assert (REPO / "kernels-example" / name / file).read_bytes() == content

@@ -1,0 +1,233 @@
+"""The flake and the commands that wrap it, on real Nix."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from helpers import LITTER, REPO, Kernel, compiled, error_line, git, kiln, run, wheel
+from kernel_kiln.cli.main import main
+from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
+
+pytestmark = pytest.mark.nix
+
+KILN = (sys.executable, "-m", "kernel_kiln")
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """This repository as it is now, committed."""
+    root = shutil.copytree(REPO, tmp_path_factory.mktemp("checkout") / "kiln", ignore=LITTER)
+    commit_all(root)
+    return root
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory, checkout):
+    """The sandbox is on, so everything is fetched beforehand, by Debian's own Python."""
+    with empty_store(tmp_path_factory.mktemp("nix"), sandbox=True) as store:
+        store.run("nix", "run", ".#fetch", cwd=checkout, PATH="/usr/bin:/bin")
+        yield store
+
+
+@pytest.fixture
+def bare_store(tmp_path_factory):
+    with empty_store(tmp_path_factory.mktemp("nix"), sandbox=True) as store:
+        yield store
+
+
+def new_project(folder, checkout, *backends):
+    kiln(
+        "init",
+        "--name=acme/my-op",
+        "--backends",
+        *backends,
+        cwd=folder,
+        PYTHONPATH=checkout / "builder",
+    )
+    return Kernel(folder / "my-op")
+
+
+def with_flake(kernel, checkout, arguments=""):
+    outputs = f"kiln.lib.genKernelFlakeOutputs {{ inherit self; path = ./.; {arguments} }}"
+    flake = (
+        f'{{ inputs.kiln.url = "git+file://{checkout}"; outputs = {{ self, kiln }}: {outputs}; }}'
+    )
+    kernel.write("flake.nix", flake)
+    commit_all(kernel.root)
+    return kernel
+
+
+def test_the_root_builds_every_example(store, checkout):
+    store.run("nix", "build", cwd=checkout)
+    found = {
+        str(path.parent.relative_to(checkout / "result")): json.loads(path.read_text())
+        for path in (checkout / "result").glob("*/*/metadata.json")
+    }
+    assert set(found) == {
+        f"swiglu/{CPU_ROW}",
+        f"swiglu/{CUDA_ROW}",
+        "rms-norm/torch-stable-abi210-cpu-x86_64-linux",
+        "rms-norm/torch-stable-abi210-cu130-x86_64-linux",
+        "soft-cap/torch-cpu",
+        "soft-cap/torch-cuda",
+    }
+    assert all(metadata["kiln"]["release"] for metadata in found.values())
+    (library,) = (checkout / "result/swiglu" / CUDA_ROW).glob("*.so")
+    assert "PATH" not in run("readelf", "-d", library)
+    listing = store.run("nix", "develop", "-c", "cuobjdump", "-lelf", library, cwd=checkout)
+    archs = found[f"swiglu/{CUDA_ROW}"]["backend"]["archs"]
+    assert len(archs) == listing.count(".cubin") == 10
+    for arch in archs:
+        assert f".sm_{arch.removesuffix('+PTX').replace('.', '')}." in listing
+
+
+def test_the_roots_test_shell_passes_the_examples_tests(store, checkout):
+    summary = store.run("nix", "develop", ".#test", "-c", "pytest", cwd=checkout).splitlines()[-1]
+    assert "passed" in summary
+    assert "skipped" not in summary
+
+
+def test_the_roots_development_shell_builds_and_tests_an_example(store, checkout):
+    steps = """
+        for tool in python g++ nvcc ninja; do echo "tool $(readlink -f $(command -v $tool))"; done
+        python setup.py build_kernel
+        pytest tests
+    """
+    example = checkout / "kernels-example/swiglu"
+    output = store.run("nix", "develop", checkout, "-c", "sh", "-ec", steps, cwd=example)
+    assert output.count(f"tool {store.folder}/") == 4
+    assert compiled(output).count("csrc/swiglu_cuda.cu") == 1
+    assert "passed" in output.splitlines()[-1]
+
+
+def test_nix_run_is_the_command(store, checkout, tmp_path):
+    store.run("nix", "run", checkout, "--", "init", "--name=acme/my-op", cwd=tmp_path)
+    assert store.evaluate(".#variants", tmp_path / "my-op") == [CPU_ROW, CUDA_ROW]
+
+
+def test_the_flake_passes_nixs_own_check(store, checkout):
+    assert "error" not in store.run("nix", "flake", "check", cwd=checkout)
+
+
+def test_a_new_project_through_kilns_commands(store, checkout, tmp_path):
+    kernel = new_project(tmp_path, checkout, "cpu", "cuda")
+    kernel.variables = store.variables
+    assert kernel.run(*KILN, "list-variants").splitlines()[-2:] == [CPU_ROW, CUDA_ROW]
+    assert CPU_ROW in error_line(kernel.run(*KILN, "build", "--variant=torch1", status=1))
+
+    kernel.run(*KILN, "build-and-copy", "--variant", CPU_ROW)
+    assert kernel.variant().name == CPU_ROW
+    assert kernel.loaded("kernel.relu(torch.tensor([-1.0, 2.0])).tolist()") == "[0.0, 2.0]"
+    shutil.rmtree(kernel.root / "build")
+    assert "5 passed" in kernel.run(*KILN, "testshell", "--variant", CPU_ROW, "-c", "pytest")
+
+    show = ["devshell", "--variant", CPU_ROW, "-c", "sh", "-c", 'echo "$LOCAL_KERNELS"; exit 3']
+    output = kernel.run(*KILN, *show, LOCAL_KERNELS="other/kernel=/elsewhere", status=3)
+    assert output.splitlines()[-1] == f"other/kernel=/elsewhere:acme/my-op={kernel.root}/build"
+
+
+def test_pip_adds_packages_and_leaves_the_pinned_torch_alone(store, checkout, tmp_path):
+    (tmp_path / "a space").mkdir()
+    kernel = new_project(tmp_path / "a space", checkout, "cpu")
+    wheel(tmp_path, "modest", "1", "Requires-Dist: torch>=2\n")
+    wheel(tmp_path, "greedy", "1", "Requires-Dist: torch>=3\n")
+    wheel(tmp_path, "torch", "3")
+    shell = ("nix", "develop", "-c")
+    install = (*shell, "pip", "install", "--no-index", "--find-links", tmp_path, "--upgrade")
+    store.run(*install, "modest", "torch", cwd=kernel.root)
+    assert "torch==2.13.0+cpu" in store.run(*install, "greedy", cwd=kernel.root, status=1)
+    report = "import modest, torch; print(torch.__version__, torch.__file__)"
+    output = store.run(*shell, "python", "-c", report, cwd=kernel.root)
+    assert output.splitlines()[-1].startswith(f"2.13.0+cpu {store.folder}")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "variants"),
+    [
+        ("[torch]", '[torch]\nminver = "2.12"', [CPU_ROW]),
+        ("[torch]", '[torch]\nmaxver = "2.11"', [CUDA_ROW]),
+        ("[torch]", '[general.cuda]\nminver = "13.1"\n[torch]', [CPU_ROW]),
+        ("[torch]", '[torch]\nstable-abi = "2.12"', ["torch-stable-abi212-cpu-x86_64-linux"]),
+        ("# Includes", "\ufeff# Includes", [CPU_ROW, CUDA_ROW]),
+    ],
+)
+def test_build_toml_selects_rows(bare_store, tiny, old, new, variants):
+    tiny.edit("build.toml", old, new)
+    assert bare_store.run(*KILN, "list-variants", tiny.root).split() == variants
+
+
+def test_a_kernel_that_no_row_fits_is_told_so(bare_store, tiny):
+    tiny.edit("build.toml", "[torch]", '[torch]\nminver = "9.0"')
+    assert "no pinned toolchain" in bare_store.run(*KILN, "build", tiny.root, status=1)
+
+
+def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, noarch):
+    bare_store.run(*KILN, "build", noarch.root)
+    assert sorted(path.name for path in (noarch.root / "result").iterdir()) == [
+        "torch-cpu",
+        "torch-cuda",
+    ]
+    names = bare_store.names()
+    assert "kiln-base" in names
+    assert not [name for name in names if name.startswith(("torch", "gcc", "cuda", "cmake"))]
+
+
+def test_a_sandboxed_build_without_fetching_names_the_mend(bare_store, checkout):
+    assert "run 'nix run .#fetch' first" in bare_store.run(
+        "nix", "build", cwd=checkout, status=None
+    )
+
+
+def test_without_a_sandbox_the_bare_commands_fetch_for_themselves(tmp_path_factory, checkout):
+    kernel = new_project(tmp_path_factory.mktemp("project"), checkout, "cpu")
+    with empty_store(tmp_path_factory.mktemp("nix"), sandbox=False) as store:
+        assert "5 passed" in store.run("nix", "develop", ".#test", "-c", "pytest", cwd=kernel.root)
+        store.run("nix", "build", cwd=kernel.root)
+        assert (kernel.root / "result" / CPU_ROW / "metadata.json").is_file()
+        assert not [name for name in store.names() if name.startswith(("cuda", "nvidia"))]
+
+
+def test_a_given_python_fetches_inside_the_sandbox(store, checkout, noarch, tmp_path, serve):
+    # Kiln's own pinned Python stands in for the one of nixpkgs.
+    stand_in = '(import "${kiln}/builder/nix/toolbox.nix" { fetchPython = null; }).cli'
+    with_flake(noarch, checkout, f'fetchPython = "${{{stand_in}}}/bin/python";')
+    layers = store.evaluate(".#devShells.x86_64-linux.default.manifest", noarch.root)
+    (layer, source), *_ = [
+        (layer["path"], source)
+        for layer in layers
+        for source in layer["sources"]
+        if source["pin"]["name"] == "ninja"
+    ]
+    shutil.copy(source["path"], tmp_path / source["pin"]["file"])
+    for link in (*checkout.glob("result"), *(store.folder / "state/gcroots/auto").glob("*")):
+        link.unlink()
+    users = store.run("nix-store", "--query", "--referrers-closure", layer, source["path"]).split()
+    store.run("nix-store", "--delete", *users)
+    assert not os.path.lexists(source["path"])
+    pip = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": serve(tmp_path)}
+    store.run("nix", "develop", "-c", "ninja", "--version", cwd=noarch.root, **pip)
+    assert os.path.lexists(source["path"])
+
+
+@pytest.mark.parametrize("command", ["build", "develop", "run"])
+def test_other_systems_get_a_refusal(bare_store, checkout, command):
+    options = ["--system", "aarch64-linux"]
+    output = bare_store.run("nix", command, *options, cwd=checkout, status=None)
+    assert "the pinned toolchains are for x86_64-linux, not aarch64-linux" in output
+
+
+def test_kilns_commands_refuse_other_processors_and_name_a_missing_nix(tiny, monkeypatch, capsys):
+    assert "needs Nix" in error_line(kiln("build", tiny.root, PATH="/nowhere", status=1))
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", "aarch64")))
+    with pytest.raises(SystemExit, match="1"):
+        main(["build", str(tiny.root)])
+    assert "are for x86_64-linux, and this is aarch64" in capsys.readouterr().err
+
+
+def test_a_file_that_git_does_not_track_is_named(bare_store, checkout, tiny):
+    with_flake(tiny, checkout)
+    git(tiny.root, "rm", "--cached", "build.toml")
+    assert "run `git add`" in bare_store.run("nix", "build", cwd=tiny.root, status=1)

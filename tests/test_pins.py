@@ -1,0 +1,84 @@
+"""The pins, and downloading them from mirrors on the loopback address."""
+
+import json
+import os
+import tomllib
+
+import pytest
+
+from helpers import run, wheel
+from kernel_kiln import resources
+from kernel_kiln.errors import KilnError
+from kernel_kiln.pins.download import download
+from kernel_kiln.pins.pin import file_sha256, nar_sha256
+
+
+@pytest.fixture
+def mirror(tmp_path, serve, monkeypatch):
+    """An empty mirror, as the only place that pip and conda know."""
+    folder = tmp_path / "mirror"
+    folder.mkdir()
+    url = serve(folder)
+    for name in [name for name in os.environ if name.startswith(("PIP_", "CONDA"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_INDEX_URL", f"{url}/index")
+    monkeypatch.setenv("KILN_TORCH_INDEX", f"{url}/whl")
+    monkeypatch.setenv("CONDARC", str(tmp_path / "condarc"))
+    (tmp_path / "condarc").write_text(f"channels:\n  - conda-forge\nchannel_alias: {url}/conda\n")
+    return folder
+
+
+def pin_of(path, name, version, registry="pypi"):
+    hashed = {"file": path.name, "sha256": file_sha256(path), "subdir": "noarch"}
+    return {"registry": registry, "name": name, "version": version, **hashed}
+
+
+def test_the_pins_name_no_host_and_match_the_matrix():
+    text = (resources.NIX / "pins.json").read_text()
+    matrix = tomllib.loads((resources.NIX / "matrix.toml").read_text())
+    assert "://" not in text
+    assert json.loads(text)["rows"] == matrix["row"]
+    assert set(json.loads(text)["layers"]) == {
+        *matrix["conda"],
+        *matrix["wheels"],
+        *matrix["torch"],
+    }
+
+
+@pytest.mark.parametrize("place", ["index/torch", "whl/cpu/torch"])
+def test_cpu_torch_comes_from_the_configured_index_or_else_pytorchs(mirror, tmp_path, place):
+    (mirror / place).mkdir(parents=True)
+    pin = pin_of(wheel(mirror / place, "torch", "2.13.0+cpu"), "torch", "2.13.0+cpu")
+    assert file_sha256(download(pin, tmp_path)) == pin["sha256"]
+
+
+def test_a_wheel_with_another_hash_is_refused(mirror, tmp_path):
+    (mirror / "index/thing").mkdir(parents=True)
+    pin = pin_of(wheel(mirror / "index/thing", "thing", "1"), "thing", "1")
+    with pytest.raises(KilnError, match="DO NOT MATCH THE HASHES"):
+        download(pin | {"sha256": "0" * 64}, tmp_path)
+
+
+def test_conda_packages_come_from_the_users_mirror_and_are_checked(mirror, tmp_path):
+    package = mirror / "conda/conda-forge/noarch/thing-1-0.conda"
+    package.parent.mkdir(parents=True)
+    package.write_text("pinned")
+    pin = pin_of(package, "thing", "1", "conda-forge")
+    assert download(pin, tmp_path).read_text() == "pinned"
+    package.write_text("replaced")
+    with pytest.raises(KilnError, match="is pinned; check the mirror"):
+        download(pin, tmp_path)
+    package.unlink()
+    with pytest.raises(KilnError, match="cannot download thing"):
+        download(pin, tmp_path)
+
+
+@pytest.mark.nix
+def test_folders_hash_as_they_do_in_nix(tmp_path):
+    (tmp_path / "bin/empty").mkdir(parents=True)
+    (tmp_path / "bin/é").write_text("12345678")
+    (tmp_path / "bin/Z").write_text("x")
+    (tmp_path / "bin/Z").chmod(0o755)
+    (tmp_path / "link").symlink_to("nowhere")
+    assert nar_sha256(tmp_path) == run("nix-hash", "--type", "sha256", tmp_path).strip()

@@ -1,0 +1,242 @@
+"""What is rebuilt, and that nothing stale survives. These run the real compiler."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import pytest
+
+from helpers import Kernel, compiled, environment, error_line, git, script
+
+pytestmark = pytest.mark.compile
+
+ANSWER, REPORT = "src/answer.cpp", "torch-ext/report.cpp"
+
+
+@pytest.fixture
+def built(tiny):
+    assert compiled(tiny.build()) == [ANSWER, REPORT]
+    assert tiny.answer() == "one"
+    return tiny
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def start_build(kernel, **variables):
+    command = [sys.executable, "setup.py", "build_kernel"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # A suite that runs in the background would pass on its deafness to Ctrl-C.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    env = environment(**variables)
+    return subprocess.Popen(command, cwd=kernel.root, env=env, preexec_fn=listen, **pipes)
+
+
+def test_a_commit_or_a_touch_starts_no_program_and_imports_no_torch(built):
+    first = built.id
+    git(built.root, "init")
+    git(built.root, "add", "-A")
+    git(built.root, "commit", "-m", "A commit")
+    for path in (ANSWER, "include/value.h", "build.toml"):
+        (built.root / path).touch()
+    watched = (
+        "import runpy, sys\n"
+        "def watch(event, arguments):\n"
+        "    assert event not in ('subprocess.Popen', 'os.posix_spawn', 'os.system'), arguments\n"
+        "sys.addaudithook(watch)\n"
+        "sys.argv = ['setup.py', 'build_kernel']\n"
+        "runpy.run_path('setup.py')\n"
+        "assert 'torch' not in sys.modules\n"
+    )
+    assert "up to date" in built.run(sys.executable, "-c", watched)
+    assert built.id == first
+
+
+@pytest.mark.parametrize("keep_date", [False, True])
+def test_an_unlisted_header_rebuilds_just_its_user(built, keep_date):
+    first = built.id
+    (built.root / REPORT).touch()
+    built.edit("include/value.h", "one", "two", keep_date)
+    assert compiled(built.build()) == [ANSWER]
+    assert (built.answer(), built.id != first) == ("two", True)
+    built.edit("include/value.h", "two", "one", keep_date)
+    built.build()
+    assert (built.answer(), built.id) == ("one", first)
+
+
+def test_a_settled_file_that_changes_under_its_old_date_is_noticed(tiny):
+    # Only a file that is some seconds old has its hash remembered.
+    time.sleep(2.1)
+    tiny.build()
+    tiny.edit("include/value.h", "one", "two", keep_date=True)
+    tiny.build()
+    assert tiny.answer() == "two"
+
+
+def test_a_new_header_counts_only_if_it_could_be_found(built):
+    first = built.id
+    built.write("include/unrelated.h", "#error")
+    assert (compiled(built.build()), built.id) == ([], first)
+    built.write("src/value.h", '#define VALUE "shadow"')
+    assert (compiled(built.build()), built.answer()) == ([ANSWER], "shadow")
+    (built.root / "src/value.h").unlink()
+    built.build()
+    assert (built.answer(), built.id) == ("one", first)
+
+
+def test_a_header_that_is_only_probed_counts(tiny):
+    probe = (
+        '#if __has_include("opt.h")\n#define VALUE "with"\n#else\n#define VALUE "without"\n#endif\n'
+    )
+    tiny.write("include/value.h", probe)
+    tiny.build()
+    without = tiny.id
+    tiny.write("include/opt.h", "")
+    tiny.build()
+    assert (tiny.answer(), tiny.id != without) == ("with", True)
+
+
+def test_python_files_change_the_id_and_compile_nothing(built):
+    first = built.id
+    for name in ("extra.py", "types.pyi", "notes.txt"):
+        built.write(f"torch-ext/tiny/{name}", "")
+    assert compiled(built.build()) == []
+    names = {"__init__.py", "_ops.py", "extra.py", "metadata.json", f"{built.id}.abi3.so"}
+    assert {path.name for path in built.variant().iterdir()} == names
+    assert built.id != first
+    assert built.loaded("kernel.__name__") == f"one{built.id}"
+
+
+def test_a_renamed_source_leaves_no_old_object(built):
+    (built.root / ANSWER).rename(built.root / "src/reply.cpp")
+    built.edit("src/reply.cpp", "VALUE;", '"renamed";')
+    built.edit("build.toml", ANSWER, "src/reply.cpp")
+    assert (compiled(built.build()), built.answer()) == (["src/reply.cpp"], "renamed")
+
+
+def test_flags_from_anywhere_rebuild_and_change_the_id(tiny):
+    tiny.write(
+        "include/value.h", "#define TEXT(x) #x\n#define OF(x) TEXT(x)\n#define VALUE OF(WORD)"
+    )
+    ids = set()
+    for word, variables in [
+        ("WORD", {}),
+        ("a", {"CXXFLAGS": "-DWORD=a"}),
+        ("b", {"CMAKE_ARGS": "-DCMAKE_CXX_FLAGS='-DOTHER -DWORD=b'"}),
+        ("WORD", {}),
+    ]:
+        tiny.build(**variables)
+        assert tiny.answer() == word
+        ids.add(tiny.id)
+    assert len(ids) == 3
+
+
+def test_a_compiler_replaced_in_place_rebuilds_everything(tiny, tmp_path):
+    compiler = script(tmp_path / "cxx", 'exec g++ "$@"')
+    tiny.build("--cxx", compiler)
+    first = tiny.id
+    script(compiler, 'exec g++ -O1 "$@"')
+    assert compiled(tiny.build("--cxx", compiler)) == [ANSWER, REPORT]
+    assert tiny.id != first
+
+
+def test_a_copy_elsewhere_has_the_same_id_and_its_own_sources(built, tmp_path):
+    copy = Kernel(shutil.copytree(built.root, tmp_path / "copy", symlinks=True))
+    assert (compiled(copy.build()), copy.id) == ([], built.id)
+    copy.edit(ANSWER, "VALUE;", '"copy";')
+    copy.build()
+    assert (copy.answer(), built.answer()) == ("copy", "one")
+
+
+def test_a_damaged_object_or_library_is_made_again(built):
+    for path in (*built.root.glob("_cmake_build/**/answer.cpp.o"), built.library):
+        path.write_bytes(b"damaged")
+    (built.root / "_cmake_build/kiln_cpu.so").write_bytes(b"damaged")
+    assert (compiled(built.build()), built.answer()) == ([ANSWER], "one")
+
+
+def test_a_save_during_the_compile_is_not_lost(tiny, tmp_path):
+    # This compiler saves the header just after it has read it.
+    body = """\
+        g++ "$@" || exit
+        case "$*" in *answer.cpp*)
+          grep -q late include/value.h || echo '#define VALUE "late"' > include/value.h ;;
+        esac
+    """
+    output = tiny.build(CXX=script(tmp_path / "cxx", body))
+    assert "changed while it was being compiled" in output
+    assert tiny.answer() == "late"
+
+
+def test_a_compile_error_is_shown_once_and_keeps_the_last_variant(built):
+    built.edit(ANSWER, "VALUE;", "typo;")
+    output = built.build(status=1)
+    assert output.count("src/answer.cpp:3:") == 1
+    assert "compiling failed" in error_line(output)
+    assert built.answer() == "one"
+
+
+def test_a_source_that_spells_out_the_name_gets_the_real_one(tiny):
+    code = '#include "../torch-ext/registration.h"\nconst char* answer() { return STRINGIFY(TORCH_EXTENSION_NAME); }\n'
+    tiny.write(ANSWER, code + "REGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n")
+    tiny.build()
+    first = tiny.id
+    assert tiny.answer() == first
+    tiny.write("torch-ext/tiny/extra.py", "")
+    assert compiled(tiny.build()) == [ANSWER]
+    assert tiny.answer() == tiny.id != first
+    assert "up to date" in tiny.build()
+
+
+def test_an_older_variant_that_would_win_is_removed(tiny):
+    tiny.edit("build.toml", "[torch]", '[torch]\nstable-abi = "2.10"')
+    tiny.build()
+    tiny.edit("build.toml", 'stable-abi = "2.10"', "")
+    assert "removed the older build/torch-stable-abi210-cpu" in tiny.build()
+    assert tiny.variant().name == "torch213-cxx11-cpu-x86_64-linux"
+
+
+def test_two_builds_at_once_take_turns(tiny):
+    builds = [start_build(tiny) for _ in range(2)]
+    outputs = [build.communicate()[0] for build in builds]
+    assert [build.returncode for build in builds] == [0, 0], outputs
+    assert (compiled("".join(outputs)), tiny.answer()) == ([ANSWER, REPORT], "one")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_build_takes_its_compiler_along_and_loses_nothing(tiny, tmp_path, stop):
+    hold, pid = tmp_path / "hold", tmp_path / "pid"
+    body = f'[ -e {hold} ] && echo $$ > {pid}.new && mv {pid}.new {pid} && exec sleep 600\nexec g++ "$@"'
+    tiny.variables = {"CXX": script(tmp_path / "cxx", body)}
+    tiny.build()
+    tiny.edit("include/value.h", "one", "two")
+    hold.touch()
+    build = start_build(tiny, **tiny.variables)
+    wait_for(pid.exists)
+    build.send_signal(stop)
+    assert "Traceback" not in build.communicate()[0]
+    wait_for(lambda: not os.path.lexists(f"/proc/{pid.read_text().strip()}/fd/0"))
+    assert tiny.answer() == "one"
+    hold.unlink()
+    tiny.build()
+    assert tiny.answer() == "two"
+
+
+def test_a_long_compile_says_what_it_is_doing(tiny, tmp_path):
+    release = tmp_path / "release"
+    body = f'case "$*" in *answer.cpp*) until [ -e {release} ]; do sleep 0.1; done; esac\nexec g++ "$@"'
+    build = start_build(tiny, CXX=script(tmp_path / "cxx", body))
+    try:
+        line = next(line for line in build.stdout if line.startswith("still"))
+    finally:
+        release.touch()
+    assert line.startswith(f"still compiling {ANSWER} (")
+    assert f"[2/2] compiled {ANSWER}" in build.communicate()[0]

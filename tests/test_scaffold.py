@@ -1,0 +1,113 @@
+"""`kiln init` and `kiln create-pyproject`, and Kiln as a wheel."""
+
+import shutil
+import sys
+import zipfile
+
+import pytest
+from kernels._rust import Build
+
+from helpers import CUDA_PYTHON, CUDA_WHEELS, REPO, Kernel, error_line, git, kiln, run
+from kernel_kiln.cli.main import main
+from kernel_kiln.project.reader import read_project
+
+
+@pytest.mark.parametrize("backends", [["cpu"], ["cuda"], ["cpu", "cuda"]])
+def test_init_writes_what_build_toml_lists(tmp_path, backends):
+    license_name = 'A "quoted" @NAME@ licence'
+    kiln(
+        "init",
+        "--name=Acme/My_Op",
+        "--license",
+        license_name,
+        "--backends",
+        *backends,
+        cwd=tmp_path,
+    )
+    project = read_project(tmp_path / "my-op")
+    Build.open(project.root)
+    assert (project.repo_id, project.license) == ("Acme/My_Op", license_name)
+    assert list(project.backends) == [section.backend for section in project.sections] == backends
+    tracked = git(project.root, "ls-files").split()
+    for section in (project.binding, *project.sections):
+        assert set(section.src) <= set(tracked)
+    run(sys.executable, "-m", "ruff", "check", "--isolated", "--line-length=100", project.root)
+
+
+@pytest.mark.compile
+def test_a_new_project_passes_its_tests_and_two_builds_share_a_process(tmp_path):
+    kiln("init", "--name", "acme/my-op", cwd=tmp_path)
+    kernel = Kernel(tmp_path / "my-op")
+    kernel.build()
+    assert "5 passed" in kernel.run("pytest")
+
+    shutil.copytree(kernel.root / "build", tmp_path / "first")
+    kernel.edit("csrc/relu_cpu.cpp", "? 0.0f", "? 7.0f")
+    kernel.build()
+    first = f"kernels.get_local_kernel(__import__('pathlib').Path('{tmp_path}/first'))"
+    both = f"[k.relu(-torch.ones(1)).item() for k in ({first}, kernel)]"
+    assert kernel.loaded(both) == "[0.0, 7.0]"
+
+
+@pytest.mark.compile
+def test_a_new_cuda_project_loads_without_a_gpu(tmp_path):
+    kiln("init", "--name", "acme/my-op", "--backends", "cuda", cwd=tmp_path)
+    kernel = Kernel(tmp_path / "my-op", CUDA_PYTHON)
+    kernel.build(CUDA_HOME=CUDA_WHEELS)
+    assert "1 passed, 4 skipped" in kernel.run(CUDA_PYTHON, "-m", "pytest")
+
+
+@pytest.mark.parametrize("name", ["relu", "a/b", "a/b/cd", "../up", 'a"/bc', "a/9x", "a/end-"])
+def test_init_refuses_a_bad_name(tmp_path, name):
+    assert "write ORG/NAME" in error_line(kiln("init", "--name", name, cwd=tmp_path, status=1))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_init_loses_no_file(tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    assert "already has its own README.md" in error_line(
+        kiln("init", "--name=a/bc", tmp_path, status=1)
+    )
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_create_pyproject_replaces_only_when_forced(noarch):
+    kiln("create-pyproject", noarch.root)
+    for name in ("setup.py", "pyproject.toml"):
+        noarch.write(name, "mine")
+    assert "--force" in error_line(kiln("create-pyproject", noarch.root, status=1))
+    assert (noarch.root / "setup.py").read_text() == "mine"
+    kiln("create-pyproject", "--force", noarch.root)
+    assert (noarch.root / "pyproject.toml").read_text() == "mine"
+    assert "built" in noarch.build()
+
+
+def test_a_foreign_cmakelists_is_named(tiny):
+    tiny.write("CMakeLists.txt", "project(other)")
+    assert "run `kiln create-pyproject --force`" in error_line(tiny.build(status=1))
+
+
+def test_setup_py_works_from_another_folder(noarch, tmp_path):
+    run(sys.executable, noarch.root / "setup.py", "build_kernel", cwd=tmp_path)
+    assert noarch.variant("torch-cpu").is_dir()
+
+
+def test_other_systems_are_refused(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(SystemExit, match="1"):
+        main(["init", "--name=a/bc", str(tmp_path)])
+    assert "Linux only" in capsys.readouterr().err
+
+
+@pytest.mark.compile
+def test_the_wheel_needs_no_checkout(tiny, tmp_path):
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPO)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    share = tmp_path / "site/kernel_kiln/_share"
+    kiln("init", "--name=a/bc", cwd=tmp_path, PYTHONPATH=tmp_path / "site")
+    assert f'"path:{share}"' in (tmp_path / "bc/flake.nix").read_text()
+    assert str(share / "builder/cmake") in tiny.build(
+        "--show-commands", PYTHONPATH=tmp_path / "site"
+    )
+    assert tiny.answer() == "one"
