@@ -64,8 +64,8 @@ def test_a_shadowing_header_is_no_hit(tiny, cache):
 
 
 def test_an_edit_that_only_nvccs_host_pass_sees_is_no_hit(tiny_cuda, cache):
-    code = '#include "value.h"\n#ifndef __CUDA_ARCH__\nconst char* answer() { return VALUE; }\n#endif\n'
-    tiny_cuda.write("src/answer.cu", code)
+    tiny_cuda.edit("src/answer.cu", "const char*", "#ifndef __CUDA_ARCH__\nconst char*")
+    tiny_cuda.edit("src/answer.cu", "VALUE; }", "VALUE; }\n#endif")
     tiny_cuda.build(**cache)
     tiny_cuda.edit("include/value.h", "one", "two")
     tiny_cuda.build(**cache)

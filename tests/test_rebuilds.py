@@ -185,8 +185,12 @@ def test_a_compile_error_is_shown_once_and_keeps_the_last_variant(built):
 
 
 def test_a_source_that_spells_out_the_name_gets_the_real_one(tiny):
-    code = '#include "../torch-ext/registration.h"\nconst char* answer() { return STRINGIFY(TORCH_EXTENSION_NAME); }\n'
-    tiny.write(ANSWER, code + "REGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n")
+    code = """\
+        #include "../torch-ext/registration.h"
+        const char* answer() { return STRINGIFY(TORCH_EXTENSION_NAME); }
+        REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+    """
+    tiny.write(ANSWER, code)
     tiny.build()
     first = tiny.id
     assert tiny.answer() == first
@@ -214,7 +218,10 @@ def test_two_builds_at_once_take_turns(tiny):
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_build_takes_its_compiler_along_and_loses_nothing(tiny, tmp_path, stop):
     hold, pid = tmp_path / "hold", tmp_path / "pid"
-    body = f'[ -e {hold} ] && echo $$ > {pid}.new && mv {pid}.new {pid} && exec sleep 600\nexec g++ "$@"'
+    body = f"""\
+        [ -e {hold} ] && echo $$ > {pid}.new && mv {pid}.new {pid} && exec sleep 600
+        exec g++ "$@"
+    """
     tiny.variables = {"CXX": script(tmp_path / "cxx", body)}
     tiny.build()
     tiny.edit("include/value.h", "one", "two")
@@ -232,7 +239,10 @@ def test_a_stopped_build_takes_its_compiler_along_and_loses_nothing(tiny, tmp_pa
 
 def test_a_long_compile_says_what_it_is_doing(tiny, tmp_path):
     release = tmp_path / "release"
-    body = f'case "$*" in *answer.cpp*) until [ -e {release} ]; do sleep 0.1; done; esac\nexec g++ "$@"'
+    body = f"""\
+        case "$*" in *answer.cpp*) until [ -e {release} ]; do sleep 0.1; done; esac
+        exec g++ "$@"
+    """
     build = start_build(tiny, CXX=script(tmp_path / "cxx", body))
     try:
         line = next(line for line in build.stdout if line.startswith("still"))

@@ -43,7 +43,7 @@ class _KernelDistribution(setuptools.Distribution):
     """A kernel is described by build.toml alone."""
 
     def finalize_options(self) -> None:
-        """Skip the plugins of other installed packages: loading them can take longer than a build."""
+        """Skip other packages' plugins: loading them can take longer than a build."""
 
     def parse_config_files(self, *_: Any, **__: Any) -> None:
         """Skip pyproject.toml and setup.cfg, which may describe some other package."""

@@ -57,7 +57,8 @@ class Library:
         variables = {k: v for k, v in settings.variables.items() if k in COMPILER_VARIABLES}
         # Debug information holds the folder that it was compiled in.
         place = None if settings.profile == "optimised" else str(root)
-        system = [*toolchain.cxx.system_include, toolchain.torch.root, toolchain.python_include]
+        system = [toolchain.torch.root, toolchain.python_include]
+        system += map(Path, toolchain.cxx.system_include)
         system += toolchain.cuda.include if toolchain.cuda else ()
         return Context(
             root=str(root),

@@ -47,7 +47,7 @@ def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolki
     else:
         mend = f"set CUDA_HOME to a CUDA {torch.cuda.major} toolkit"
         if torch.cuda.major >= 13:
-            # Unless they are named, pip pairs nvcc with the newest nvvm and crt, which it cannot use.
+            # Unless they are named, pip takes the newest nvvm and crt, which do not fit.
             wheels = f"cuda-toolkit[nvcc,nvvm,crt,cccl]=={torch.cuda}.*"
             mend = f"run `{sys.executable} -m pip install '{wheels}'`, or {mend}"
         needs = f"Torch {torch.full_version} was built for CUDA {torch.cuda}"
@@ -99,7 +99,7 @@ def _ask_nvcc(probes: Probes, nvcc: Path, host: HostCompiler) -> dict[str, Any]:
         if not release:
             raise KilnError(f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit")
         # nvcc may be a wrapper script, so only its own report says where the toolkit is.
-        dry_run = [nvcc, "--dryrun", "-ccbin", host.path, "-x", "cu", "-c", os.devnull]
+        dry_run = [str(nvcc), "--dryrun", f"-ccbin={host.path}", "-x", "cu", "-c", os.devnull]
         report = capture(dry_run, env=env, stderr_too=True)
         places = dict(re.findall(r"^#\$ (\w+)=(.*)", report, re.MULTILINE))
         here = Path(places["_HERE_"].strip())
