@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from contextlib import contextmanager
 
 from helpers import git, run
@@ -30,6 +31,9 @@ class Store:
             "NIX_STORE_DIR": folder / "store",
             "NIX_STATE_DIR": folder / "state",
             "NIX_LOG_DIR": folder / "log",
+            # Nix's cache holds store paths, so each store needs its own. pip's can be shared.
+            "XDG_CACHE_HOME": folder / "cache",
+            "PIP_CACHE_DIR": run(sys.executable, "-m", "pip", "cache", "dir").strip(),
             "NIX_CONFIG": "".join(f"{key} = {value}\n" for key, value in settings.items()),
         }
 

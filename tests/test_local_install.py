@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import compiled, error_line
+from helpers import compiled, error_line, run
 
 pytestmark = pytest.mark.compile
 
@@ -66,3 +66,16 @@ def test_plain_cmake_builds_a_noarch_kernel(noarch):
 def test_plain_cmake_names_a_fault(tiny):
     tiny.edit("build.toml", "license", "licence")
     assert "has 2 faults" in error_line(tiny.run("cmake", "-B", "D", status=1))
+
+
+def test_a_regenerating_ninja_does_not_adopt_the_environment(tiny):
+    tiny.build()
+    tiny.edit("CMakeLists.txt", "kiln_add_kernel()", "kiln_add_kernel() # edited")
+    tiny.run(*NINJA, DEBUG="1")
+    assert tiny.metadata()["kiln"]["profile"] == "optimised"
+
+
+def test_a_copied_folder_does_not_build_the_original(tiny, tmp_path):
+    tiny.build()
+    run("cp", "-a", tiny.root, tmp_path / "copy")
+    assert "is a copy of" in error_line(run(*NINJA, cwd=tmp_path / "copy", status=1))

@@ -135,7 +135,9 @@ def test_pip_adds_packages_and_leaves_the_pinned_torch_alone(store, checkout, tm
     wheel(tmp_path, "modest", "1", "Requires-Dist: torch>=2\n")
     wheel(tmp_path, "greedy", "1", "Requires-Dist: torch>=3\n")
     wheel(tmp_path, "torch", "3")
-    shell = ("nix", "develop", "-c")
+    # Nix takes no space in a flake's path, but a kernel needs no flake of its own.
+    (kernel.root / "flake.nix").unlink()
+    shell = (*KILN, "devshell", "-c")
     install = (*shell, "pip", "install", "--no-index", "--find-links", tmp_path, "--upgrade")
     store.run(*install, "modest", "torch", cwd=kernel.root)
     assert "torch==2.13.0+cpu" in store.run(*install, "greedy", cwd=kernel.root, status=1)
@@ -162,6 +164,18 @@ def test_build_toml_selects_rows(bare_store, tiny, old, new, variants):
 def test_a_kernel_that_no_row_fits_is_told_so(bare_store, tiny):
     tiny.edit("build.toml", "[torch]", '[torch]\nminver = "9.0"')
     assert "no pinned toolchain" in bare_store.run(*KILN, "build", tiny.root, status=1)
+
+
+def test_a_noarch_backend_without_a_row_has_a_shell(store, noarch):
+    noarch.edit("build.toml", '"cuda"]', '"rocm"]')
+    show = ("-c", "sh", "-c", 'ls "${LOCAL_KERNELS#*=}"')
+    output = store.run(*KILN, "testshell", noarch.root, "--variant=torch-rocm", *show)
+    assert output.split()[-2:] == ["torch-cpu", "torch-rocm"]
+
+
+def test_an_argument_that_kiln_lacks_is_named(bare_store, checkout, tiny):
+    with_flake(tiny, checkout, "torchVersions = _: [ ];")
+    assert "does not take torchVersions" in bare_store.run("nix", "build", cwd=tiny.root, status=1)
 
 
 def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, noarch):

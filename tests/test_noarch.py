@@ -68,8 +68,22 @@ def test_a_missing_package_is_named(noarch):
 def test_a_foreign_variant_that_would_win_is_kept_and_named(noarch):
     foreign = noarch.root / "build/torch213-cxx11-cpu-x86_64-linux"
     foreign.mkdir(parents=True)
-    assert f"get_kernel will prefer build/{foreign.name}" in noarch.build()
+    assert f"remove build/{foreign.name}, which get_kernel would prefer" in noarch.build()
     assert foreign.exists()
+
+
+def test_a_backend_that_is_no_longer_listed_leaves_no_variant(noarch):
+    noarch.build()
+    noarch.edit("build.toml", ', "cuda"]', "]")
+    noarch.build()
+    assert noarch.variant().name == "torch-cpu"
+
+
+def test_a_dangling_link_is_named_unless_it_is_an_editors_lock(noarch):
+    (noarch.root / PACKAGE / ".#__init__.py").symlink_to("nowhere")
+    noarch.build()
+    (noarch.root / PACKAGE / "shared.py").symlink_to("nowhere")
+    assert "shared.py links to nothing" in error_line(noarch.build(status=1))
 
 
 def test_a_reader_never_finds_the_variant_missing(tmp_path):

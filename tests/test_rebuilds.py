@@ -139,6 +139,48 @@ def test_flags_from_anywhere_rebuild_and_change_the_id(tiny):
     assert len(ids) == 3
 
 
+def test_a_script_that_cmake_includes_counts(tiny):
+    tiny.write("include/value.h", "")
+    tiny.edit("CMakeLists.txt", "kiln_add_kernel()", "include(more.cmake)\nkiln_add_kernel()")
+    for word in ("a", "b"):
+        tiny.write("more.cmake", f'add_compile_definitions(VALUE="{word}")')
+        tiny.build()
+        assert tiny.answer() == word
+
+
+def test_a_static_library_in_the_linkers_flags_counts(tiny):
+    tiny.write("include/value.h", "const char* archived();\n#define VALUE archived()")
+    ids = []
+    for word in ("a", "b", "a"):
+        tiny.write("archived.cc", f'const char* archived() {{ return "{word}"; }}')
+        tiny.run("sh", "-c", "g++ -fPIC -c archived.cc && ar rcsD libarchived.a archived.o")
+        tiny.build(LDFLAGS=f"-L{tiny.root} -larchived")
+        assert tiny.answer() == word
+        ids.append(tiny.id)
+    assert ids[0] == ids[2] != ids[1]
+
+
+def test_files_that_no_compiler_reports_count(tiny):
+    tiny.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["@flags.rsp"]')
+    tiny.write("include/value.h", "")
+    for word in ("a", "b"):
+        tiny.write("flags.rsp", f"-DVALUE='\"{word}\"'")
+        tiny.build()
+        assert tiny.answer() == word
+
+
+def test_a_header_behind_a_linked_folder_can_shadow(tiny, tmp_path):
+    (tmp_path / "linked").mkdir()
+    (tiny.root / "src/sub").symlink_to(tmp_path / "linked")
+    (tiny.root / "src/loop").symlink_to(".")
+    tiny.write("include/sub/inner.h", '#define VALUE "far"')
+    tiny.write(ANSWER, '#include "sub/inner.h"\nconst char* answer() { return VALUE; }')
+    tiny.build()
+    tiny.write("src/sub/inner.h", '#define VALUE "near"')
+    tiny.build()
+    assert tiny.answer() == "near"
+
+
 def test_a_compiler_replaced_in_place_rebuilds_everything(tiny, tmp_path):
     compiler = script(tmp_path / "cxx", 'exec g++ "$@"')
     tiny.build("--cxx", compiler)

@@ -77,14 +77,16 @@ def test_create_pyproject_replaces_only_when_forced(noarch):
         noarch.write(name, "mine")
     assert "--force" in error_line(kiln("create-pyproject", noarch.root, status=1))
     assert (noarch.root / "setup.py").read_text() == "mine"
+    noarch.edit("CMakeLists.txt", "kiln_add_kernel()", "kiln_add_kernel() # mine")
     kiln("create-pyproject", "--force", noarch.root)
+    assert "# mine" in (noarch.root / "CMakeLists.txt").read_text()
     assert (noarch.root / "pyproject.toml").read_text() == "mine"
     assert "built" in noarch.build()
 
 
 def test_a_foreign_cmakelists_is_named(tiny):
     tiny.write("CMakeLists.txt", "project(other)")
-    assert "run `kiln create-pyproject --force`" in error_line(tiny.build(status=1))
+    assert "run `kiln create-pyproject`" in error_line(tiny.build(status=1))
 
 
 def test_setup_py_works_from_another_folder(noarch, tmp_path):

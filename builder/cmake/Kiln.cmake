@@ -21,6 +21,9 @@ macro(kiln_add_kernel)
 endmacro()
 
 macro(_kiln_enable_languages)
+  if(CMAKE_GENERATOR MATCHES "Multi-Config")
+    message(FATAL_ERROR "Kiln keeps a folder for each profile; use -G Ninja or Makefiles.")
+  endif()
   set(CMAKE_BUILD_TYPE "${KILN_BUILD_TYPE}")
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -71,7 +74,8 @@ function(_kiln_add_library)
   set(stamp "${CMAKE_BINARY_DIR}/kiln-state/stamp.cpp")
   add_library(kiln_library MODULE EXCLUDE_FROM_ALL "${stamp}")
   set_source_files_properties("${stamp}" PROPERTIES COMPILE_OPTIONS "${KILN_STAMP_FLAGS}")
-  target_link_options(kiln_library PRIVATE "@kiln-state/link.rsp")
+  # First, so that a static library among the user's flags can serve the objects.
+  set(CMAKE_MODULE_LINKER_FLAGS "@kiln-state/link.rsp ${CMAKE_MODULE_LINKER_FLAGS}" PARENT_SCOPE)
   set_target_properties(kiln_library PROPERTIES
     PREFIX ""
     OUTPUT_NAME "kiln_${KILN_BACKEND}"

@@ -112,7 +112,7 @@ def _install(
 ) -> bool:
     build = project.root / "build"
     changed = install(variant, build, digest_of)
-    clear_rivals(variant, build, torch)
+    clear_rivals(build, variant.name, variant.backend, project.backends, torch)
     state = "built" if changed else "up to date:"
     print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
     return changed

@@ -15,6 +15,7 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
     from kernel_kiln import resources, storage
     from kernel_kiln.build import build_kernel, prepare_cmake_folder
     from kernel_kiln.cli.reporting import reported
+    from kernel_kiln.compile.cmake_folder import refuse_copy_of
     from kernel_kiln.compile.records import STATE_FOLDER
     from kernel_kiln.settings import read_settings, variables_from_cmake
 
@@ -23,9 +24,11 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
         saved = storage.load(folder / STATE_FOLDER / "settings.json") or {}
         if action == "configure":
             cached = variables_from_cmake(dict(word.split("=", 1) for word in arguments[1:]))
-            prepare_cmake_folder(root, read_settings({**saved, **os.environ, **cached}), folder)
+            # Like CMake, read the environment only the first time.
+            prepare_cmake_folder(root, read_settings({**(saved or os.environ), **cached}), folder)
             print(resources.CMAKE, end="")
         else:
+            refuse_copy_of(folder)
             # A folder keeps its settings, except those that do not shape the result.
             passing = ("MAX_JOBS", "KILN_CACHE", "KILN_SHOW_COMMANDS")
             now = {name: os.environ[name] for name in passing if name in os.environ}

@@ -92,7 +92,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
     # The build runs in other folders than the one that a relative path was typed in.
     for name in ("CUDA_HOME", "CUDA_PATH", *_CMAKE_COMPILERS.values()):
         if name in variables and ("/" in variables[name] or name.startswith("CUDA_")):
-            variables[name] = str(Path(variables[name]).expanduser().absolute())
+            variables[name] = str(Path(os.path.expanduser(variables[name])).absolute())  # noqa: PTH111
     debug, lineinfo = _switch(variables, "DEBUG"), _switch(variables, "KILN_LINEINFO")
     release = _switch(variables, "KILN_RELEASE")
     if debug and (lineinfo or release):

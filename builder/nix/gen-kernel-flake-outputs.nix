@@ -8,8 +8,22 @@
   doGetKernelCheck ? true,
   # A Python with pip, as the path of its program. With it, Nix can download inside its sandbox.
   fetchPython ? null,
-}:
-import ./outputs.nix {
-  root = path;
-  inherit doGetKernelCheck fetchPython;
-}
+  ...
+}@arguments:
+let
+  unknown = builtins.attrNames (
+    removeAttrs arguments [
+      "path"
+      "self"
+      "doGetKernelCheck"
+      "fetchPython"
+    ]
+  );
+in
+if unknown != [ ] then
+  throw "kiln: genKernelFlakeOutputs does not take ${toString unknown}; remove that from flake.nix"
+else
+  import ./outputs.nix {
+    root = path;
+    inherit doGetKernelCheck fetchPython;
+  }

@@ -65,7 +65,8 @@ let
       )
     );
   # A row answers to its own name, and to those of the variants that it serves.
-  rowsByName = builtins.listToAttrs (
+  # The first row stands in for backends without one, which only noarch kernels have.
+  rowsByName = keyedBy (name: name) (_: head rows) variants // builtins.listToAttrs (
     concatMap (
       row:
       map (named: {

@@ -6,10 +6,11 @@ import signal
 from functools import partial
 from pathlib import Path
 
+from kernel_kiln import storage
 from kernel_kiln.pins.flake import Flake
 from kernel_kiln.project.lock import locked
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.variant.install import replace_folder
+from kernel_kiln.variant.install import clear_rivals, replace_folder
 
 
 def build(arguments: argparse.Namespace) -> int:
@@ -22,10 +23,13 @@ def build(arguments: argparse.Namespace) -> int:
 def build_and_copy(arguments: argparse.Namespace) -> int:
     if status := build(arguments):
         return status
-    root = arguments.dir.resolve()
-    with locked(root):
-        for variant in sorted((root / "result").iterdir()):
-            replace_folder(root / "build" / variant.name, partial(_copy, variant))
+    project = read_project(arguments.dir)
+    build_folder = project.root / "build"
+    with locked(project.root):
+        for variant in sorted((project.root / "result").iterdir()):
+            replace_folder(build_folder / variant.name, partial(_copy, variant))
+            backend = storage.load(variant / "metadata.json")["backend"]["type"]
+            clear_rivals(build_folder, variant.name, backend, project.backends)
             print(f"copied build/{variant.name}")
     return 0
 
@@ -48,8 +52,9 @@ def list_variants(arguments: argparse.Namespace) -> int:
 
 def fetch(arguments: argparse.Namespace) -> int:
     flake = _flake(arguments)
-    flake.fetch(*flake.package(arguments.variant))
-    flake.fetch(*flake.shell(arguments.variant, test=False))
+    # A shell holds all that building its row's variants takes.
+    for variant in [arguments.variant] if arguments.variant else flake.variants(arch=True):
+        flake.fetch(*flake.shell(variant, test=False))
     return 0
 
 

@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from kernel_kiln import resources, storage
+from kernel_kiln.compile import cmake_inputs
 from kernel_kiln.compile.cmake_data import check_path
 from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say
@@ -16,7 +18,7 @@ from kernel_kiln.settings import CMAKE_VARIABLES, VARIABLES, Settings
 from kernel_kiln.toolchain.discover import Toolchain
 
 _FORMAT = 1
-_CMAKE_MARK = "kiln_add_kernel()"
+CMAKE_MARK = "kiln_add_kernel()"
 
 
 class CMakeFolder:
@@ -33,6 +35,8 @@ class CMakeFolder:
             if not started_by_cmake:
                 storage.write_if_changed(path / ".gitignore", "*\n")
         self.digests = Digests(self.state / "digests.json")
+        # The digest of each script that CMake read, once `configure` has run.
+        self.scripts: dict[str, str | None] = {}
 
     def write_data(self, data: str, settings: Settings) -> None:
         """Leave what Kiln.cmake reads, and the settings that `local_install` will use."""
@@ -44,10 +48,8 @@ class CMakeFolder:
 
     def configure(self, data: str, toolchain: Toolchain, settings: Settings) -> None:
         lists = self.root / "CMakeLists.txt"
-        if not lists.is_file() or _CMAKE_MARK not in lists.read_text(errors="replace"):
-            raise KilnError(
-                f"{lists} is missing or not Kiln's; run `kiln create-pyproject --force`"
-            )
+        if not lists.is_file() or CMAKE_MARK not in lists.read_text(errors="replace"):
+            raise KilnError(f"{lists} is missing or not Kiln's; run `kiln create-pyproject`")
         self.write_data(data, settings)
         cuda = toolchain.cuda
         # CMake keeps all of these in its cache, and cannot change them afterwards.
@@ -55,13 +57,13 @@ class CMakeFolder:
             [str(p) for p in (self.root, self.path, toolchain.cmake, toolchain.ninja)],
             [str(toolchain.cxx.path), *([str(cuda.nvcc), str(cuda.host.path)] if cuda else [])],
             toolchain.identity,
-            list(settings.cmake_args),
+            [[word, self.digests.of(self.root / word)] for word in settings.cmake_args],
             [settings.variables.get(name) for name in CMAKE_VARIABLES],
         ]
-        scripts = [self.digests.of(path) for path in (lists, resources.CMAKE / "Kiln.cmake")]
-        wanted = {"cached": cached, "read": storage.fingerprint([data, scripts])}
         store = self.state / "configured.json"
         done = storage.load(store) or {}
+        self.scripts = self._digests_of(done.get("scripts", ()))
+        wanted = {"cached": cached, "plan": storage.fingerprint(data), "scripts": self.scripts}
         is_generated = any((self.path / name).is_file() for name in ("build.ninja", "Makefile"))
         if done == wanted and is_generated and (self.path / "CMakeCache.txt").is_file():
             return
@@ -76,8 +78,10 @@ class CMakeFolder:
         command += [f"-DPython_EXECUTABLE={sys.executable}", "--log-level=WARNING"]
         store.unlink(missing_ok=True)
         say(f"configuring {self.path.name}")
+        cmake_inputs.request(self.path)
         self._run_cmake([*command, *settings.cmake_args], settings)
-        storage.save(store, wanted)
+        self.scripts = self._digests_of(cmake_inputs.read(self.path))
+        storage.save(store, {**wanted, "scripts": self.scripts})
         self._link_compile_commands()
 
     def environment(self, settings: Settings) -> dict[str, str]:
@@ -95,6 +99,9 @@ class CMakeFolder:
         names = ("CMakeCache.txt", "compile_commands.json", f"{STATE_FOLDER}/configured.json")
         return [self.digests.of(self.path / name) for name in names]
 
+    def _digests_of(self, paths: Iterable[str]) -> dict[str, str | None]:
+        return {path: self.digests.of(self.root / path) for path in paths}
+
     def _forget_cache(self) -> None:
         """Start CMake afresh, but keep the objects: their records say whether they still hold."""
         for name in ("CMakeCache.txt", "Makefile", "build.ninja"):
@@ -108,7 +115,10 @@ class CMakeFolder:
         env = self.environment(settings)
         # CMake's warnings and errors go to standard error; the rest is chatter.
         chatter = None if settings.show_commands else subprocess.DEVNULL
-        if subprocess.run(command, env=env, stdout=chatter, check=False).returncode != 0:
+        if (
+            subprocess.run(command, cwd=self.root, env=env, stdout=chatter, check=False).returncode
+            != 0
+        ):
             raise KilnError(f"CMake could not configure {self.path}; its reason is above")
 
     def _link_compile_commands(self) -> None:
@@ -119,3 +129,15 @@ class CMakeFolder:
         if is_default and (is_ours or not os.path.lexists(link)):
             link.unlink(missing_ok=True)
             link.symlink_to(f"{self.path.name}/{link.name}")
+
+
+def refuse_copy_of(folder: Path) -> None:
+    """A copied build folder still holds the original's paths, and would build the original."""
+    # Ninja's commands change to the original folder first; Make's stay in the copy.
+    for started_in in (Path.cwd(), Path(os.environ.get("OLDPWD", folder))):
+        configured = storage.load(started_in / STATE_FOLDER / "configured.json")
+        if configured and started_in.resolve() != folder and str(folder) in configured["cached"][0]:
+            raise KilnError(
+                f"{started_in} is a copy of {folder}; run `python setup.py build_kernel`, "
+                "or `cmake --fresh`, in the copied project"
+            )

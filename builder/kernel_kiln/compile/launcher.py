@@ -118,7 +118,15 @@ def _describe(
 
 def _edited_between(root: Path, record: Record, start: int, end: int) -> bool:
     """An input saved during the compile may or may not be in the object."""
+    # So may one that is reached through a link which was pointed elsewhere meanwhile.
+    folders = {
+        parent for path in record["inputs"] if path[0] != "/" for parent in Path(path).parents
+    }
+    links = [root / folder for folder in folders if (root / folder).is_symlink()]
     try:
-        return any(start <= (root / path).stat().st_ctime_ns <= end for path in record["inputs"])
+        statuses = [link.lstat() for link in links]
+        for path in record["inputs"]:
+            statuses += [(root / path).stat(), (root / path).lstat()]
     except OSError:
         return True
+    return any(start <= status.st_ctime_ns <= end for status in statuses)

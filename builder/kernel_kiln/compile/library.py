@@ -11,14 +11,17 @@ from kernel_kiln import __version__, resources, storage
 from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.ops_name import DEFERRED_FLAG, MACRO
 from kernel_kiln.compile.plan import Plan
-from kernel_kiln.compile.records import Context, Record, Records
+from kernel_kiln.compile.records import STATE_FOLDER, Context, Record, Records
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import list_headers
 from kernel_kiln.settings import COMPILER_VARIABLES, Settings
 from kernel_kiln.toolchain.discover import Toolchain
 
-_ATTEMPTS = 3
+_ATTEMPTS = 4
+_LINK_SETTINGS = r"CMAKE_(?:MODULE_LINKER_FLAGS|CXX_FLAGS|CXX_STANDARD_LIBRARIES|LINKER_TYPE)\w*"
+# Every link has these, and they come with the compiler.
+_RUNTIME = re.compile(r"/(crt\w+\.o|lib(c_nonshared|gcc|pthread_nonshared|stdc\+\+_nonshared)\.a)$")
 
 
 class Library:
@@ -41,11 +44,16 @@ class Library:
                 self._compile(records, current)
                 records, current = self._survey()
             units = [record for record in current.values() if record]
-            if len(units) == len(current):
-                name = name_for(self._shape(units))
-                if self._is_linked(name) or self._link(name, records, units):
-                    return name
-            say("a source changed while it was being compiled; compiling it again")
+            if len(units) < len(current):
+                say("a source changed while it was being compiled; compiling it again")
+                continue
+            shape = self._shape(units)
+            name = name_for(shape)
+            if self._is_linked(name):
+                return name
+            # Only linking shows which static libraries the user's flags bring in.
+            if self._link(name, records, units) and self._shape(units) == shape:
+                return name
         raise KilnError("the sources keep changing during the build; build again when they rest")
 
     def _survey(self) -> tuple[Records, dict[str, Record | None]]:
@@ -57,13 +65,17 @@ class Library:
         variables = {k: v for k, v in settings.variables.items() if k in COMPILER_VARIABLES}
         # Debug information holds the folder that it was compiled in.
         place = None if settings.profile == "optimised" else str(root)
+        unreported = [self._folder.digests.of(root / path) for path in self._plan.unreported_inputs]
+        flags = [*settings.variables.values(), *(f for u in self._plan.units for f in u.flags)]
+        machine = [_processor(), toolchain.gpus] if any("=native" in f for f in flags) else None
+        key = [__version__, toolchain.identity, variables, place, unreported, machine]
         system = [toolchain.torch.root, toolchain.python_include]
         system += map(Path, toolchain.cxx.system_include)
         system += toolchain.cuda.include if toolchain.cuda else ()
         return Context(
             root=str(root),
             backend=toolchain.backend,
-            key=storage.fingerprint([__version__, toolchain.identity, variables, place]),
+            key=storage.fingerprint(key),
             variables=variables,
             headers=list_headers(root, self._plan.search_folders),
             system_folders=[os.path.normpath(folder) for folder in system],
@@ -93,14 +105,23 @@ class Library:
 
     def _shape(self, units: list[Record]) -> str:
         folder = self._folder
-        user_flags = folder.cache_entries(r"CMAKE_(?:MODULE_LINKER|CXX)_FLAGS(?:_RELEASE|_DEBUG)?")
-        # A static library among the linker's flags becomes part of the result.
-        archives = re.findall(r"\S+\.[ao]\b", " ".join(user_flags))
-        files = [folder.root / "CMakeLists.txt", *(folder.path / name for name in archives)]
-        files += [resources.CMAKE / name for name in ("Kiln.cmake", "stamp.cpp.in", "exports.map")]
+        scripts = [*folder.scripts.values()]
+        scripts += [folder.digests.of(resources.CMAKE / n) for n in ("stamp.cpp.in", "exports.map")]
         flags = [flag.replace(f"{folder.root}/", "") for flag in self._plan.link_flags]
+        flags += [*folder.cache_entries(_LINK_SETTINGS), *self._settings.cmake_args]
+        archives = [folder.digests.of(folder.path / path) for path in self._archives()]
         shapes = [unit["shape"] for unit in units]
-        return storage.fingerprint([shapes, flags, user_flags, [*map(folder.digests.of, files)]])
+        return storage.fingerprint([shapes, flags, sorted(map(str, scripts)), archives])
+
+    def _archives(self) -> list[str]:
+        """The static libraries and foreign objects that went into the last link."""
+        depfile = self._folder.state / f"link-{self._toolchain.backend}.d"
+        if not depfile.is_file():
+            return []
+        # GNU ld escapes nothing, and ends with a bare rule for each input.
+        inputs = re.findall(r"^(\S.*\.[ao]):$", os.fsdecode(depfile.read_bytes()), re.MULTILINE)
+        ours = ("CMakeFiles/", f"{STATE_FOLDER}/")
+        return sorted({p for p in inputs if not p.startswith(ours) and not _RUNTIME.search(p)})
 
     def _is_linked(self, name: str) -> bool:
         return bool(storage.load(self._link_store) == [name, self._folder.digests.of(self.path)])
@@ -112,8 +133,11 @@ class Library:
         if named is None:
             return False
         objects = [named.get(unit["source"], unit["object"]) for unit in units]
+        depfile = f"-Wl,--dependency-file={STATE_FOLDER}/link-{self._toolchain.backend}.d"
+        arguments = [*objects, *self._plan.link_flags]
+        arguments += [depfile] if self._toolchain.cxx.linker_lists_inputs else []
         # gcc reads quotes in a response file as a shell does.
-        storage.write_if_changed(state / "link.rsp", shlex.join([*objects, *self._plan.link_flags]))
+        storage.write_if_changed(state / "link.rsp", shlex.join(arguments))
         stamp = (resources.CMAKE / "stamp.cpp.in").read_text().replace("@NAME@", name)
         storage.write_atomically(state / "stamp.cpp", stamp.encode())
         for path in (self._link_store, self.path, *self._objects_of("kiln_library")):
@@ -161,3 +185,9 @@ class Library:
         env = folder.environment(self._settings)
         if not run_build_tool(command, folder.path, env, folder.state / "units"):
             raise KilnError(f"{activity} failed; the errors are above")
+
+
+def _processor() -> list[str]:
+    """What `-march=native` means here: another node of a cluster may share the build folder."""
+    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    return re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", first, re.MULTILINE)

@@ -1,5 +1,6 @@
 """What to compile, and with which flags. Planning runs nothing and writes nothing."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from kernel_kiln import resources
 from kernel_kiln.compile.ops_name import DEFERRED_FLAG
 from kernel_kiln.compile.section_archs import section_archs
 from kernel_kiln.errors import KilnError
-from kernel_kiln.project.files import check_sources
+from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.architectures import Arch, merged
@@ -32,6 +33,8 @@ class Plan:
     units: tuple[Unit, ...]
     link_flags: tuple[str, ...]
     search_folders: tuple[str, ...]
+    # Files that may shape an object although no compiler lists them, as with `.incbin`.
+    unreported_inputs: tuple[str, ...]
     archs: tuple[Arch, ...]
     jobs: int
     notes: tuple[str, ...]
@@ -82,10 +85,19 @@ def make_plan(project: Project, toolchain: Toolchain, settings: Settings) -> Pla
         units=tuple(units),
         link_flags=_link_flags(toolchain),
         search_folders=tuple(sorted(search_folders | {str(Path(s).parent) for s in owners})),
+        unreported_inputs=_unreported_inputs(sections, units),
         archs=merged(arch for chosen in archs.values() for arch in chosen),
         jobs=max(1, settings.max_jobs // settings.nvcc_threads) if archs else settings.max_jobs,
         notes=tuple(dict.fromkeys(notes)),
     )
+
+
+def _unreported_inputs(sections: list[Section], units: list[Unit]) -> tuple[str, ...]:
+    known = (*_LANGUAGES, *HEADER_SUFFIXES)
+    paths = {path for section in sections for path in section.src if not path.endswith(known)}
+    flags = "\n".join(flag for unit in units for flag in unit.flags)
+    paths.update(re.findall(r"(?m)^(?:@|(?:--options-file|-optf)[=\n])(.+)", flags))
+    return tuple(sorted(paths))
 
 
 def _check_bounds(project: Project, toolchain: Toolchain) -> None:
@@ -130,6 +142,16 @@ def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Secti
         selected.append(section)
     if notes and not selected:
         raise KilnError(f"{notes[0]}; no CUDA section remains, so set CUDA_HOME to a newer toolkit")
+    if project.sections and not selected:
+        notes.append(
+            f"build.toml has no section for {toolchain.backend}; building the binding alone"
+        )
+    notes += [
+        f"{section.title}: {path} is not compiled; rename it to .cpp"
+        for section in selected
+        for path in section.src
+        if path.endswith(".c")
+    ]
     return [project.binding, *selected], notes
 
 
@@ -197,4 +219,10 @@ def _link_flags(toolchain: Toolchain) -> tuple[str, ...]:
     if toolchain.cuda:
         libraries.append(toolchain.cuda.cudart)
     exports = f"--version-script={resources.CMAKE / 'exports.map'}"
-    return ("-Xlinker", exports, "-Wl,--as-needed", *map(str, libraries))
+    return (
+        "-Xlinker",
+        exports,
+        "-Wl,--push-state,--as-needed",
+        *map(str, libraries),
+        "-Wl,--pop-state",
+    )

@@ -9,7 +9,19 @@ from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.reader import report
 
 _GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", "kiln-state"}
-_HEADER_SUFFIXES = {"cuh", "def", "h", "hh", "hpp", "hxx", "inc", "inl", "ipp", "tcc", "tpp"}
+HEADER_SUFFIXES = (
+    ".cuh",
+    ".def",
+    ".h",
+    ".hh",
+    ".hpp",
+    ".hxx",
+    ".inc",
+    ".inl",
+    ".ipp",
+    ".tcc",
+    ".tpp",
+)
 
 
 def check_sources(project: Project, sections: Iterable[Section]) -> None:
@@ -29,15 +41,22 @@ def read_package(project: Project) -> dict[str, bytes]:
     package = project.package
     if not (package / "__init__.py").is_file():
         raise KilnError(f"{package / '__init__.py'} is missing; it is the kernel's Python package")
-    suffixes = tuple(f".{extension}" for extension in {"py", *project.pyext} - {"pyi"})
+    extensions = {"py", *(extension.lstrip(".") for extension in project.pyext)} - {"pyi"}
+    suffixes = tuple(f".{extension}" for extension in extensions)
     files = {}
     for folder, subfolders, names in os.walk(package, followlinks=True):
-        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
         for name in names:
             path = Path(folder, name)
             wanted = not name.endswith(".pyc") if project.noarch else name.endswith(suffixes)
-            # Editors leave dangling links as locks.
-            if wanted and path.is_file():
+            # Editors keep their locks and swap files in hidden files.
+            if name.startswith("."):
+                continue
+            if not path.exists():
+                raise KilnError(
+                    f"{path} links to nothing; mend it (Nix cannot follow a link out of the kernel)"
+                )
+            if wanted:
                 files[path.relative_to(package).as_posix()] = path.read_bytes()
     if "metadata.json" in files:
         raise KilnError(f"{package / 'metadata.json'} clashes with the variant's own; rename it")
@@ -50,22 +69,25 @@ def list_headers(root: Path, search_folders: Iterable[str]) -> list[str]:
     A compiler reports the headers that it read, but a new one can shadow any of them.
     """
     found = []
-    pending = sorted({".", *search_folders})
-    seen = set(pending)
+    # Each folder comes with the real folders above it, because links can form loops.
+    pending = [(folder, frozenset[int]()) for folder in {".", *search_folders}]
+    seen = {folder for folder, _ in pending}
     while pending:
-        folder = pending.pop()
+        folder, above = pending.pop()
         try:
-            entries = list(os.scandir(root / folder))
+            inode, entries = (root / folder).stat().st_ino, list(os.scandir(root / folder))
         except OSError:
             continue
-        if folder != "." and any(entry.name in _GENERATED_FOLDER_MARKS for entry in entries):
+        is_generated = folder != "." and any(e.name in _GENERATED_FOLDER_MARKS for e in entries)
+        if is_generated or inode in above:
             continue
         for entry in entries:
             path = entry.name if folder == "." else f"{folder}/{entry.name}"
             if entry.name.startswith(".") or path == "build" or path in seen:
                 continue
-            if entry.is_dir(follow_symlinks=False):
-                pending.append(path)
-            elif entry.name.rpartition(".")[2] in _HEADER_SUFFIXES:
+            if entry.name.endswith(HEADER_SUFFIXES):
                 found.append(path)
+            # Links at the top lead to releases and data sets, which can be vast.
+            elif entry.is_dir(follow_symlinks=folder != "."):
+                pending.append((path, above | {inode}))
     return sorted(found)

@@ -1,6 +1,7 @@
 """`kiln init`: a new kernel, from `templates/init`."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -51,6 +52,8 @@ def init_project(
             files[path] = files.get(path, b"") + fill(template.read_text("utf-8")).encode()
     write_files(root, files, force=force)
     _show_to_nix(root, list(files))
+    if resources.ROOT.is_relative_to(os.environ.get("NIX_STORE_DIR", "/nix/store")):
+        warn("flake.nix takes Kiln from the Nix store, which may drop it; put Kiln's URL there")
     return root
 
 

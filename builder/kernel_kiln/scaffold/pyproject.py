@@ -3,22 +3,26 @@
 from pathlib import Path
 
 from kernel_kiln import resources
+from kernel_kiln.compile.cmake_folder import CMAKE_MARK
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
+
+# A file with its mark works with Kiln already, and may hold the author's additions.
+# Building needs nothing from pyproject.toml, so any will do.
+_MARKS = {"setup.py": "from kernel_kiln import", "CMakeLists.txt": CMAKE_MARK, "pyproject.toml": ""}
 
 
 def pyproject_files() -> dict[str, bytes]:
     folder = resources.TEMPLATES / "pyproject"
-    names = ("setup.py", "CMakeLists.txt", "pyproject.toml")
-    return {name: (folder / name).read_bytes() for name in names}
+    return {name: (folder / name).read_bytes() for name in _MARKS}
 
 
 def create_pyproject(root: Path, *, force: bool) -> None:
     root = read_project(root).root
     files = pyproject_files()
-    # Building does not need it, so a kernel's own is left alone.
-    if (root / "pyproject.toml").exists():
-        del files["pyproject.toml"]
+    for name, mark in _MARKS.items():
+        if (root / name).is_file() and mark.encode() in (root / name).read_bytes():
+            del files[name]
     write_files(root, files, force=force)
 
 

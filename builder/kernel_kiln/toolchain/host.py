@@ -18,6 +18,7 @@ class HostCompiler:
     is_gcc: bool
     system_include: tuple[str, ...]
     identity: str
+    linker_lists_inputs: bool = True
 
 
 def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
@@ -48,13 +49,15 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
             capture([path, f"-print-prog-name={tool}"], env=env).strip()
             for tool in ("cc1plus", "as", "ld")
         ]
+        linker_help = capture([probes.which(files[-1]) or files[-1], "--help"], env=env)
         ambient = ":".join(probes.variables.get(v, "") for v in ("CPATH", "CPLUS_INCLUDE_PATH"))
         folders = [line.strip() for line in search[1].splitlines()]
         answer = {
+            "linker_lists_inputs": "--dependency-file" in linker_help,
             "is_gcc": "gcc version" in report,
             "system_include": [folder for folder in folders if folder not in ambient.split(":")],
         }
         return answer, [str(probes.which(file) or file) for file in files]
 
     answer = probes.ask(["c++", str(path)], probe)
-    return HostCompiler(path, answer["is_gcc"], tuple(answer["system_include"]), answer["identity"])
+    return HostCompiler(path, **{**answer, "system_include": tuple(answer["system_include"])})

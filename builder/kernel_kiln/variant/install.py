@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from kernel_kiln import storage
@@ -61,20 +61,26 @@ def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def clear_rivals(variant: Variant, build: Path, torch: Torch | None) -> None:
-    """The loader goes by names alone, so a leftover variant can win over a fresh one."""
+def clear_rivals(
+    build: Path, name: str, backend: str, listed: Collection[str], torch: Torch | None = None
+) -> None:
+    """The loader goes by names alone, so a leftover variant can be loaded in place of `name`."""
     for other in sorted(build.iterdir()):
-        if not outranks(other.name, variant.name, variant.backend, torch):
-            continue
         metadata = storage.load(other / "metadata.json")
         ours = metadata.get("kiln") if isinstance(metadata, dict) else None
+        if outranks(other.name, name, backend, torch):
+            fault = f"get_kernel would prefer to {name}"
+        elif ours and metadata["backend"]["type"] not in listed:
+            fault = "is for a backend that build.toml no longer lists"
+        else:
+            continue
         if ours and not ours["release"] and not other.is_symlink():
             staging = build / _STAGING
             shutil.rmtree(staging, ignore_errors=True)
             shutil.rmtree(other.rename(staging))
-            say(f"removed the older build/{other.name}, which get_kernel would have preferred")
+            say(f"removed the older build/{other.name}, which {fault}")
         else:
-            warn(f"get_kernel will prefer build/{other.name} to {variant.name}; remove it")
+            warn(f"remove build/{other.name}, which {fault}")
 
 
 def _files_in(folder: Path) -> list[str]:

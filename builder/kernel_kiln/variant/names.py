@@ -30,6 +30,9 @@ def arch_name(project: Project, toolchain: Toolchain) -> str:
 def outranks(other: str, ours: str, backend: str, torch: Torch | None) -> bool:
     """Say whether the loader, under `torch`, would pass over our variant for `other`."""
     theirs = _rank(other, backend, torch)
+    if torch is None and theirs and not theirs[0] and re.fullmatch(_ARCH_NAME, ours):
+        # Without a Torch to judge by, two ordinary variants may each serve their own.
+        return False
     return other != ours and theirs is not None and theirs >= (_rank(ours, backend, torch) or ())
 
 
