@@ -3,6 +3,7 @@
 # A macro, because languages must be enabled at the top level.
 macro(kiln_add_kernel)
   include("${CMAKE_BINARY_DIR}/kiln-state/plan.cmake")
+  include("${CMAKE_BINARY_DIR}/kiln-state/order.cmake")
   list(GET KILN_HOOK 0 kiln_python)
   list(GET KILN_HOOK 1 kiln_script)
 
@@ -72,8 +73,9 @@ endfunction()
 # that changed after the id was taken.
 function(_kiln_add_library)
   set(stamp "${CMAKE_BINARY_DIR}/kiln-state/stamp.cpp")
-  add_library(kiln_library MODULE EXCLUDE_FROM_ALL "${stamp}")
-  set_source_files_properties("${stamp}" PROPERTIES COMPILE_OPTIONS "${KILN_STAMP_FLAGS}")
+  set(module "${CMAKE_BINARY_DIR}/kiln-state/module.cpp")
+  add_library(kiln_library MODULE EXCLUDE_FROM_ALL "${stamp}" "${module}")
+  set_source_files_properties("${module}" PROPERTIES COMPILE_OPTIONS "${KILN_MODULE_FLAGS}")
   # First, so that a static library among the user's flags can serve the objects.
   set(CMAKE_MODULE_LINKER_FLAGS "@kiln-state/link.rsp ${CMAKE_MODULE_LINKER_FLAGS}" PARENT_SCOPE)
   set_target_properties(kiln_library PROPERTIES

@@ -1,14 +1,18 @@
 """The one way through: build.toml, plan, CMake, variant. Nix and `local_install` take it too."""
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from kernel_kiln.compile.cmake_data import noarch_data, plan_data
 from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.library import Library
+from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.plan import make_plan
+from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say, warn
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
@@ -27,18 +31,32 @@ from kernel_kiln.variant.names import arch_name, noarch_name
 def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = None) -> None:
     """Bring `build/` up to date. `local_install` names the CMake folder that it runs in."""
     project = _buildable_project(root, settings)
-    with locked(project.root):
+    path = cmake_folder or project.root / settings.build_folder
+    with locked(project.root), _reporting(settings, [path, path / "cpu"]):
         package = read_package(project)
         if project.noarch:
             _build_noarch(project, settings, package)
             return
-        path = cmake_folder or project.root / settings.build_folder
         folder = CMakeFolder(project.root, path, started_by_cmake=cmake_folder is not None)
         toolchain = _build_arch(project, settings, package, folder)
         if toolchain.cuda and _only_cpu_can_run(project, toolchain, settings):
             say("no GPU found, so the CPU variant is built too (--backend chooses one)")
             beside = CMakeFolder(project.root, path / "cpu", started_by_cmake=False)
             _build_arch(project, replace(settings, backend="cpu"), package, beside)
+
+
+def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
+    """Compile one section, for Nix. Return the files that let a whole build skip it."""
+    project = _buildable_project(root, settings)
+    folder = CMakeFolder(project.root, project.root / settings.build_folder, started_by_cmake=False)
+    toolchain = discover(project, settings, folder.state, folder.digests)
+    plan = make_plan(project, toolchain, settings, only=title)
+    if not plan.units:
+        return []
+    folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
+    records, units = Objects(folder, plan, toolchain, settings).build()
+    made = [(folder.path / unit["object"], records.path(unit["source"])) for unit in units]
+    return [folder.state / "format", *(path for pair in made for path in pair)]
 
 
 def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> None:
@@ -53,6 +71,20 @@ def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> 
         data = plan_data(make_plan(project, toolchain, settings), toolchain, settings)
     folder.write_data(data, settings)
     folder.digests.save()
+
+
+@contextmanager
+def _reporting(settings: Settings, folders: list[Path]) -> Iterator[None]:
+    start = time.time()
+    yield
+    if settings.explain or settings.trace:
+        from kernel_kiln.compile import explain
+
+        reports = explain.reports_since([folder / STATE_FOLDER for folder in folders], start)
+        if settings.explain:
+            print(explain.explain(reports))
+        if settings.trace:
+            explain.write_trace(reports, settings.trace)
 
 
 def _buildable_project(root: Path, settings: Settings) -> Project:
@@ -87,7 +119,7 @@ def _build_arch(
         folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
         name, archs = arch_name(project, toolchain), sorted(map(str, plan.archs))
         draft = Draft(project, settings, name, toolchain.backend, archs, package)
-        library = Library(folder, plan, toolchain, settings)
+        library = Library(Objects(folder, plan, toolchain, settings))
         variant = draft.finish(library.build(draft.id_for), library.path)
         changed = _install(project, variant, folder.digests.of, toolchain.torch)
     finally:

@@ -11,13 +11,17 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
         from kernel_kiln.compile.launcher import launch
 
         sys.exit(launch(folder, arguments))
+    if action == "cache-miss":
+        from kernel_kiln.compile.shortcuts import serve_cache_miss
+
+        sys.exit(serve_cache_miss(folder))
 
     from kernel_kiln import resources, storage
     from kernel_kiln.build import build_kernel, prepare_cmake_folder
     from kernel_kiln.cli.reporting import reported
     from kernel_kiln.compile.cmake_folder import refuse_copy_of
     from kernel_kiln.compile.records import STATE_FOLDER
-    from kernel_kiln.settings import read_settings, variables_from_cmake
+    from kernel_kiln.settings import REPORTING_VARIABLES, read_settings, variables_from_cmake
 
     with reported():
         root = Path(arguments[0])
@@ -30,7 +34,7 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
         else:
             refuse_copy_of(folder)
             # A folder keeps its settings, except those that do not shape the result.
-            passing = ("MAX_JOBS", "KILN_CACHE", "KILN_SHOW_COMMANDS")
+            passing = ("MAX_JOBS", "KILN_MAX_MEMORY", "KILN_CACHE", *REPORTING_VARIABLES)
             now = {name: os.environ[name] for name in passing if name in os.environ}
             build_kernel(root, read_settings({**saved, **now}), folder)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import BACKENDS
 from kernel_kiln.toolchain.architectures import Arch, parse_arch_list
+from kernel_kiln.toolchain.capacity import usable_cores
 
 
 class Option(NamedTuple):
@@ -25,15 +26,23 @@ OPTIONS = (
     Option("DEBUG", "debug", "host and device debug info, no optimisation", is_switch=True),
     Option("KILN_LINEINFO", "lineinfo", "optimised, with line info for profilers", is_switch=True),
     Option("KILN_RELEASE", "release", "build every GPU architecture", is_switch=True),
-    Option("MAX_JOBS", "max-jobs", "cores to use (default: all)"),
+    Option("MAX_JOBS", "max-jobs", "cores to use (default: all that memory allows)"),
     Option("NVCC_THREADS", "nvcc-threads", "threads for each nvcc; jobs are divided by it"),
     Option("KILN_CACHE", "cache", "compiler cache: auto, ccache, sccache or none"),
     Option("CMAKE_ARGS", "cmake-args", "more arguments for CMake, quoted as in a shell"),
     Option("CUDA_HOME", "cuda-home", "the CUDA toolkit's folder"),
     Option("CXX", "cxx", "the C++ compiler, also nvcc's host compiler"),
     Option("TORCH_CUDA_ARCH_LIST", "cuda-arch-list", "GPU architectures (default: the local GPU)"),
+    Option("KILN_MAX_MEMORY", "max-memory", "memory that the jobs must fit, such as 8G"),
+    Option("KILN_CACHE_SIZE", "cache-size", "limit on a build folder's precompiled headers"),
+    Option("KILN_NO_TRIM", "no-trim", "use Torch's whole headers", is_switch=True),
+    Option("KILN_NO_PCH", "no-pch", "make no precompiled headers", is_switch=True),
+    Option("KILN_NO_SPLIT", "no-split", "let nvcc run its own steps", is_switch=True),
+    Option("KILN_EXPLAIN", "explain", "say why each file was compiled, and how", is_switch=True),
+    Option("KILN_TRACE", "trace", "write the compiles to this file, for Perfetto"),
     Option("KILN_SHOW_COMMANDS", "show-commands", "print each compiler command", is_switch=True),
 )
+REPORTING_VARIABLES = ("KILN_EXPLAIN", "KILN_TRACE", "KILN_SHOW_COMMANDS")
 # CMake reads these when it first configures a folder.
 CMAKE_VARIABLES = ("CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 # The compilers read these themselves, so they shape an object without being on its command line.
@@ -78,6 +87,13 @@ class Settings:
     cache: str
     cmake_args: tuple[str, ...]
     arch_list: tuple[Arch, ...]
+    max_memory: int | None
+    cache_size: int
+    trim: bool
+    precompile: bool
+    split_nvcc: bool
+    explain: bool
+    trace: Path | None
     show_commands: bool
 
     @property
@@ -107,11 +123,18 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         backend=_choice(variables, "KILN_BACKEND", BACKENDS),
         profile="debug" if debug else "lineinfo" if lineinfo else "optimised",
         release=release,
-        max_jobs=_count(variables, "MAX_JOBS") or len(os.sched_getaffinity(0)),
+        max_jobs=_count(variables, "MAX_JOBS") or usable_cores(),
         nvcc_threads=_count(variables, "NVCC_THREADS") or 1,
         cache=_cache(variables),
         cmake_args=cmake_args,
         arch_list=arch_list,
+        max_memory=_size(variables, "KILN_MAX_MEMORY"),
+        cache_size=_size(variables, "KILN_CACHE_SIZE") or 2 << 30,
+        trim=not _switch(variables, "KILN_NO_TRIM"),
+        precompile=not _switch(variables, "KILN_NO_PCH"),
+        split_nvcc=not _switch(variables, "KILN_NO_SPLIT"),
+        explain=_switch(variables, "KILN_EXPLAIN"),
+        trace=Path(variables["KILN_TRACE"]).absolute() if "KILN_TRACE" in variables else None,
         show_commands=_switch(variables, "KILN_SHOW_COMMANDS"),
     )
 
@@ -154,6 +177,17 @@ def _count(variables: Mapping[str, str], name: str) -> int | None:
     if not re.fullmatch(r"0*[1-9][0-9]{0,5}", variables[name].strip()):
         raise _bad(variables, name, "use a whole number, 1 or more")
     return int(variables[name])
+
+
+def _size(variables: Mapping[str, str], name: str) -> int | None:
+    if name not in variables:
+        return None
+    size = re.fullmatch(
+        r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MG])(?:I?B)?", variables[name].strip().upper()
+    )
+    if not size or not float(size[1]):
+        raise _bad(variables, name, "use a size such as 500M or 8G")
+    return int(float(size[1]) * (1 << 20 if size[2] == "M" else 1 << 30))
 
 
 def _choice(variables: Mapping[str, str], name: str, choices: tuple[str, ...]) -> str | None:

@@ -14,11 +14,13 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def write_if_changed(path: Path, text: str) -> None:
+def write_if_changed(path: Path, text: str) -> bool:
     """Leave an equal file untouched, so that its date tells Ninja nothing."""
     content = os.fsencode(text)
-    if not path.is_file() or path.read_bytes() != content:
+    is_changed = not path.is_file() or path.read_bytes() != content
+    if is_changed:
         write_atomically(path, content)
+    return is_changed
 
 
 def save(path: Path, value: Any) -> None:

@@ -25,8 +25,8 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         "BACKEND": [toolchain.backend],
         "BUILD_TYPE": ["Debug" if settings.profile == "debug" else "Release"],
         "CXX": [str(toolchain.cxx.path)],
-        "STAMP_FLAGS": _flags([LIMITED_API_FLAG, "-isystem", str(toolchain.python_include)]),
-        "UNITS": [str(index) for index in range(len(plan.units))],
+        "MODULE_FLAGS": _flags([LIMITED_API_FLAG, "-isystem", str(toolchain.python_include)]),
+        "UNITS": [str(index) for index in first_order(plan)],
     }
     if toolchain.cuda and plan.archs:
         data["NVCC"] = [str(toolchain.cuda.nvcc)]
@@ -37,6 +37,11 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         data[f"SOURCE_{index}"] = [unit.source]
         data[f"FLAGS_{index}"] = _flags(unit.flags)
     return _render(data)
+
+
+def first_order(plan: Plan) -> list[int]:
+    """The order to compile in while no source's cost is known."""
+    return sorted(range(len(plan.units)), key=lambda index: plan.units[index].language != "CUDA")
 
 
 def check_path(path: str | Path) -> None:

@@ -14,7 +14,7 @@ from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
-from kernel_kiln.settings import CMAKE_VARIABLES, VARIABLES, Settings
+from kernel_kiln.settings import CMAKE_VARIABLES, REPORTING_VARIABLES, VARIABLES, Settings
 from kernel_kiln.toolchain.discover import Toolchain
 
 _FORMAT = 1
@@ -40,11 +40,19 @@ class CMakeFolder:
 
     def write_data(self, data: str, settings: Settings) -> None:
         """Leave what Kiln.cmake reads, and the settings that `local_install` will use."""
-        storage.write_if_changed(self.state / "plan.cmake", data)
-        lasting = {k: v for k, v in settings.variables.items() if k != "KILN_SHOW_COMMANDS"}
+        if storage.write_if_changed(self.state / "plan.cmake", data):
+            storage.write_if_changed(self.state / "order.cmake", "")
+        lasting = {k: v for k, v in settings.variables.items() if k not in REPORTING_VARIABLES}
         storage.save(self.state / "settings.json", lasting)
+        module = (resources.CMAKE / "module.cpp").read_text()
+        storage.write_if_changed(self.state / "module.cpp", module)
         if not (self.state / "stamp.cpp").exists():
             (self.state / "stamp.cpp").touch()
+
+    def set_order(self, units: list[int]) -> None:
+        """Override the plan's order, if any is given. The build tool has CMake generate again."""
+        data = f"set(KILN_UNITS {' '.join(map(str, units))})\n" if units else ""
+        storage.write_if_changed(self.state / "order.cmake", data)
 
     def configure(self, data: str, toolchain: Toolchain, settings: Settings) -> None:
         lists = self.root / "CMakeLists.txt"

@@ -2,28 +2,25 @@
 
 import os
 import re
-import sys
+import resource
 import time
 from pathlib import Path
 
-from kernel_kiln import resources, storage
-from kernel_kiln.compile.caches import run_compiler
-from kernel_kiln.compile.ops_name import needs_real_name
-from kernel_kiln.compile.records import STATE_FOLDER, Context, Record, Records, read_depfile
-from kernel_kiln.digests import Digests
+from kernel_kiln import storage
+from kernel_kiln.compile.job import COMPILED, Job
+from kernel_kiln.compile.ops_name import DEFERRED_FLAG, needs_real_name
+from kernel_kiln.compile.records import Record, Records, read_depfile
+from kernel_kiln.compile.trim.attempt import compile_source
 
-COMPILED = "compiled "
 _OUTPUT_FLAGS = ("-o", "-MF", "-MT")
 
 
 def launch(folder: Path, arguments: list[str]) -> int:
     """Serve one compile command of CMake's."""
-    context: Context = storage.load(folder / STATE_FOLDER / "context.json")
-    records = Records(folder, context, Digests(folder / STATE_FOLDER / "digests.json"))
-    command, outputs = _split_outputs(arguments, context["root"])
+    records = Records.of_folder(folder)
+    command, outputs = _split_outputs(arguments, records.context["root"])
     source = command[len(command) - command[::-1].index("-c")]
-    status, output = compile_unit(records, source, command, outputs["-o"])
-    sys.stdout.write(output)
+    status = _bring_up_to_date(Job(records, source, command, folder / outputs["-o"]))
     # Kiln tracks the headers itself, so the build tool gets an empty list.
     if status == 0 and "-MF" in outputs:
         (folder / outputs["-MF"]).write_text("object:\n")
@@ -31,40 +28,54 @@ def launch(folder: Path, arguments: list[str]) -> int:
     return status
 
 
-def compile_unit(
-    records: Records, source: str, command: list[str], output: str, purpose: str = "record"
-) -> tuple[int, str]:
-    """Bring the object `output` up to date, and return the status and what to show."""
-    root, target = Path(records.context["root"]), records.folder / output
-    # The number of threads does not shape the object.
-    shaping = [word for word in command if not word.startswith("--threads=")]
-    record = Records(records.folder, records.context, records.digests).current(source, purpose)
-    if record and record["command"] == shaping and record["object"] == output:
-        target.touch()
-        return 0, ""
+def _bring_up_to_date(job: Job) -> int:
+    records = job.records
+    store = records.path(job.source, "record" if DEFERRED_FLAG in job.command else "named")
+    previous: Record | None = storage.load(store)
+    before = records.afresh()
+    why = before.why_stale(previous)
+    if previous and previous["command"] != _shaping(job.command):
+        why = "its command changed" if DEFERRED_FLAG in job.command else "it holds the id"
+    elif previous and not why and records.folder / previous["object"] == job.target:
+        job.target.touch()
+        return 0
+    job.report["why"] = why or "its object moved"
+    job.is_edit = bool(previous and why == f"{before.changed_input(previous)} changed")
 
-    store, depfile = records.path(source, purpose), records.path(source, f"{purpose}.d")
-    running = records.path(source, "running")
-    for stale in (store, depfile, target):
-        stale.unlink(missing_ok=True)
-    storage.write_atomically(running, os.fsencode(source))
+    mark = records.path(job.source, "running")
     try:
-        # The file system's clock, which dates the sources, need not be this machine's.
-        started, clock = running.stat().st_ctime_ns, time.monotonic()
-        outputs = ["-MD", "-MT", "object", "-MF", _relative(str(depfile), str(root))]
-        outputs += ["-o", _relative(str(target), str(root))]
-        status, said = run_compiler(
-            [*command, *outputs], source, records, lambda: target.is_file() and depfile.is_file()
-        )
+        with job.slots.take(job.expected_memory):
+            status = _compile(job, mark)
+        if job.was_killed:
+            job.show(f"kiln: the compiler of {job.source} ran out of memory; trying it alone\n")
+            with job.slots.alone():
+                status = _compile(job, mark)
+        if job.was_killed:
+            job.show(f"kiln: {job.source} is out of memory even alone; split it, or free memory\n")
         if status != 0:
-            return max(status, 1), said
-        record = _describe(records, source, shaping, output, read_depfile(depfile))
-        running.touch()
-        if record and not _edited_between(root, record, started, running.stat().st_ctime_ns):
+            job.target.unlink(missing_ok=True)
+            return 1
+        record = _describe(job)
+        if record and not records.edited_since(list(record["inputs"]), mark):
             storage.save(store, record)
-        return 0, f"{said}{COMPILED}{source} ({time.monotonic() - clock:.1f} s)\n"
     finally:
-        running.unlink(missing_ok=True)
+        mark.unlink(missing_ok=True)
+    job.save_report(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+    print(f"{COMPILED}{job.source} ({job.report['seconds']:.1f} s)")
+    return 0
+
+
+def _compile(job: Job, mark: Path) -> int:
+    storage.write_atomically(mark, os.fsencode(job.source))
+    job.report["started"] = time.time()
+    status = compile_source(job)
+    job.report["seconds"] = time.time() - job.report["started"]
+    return status
+
+
+def _shaping(command: list[str]) -> list[str]:
+    # The number of threads does not shape the object.
+    return [word for word in command if not word.startswith("--threads=")]
 
 
 def _split_outputs(arguments: list[str], root: str) -> tuple[list[str], dict[str, str]]:
@@ -82,51 +93,32 @@ def _split_outputs(arguments: list[str], root: str) -> tuple[list[str], dict[str
 
 
 def _relative(path: str, root: str) -> str:
-    if path == root:
-        return "."
-    return path.removeprefix(f"{root}/")
+    return "." if path == root else path.removeprefix(f"{root}/")
 
 
-def _describe(
-    records: Records, source: str, command: list[str], output: str, paths: list[str]
-) -> Record | None:
+def _describe(job: Job) -> Record | None:
     """Return the new object's record, or None if one of its inputs has vanished already."""
-    context = records.context
-    root = Path(context["root"])
-    inputs = {path: records.input_digest(path) or "" for path in sorted({source, *paths})}
+    records, context = job.records, job.records.context
+    # What Kiln generated is covered by the hash of the trimmed headers.
+    read = map(records.absolute, [job.source, *read_depfile(job.depfile), *job.more_inputs])
+    paths = {job.relative(path) for path in read if not path.startswith(f"{records.state}/")}
+    inputs = {path: records.input_digest(path) or "" for path in sorted(paths)}
     if "" in inputs.values():
         return None
-    system = tuple(f"{folder}/" for folder in (*context["system_folders"], resources.CMAKE))
-    own = [path for path in inputs if not os.path.normpath(root / path).startswith(system)]
-    texts = [(root / path).read_text(errors="replace") for path in own]
+    texts = [(job.root / path).read_text(errors="replace") for path in records.own_files(inputs)]
     probed = sorted(set(re.findall(r'__has_include\s*\(\s*["<]([^">]+)', "\n".join(texts))))
-    lookalikes = records.lookalikes([*inputs, *probed])
+    command = _shaping(job.command)
+    # A header that is only probed shapes the object by being there.
+    shape = [context["key"], command, inputs, records.lookalikes(probed), job.trimming]
     return Record(
-        source=source,
+        source=job.source,
         context=context["key"],
         command=command,
         inputs=inputs,
         probed=probed,
-        lookalikes=lookalikes,
+        lookalikes=records.lookalikes([*inputs, *probed]),
         needs_real_name=needs_real_name([*command, *context["variables"].values()], texts),
-        object=output,
-        object_digest=records.digests.of(records.folder / output) or "",
-        # A header that is only probed shapes the object by being there.
-        shape=storage.fingerprint([context["key"], command, inputs, records.lookalikes(probed)]),
+        object=str(job.target.relative_to(records.folder)),
+        object_digest=records.digests.of(job.target) or "",
+        shape=storage.fingerprint(shape),
     )
-
-
-def _edited_between(root: Path, record: Record, start: int, end: int) -> bool:
-    """An input saved during the compile may or may not be in the object."""
-    # So may one that is reached through a link which was pointed elsewhere meanwhile.
-    folders = {
-        parent for path in record["inputs"] if path[0] != "/" for parent in Path(path).parents
-    }
-    links = [root / folder for folder in folders if (root / folder).is_symlink()]
-    try:
-        statuses = [link.lstat() for link in links]
-        for path in record["inputs"]:
-            statuses += [(root / path).stat(), (root / path).lstat()]
-    except OSError:
-        return True
-    return any(start <= status.st_ctime_ns <= end for status in statuses)

@@ -1,6 +1,7 @@
 """What to compile, and with which flags. Planning runs nothing and writes nothing."""
 
 import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,10 +41,13 @@ class Plan:
     notes: tuple[str, ...]
 
 
-def make_plan(project: Project, toolchain: Toolchain, settings: Settings) -> Plan:
+def make_plan(
+    project: Project, toolchain: Toolchain, settings: Settings, only: str | None = None
+) -> Plan:
+    """With `only`, plan just that section's sources; those of the others need not exist."""
     _check_bounds(project, toolchain)
     sections, notes = _select_sections(project, toolchain)
-    check_sources(project, sections)
+    check_sources(project, [section for section in sections if only in (None, section.title)])
     owners: dict[str, list[Section]] = {}
     archs: dict[str, tuple[Arch, ...]] = {}
     for section in sections:
@@ -75,6 +79,9 @@ def make_plan(project: Project, toolchain: Toolchain, settings: Settings) -> Pla
             own = [flag for section in sharing for flag in section.cuda_flags]
             targets = merged(arch for section in sharing for arch in archs[section.title])
             flags = _nvcc_flags(toolchain, settings, targets, own)
+            if toolchain.cuda and toolchain.cuda.takes_seed:
+                # Or names in the object would hold the process id.
+                flags.insert(0, f"--frandom-seed={zlib.crc32(source.encode())}")
         else:
             own = [flag for section in sharing for flag in section.cxx_flags]
             flags = _cxx_flags(toolchain, settings, own)
@@ -82,8 +89,8 @@ def make_plan(project: Project, toolchain: Toolchain, settings: Settings) -> Pla
         units.append(Unit(source, language, (*includes, *common, *flags)))
     search_folders = {folder for section in sections for folder in section.include}
     return Plan(
-        units=tuple(units),
-        link_flags=_link_flags(toolchain),
+        units=tuple(unit for unit in units if only in (None, owners[unit.source][0].title)),
+        link_flags=_link_flags(toolchain, settings),
         search_folders=tuple(sorted(search_folders | {str(Path(s).parent) for s in owners})),
         unreported_inputs=_unreported_inputs(sections, units),
         archs=merged(arch for chosen in archs.values() for arch in chosen),
@@ -213,13 +220,15 @@ def _nvcc_flags(
     return [*flags, *own]
 
 
-def _link_flags(toolchain: Toolchain) -> tuple[str, ...]:
+def _link_flags(toolchain: Toolchain, settings: Settings) -> tuple[str, ...]:
     names = ["torch", "torch_cpu", "c10", *(["torch_cuda", "c10_cuda"] if toolchain.cuda else [])]
     libraries = [toolchain.torch.root / f"lib/lib{name}.so" for name in names]
     if toolchain.cuda:
         libraries.append(toolchain.cuda.cudart)
     exports = f"--version-script={resources.CMAKE / 'exports.map'}"
     return (
+        # Most of a link is reading Torch's symbols, which gold does in half the time.
+        *(["-fuse-ld=gold"] if toolchain.cxx.has_gold and not settings.release else []),
         "-Xlinker",
         exports,
         "-Wl,--push-state,--as-needed",

@@ -7,42 +7,81 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from kernel_kiln.compile.launcher import COMPILED
+from kernel_kiln.compile.job import COMPILED, MESSAGES
+from kernel_kiln.compile.records import STATE_FOLDER
 
 _QUIET_SECONDS = 10
 _STATUS = "kiln-status "
+_CHATTER = (
+    "FAILED: ",
+    "ninja: no work",
+    "ninja: build stopped",
+    "-- Configuring done",
+    "-- Generating done",
+    "-- Build files have been written",
+)
 _PR_SET_PDEATHSIG = 1
 
 
-def run_build_tool(command: list[str], folder: Path, env: dict[str, str], units: Path) -> bool:
-    """Return whether it succeeded. `units` is where launchers mark what they are compiling."""
+def run_build_tool(command: list[str], folder: Path, env: dict[str, str]) -> bool:
+    """Return whether it succeeded."""
+    units = folder / STATE_FOLDER / "units"
     for leftover in units.glob("*.running"):
         leftover.unlink(missing_ok=True)
     prctl = ctypes.CDLL(None).prctl
-    with subprocess.Popen(
-        command,
-        cwd=folder,
-        env={**env, "NINJA_STATUS": f"{_STATUS}[%f/%t] "},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        # If Kiln is killed, its compilers must not go on writing in the next build's folder.
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-    ) as tool:
+    with (
+        _message_pipe(folder / STATE_FOLDER / MESSAGES) as messages,
+        subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**env, "NINJA_STATUS": f"{_STATUS}[%f/%t] "},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            # If Kiln is killed, its compilers must not go on writing in the next build's folder.
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+        ) as tool,
+    ):
         assert tool.stdout is not None
         display, unfinished = _Display(), b""
+        sources = [tool.stdout.fileno(), *messages]
         while True:
-            if not select.select([tool.stdout], [], [], _QUIET_SECONDS)[0]:
+            readable = select.select(sources, [], [], _QUIET_SECONDS)[0]
+            if not readable:
                 _show(f"still {_running(units)}")
-                continue
-            chunk = os.read(tool.stdout.fileno(), 1 << 16)
-            *lines, unfinished = (unfinished + (chunk or b"\n" * bool(unfinished))).split(b"\n")
-            for line in lines:
-                display.take(line.decode(errors="replace"))
-            if not chunk:
+            elif messages and messages[0] in readable:
+                sys.stderr.buffer.write(os.read(messages[0], 1 << 16))
+                sys.stderr.flush()
+            elif chunk := os.read(sources[0], 1 << 16):
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in lines:
+                    display.take(line.decode(errors="replace"))
+            else:
+                if unfinished:
+                    display.take(unfinished.decode(errors="replace"))
                 return tool.wait() == 0
+
+
+@contextmanager
+def _message_pipe(path: Path) -> Iterator[list[int]]:
+    """Yield the descriptor that launchers write to, or none where the file system has no pipes."""
+    path.unlink(missing_ok=True)
+    try:
+        os.mkfifo(path)
+    except OSError:
+        yield []
+        return
+    # Open for writing too, so that it does not end each time a launcher closes it.
+    descriptor = os.open(path, os.O_RDWR)
+    try:
+        yield [descriptor]
+    finally:
+        os.close(descriptor)
+        path.unlink(missing_ok=True)
 
 
 class _Display:
@@ -58,9 +97,7 @@ class _Display:
             self._count = line.split()[1] + " "
         elif line.startswith(COMPILED):
             _show(self._count + line)
-        elif not (
-            is_command or line.startswith(("FAILED: ", "ninja: no work", "ninja: build stopped"))
-        ):
+        elif not (is_command or line.startswith(_CHATTER)):
             _show(line)
 
 

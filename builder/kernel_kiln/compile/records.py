@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
@@ -16,11 +17,18 @@ class Context(TypedDict):
 
     root: str
     backend: str
-    # Covers the toolchain and `variables`.
+    # Covers the toolchain, `variables` and the three switches.
     key: str
+    # The compilers' environment. An empty value unsets the variable.
     variables: dict[str, str]
     headers: list[str]
     system_folders: list[str]
+    torch_include: str
+    trim: bool
+    precompile: bool
+    split_nvcc: bool
+    jobs: int
+    memory: int | None
     cache: str | None
     show_commands: bool
 
@@ -48,26 +56,46 @@ class Records:
 
     def __init__(self, folder: Path, context: Context, digests: Digests) -> None:
         self.folder = folder
+        self.state = folder / STATE_FOLDER
         self.context = context
         self.digests = digests
         self._seen: dict[str, str | None] = {}
 
+    @classmethod
+    def of_folder(cls, folder: Path) -> "Records":
+        state = folder / STATE_FOLDER
+        return cls(folder, storage.load(state / "context.json"), Digests(state / "digests.json"))
+
+    def afresh(self) -> "Records":
+        """Forget which contents were seen."""
+        return Records(self.folder, self.context, self.digests)
+
     def path(self, source: str, purpose: str = "record") -> Path:
         name = storage.fingerprint([self.context["backend"], source])[:20]
-        return self.folder / STATE_FOLDER / "units" / f"{name}.{purpose}"
+        return self.state / "units" / f"{name}.{purpose}"
 
-    def current(self, source: str, purpose: str = "record") -> Record | None:
+    def current(self, source: str) -> Record | None:
         """Return the source's record if its object is what compiling it now would give."""
-        record: Record | None = storage.load(self.path(source, purpose))
-        if (
-            record
-            and record["context"] == self.context["key"]
-            and all(self.input_digest(path) == digest for path, digest in record["inputs"].items())
-            and record["lookalikes"] == self.lookalikes([*record["inputs"], *record["probed"]])
-            and record["object_digest"] == self.digests.of(self.folder / record["object"])
-        ):
-            return record
+        record: Record | None = storage.load(self.path(source))
+        return None if self.why_stale(record) else record
+
+    def why_stale(self, record: Record | None) -> str | None:
+        if not record:
+            return "it is new to this build folder"
+        if record["context"] != self.context["key"]:
+            return "the toolchain or a setting changed"
+        if changed := self.changed_input(record):
+            return f"{changed} changed"
+        lookalikes = self.lookalikes([*record["inputs"], *record["probed"]])
+        if moved := set(lookalikes) ^ set(record["lookalikes"]):
+            return f"{min(moved)} came or went, and may be the header that it finds"
+        if record["object_digest"] != self.digests.of(self.folder / record["object"]):
+            return "its object is missing or damaged"
         return None
+
+    def changed_input(self, record: Record) -> str | None:
+        inputs = record["inputs"].items()
+        return next((path for path, digest in inputs if self.input_digest(path) != digest), None)
 
     def input_digest(self, path: str) -> str | None:
         if path not in self._seen:
@@ -76,8 +104,35 @@ class Records:
         return self._seen[path]
 
     def lookalikes(self, paths: list[str]) -> list[str]:
+        if not self.context["headers"]:
+            return []
         names = {path.rpartition("/")[2] for path in paths}
         return [header for header in self.context["headers"] if header.rpartition("/")[2] in names]
+
+    def own_files(self, paths: Iterable[str]) -> list[str]:
+        """Those that belong neither to the toolchain nor to Kiln."""
+        foreign = tuple(f"{folder}/" for folder in (*self.context["system_folders"], self.state))
+        return [path for path in paths if not self.absolute(path).startswith(foreign)]
+
+    def absolute(self, path: str) -> str:
+        return os.path.normpath(path if path.startswith("/") else f"{self.context['root']}/{path}")
+
+    def edited_since(self, paths: list[str], mark: Path) -> bool:
+        """Say whether a file was saved, or a link on its way redirected, since `mark` was written.
+
+        Only the file system's own clock can be compared with the dates that it gives.
+        """
+        start = mark.stat().st_ctime_ns
+        mark.touch()
+        end = mark.stat().st_ctime_ns
+        root = Path(self.context["root"])
+        own = [root / path for path in self.own_files(paths)]
+        links = {link for path in own for link in (path, *path.parents) if link.is_symlink()}
+        try:
+            statuses = [*((root / path).stat() for path in paths), *map(Path.lstat, links)]
+        except OSError:
+            return True
+        return any(start <= status.st_ctime_ns <= end for status in statuses)
 
 
 def read_depfile(path: Path) -> list[str]:
@@ -85,3 +140,8 @@ def read_depfile(path: Path) -> list[str]:
     rule = os.fsdecode(path.read_bytes()).replace("\\\n", " ").split("\n")[0]
     words = re.findall(r"(?:\\[ #]|[^ \t])+", re.split(r":(?: |$)", rule, maxsplit=1)[1])
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in dict.fromkeys(words)]
+
+
+def write_depfile(path: Path, inputs: list[str]) -> None:
+    words = [re.sub(r"([ #])", r"\\\1", name).replace("$", "$$") for name in dict.fromkeys(inputs)]
+    path.write_bytes(os.fsencode(" \\\n ".join(["object:", *words]) + "\n"))

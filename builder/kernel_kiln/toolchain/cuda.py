@@ -33,6 +33,7 @@ class CudaToolkit:
     include: tuple[Path, ...]
     cudart: Path
     identity: str
+    takes_seed: bool = False
 
 
 def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolkit:
@@ -71,6 +72,7 @@ def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolki
         ),
         cudart=cudart,
         identity=answer["identity"],
+        takes_seed=answer["takes_seed"],
     )
 
 
@@ -108,11 +110,11 @@ def _ask_nvcc(probes: Probes, nvcc: Path, host: HostCompiler) -> dict[str, Any]:
         include = [*re.findall(r'"(?:-I)?(/[^"]*)"', named), top / "include", top / "include/cccl"]
         libraries = re.findall(r'"-L([^"]*)"', places.get("LIBRARIES", ""))
         libraries += [top / "lib64", top / "lib", f"/usr/lib/{os.uname().machine}-linux-gnu"]
+        usage = capture([nvcc, "--help"], env=env)
         answer = {
             "version": release[1],
-            "codes": sorted(
-                set(re.findall(r"'sm_(\d+[af]?)'", capture([nvcc, "--help"], env=env)))
-            ),
+            "codes": sorted(set(re.findall(r"'sm_(\d+[af]?)'", usage))),
+            "takes_seed": "--frandom-seed" in usage,
             "include": _existing_folders(include),
             "libraries": _existing_folders(libraries),
         }

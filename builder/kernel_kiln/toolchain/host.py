@@ -19,6 +19,7 @@ class HostCompiler:
     system_include: tuple[str, ...]
     identity: str
     linker_lists_inputs: bool = True
+    has_gold: bool = False
 
 
 def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
@@ -50,10 +51,15 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
             for tool in ("cc1plus", "as", "ld")
         ]
         linker_help = capture([probes.which(files[-1]) or files[-1], "--help"], env=env)
+        gold = probes.which(capture([path, "-print-prog-name=ld.gold"], env=env).strip())
+        # It must come from the same binutils as ld, and so know all that their assembler writes.
+        has_gold = gold and _version(gold, env) == _version(probes.which(files[-1]), env)
+        files += [str(gold)] if has_gold else []
         ambient = ":".join(probes.variables.get(v, "") for v in ("CPATH", "CPLUS_INCLUDE_PATH"))
         folders = [line.strip() for line in search[1].splitlines()]
         answer = {
             "linker_lists_inputs": "--dependency-file" in linker_help,
+            "has_gold": bool(has_gold) and os.uname().machine == "x86_64",
             "is_gcc": "gcc version" in report,
             "system_include": [folder for folder in folders if folder not in ambient.split(":")],
         }
@@ -61,3 +67,7 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
 
     answer = probes.ask(["c++", str(path)], probe)
     return HostCompiler(path, **{**answer, "system_include": tuple(answer["system_include"])})
+
+
+def _version(linker: Path | None, env: dict[str, str]) -> list[str]:
+    return re.findall(r"\d+\.\d+", capture([linker, "--version"], env=env))[:1] if linker else []

@@ -1,0 +1,43 @@
+"""Time commands, and watch the memory of all that they start."""
+
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_SAMPLE_SECONDS = 0.2
+
+
+def seconds(commands: list[list[str]], folder: Path, env: dict[str, str]) -> float:
+    start = time.perf_counter()
+    for command in commands:
+        result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        if result.returncode != 0:
+            raise SystemExit(f"{result.stdout}{result.stderr}\n{command[:3]} failed in {folder}")
+    return time.perf_counter() - start
+
+
+class PeakMemory:
+    """The highest sum of resident memory over this process's descendants."""
+
+    def __enter__(self) -> "PeakMemory":
+        self.bytes = 0
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        while not self._done.wait(_SAMPLE_SECONDS):
+            total = 0
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    total += process.memory_info().rss
+            self.bytes = max(self.bytes, total)

@@ -1,0 +1,118 @@
+"""Time Kiln beside torch.utils.cpp_extension and plain CMake, on any kernel folders."""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from edits import Edit, find_edits
+from measure import PeakMemory, seconds
+from report import FLOOR, MEMORY, Results, tables
+from tools import KILN, PEERS, Subject, Tool
+
+CASES = ("cold", "no change", "Python edit", "C++ edit", "host edit", "device edit", "release")
+_QUICK_RUNS = 21
+
+
+class Contest:
+    """The cases of one kernel. The tools take turns, and who goes first rotates."""
+
+    def __init__(self, subject: Subject, options: argparse.Namespace) -> None:
+        self.subject, self.options = subject, options
+        names = [KILN] if options.saved_peers else [KILN, *PEERS]
+        self.tools = [Tool(name, subject) for name in names]
+        self.samples: dict[str, dict[str, list[float]]] = {}
+        self._edits = 0
+
+    def cold(self, case: str) -> None:
+        def build(tool: Tool) -> float:
+            commands = tool.start_afresh()
+            with PeakMemory() as peak:
+                taken = seconds(commands, tool.root, self.subject.env)
+            self._note(f"{case} {MEMORY}", tool.name, peak.bytes / 2**20)
+            return taken
+
+        self._alternate(case, build)
+
+    def edit(self, case: str, edit: Edit) -> None:
+        # Kiln's first edit of a file also makes its precompiled header.
+        if case != "device edit" or "host edit" not in self.samples:
+            self._note(f"first {case}", KILN, self._rebuild(edit, self.tools[0]))
+        self._alternate(case, partial(self._rebuild, edit))
+
+    def quick(self, case: str, edit: Edit | None) -> None:
+        kiln, env = self.tools[0], self.subject.env
+        for _ in range(_QUICK_RUNS):
+            self._note(case, KILN, self._rebuild(edit, kiln))
+            self._note(case, FLOOR, seconds([[sys.executable, "-c", FLOOR]], kiln.root, env))
+
+    def _rebuild(self, edit: Edit | None, tool: Tool) -> float:
+        before = tool.library()
+        if edit:
+            self._edits += 1
+            edit.apply(tool.root, self._edits)
+        taken = seconds([tool.rebuild], tool.root, self.subject.env)
+        if edit and tool.library() == before:
+            raise SystemExit(f"the edit of {edit.file} did not change {tool.name}'s library")
+        return taken
+
+    def _alternate(self, case: str, measure: Callable[[Tool], float]) -> None:
+        for run in range(self.options.runs):
+            first = (run + len(self.samples)) % len(self.tools)
+            for tool in self.tools[first:] + self.tools[:first]:
+                if sum(self.samples.get(case, {}).get(tool.name, [])) < self.options.patience:
+                    taken = measure(tool)
+                    self._note(case, tool.name, taken)
+                    print(f"{self.subject.root.name}, {case}, {tool.name}: {taken:.1f} s")
+
+    def _note(self, case: str, tool: str, value: float) -> None:
+        self.samples.setdefault(case, {}).setdefault(tool, []).append(round(value, 3))
+
+
+def _measure(root: Path, options: argparse.Namespace, results: Results, *, release: bool) -> None:
+    variables = {"KILN_BACKEND": options.backend or "", "KILN_RELEASE": str(int(release))}
+    variables["TORCH_CUDA_ARCH_LIST"] = "" if release else options.arch
+    with tempfile.TemporaryDirectory() as scratch:
+        subject = Subject(root, Path(scratch), variables)
+        contest, edits = Contest(subject, options), find_edits(subject)
+        for case in ["release"] if release else ["cold", *options.cases]:
+            if case in contest.samples:
+                continue
+            if case == ("release" if release else "cold"):
+                contest.cold(case)
+            elif case in ("no change", "Python edit"):
+                contest.quick(case, edits.get(case))
+            elif case in edits:
+                contest.edit(case, edits[case])
+            saved = results.setdefault(f"{root.name} ({subject.toolchain.backend})", {})
+            for name, samples in contest.samples.items():
+                saved[name] = saved.get(name, {}) | samples
+            options.results.write_text(json.dumps(results))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("kernels", nargs="+", type=Path, help="folders with a build.toml")
+    add("--backend", choices=["cpu", "cuda"], help="default: the installed Torch's")
+    add("--arch", default="9.0", help="the GPU architecture (default: %(default)s)")
+    add("--cases", nargs="+", choices=CASES, default=CASES[:-1], help="default: all but release")
+    add("--runs", type=int, default=3, help="default: %(default)s")
+    add("--patience", type=float, default=600, help="seconds on a case after which a tool rests")
+    add("--results", type=Path, default=Path("bench.json"), help="added to, as the cases end")
+    add("--saved-peers", action="store_true", help="run Kiln alone; keep the peers' results")
+    options = parser.parse_args()
+    results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    for root in options.kernels:
+        if list(options.cases) != ["release"]:
+            _measure(root.resolve(), options, results, release=False)
+        if "release" in options.cases:
+            _measure(root.resolve(), options, results, release=True)
+    print(tables(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,10 @@
+// The empty Python module whose import registers the kernel's ops.
+#include <Python.h>
+
+extern "C" __attribute__((visibility("hidden"))) const char kiln_ops_name[];
+
+extern "C" void* kiln_create_module() {
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, kiln_ops_name, nullptr, 0, nullptr,
+                               nullptr,               nullptr,       nullptr, nullptr};
+  return PyModule_Create(&module);
+}

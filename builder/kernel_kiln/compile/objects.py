@@ -1,0 +1,143 @@
+"""Bring a kernel's objects up to date."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from kernel_kiln import __version__, resources, storage
+from kernel_kiln.compile.cmake_data import first_order
+from kernel_kiln.compile.cmake_folder import CMakeFolder
+from kernel_kiln.compile.plan import Plan
+from kernel_kiln.compile.records import Context, Record, Records
+from kernel_kiln.console import say
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.files import list_headers
+from kernel_kiln.settings import COMPILER_VARIABLES, Settings
+from kernel_kiln.toolchain.capacity import available_memory
+from kernel_kiln.toolchain.discover import Toolchain
+
+_ATTEMPTS = 3
+HOOK = [sys.executable, "-I", "-S", str(resources.PACKAGE / "cmake_hook.py")]
+
+
+class Objects:
+    def __init__(
+        self, folder: CMakeFolder, plan: Plan, toolchain: Toolchain, settings: Settings
+    ) -> None:
+        self.folder = folder
+        self.plan = plan
+        self.toolchain = toolchain
+        self.settings = settings
+        self._graph_store = folder.state / "compiled-graph.json"
+
+    def build(self) -> tuple[Records, list[Record]]:
+        """Return the record of each source, in the plan's order."""
+        for attempt in range(_ATTEMPTS + 1):
+            records = Records(self.folder.path, self._context(), self.folder.digests)
+            current = {unit.source: records.current(unit.source) for unit in self.plan.units}
+            fresh = [record for record in current.values() if record]
+            has_same_commands = storage.load(self._graph_store) == self.folder.graph()
+            if len(fresh) == len(current) and has_same_commands:
+                return records, fresh
+            if attempt == _ATTEMPTS:
+                break
+            if attempt:
+                say("a source changed while it was being compiled; compiling it again")
+            self._order(records, [source for source, record in current.items() if not record])
+            self._compile(records, fresh, has_same_commands)
+        raise KilnError("the sources keep changing during the build; build again when they rest")
+
+    def make(self, target: str, activity: str) -> None:
+        from kernel_kiln.compile.progress import run_build_tool
+
+        folder = self.folder
+        command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{self.plan.jobs}", target]
+        if self.settings.show_commands:
+            say(shlex.join(command))
+        if not run_build_tool(command, folder.path, folder.environment(self.settings)):
+            raise KilnError(f"{activity} failed; the errors are above")
+
+    def files_of(self, target: str) -> list[Path]:
+        return list((self.folder.path / "CMakeFiles" / f"{target}.dir").rglob("*.o"))
+
+    def prepare_launchers(self, records: Records) -> None:
+        from kernel_kiln.compile.caches import CACHE_FAILED, MISS_SCRIPT
+
+        state = self.folder.state
+        # The user who sets the number of jobs has taken charge of memory.
+        memory = self.settings.max_memory
+        if memory is None and "MAX_JOBS" not in self.settings.variables:
+            memory = available_memory()
+        storage.save(state / "context.json", {**records.context, "memory": memory})
+        (state / CACHE_FAILED).unlink(missing_ok=True)
+        on_miss = shlex.join([*HOOK, "cache-miss", str(self.folder.path)])
+        storage.write_if_changed(state / MISS_SCRIPT, f"#!/bin/sh\nexec {on_miss}\n")
+        (state / MISS_SCRIPT).chmod(0o755)
+        self.folder.digests.save()
+
+    def _compile(self, records: Records, fresh: list[Record], has_same_commands: bool) -> None:
+        from kernel_kiln.compile.housekeeping import trim_caches
+
+        if not has_same_commands:
+            self._graph_store.unlink(missing_ok=True)
+        # Dates cannot be trusted, so make the build tool ask the launcher about each doubt.
+        target = f"kiln_{self.toolchain.backend}_objects"
+        kept = {self.folder.path / record["object"] for record in fresh}
+        for path in self.files_of(target):
+            if path not in kept:
+                path.unlink()
+            elif not has_same_commands:
+                os.utime(path, ns=(1, 1))
+        self.prepare_launchers(records)
+        self.make(target, "compiling")
+        storage.save(self._graph_store, self.folder.graph())
+        trim_caches(self.folder.state, self.settings.cache_size)
+
+    def _order(self, records: Records, stale: list[str]) -> None:
+        """Start the longest first. The build tool goes by the order of CMake's sources."""
+        if len(stale) <= self.plan.jobs:
+            return
+        from kernel_kiln.compile.job import expected_cost
+
+        seconds = [expected_cost(records, unit.source)["seconds"] for unit in self.plan.units]
+        order = sorted(range(len(seconds)), key=lambda index: -seconds[index])
+        self.folder.set_order([] if order == first_order(self.plan) else order)
+
+    def _context(self) -> Context:
+        root, toolchain, settings = self.folder.root, self.toolchain, self.settings
+        variables = {name: settings.variables.get(name, "") for name in COMPILER_VARIABLES}
+        # Debug information holds the folder that it was compiled in.
+        place = None if settings.profile == "optimised" else str(root)
+        unreported = [self.folder.digests.of(root / path) for path in self.plan.unreported_inputs]
+        flags = {*settings.variables.values(), *(f for u in self.plan.units for f in u.flags)}
+        machine = [_processor(), toolchain.gpus] if any("=native" in f for f in flags) else None
+        switches = [settings.trim, settings.precompile, settings.split_nvcc]
+        key = [__version__, toolchain.identity, variables, place, unreported, machine, switches]
+        system = [toolchain.torch.root, toolchain.python_include, resources.CMAKE]
+        system += toolchain.cuda.include if toolchain.cuda else ()
+        hosts = [toolchain.cxx, *([toolchain.cuda.host] if toolchain.cuda else [])]
+        system += (Path(folder) for host in hosts for folder in host.system_include)
+        return Context(
+            root=str(root),
+            backend=toolchain.backend,
+            key=storage.fingerprint(key),
+            variables=variables,
+            headers=list_headers(root, self.plan.search_folders),
+            system_folders=[os.path.normpath(folder) for folder in system],
+            torch_include=str(toolchain.torch.root / "include"),
+            trim=settings.trim,
+            precompile=settings.precompile and all(host.is_gcc for host in hosts),
+            split_nvcc=settings.split_nvcc and settings.nvcc_threads == 1,
+            jobs=self.plan.jobs,
+            memory=None,
+            cache=str(toolchain.cache) if toolchain.cache else None,
+            show_commands=settings.show_commands,
+        )
+
+
+def _processor() -> list[str]:
+    """What `-march=native` means here: another node of a cluster may share the build folder."""
+    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    return re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", first, re.MULTILINE)

@@ -1,0 +1,1 @@
+"""Serve Torch's umbrella headers with only the parts that a source mentions."""
