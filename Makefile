@@ -3,8 +3,11 @@ VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 TORCH_CPU := torch==2.13.0+cpu
+KERNELS ?= kernels-example/swiglu
+ON_CUDA = CUDA_HOME=$(or $(CUDA_HOME),$(wildcard $(CURDIR)/.venv-cuda/lib/*/site-packages/nvidia/cu13)) \
+	.venv-cuda/bin/python
 
-.PHONY: example test test-quick test-gpu lint bench pins
+.PHONY: example test test-quick test-gpu lint bench bench-overheads pins
 
 example: .venv/ready
 	cd kernels-example/swiglu && $(BIN)/python setup.py build_kernel --backend cpu
@@ -26,8 +29,13 @@ lint: .venv/dev-ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: .venv/ready
-	$(BIN)/python benchmarks/no_op.py kernels-example/swiglu
+# Every tool gets the nvcc of NVIDIA's wheels, unless CUDA_HOME names a whole toolkit.
+bench: .venv/dev-ready .venv-cuda/ready
+	$(BIN)/python benchmarks/rebuilds.py $(KERNELS) --backend cpu $(BENCH_ARGS)
+	$(ON_CUDA) benchmarks/rebuilds.py $(KERNELS) --backend cuda $(BENCH_ARGS)
+
+bench-overheads: .venv/dev-ready .venv-cuda/ready
+	$(ON_CUDA) benchmarks/overheads.py
 
 pins: .venv/dev-ready
 	$(BIN)/python -m kernel_kiln.pins.lock

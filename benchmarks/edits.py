@@ -8,7 +8,7 @@ from tools import Subject
 
 _HOST_FUNCTION = r"\bTensor\b[^;{}#]*\)\s*\{"
 _REGISTRATION = r"TORCH_LIBRARY\w*\([^)]*\)\s*\{"
-_DEVICE_FUNCTION = r"\b(?:__global__|GPU_LAMBDA)\b[^;{}#]*\{"
+DEVICE_FUNCTION = r"\b(?:__global__|GPU_LAMBDA)\b[^;{}#]*\{"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def find_edits(subject: Subject) -> dict[str, Edit]:
     places = {
         "C++ edit": ((".cpp", ".cc", ".cxx"), f"{_HOST_FUNCTION}|{_REGISTRATION}"),
         "host edit": ((".cu",), _HOST_FUNCTION),
-        "device edit": ((".cu", ".cuh"), _DEVICE_FUNCTION),
+        "device edit": ((".cu", ".cuh"), DEVICE_FUNCTION),
     }
     edits = {"Python edit": Edit(f"{package}/__init__.py", "")}
     for case, (suffixes, opening) in places.items():

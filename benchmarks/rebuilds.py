@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from edits import Edit, find_edits
+from kernel_kiln.project.reader import read_project
 from measure import PeakMemory, seconds
 from report import FLOOR, MEMORY, Results, tables
 from tools import KILN, PEERS, Subject, Tool
@@ -107,6 +108,10 @@ def main() -> None:
     options = parser.parse_args()
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
     for root in options.kernels:
+        backends = {section.backend for section in read_project(root).sections}
+        if not backends & ({options.backend} if options.backend else {"cpu", "cuda"}):
+            print(f"{root} has nothing to compile for {options.backend or 'cpu or cuda'}")
+            continue
         if list(options.cases) != ["release"]:
             _measure(root.resolve(), options, results, release=False)
         if "release" in options.cases:

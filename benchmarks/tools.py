@@ -32,11 +32,13 @@ class Subject:
         self.toolchain = discover(self.project, settings, scratch, Digests(None))
         plan = make_plan(self.project, self.toolchain, settings)
         self.sources = [unit.source for unit in plan.units]
+        self.standard = 20 if "-std=gnu++20" in plan.units[0].flags else 17
         self.env |= {"MAX_JOBS": str(plan.jobs), "KILN_BACKEND": self.toolchain.backend}
         self.env["TORCH_CUDA_ARCH_LIST"] = " ".join(map(str, plan.archs))
         if cuda := self.toolchain.cuda:
             home = _whole_toolkit(cuda.nvcc.parents[1], scratch / "toolkit")
             self.env |= {"CUDA_HOME": str(home), "CUDACXX": str(home / "bin/nvcc")}
+            self.env["PATH"] = f"{home}/bin:{self.env['PATH']}"
         chosen = (s for s in self.project.sections if s.backend == self.toolchain.backend)
         self.sections = [self.project.binding, *chosen]
 
@@ -64,6 +66,7 @@ class Tool:
         configure = ["cmake", "-GNinja", "-Bbuild", "-DCMAKE_BUILD_TYPE=Release"]
         configure += [f"-DCMAKE_PREFIX_PATH={self.subject.toolchain.torch.root}"]
         configure += [f"-DPython_EXECUTABLE={sys.executable}"]
+        configure += [f"-DCMAKE_CXX_STANDARD={self.subject.standard}"]
         configure += [f"-DKERNEL_{key.upper()}={';'.join(words)}" for key, words in data.items()]
         return [configure, self.rebuild]
 

@@ -5,10 +5,13 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 import zipfile
+from functools import partial
 from pathlib import Path
 
 from kernel_kiln.scaffold.pyproject import create_pyproject
@@ -65,6 +68,19 @@ def compiled(output):
     return sorted(re.findall(r"compiled (.+) \([\d.]+ s\)", output))
 
 
+def explained(source, output):
+    """What --explain says of `source`."""
+    (entry,) = re.findall(rf"(?m)^{re.escape(source)}: [\d.]+ s, .*(?:\n  .*)*", output)
+    return entry
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def error_line(output):
     assert "Traceback" not in output
     (line,) = [line for line in output.splitlines() if line.startswith("kiln: error: ")]
@@ -109,6 +125,19 @@ class Kernel:
 
     def build(self, *flags, **options):
         return self.run(self.python, "setup.py", "build_kernel", *flags, **options)
+
+    def start(self, *command, **variables):
+        """Start a build, or `command`, whose output can be read while it runs."""
+        return subprocess.Popen(
+            command or [self.python, "setup.py", "build_kernel"],
+            cwd=self.root,
+            env=environment(**(self.variables | variables)),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            # A suite that runs in the background would pass on its deafness to Ctrl-C.
+            preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+        )
 
     def write(self, name, text):
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)

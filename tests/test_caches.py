@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import Kernel, command_for, error_line, run, script
+from helpers import Kernel, command_for, error_line, explained, run, script
 
 pytestmark = pytest.mark.compile
 
@@ -47,12 +47,16 @@ def test_a_clean_build_is_all_hits(request, cache, fixture):
     assert kernel.answer() == "two"
 
 
-def test_a_clone_elsewhere_is_all_ccache_hits(tiny, tmp_path):
-    tiny.variables = {"KILN_CACHE": "ccache", "CCACHE_DIR": tmp_path / "cache"}
-    clone = Kernel.copy(tiny.root, tmp_path / "elsewhere/clone", **tiny.variables)
-    tiny.build()
-    clone.build()
-    assert (hits(tiny.variables), clone.id) == (2, tiny.id)
+def test_a_clone_elsewhere_is_all_hits(tiny_cuda, cache, tmp_path):
+    kernel = tiny_cuda
+    kernel.variables |= cache
+    kernel.edit("torch-ext/report.cpp", "<cstdio>", "<cstdio>\n#include <torch/all.h>")
+    clone = Kernel.copy(kernel.root, tmp_path / "else/where", kernel.python, **kernel.variables)
+    assert "trimmed" in explained("torch-ext/report.cpp", kernel.build("--explain"))
+    output = clone.build("--explain")
+    assert (hits(cache), clone.id) == (2, kernel.id)
+    is_ccache = cache["KILN_CACHE"] == "ccache"
+    assert ("2 of them cache hits" if is_ccache else "sccache --show-stats") in output
 
 
 def test_a_shadowing_header_is_no_hit(tiny, cache):

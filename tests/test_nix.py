@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 from helpers import LITTER, REPO, Kernel, compiled, error_line, git, kiln, run, wheel
 from kernel_kiln.cli.main import main
+from kernel_kiln.project.files import HEADER_SUFFIXES
 from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
 
 pytestmark = pytest.mark.nix
@@ -159,6 +161,51 @@ def test_pip_adds_packages_and_leaves_the_pinned_torch_alone(store, checkout, tm
 def test_build_toml_selects_rows(bare_store, tiny, old, new, variants):
     tiny.edit("build.toml", old, new)
     assert bare_store.run(*KILN, "list-variants", tiny.root).split() == variants
+
+
+def test_only_the_section_of_an_edited_source_is_a_new_derivation(bare_store, checkout, tiny):
+    tiny.edit("build.toml", 'include = ["include"]', 'include = [".", "include"]')
+    tiny.edit("build.toml", '"src/answer.cu"', '"./src/../src/answer.cu"')
+    with_flake(tiny, checkout)
+
+    def sections():
+        shown = bare_store.run("nix", "show-derivation", "-r", ".#default", cwd=tiny.root)
+        return set(re.findall(r"/(\w+-tiny-[\w.-]+-section-[\w.]+)\.drv", shown))
+
+    def new_after(name):
+        before = sections()
+        path = tiny.root / name
+        tiny.write(name, f"{path.read_text() if path.exists() else ''}\n")
+        commit_all(tiny.root)
+        return sorted(name.partition("-tiny-")[2] for name in sections() - before)
+
+    assert len(sections()) == 4
+    for name in ("README.md", "tests/data.h", "torch-ext/tiny/__init__.py", "new/unlisted.cpp"):
+        assert new_after(name) == []
+    assert new_after("src/answer.cu") == [f"{CUDA_ROW}-section-kernel.cuda"]
+    assert new_after("src/answer.cpp") == [f"{CPU_ROW}-section-kernel.cpu"]
+    for suffix in HEADER_SUFFIXES:
+        assert len(new_after(f"include/more{suffix}")) == 4
+
+
+def test_the_last_step_compiles_only_what_no_section_could(store, checkout, tiny):
+    def build():
+        output = store.run("nix", "build", "-L", cwd=tiny.root)
+        assert (tiny.root / "result" / CUDA_ROW).is_dir()
+        return compiled(output)
+
+    tiny.edit("build.toml", "cuda-flags", 'cuda-capabilities = ["9.0"]\ncuda-flags')
+    with_flake(tiny, checkout, "doGetKernelCheck = false;")
+    assert build() == ["src/answer.cpp", "src/answer.cu", *["torch-ext/report.cpp"] * 2]
+    tiny.edit("torch-ext/tiny/__init__.py", "\n", "\nEDITED = True\n")
+    assert build() == []
+    assert "EDITED" in (tiny.root / "result" / CPU_ROW / "__init__.py").read_text()
+    tiny.write("src/part.txt", '"from a file that is no header"')
+    tiny.write("src/answer.cpp", 'const char* answer() { return\n#include "part.txt"\n; }')
+    commit_all(tiny.root)
+    assert build() == ["src/answer.cpp"]
+    (library,) = (tiny.root / "result" / CPU_ROW).glob("*.so")
+    assert b"from a file that is no header" in library.read_bytes()
 
 
 def test_a_kernel_that_no_row_fits_is_told_so(bare_store, tiny):

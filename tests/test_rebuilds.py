@@ -3,14 +3,12 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
-from functools import partial
 
 import pytest
 
-from helpers import Kernel, compiled, environment, error_line, git, script
+from helpers import Kernel, compiled, error_line, git, script, wait_for
 
 pytestmark = pytest.mark.compile
 
@@ -22,22 +20,6 @@ def built(tiny):
     assert compiled(tiny.build()) == [ANSWER, REPORT]
     assert tiny.answer() == "one"
     return tiny
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def start_build(kernel, **variables):
-    command = [sys.executable, "setup.py", "build_kernel"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    # A suite that runs in the background would pass on its deafness to Ctrl-C.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    env = environment(**variables)
-    return subprocess.Popen(command, cwd=kernel.root, env=env, preexec_fn=listen, **pipes)
 
 
 def test_a_commit_or_a_touch_starts_no_program_and_imports_no_torch(built):
@@ -251,7 +233,7 @@ def test_an_older_variant_that_would_win_is_removed(tiny):
 
 
 def test_two_builds_at_once_take_turns(tiny):
-    builds = [start_build(tiny) for _ in range(2)]
+    builds = [tiny.start() for _ in range(2)]
     outputs = [build.communicate()[0] for build in builds]
     assert [build.returncode for build in builds] == [0, 0], outputs
     assert (compiled("".join(outputs)), tiny.answer()) == ([ANSWER, REPORT], "one")
@@ -268,7 +250,7 @@ def test_a_stopped_build_takes_its_compiler_along_and_loses_nothing(tiny, tmp_pa
     tiny.build()
     tiny.edit("include/value.h", "one", "two")
     hold.touch()
-    build = start_build(tiny, **tiny.variables)
+    build = tiny.start()
     wait_for(pid.exists)
     build.send_signal(stop)
     assert "Traceback" not in build.communicate()[0]
@@ -285,7 +267,7 @@ def test_a_long_compile_says_what_it_is_doing(tiny, tmp_path):
         case "$*" in *answer.cpp*) until [ -e {release} ]; do sleep 0.1; done; esac
         exec g++ "$@"
     """
-    build = start_build(tiny, CXX=script(tmp_path / "cxx", body))
+    build = tiny.start(CXX=script(tmp_path / "cxx", body))
     try:
         line = next(line for line in build.stdout if line.startswith("still"))
     finally:

@@ -32,6 +32,8 @@ def test_cmake_variables_with_a_setting_become_that_setting():
         ("MAX_JOBS", "many", "use a whole number"),
         ("MAX_JOBS", "0", "1 or more"),
         ("NVCC_THREADS", "-2", "1 or more"),
+        ("KILN_MAX_MEMORY", "8", "such as 500M or 8G"),
+        ("KILN_CACHE_SIZE", "0G", "such as 500M or 8G"),
         ("DEBUG", "maybe", "use 1 or 0"),
         ("KILN_CACHE", "distcc", "auto, ccache, sccache, none"),
         ("KILN_BACKEND", "gpu", "use one of"),

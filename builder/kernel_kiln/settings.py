@@ -33,7 +33,7 @@ OPTIONS = (
     Option("CUDA_HOME", "cuda-home", "the CUDA toolkit's folder"),
     Option("CXX", "cxx", "the C++ compiler, also nvcc's host compiler"),
     Option("TORCH_CUDA_ARCH_LIST", "cuda-arch-list", "GPU architectures (default: the local GPU)"),
-    Option("KILN_MAX_MEMORY", "max-memory", "memory that the jobs must fit, such as 8G"),
+    Option("KILN_MAX_MEMORY", "max-memory", "memory that the jobs must fit, such as 8G, or auto"),
     Option("KILN_CACHE_SIZE", "cache-size", "limit on a build folder's precompiled headers"),
     Option("KILN_NO_TRIM", "no-trim", "use Torch's whole headers", is_switch=True),
     Option("KILN_NO_PCH", "no-pch", "make no precompiled headers", is_switch=True),
@@ -88,6 +88,7 @@ class Settings:
     cmake_args: tuple[str, ...]
     arch_list: tuple[Arch, ...]
     max_memory: int | None
+    fits_free_memory: bool
     cache_size: int
     trim: bool
     precompile: bool
@@ -118,6 +119,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         arch_list = parse_arch_list(variables.get("TORCH_CUDA_ARCH_LIST", ""))
     except ValueError as error:
         raise KilnError(f"{label('TORCH_CUDA_ARCH_LIST')}: {error}") from None
+    wants_auto = variables.get("KILN_MAX_MEMORY", "").strip().lower() == "auto"
     return Settings(
         variables=variables,
         backend=_choice(variables, "KILN_BACKEND", BACKENDS),
@@ -128,7 +130,9 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         cache=_cache(variables),
         cmake_args=cmake_args,
         arch_list=arch_list,
-        max_memory=_size(variables, "KILN_MAX_MEMORY"),
+        max_memory=None if wants_auto else _size(variables, "KILN_MAX_MEMORY"),
+        # Whoever sets the number of jobs has taken charge of memory.
+        fits_free_memory=wants_auto or "MAX_JOBS" not in variables,
         cache_size=_size(variables, "KILN_CACHE_SIZE") or 2 << 30,
         trim=not _switch(variables, "KILN_NO_TRIM"),
         precompile=not _switch(variables, "KILN_NO_PCH"),

@@ -58,6 +58,7 @@ rec {
   name = required "name";
   repoId = toml.general.hub.repo-id or name;
   source = cleanSource "kernel-source" path (_: true);
+  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml; };
 
   variantsFor = if noarch then uncompiled else compiled;
   releaseVariants =

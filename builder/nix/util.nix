@@ -15,7 +15,11 @@ rec {
     );
   shellQuote = text: "'${builtins.replaceStrings [ "'" ] [ "'\\''" ] text}'";
 
-  # A copy of `path` without what builds, editors and Python leave behind.
+  # What builds, editors and Python leave behind.
+  isLitter =
+    file:
+    builtins.match "(.*/)?(\\.[^/]*|__pycache__)|build|_cmake_build.*|result(-.*)?|compile_commands\\.json" file != null;
+
   cleanSource =
     name: path: keep:
     builtins.path {
@@ -24,9 +28,8 @@ rec {
         file: _:
         let
           relative = builtins.substring (builtins.stringLength (toString path) + 1) (-1) file;
-          litter = "(.*/)?(\\.[^/]*|__pycache__)|build|_cmake_build.*|result(-.*)?|compile_commands\\.json";
         in
-        builtins.match litter relative == null && keep relative;
+        !isLitter relative && keep relative;
     };
 
   # Kiln itself, without its tests, docs and examples.

@@ -1,4 +1,5 @@
 # One release variant of one kernel, built by the same `build_kernel` as on a laptop.
+# Each section compiles in a derivation of its own, and the last one links.
 { toolbox, doGetKernelCheck }:
 kernel: variant:
 let
@@ -14,13 +15,28 @@ let
       }
     else
       row.compilers (variant.backend == "cuda");
+  run =
+    script: suffix: spec:
+    toolbox.runScript script "${kernel.name}-${variant.name}${suffix}" (
+      spec
+      // {
+        inherit (kernel) noarch;
+        inherit (variant) backend;
+        inherit (compilers) variables;
+        path = [ "${python}/bin" ] ++ compilers.path ++ [ "${toolbox.base}/bin" ];
+      }
+    );
+  storeName =
+    title:
+    builtins.concatStringsSep "" (builtins.filter builtins.isString (builtins.split "[^a-zA-Z0-9._-]" title));
 in
 needing [ python compilers ] (
-  toolbox.runScript "build_variant" "${kernel.name}-${variant.name}" {
-    inherit (kernel) source noarch;
-    inherit (variant) name backend;
-    inherit (compilers) variables;
-    path = [ "${python}/bin" ] ++ compilers.path ++ [ "${toolbox.base}/bin" ];
+  run "build_variant" "" {
+    inherit (kernel) source;
+    inherit (variant) name;
+    sections = map (section: run "build_section" "-section-${storeName section.title}" section) (
+      kernel.sectionsFor variant.backend
+    );
     loadCheck = doGetKernelCheck && !kernel.noarch;
   }
 )

@@ -3,6 +3,7 @@
 With `KILN_RESULT` set to what `nix build` made at the root, its variants are tested as well.
 """
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 from helpers import EXAMPLES, REPO, Kernel, kiln
+from shortcuts import build_both_ways
 
 # The other tests hide the GPU.
 ON_GPU = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
@@ -53,3 +55,13 @@ def test_a_new_project_is_built_for_this_gpu_alone(tmp_path, flags):
     }
     assert set(kernel.metadata()["backend"]["archs"]) == gpus
     assert passes_its_tests(kernel)
+
+
+def test_results_agree_with_every_shortcut_and_with_none(tmp_path):
+    kernel = Kernel.copy(REPO / "tests/kernels/tiny", tmp_path / "tiny", **ON_GPU, **TOOLKIT)
+    dtypes = "(torch.float16, torch.float32, torch.float64)"
+    waves = f"[kernel.ops.wave(torch.arange(500).to('cuda', d)).tolist() for d in {dtypes}]"
+    fast, plain = build_both_ways(kernel, lambda: json.loads(kernel.loaded(waves)))
+    assert fast == plain
+    expected = (3 * torch.arange(500.0).sin() + 0.25).expand(3, -1)
+    torch.testing.assert_close(torch.tensor(fast), expected, atol=4e-3, rtol=0)

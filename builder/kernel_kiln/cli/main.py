@@ -6,14 +6,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernel_kiln import __version__
-from kernel_kiln.cli import nix_commands
+from kernel_kiln.clean import clean
+from kernel_kiln.cli import nix_commands, testing
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.scaffold.init import INIT_BACKENDS, init_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
 
 
 def main(argv: list[str] | None = None) -> None:
-    arguments = _parser().parse_args(argv)
+    words, for_pytest = sys.argv[1:] if argv is None else argv, []
+    # argparse would take the first of them for DIR.
+    if words[:1] == ["test"] and "--" in words:
+        words, for_pytest = words[: words.index("--")], words[words.index("--") + 1 :]
+    arguments = _parser().parse_args(words)
+    arguments.pytest_arguments = for_pytest
     with reported():
         sys.exit(arguments.handler(arguments))
 
@@ -29,6 +35,11 @@ def _init(arguments: argparse.Namespace) -> int:
 def _create_pyproject(arguments: argparse.Namespace) -> int:
     create_pyproject(arguments.dir, force=arguments.force)
     print(f"prepared {arguments.dir}; in it, run `python setup.py build_kernel`")
+    return 0
+
+
+def _clean(arguments: argparse.Namespace) -> int:
+    print("\n".join(f"removed {path}" for path in clean(arguments.dir)) or "nothing to remove")
     return 0
 
 
@@ -69,6 +80,10 @@ def _parser() -> argparse.ArgumentParser:
     prepare = add("create-pyproject", _create_pyproject, "prepare a kernel for `build_kernel`")
     for command in (init, prepare):
         command.add_argument("-f", "--force", action="store_true", help="replace other files")
+
+    test = add("test", testing.test, "build, then run pytest with the arguments after --")
+    test.add_argument("--watch", action="store_true", help="do it again on each save")
+    add("clean", _clean, "remove the build folders and the development variants")
 
     builds = [
         add("build", nix_commands.build, "build release variants with Nix, into result/"),

@@ -22,7 +22,10 @@ def explain(reports: list[Report]) -> str:
         lines += [f"{report['source']}: {', '.join(cost)}", f"  because {report['why']}"]
         lines += [f"  fell back: {reason}" for reason in report["fell_back"]]
     hits = sum("cache hit" in report["ways"] for report in reports)
-    return "\n".join([*lines, f"{len(reports)} compiled, {hits} of them ccache hits"])
+    summary = f"{hits} of them cache hits"
+    if any("sccache" in report["ways"] for report in reports):
+        summary = "and only `sccache --show-stats` knows how many were hits"
+    return "\n".join([*lines, f"{len(reports)} compiled, {summary}"])
 
 
 def write_trace(reports: list[Report], path: Path) -> None:

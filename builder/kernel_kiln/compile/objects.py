@@ -66,9 +66,8 @@ class Objects:
         from kernel_kiln.compile.caches import CACHE_FAILED, MISS_SCRIPT
 
         state = self.folder.state
-        # The user who sets the number of jobs has taken charge of memory.
         memory = self.settings.max_memory
-        if memory is None and "MAX_JOBS" not in self.settings.variables:
+        if memory is None and self.settings.fits_free_memory:
             memory = available_memory()
         storage.save(state / "context.json", {**records.context, "memory": memory})
         (state / CACHE_FAILED).unlink(missing_ok=True)

@@ -18,6 +18,8 @@ from kernel_kiln.compile.records import read_depfile, write_depfile
 
 # Without one of these, a source compiles too fast for it to be worth the disk space.
 _TORCH_HEADER = re.compile(r"[</](ATen|c10|torch)/")
+# The source includes its headers again, which only their guards make harmless.
+_HEADERS_FAULT = re.compile(r"PCH|\.gch|redefinition|multiple definition")
 _LINE_MARKER = re.compile(r'\n# \d+ "(.*)"')
 
 # Compiles the source, with these flags added, and returns the status and the output.
@@ -65,7 +67,7 @@ def _compile(job: Job, header: "_Header", compile_with: _Compile) -> tuple[int, 
         return compile_with([])
     if header.is_current():
         status, output = compile_with(["-include", job.relative(header.path)])
-        if status == 0 or (ERROR_LINE.search(output) and not re.search(r"PCH|\.gch", output)):
+        if status == 0 or (ERROR_LINE.search(output) and not _HEADERS_FAULT.search(output)):
             job.report["ways"].append("precompiled header")
             return status, output
         header.discard()

@@ -60,6 +60,9 @@ class Records:
         self.context = context
         self.digests = digests
         self._seen: dict[str, str | None] = {}
+        self._headers_named: dict[str, list[str]] = {}
+        for header in context["headers"]:
+            self._headers_named.setdefault(header.rpartition("/")[2], []).append(header)
 
     @classmethod
     def of_folder(cls, folder: Path) -> "Records":
@@ -104,10 +107,10 @@ class Records:
         return self._seen[path]
 
     def lookalikes(self, paths: list[str]) -> list[str]:
-        if not self.context["headers"]:
+        if not self._headers_named:
             return []
         names = {path.rpartition("/")[2] for path in paths}
-        return [header for header in self.context["headers"] if header.rpartition("/")[2] in names]
+        return sorted(header for name in names for header in self._headers_named.get(name, ()))
 
     def own_files(self, paths: Iterable[str]) -> list[str]:
         """Those that belong neither to the toolchain nor to Kiln."""

@@ -68,6 +68,11 @@ def list_headers(root: Path, search_folders: Iterable[str]) -> list[str]:
 
     A compiler reports the headers that it read, but a new one can shadow any of them.
     """
+    return list_files(root, search_folders, HEADER_SUFFIXES)
+
+
+def list_files(root: Path, search_folders: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:
+    """Leave out hidden files, environments, and what builds make."""
     found = []
     # Each folder comes with the real folders above it, because links can form loops.
     pending = [(folder, frozenset[int]()) for folder in {".", *search_folders}]
@@ -85,7 +90,7 @@ def list_headers(root: Path, search_folders: Iterable[str]) -> list[str]:
             path = entry.name if folder == "." else f"{folder}/{entry.name}"
             if entry.name.startswith(".") or path == "build" or path in seen:
                 continue
-            if entry.name.endswith(HEADER_SUFFIXES):
+            if entry.name.endswith(suffixes):
                 found.append(path)
             # Links at the top lead to releases and data sets, which can be vast.
             elif entry.is_dir(follow_symlinks=folder != "."):

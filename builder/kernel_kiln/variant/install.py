@@ -74,13 +74,19 @@ def clear_rivals(
             fault = "is for a backend that build.toml no longer lists"
         else:
             continue
-        if ours and not ours["release"] and not other.is_symlink():
+        if is_development_build(other):
             staging = build / _STAGING
             shutil.rmtree(staging, ignore_errors=True)
             shutil.rmtree(other.rename(staging))
             say(f"removed the older build/{other.name}, which {fault}")
         else:
             warn(f"remove build/{other.name}, which {fault}")
+
+
+def is_development_build(variant: Path) -> bool:
+    metadata = storage.load(variant / "metadata.json")
+    ours = metadata.get("kiln") if isinstance(metadata, dict) else None
+    return bool(ours and not ours["release"] and not variant.is_symlink())
 
 
 def _files_in(folder: Path) -> list[str]:

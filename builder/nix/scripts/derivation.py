@@ -23,7 +23,7 @@ def site_packages(prefix: str | Path) -> Path:
 
 
 def copy_writable(source: str | Path, target: Path) -> None:
-    shutil.copytree(source, target, symlinks=True)
+    shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
     for path in (target, *target.rglob("*")):
         if not path.is_symlink():
             path.chmod(path.stat().st_mode | stat.S_IWUSR)

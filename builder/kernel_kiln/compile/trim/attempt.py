@@ -1,6 +1,7 @@
 """Compile with trimmed headers where they serve, and with the real ones where they do not."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -23,7 +24,11 @@ def compile_source(job: Job) -> int:
     reason, shown = None, ""
     if has_umbrella and job.records.context["trim"]:
         try:
-            if remembered and remembered["setting"] == setting:
+            if (
+                remembered
+                and remembered["setting"] == setting
+                and _words(job.text.code).issuperset(remembered["culprits"])
+            ):
                 raise UntrimmableError(remembered["reason"])
             shims = Shims(job.text, Path(job.records.context["torch_include"]))
         except UntrimmableError as error:
@@ -37,7 +42,9 @@ def compile_source(job: Job) -> int:
     status, output = run_compiler(job, job.command, may_precompile=not has_umbrella)
     if status == 0 and reason:
         job.report["fell_back"].append(f"whole Torch headers: {reason}")
-        storage.save(memory, {"setting": setting, "reason": reason})
+        # Trimming gets another try once a name that the reason mentions has left the source.
+        culprits = sorted(_words(reason) & _words(job.text.code))
+        storage.save(memory, {"setting": setting, "reason": reason, "culprits": culprits})
         cause = "those errors came from trimmed headers" if shown else reason
         output += f"kiln: {job.source} needs Torch's whole headers: {cause}\n"
     if job.was_killed:
@@ -91,6 +98,10 @@ def _write_once(folder: Path, files: dict[str, str]) -> None:
         partial.rename(folder)
     except OSError:
         shutil.rmtree(partial)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w*", text))
 
 
 def _place(error_line: str) -> str:

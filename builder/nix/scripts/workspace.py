@@ -1,0 +1,41 @@
+"""A writable copy of a kernel, and the environment of its release build."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from derivation import copy_writable
+
+
+class Workspace:
+    def __init__(self, spec: Any) -> None:
+        if not spec["noarch"] and not Path("/bin/sh").exists():
+            sys.exit(
+                "kiln: error: Nix's sandbox has no /bin/sh, which Ninja needs; install "
+                "busybox-static and add `sandbox-paths = /bin/sh=/bin/busybox` to nix.conf"
+            )
+        self.root = Path("kernel").absolute()
+        self.python = f"{spec['path'][0]}/python"
+        self.env = {
+            **spec["variables"],
+            "PATH": ":".join(spec["path"]),
+            "HOME": str(Path.cwd()),
+            "TMPDIR": str(Path.cwd()),
+            "PYTHONUTF8": "1",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "KILN_BACKEND": spec["backend"],
+            "KILN_RELEASE": "1",
+            "KILN_CACHE": "none",
+            # Nix says 0 for every core, which is also Kiln's default.
+            "MAX_JOBS": os.environ.get("NIX_BUILD_CORES", "").lstrip("0"),
+            "KILN_MAX_MEMORY": "auto",
+        }
+        copy_writable(spec["source"], self.root)
+        self.run("-P", "-m", "kernel_kiln", "create-pyproject", "--force")
+
+    def run(self, *arguments: str) -> None:
+        command = [self.python, *arguments]
+        if subprocess.run(command, cwd=self.root, env=self.env, check=False).returncode != 0:
+            sys.exit(1)

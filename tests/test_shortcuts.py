@@ -1,0 +1,101 @@
+"""Precompiled headers and nvcc's split steps: the same result, or the plain way."""
+
+import pytest
+
+from helpers import CUDA_WHEELS, compiled, explained, run, script
+from shortcuts import build_both_ways
+
+pytestmark = pytest.mark.compile
+
+CPP, CU = "src/answer.cpp", "src/answer.cu"
+LIGHT_HEADER = '#include <c10/macros/Macros.h>\n#include "value.h"'
+
+
+def device_code(kernel):
+    (compiled_object,) = kernel.root.glob("_cmake_build/**/answer.cu.o")
+    dump = kernel.root / "fatbin"
+    run("objcopy", "-Obinary", "--only-section=.nv_fatbin", compiled_object, dump)
+    assert dump.stat().st_size > 1000
+    return dump.read_bytes()
+
+
+def edit_value(kernel, source, value, *flags):
+    kernel.write("include/value.h", f'#define VALUE "{value}"')
+    output = kernel.build("--explain", *flags)
+    assert kernel.answer() == value
+    return explained(source, output)
+
+
+@pytest.fixture
+def precompiled(tiny):
+    tiny.edit(CPP, '#include "value.h"', LIGHT_HEADER)
+    assert "precompiled" not in edit_value(tiny, CPP, "first")
+    assert "made a precompiled header" in edit_value(tiny, CPP, "second")
+    return tiny
+
+
+def test_device_code_is_identical_with_every_shortcut_and_with_none(tiny_cuda):
+    fast, plain = build_both_ways(tiny_cuda, lambda: device_code(tiny_cuda))
+    assert fast == plain
+
+
+def test_several_architectures_split_to_the_same_device_code(tiny_cuda):
+    tiny_cuda.variables |= {"TORCH_CUDA_ARCH_LIST": "8.0+PTX 9.0a 12.0", "MAX_JOBS": 2}
+    assert "split nvcc" in explained(CU, tiny_cuda.build("--explain"))
+    split, split_id = device_code(tiny_cuda), tiny_cuda.id
+    # With one job there is nothing to gain, so nvcc runs whole.
+    tiny_cuda.run("rm", "-r", "_cmake_build")
+    assert "split nvcc" not in explained(CU, tiny_cuda.build("--explain", MAX_JOBS=1))
+    assert (device_code(tiny_cuda), tiny_cuda.id) == (split, split_id)
+
+
+def test_an_nvcc_with_unknown_steps_runs_whole_and_is_not_asked_again(tiny_cuda, tmp_path):
+    asked = tmp_path / "asked"
+    body = f"""\
+        case "$*" in *answer.cu*--dryrun*) echo >> {asked}; echo '#$ new-step' ;; esac
+        exec {CUDA_WHEELS}/bin/nvcc "$@"
+    """
+    wrapper = script(tmp_path / "bin/nvcc", body)
+    tiny_cuda.variables |= {"CUDA_HOME": None, "CUDACXX": wrapper, "MAX_JOBS": 2}
+    for value in ("first", "second"):
+        assert "fell back: nvcc ran whole" in edit_value(tiny_cuda, CU, value)
+    assert asked.read_text() == "\n"
+
+
+def test_a_typo_that_both_halves_of_nvcc_see_is_told_once(tiny_cuda):
+    tiny_cuda.edit(CU, "threadIdx", "threadIndex")
+    assert tiny_cuda.build(MAX_JOBS=2, status=1).count('"threadIndex" is undefined') == 1
+
+
+def test_a_precompiled_header_serves_later_edits_unless_turned_off(precompiled):
+    assert "MB, precompiled header" in edit_value(precompiled, CPP, "third")
+    for value in ("fourth", "fifth"):
+        assert "precompiled" not in edit_value(precompiled, CPP, value, "--no-pch")
+
+
+def test_a_macro_above_the_includes_still_reaches_them(precompiled):
+    code = "#include <c10/macros/Macros.h>\n#include <cassert>\n"
+    code += 'const char* answer() { auto s = "off"; assert((s = "on")); return s; }'
+    for first_line, expected in [("", "off"), ("// again", "off"), ("#undef NDEBUG", "on")]:
+        precompiled.write(CPP, f"{first_line}\n{code}")
+        precompiled.build()
+        assert precompiled.answer() == expected
+
+
+def test_a_header_that_shadows_a_precompiled_one_is_read(precompiled):
+    precompiled.write("include/c10/macros/Macros.h", '#define SHADOW "shadow"')
+    precompiled.edit(CPP, "VALUE;", "SHADOW;")
+    precompiled.build()
+    assert precompiled.answer() == "shadow"
+
+
+def test_a_damaged_precompiled_header_is_made_again(precompiled):
+    (header,) = precompiled.root.glob("_cmake_build/**/*.gch")
+    header.write_bytes(b"damaged")
+    assert "made a precompiled header" in edit_value(precompiled, CPP, "third")
+
+
+def test_the_caches_keep_to_their_size_limit(precompiled):
+    edit_value(precompiled, CPP, "third", "--cache-size=0.1M")
+    assert not list(precompiled.root.glob("_cmake_build/**/*.gch"))
+    assert compiled(precompiled.build()) == []

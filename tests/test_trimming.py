@@ -1,0 +1,106 @@
+"""Trimmed headers: what they offer, what they refuse, and that nothing changes its meaning."""
+
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from helpers import error_line, explained
+from kernel_kiln.compile.source_text import SourceText
+from kernel_kiln.compile.trim.shims import Shims, UntrimmableError
+
+ANSWER = "src/answer.cpp"
+TORCH_INCLUDE = Path(sysconfig.get_path("purelib"), "torch/include")
+
+
+def shims_for(folder, code, *flags):
+    (folder / "a.cpp").write_text(f"#include <torch/all.h>\n{code}")
+    return Shims(SourceText(folder, "a.cpp", ["g++", *flags]), TORCH_INCLUDE).files
+
+
+def answers(kernel, expression, header="torch/all.h", before=""):
+    code = f"static auto text = std::to_string({expression}); return text.c_str();"
+    kernel.write(ANSWER, f"#include <{header}>\n{before}\nconst char* answer() {{ {code} }}\n")
+
+
+@pytest.mark.parametrize(
+    ("code", "op"),
+    [
+        ("at::cumsum(x, 0)", "cumsum"),
+        ("torch :: cumsum(x, 0)", "cumsum"),
+        ("cumsum(x, 0)", "cumsum"),
+        ("at::cumsum_out(y, x, 0)", "cumsum"),
+        ("at::relu_(x)", "relu"),
+        ("&at::cumprod", "cumprod"),
+    ],
+)
+def test_an_op_that_is_mentioned_is_offered(tmp_path, code, op):
+    assert f"ops/{op}.h" in shims_for(tmp_path, code)["ATen/ATen.h"]
+
+
+@pytest.mark.parametrize("code", ["x.cumsum(0)", "// at::cumsum(x)", '"at::cumsum(x)"'])
+def test_methods_comments_and_strings_bring_no_op(tmp_path, code):
+    assert "cumsum" not in shims_for(tmp_path, code)["ATen/ATen.h"]
+
+
+def test_the_projects_headers_and_the_flags_are_read_too(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/b.h").write_text("at::cumsum(x, 0)")
+    offered = shims_for(tmp_path, "#include <b.h>", "-Isub", "-DOP=at::cumprod")["ATen/ATen.h"]
+    assert "cumsum" in offered
+    assert "cumprod" in offered
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("using namespace torch;", "namespace torch"),
+        ("namespace t = torch;", "namespace torch"),
+        ("torch::nn::Linear layer;", "torch::nn"),
+        ("#include <pybind11/pybind11.h>", "pybind11"),
+        ("#include <torch/extension.h>", "torch/extension.h"),
+    ],
+)
+def test_what_could_silently_mean_something_else_is_refused(tmp_path, code, reason):
+    with pytest.raises(UntrimmableError, match=reason):
+        shims_for(tmp_path, code)
+
+
+@pytest.mark.compile
+def test_torchs_factories_keep_their_meaning_and_a_typo_is_told_once(tiny):
+    answers(tiny, "torch::zeros({2}, torch::requires_grad()).requires_grad()")
+    assert "trimmed" in explained(ANSWER, tiny.build("--explain"))
+    assert tiny.loaded("''") == "1"
+    for old, new in [("c_str();", "c_str( )"), ("to_str", "ot_str")]:
+        tiny.edit(ANSWER, old, new)
+        output = tiny.build("--show-commands", status=1)
+        assert (output.count(f"{ANSWER}:3:"), "failed" in error_line(output)) == (1, True)
+        commands = [line for line in output.splitlines() if f" -c {ANSWER} " in line]
+        assert ["kiln-state/trimmed" in line for line in commands] == [True]
+        tiny.edit(ANSWER, new, old)
+
+
+@pytest.mark.compile
+def test_a_source_that_needs_more_falls_back_until_it_no_longer_does(tiny):
+    answers(tiny, "!at::show_config().empty()", "ATen/ATen.h")
+    output = tiny.build("--explain")
+    assert f"{ANSWER} needs Torch's whole headers" in output
+    assert "show_config" in explained(ANSWER, output)
+    assert tiny.loaded("''") == "1"
+
+    tiny.edit(ANSWER, "!at::", "at::")
+    output = tiny.build("--explain", "--show-commands")
+    assert "fell back: whole Torch headers" in explained(ANSWER, output)
+    assert "kiln-state/trimmed" not in output
+    assert tiny.loaded("''") == "0"
+
+    answers(tiny, "2", "ATen/ATen.h")
+    assert "fell back" not in explained(ANSWER, tiny.build("--explain", "--no-pch"))
+
+
+@pytest.mark.compile
+def test_a_macro_from_a_header_that_is_left_out_still_counts(tiny):
+    before = "#ifdef AT_QINT_SUB_BYTE_PRIVATE_CASE_TYPE\n#define SEEN 1\n#else\n#define SEEN 0\n#endif"
+    answers(tiny, "SEEN", "ATen/ATen.h", before)
+    assert "it tests AT_QINT_SUB_BYTE" in explained(ANSWER, tiny.build("--explain"))
+    assert tiny.loaded("''") == "1"
