@@ -15,7 +15,7 @@ example: .venv/ready
 
 test: .venv/dev-ready .venv-cuda/ready
 	.ci/install-packages nix-bin busybox-static ccache sccache git
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
 
 test-quick: .venv/dev-ready
 	$(BIN)/python -m pytest -m "not compile and not nix" $(PYTEST_ARGS)

@@ -64,7 +64,8 @@ class Contest:
         for run in range(self.options.runs):
             first = (run + len(self.samples)) % len(self.tools)
             for tool in self.tools[first:] + self.tools[:first]:
-                if sum(self.samples.get(case, {}).get(tool.name, [])) < self.options.patience:
+                spent = sum(self.samples.get(case, {}).get(tool.name, []))
+                if tool.name == KILN or spent < self.options.patience:
                     taken = measure(tool)
                     self._note(case, tool.name, taken)
                     print(f"{self.subject.root.name}, {case}, {tool.name}: {taken:.1f} s")
@@ -102,7 +103,7 @@ def main() -> None:
     add("--arch", default="9.0", help="the GPU architecture (default: %(default)s)")
     add("--cases", nargs="+", choices=CASES, default=CASES[:-1], help="default: all but release")
     add("--runs", type=int, default=3, help="default: %(default)s")
-    add("--patience", type=float, default=600, help="seconds on a case after which a tool rests")
+    add("--patience", type=float, default=600, help="seconds on a case after which a peer rests")
     add("--results", type=Path, default=Path("bench.json"), help="added to, as the cases end")
     add("--saved-peers", action="store_true", help="run Kiln alone; keep the peers' results")
     options = parser.parse_args()

@@ -35,20 +35,20 @@ def touch_all(kernel, *sources):
 def test_jobs_fit_the_cap_by_their_recorded_peaks(tiny, tmp_path):
     # It holds 300 MB, and gives the other job some seconds to start beside it.
     hog = f"{sys.executable} -c 'b\"x\" * (300 << 20)'"
-    wait = 'for i in $(seq 30); do [ "$(grep -c start log)" = 2 ] || sleep 0.1; done'
+    wait = 'for i in $(seq $TENTHS); do [ "$(grep -c start log)" = 2 ] || sleep 0.1; done'
     compiler = stand_in(tmp_path, f"echo start >> log; {hog}; {wait}; echo end >> log")
     tiny.variables = {"CXX": compiler, "MAX_JOBS": 2}
     # Until it has run, a source is taken to need far more.
     for cap, second_event in [("700M", "end"), ("700M", "start"), ("500M", "end")]:
         (tmp_path / "log").write_text("")
         touch_all(tiny)
-        tiny.build("--max-memory", cap)
+        tiny.build("--max-memory", cap, TENTHS=300 if second_event == "start" else 20)
         assert (tmp_path / "log").read_text().split()[1] == second_event
 
 
 @pytest.mark.compile
 def test_the_longest_job_starts_first(tiny, tmp_path):
-    compiler = stand_in(tmp_path, "echo $name >> log; [ -e slow-$name ] && sleep 2")
+    compiler = stand_in(tmp_path, "echo $name >> log; [ -e slow-$name ] && sleep 3")
     tiny.variables = {"CXX": compiler, "MAX_JOBS": 1}
     for slow in ("answer", "report"):
         (tmp_path / f"slow-{slow}").touch()
