@@ -52,7 +52,7 @@ def test_a_clone_elsewhere_is_all_hits(tiny_cuda, cache, tmp_path):
     kernel.variables |= cache
     kernel.edit("torch-ext/report.cpp", "<cstdio>", "<cstdio>\n#include <torch/all.h>")
     clone = Kernel.copy(kernel.root, tmp_path / "else/where", kernel.python, **kernel.variables)
-    assert "trimmed" in explained("torch-ext/report.cpp", kernel.build("--explain"))
+    assert "MB, trimmed" in explained("torch-ext/report.cpp", kernel.build("--explain"))
     output = clone.build("--explain")
     assert (hits(cache), clone.id) == (2, kernel.id)
     is_ccache = cache["KILN_CACHE"] == "ccache"

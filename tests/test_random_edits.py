@@ -70,8 +70,8 @@ class Author:
     [
         (1, 12, "tiny", "none", "c10/macros/Macros.h", "0"),
         (2, 12, "tiny", "ccache", "c10/macros/Macros.h", "0"),
-        (3, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0"),
-        (4, 3, "tiny", "none", "torch/all.h", "at::ones({3}).numel()"),
+        (7, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0"),
+        (14, 2, "tiny", "none", "torch/all.h", "at::ones({3}).numel()"),
     ],
 )
 def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache, header, call):

@@ -163,6 +163,17 @@ def test_a_header_behind_a_linked_folder_can_shadow(tiny, tmp_path):
     assert tiny.answer() == "near"
 
 
+def test_a_header_above_a_linked_folder_is_the_one_that_counts(tiny):
+    tiny.write("vendor/inner/a.h", '#include "../common.h"')
+    (tiny.root / "src/sub").symlink_to("../vendor/inner")
+    tiny.write("src/common.h", "#error")
+    tiny.write(ANSWER, '#include "sub/a.h"\nconst char* answer() { return VALUE; }')
+    for word in ("a", "b"):
+        tiny.write("vendor/common.h", f'#define VALUE "{word}"')
+        tiny.build()
+        assert tiny.answer() == word
+
+
 def test_a_compiler_replaced_in_place_rebuilds_everything(tiny, tmp_path):
     compiler = script(tmp_path / "cxx", 'exec g++ "$@"')
     tiny.build("--cxx", compiler)

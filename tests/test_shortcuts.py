@@ -62,9 +62,14 @@ def test_an_nvcc_with_unknown_steps_runs_whole_and_is_not_asked_again(tiny_cuda,
     assert asked.read_text() == "\n"
 
 
-def test_a_typo_that_both_halves_of_nvcc_see_is_told_once(tiny_cuda):
-    tiny_cuda.edit(CU, "threadIdx", "threadIndex")
-    assert tiny_cuda.build(MAX_JOBS=2, status=1).count('"threadIndex" is undefined') == 1
+def test_a_typo_is_compiled_once_and_told_once(tiny_cuda):
+    for old, new, error in [
+        ("threadIdx", "threadIndex", '"threadIndex" is undefined'),
+        ("out[threadIndex.x] = 1", 'asm volatile("mvo;")', "Not a name of any known instruction"),
+    ]:
+        tiny_cuda.edit(CU, old, new)
+        output = tiny_cuda.build("--show-commands", MAX_JOBS=2, status=1)
+        assert (output.count(error), output.count(f" -c {CU} ")) == (1, 1)
 
 
 def test_a_precompiled_header_serves_later_edits_unless_turned_off(precompiled):

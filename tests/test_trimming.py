@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 from helpers import error_line, explained
+from kernel_kiln.compile.job import Job
+from kernel_kiln.compile.records import Records
 from kernel_kiln.compile.source_text import SourceText
+from kernel_kiln.compile.trim.same_meaning import find_difference
 from kernel_kiln.compile.trim.shims import Shims, UntrimmableError
 
 ANSWER = "src/answer.cpp"
@@ -32,6 +35,7 @@ def answers(kernel, expression, header="torch/all.h", before=""):
         ("at::cumsum_out(y, x, 0)", "cumsum"),
         ("at::relu_(x)", "relu"),
         ("&at::cumprod", "cumprod"),
+        ("using namespace at; int threshold;", "threshold"),
     ],
 )
 def test_an_op_that_is_mentioned_is_offered(tmp_path, code, op):
@@ -56,6 +60,7 @@ def test_the_projects_headers_and_the_flags_are_read_too(tmp_path):
     [
         ("using namespace torch;", "namespace torch"),
         ("namespace t = torch;", "namespace torch"),
+        ("#define NS torch", "namespace torch"),
         ("torch::nn::Linear layer;", "torch::nn"),
         ("#include <pybind11/pybind11.h>", "pybind11"),
         ("#include <torch/extension.h>", "torch/extension.h"),
@@ -69,7 +74,7 @@ def test_what_could_silently_mean_something_else_is_refused(tmp_path, code, reas
 @pytest.mark.compile
 def test_torchs_factories_keep_their_meaning_and_a_typo_is_told_once(tiny):
     answers(tiny, "torch::zeros({2}, torch::requires_grad()).requires_grad()")
-    assert "trimmed" in explained(ANSWER, tiny.build("--explain"))
+    assert "MB, trimmed" in explained(ANSWER, tiny.build("--explain"))
     assert tiny.loaded("''") == "1"
     for old, new in [("c_str();", "c_str( )"), ("to_str", "ot_str")]:
         tiny.edit(ANSWER, old, new)
@@ -95,12 +100,38 @@ def test_a_source_that_needs_more_falls_back_until_it_no_longer_does(tiny):
     assert tiny.loaded("''") == "0"
 
     answers(tiny, "2", "ATen/ATen.h")
-    assert "fell back" not in explained(ANSWER, tiny.build("--explain", "--no-pch"))
+    assert "fell back" not in explained(ANSWER, tiny.build("--explain"))
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("{all}#ifdef AT_QINT_SUB_BYTE_PRIVATE_CASE_TYPE\n#endif", "it tests AT_QINT_SUB_BYTE"),
+        ("{all}#if AT_MKL_ENABLED()\n#endif", "a macro that is left out"),
+        ("#define VLOG_IS_ON(x) 7\n{all}", "its macro VLOG_IS_ON"),
+        ("{all}#ifdef LOG_IF\nint x;\n#endif\n#include <c10/util/Logging.h>", "a.cpp:3 depends"),
+        ("{all}bool f(float x) {{ return 1>abs(x); }}", "a math function"),
+        ("#define MINE 1\n{all}#ifdef MINE\nint x = __COUNTER__;\n#endif", None),
+    ],
+)
+@pytest.mark.compile
+def test_a_meaning_that_needs_a_header_that_is_left_out_is_noticed(tiny, code, reason):
+    tiny.build()
+    records = Records.of_folder(tiny.root / "_cmake_build")
+    command = [word.replace(ANSWER, "a.cpp") for word in records.current(ANSWER)["command"]]
+    tiny.write("a.cpp", code.format(all="#include <torch/all.h>\n"))
+    job = Job(records, "a.cpp", command, tiny.root / "a.o")
+    for name, text in Shims(job.text, TORCH_INCLUDE).files.items():
+        (records.state / "shims" / name).parent.mkdir(parents=True, exist_ok=True)
+        (records.state / "shims" / name).write_text(text)
+    flags = ["-isystem", str(records.state / "shims"), "-DAT_PER_OPERATOR_HEADERS"]
+    found = find_difference(job, [command[0], *flags, *command[1:]])
+    assert reason in found if reason else found is None
 
 
 @pytest.mark.compile
-def test_a_macro_from_a_header_that_is_left_out_still_counts(tiny):
-    before = "#ifdef AT_QINT_SUB_BYTE_PRIVATE_CASE_TYPE\n#define SEEN 1\n#else\n#define SEEN 0\n#endif"
-    answers(tiny, "SEEN", "ATen/ATen.h", before)
-    assert "it tests AT_QINT_SUB_BYTE" in explained(ANSWER, tiny.build("--explain"))
-    assert tiny.loaded("''") == "1"
+def test_a_header_of_the_projects_can_shadow_an_umbrella(tiny):
+    answers(tiny, "(torch::NoGradGuard(), 1)")
+    assert "MB, trimmed" in explained(ANSWER, tiny.build("--explain"))
+    tiny.write("include/torch/all.h", "#error shadowed")
+    assert "shadowed" in tiny.build(status=1)

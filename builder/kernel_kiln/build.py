@@ -16,7 +16,7 @@ from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say, warn
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
-from kernel_kiln.project.files import read_package
+from kernel_kiln.project.files import HEADER_SUFFIXES, read_package
 from kernel_kiln.project.lock import locked
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
@@ -55,6 +55,9 @@ def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
         return []
     folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
     records, units = Objects(folder, plan, toolchain, settings).build()
+    # A section lacks some files, and only headers are watched for coming and going.
+    known = ("", *HEADER_SUFFIXES)
+    units = [unit for unit in units if all(Path(p).suffix in known for p in unit["probed"])]
     made = [(folder.path / unit["object"], records.path(unit["source"])) for unit in units]
     return [folder.state / "format", *(path for pair in made for path in pair)]
 

@@ -15,6 +15,12 @@ let
     key: toml.general.${key} or (throw "kiln: build.toml needs `${key}` in its [general] table");
   backends = required "backends";
 
+  listed = builtins.concatMap (table: table.src or [ ] ++ table.include or [ ]) (
+    [ (toml.torch or { }) ] ++ builtins.attrValues (toml.kernel or { })
+  );
+  isListed = name: builtins.any (file: builtins.match "(.*/)?${name}(/.*)?" file != null) listed;
+  unusedFolders = builtins.filter (name: !isListed name) [ "tests" "benchmarks" "docs" ];
+
   noarch = toml ? torch-noarch || toml ? mlx-noarch;
   atMost = a: b: builtins.compareVersions a b <= 0;
   within = table: version: atMost (table.minver or version) version && atMost version (table.maxver or version);
@@ -57,8 +63,8 @@ rec {
   inherit folder noarch;
   name = required "name";
   repoId = toml.general.hub.repo-id or name;
-  source = cleanSource "kernel-source" path (_: true);
-  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml; };
+  source = cleanSource "kernel-source" path (file: !builtins.elem file unusedFolders);
+  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml unusedFolders; };
 
   variantsFor = if noarch then uncompiled else compiled;
   releaseVariants =

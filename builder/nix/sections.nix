@@ -1,12 +1,18 @@
 # A kernel's sections for one backend, each with only the files that it may read.
 # What to compile, and how, is for Kiln to plan.
-{ path, toml }:
+{
+  path,
+  toml,
+  unusedFolders,
+}:
 backend:
 let
   inherit (import ./util.nix) cleanSource isLitter keyedBy;
   inherit (builtins) any attrNames concatMap elem filter match;
   isCompiled = file: match ".*\\.(cpp|cc|cxx|cu)" file != null;
-  isHeader = file: match ".*\\.(cuh|def|h|hh|hpp|hxx|inc|inl|ipp|tcc|tpp)" file != null;
+  # Below the top, a file with no suffix may be a header in the standard library's style.
+  isHeader = file: match ".*\\.(cuh|def|h|hh|hpp|hxx|inc|inl|ipp|tcc|tpp)|.*/[^.]*" file != null;
+  isScript = file: match "(.*/)?CMakeLists\\.txt|.*\\.cmake" file != null;
   normal = file: builtins.substring 1 (-1) (toString (/. + "/${file}"));
 
   named = title: table: {
@@ -32,12 +38,12 @@ let
       let
         file = prefix + name;
       in
-      if isLitter file || elem file [ "tests" "benchmarks" "docs" ] then
+      if isLitter file || elem file unusedFolders then
         [ ]
       else if kinds.${name} == "directory" then
         headersIn "${file}/"
       else
-        filter (_: isHeader file || kinds.${name} == "symlink") [ file ]
+        filter (_: isHeader file || isScript file || kinds.${name} == "symlink") [ file ]
     ) (attrNames kinds);
   shared =
     [ "build.toml" ]

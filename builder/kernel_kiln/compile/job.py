@@ -18,7 +18,11 @@ from kernel_kiln.compile.source_text import SourceText
 
 MESSAGES = "messages"
 COMPILED = "compiled "
-ERROR_LINE = re.compile(r"(:\d+|\(\d+\)): (fatal |catastrophic )?error")
+COLOUR = r"\x1b\[[\d;]*[mK]"
+ERROR_LINE = re.compile(
+    rf"(:\d+|\(\d+\))(?:{COLOUR})*:(?:{COLOUR}| )+(?:fatal |catastrophic )?error"
+    r"|\bptxas .*(?:error|fatal) +:"
+)
 _KILLED = re.compile(r"Killed signal terminated|died due to signal 9|^Killed$", re.MULTILINE)
 
 
@@ -89,8 +93,9 @@ class Job:
     def environment(self) -> dict[str, str]:
         variables = self.records.context["variables"]
         inherited = {name: value for name, value in os.environ.items() if name not in variables}
-        # The compiler itself may be ccache under another name.
-        return inherited | {k: v for k, v in variables.items() if v} | {"CCACHE_DISABLE": "1"}
+        # The compiler itself may be ccache under another name, and Kiln reads its messages.
+        ours = {"CCACHE_DISABLE": "1", "LANGUAGE": "en"}
+        return inherited | {k: v for k, v in variables.items() if v} | ours
 
     def relative(self, path: str | Path) -> str:
         return str(path).removeprefix(f"{self.root}/")

@@ -45,11 +45,12 @@ def _bring_up_to_date(job: Job) -> int:
     mark = records.path(job.source, "running")
     try:
         with job.slots.take(job.expected_memory):
-            status = _compile(job, mark)
+            storage.write_atomically(mark, os.fsencode(job.source))
+            status = _compile(job)
         if job.was_killed:
             job.show(f"kiln: the compiler of {job.source} ran out of memory; trying it alone\n")
             with job.slots.alone():
-                status = _compile(job, mark)
+                status = _compile(job)
         if job.was_killed:
             job.show(f"kiln: {job.source} is out of memory even alone; split it, or free memory\n")
         if status != 0:
@@ -65,8 +66,7 @@ def _bring_up_to_date(job: Job) -> int:
     return 0
 
 
-def _compile(job: Job, mark: Path) -> int:
-    storage.write_atomically(mark, os.fsencode(job.source))
+def _compile(job: Job) -> int:
     job.report["started"] = time.time()
     status = compile_source(job)
     job.report["seconds"] = time.time() - job.report["started"]

@@ -141,10 +141,11 @@ class _Header:
         self._compiled.unlink(missing_ok=True)
         self.path.write_bytes(os.fsencode(self._preamble))
         (self._folder / "started").touch()
-        job, quiet = self._job, subprocess.DEVNULL
+        job = self._job
         outputs = ["-MD", "-MF", str(self._folder / "d"), "-o", str(self._compiled)]
         command = [*self._flags, "-x", "c++-header", "-c", job.relative(self.path), *outputs]
-        return subprocess.Popen(command, cwd=job.root, env=self._env, stdout=quiet, stderr=quiet)
+        with (self._folder / "log").open("wb") as log:
+            return subprocess.Popen(command, cwd=job.root, env=self._env, stdout=log, stderr=log)
 
     def finish(self, making: subprocess.Popen[bytes] | None) -> None:
         if making is None:
@@ -153,7 +154,9 @@ class _Header:
         paths = self.others_in(self._folder / "d") if making.wait() == 0 else None
         if paths is None or records.own_files(paths):
             self._compiled.unlink(missing_ok=True)
-            (self._folder / "failed").touch()
+            # A lack of memory or disk space may pass.
+            if paths or ERROR_LINE.search((self._folder / "log").read_text(errors="replace")):
+                (self._folder / "failed").touch()
             return
         inputs = {path: records.input_digest(path) for path in paths}
         if not records.edited_since(paths, self._folder / "started"):

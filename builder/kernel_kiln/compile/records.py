@@ -102,8 +102,7 @@ class Records:
 
     def input_digest(self, path: str) -> str | None:
         if path not in self._seen:
-            absolute = path if path.startswith("/") else f"{self.context['root']}/{path}"
-            self._seen[path] = self.digests.of(absolute)
+            self._seen[path] = self.digests.of(self._rooted(path))
         return self._seen[path]
 
     def lookalikes(self, paths: list[str]) -> list[str]:
@@ -115,10 +114,16 @@ class Records:
     def own_files(self, paths: Iterable[str]) -> list[str]:
         """Those that belong neither to the toolchain nor to Kiln."""
         foreign = tuple(f"{folder}/" for folder in (*self.context["system_folders"], self.state))
-        return [path for path in paths if not self.absolute(path).startswith(foreign)]
+        return [
+            path for path in paths if not os.path.normpath(self._rooted(path)).startswith(foreign)
+        ]
 
     def absolute(self, path: str) -> str:
-        return os.path.normpath(path if path.startswith("/") else f"{self.context['root']}/{path}")
+        rooted = self._rooted(path)
+        return os.path.normpath(rooted) if can_normalise(rooted) else rooted
+
+    def _rooted(self, path: str) -> str:
+        return path if path.startswith("/") else f"{self.context['root']}/{path}"
 
     def edited_since(self, paths: list[str], mark: Path) -> bool:
         """Say whether a file was saved, or a link on its way redirected, since `mark` was written.
@@ -136,6 +141,11 @@ class Records:
         except OSError:
             return True
         return any(start <= status.st_ctime_ns <= end for status in statuses)
+
+
+def can_normalise(path: str) -> bool:
+    """After a link, `..` leads somewhere else than it seems to."""
+    return ".." not in path or os.path.realpath(path) == os.path.realpath(os.path.normpath(path))
 
 
 def read_depfile(path: Path) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_kiln import resources
+from kernel_kiln.compile.records import can_normalise
 
 _REGISTRATION = str(resources.CMAKE / "include/torch-ext/registration.h")
 _LITERAL = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+\'"""
@@ -79,7 +80,11 @@ class SourceText:
     def _find(self, including: str, include: re.Match[str]) -> str | None:
         beside = [Path(including).parent] if include[1] == '"' else []
         candidates = (folder / include[2] for folder in (*beside, *self._folders))
-        return next((os.path.normpath(path) for path in candidates if path.is_file()), None)
+        return next((_normal(path) for path in candidates if path.is_file()), None)
+
+
+def _normal(path: Path) -> str:
+    return os.path.normpath(path) if can_normalise(str(path)) else os.path.realpath(path)
 
 
 def _without_comments(text: str) -> str:

@@ -9,9 +9,15 @@ from kernel_kiln import storage
 from kernel_kiln.compile.caches import run_compiler
 from kernel_kiln.compile.housekeeping import TRIMMED
 from kernel_kiln.compile.job import Job
-from kernel_kiln.compile.trim.blame import Blame, first_error, is_unknown_everywhere, quick_blame
+from kernel_kiln.compile.trim.blame import (
+    Blame,
+    error_places,
+    first_error,
+    is_unknown_everywhere,
+    quick_blame,
+)
 from kernel_kiln.compile.trim.parts import UMBRELLAS
-from kernel_kiln.compile.trim.same_meaning import find_difference
+from kernel_kiln.compile.trim.same_meaning import find_difference, find_unseen_header
 from kernel_kiln.compile.trim.shims import Shims, UntrimmableError
 
 
@@ -49,8 +55,13 @@ def compile_source(job: Job) -> int:
         output += f"kiln: {job.source} needs Torch's whole headers: {cause}\n"
     if job.was_killed:
         return status
-    if status == 0 or not shown or _place(first_error(output)) != _place(first_error(shown)):
+    real, told = error_places(output), error_places(shown)
+    if status == 0 or not real or real - told:
         job.show(output)
+    elif told - real:
+        job.show(
+            f"kiln: only trimmed headers caused the errors at {', '.join(sorted(told - real))}\n"
+        )
     return status
 
 
@@ -64,9 +75,7 @@ def _try_trimmed(job: Job, shims: Shims) -> tuple[int, str | None, str]:
     job.report["ways"] = ["trimmed"]
     status, output = run_compiler(job, command, may_precompile=True)
     if status == 0:
-        reason = find_difference(
-            job, command, storage.fingerprint([job.records.context["key"], command])
-        )
+        reason = find_unseen_header(job) or find_difference(job, command)
         if reason is None:
             job.show(output)
             job.trimming, job.more_inputs = key, [*shims.cut_from, *job.text.files]
@@ -78,6 +87,8 @@ def _try_trimmed(job: Job, shims: Shims) -> tuple[int, str | None, str]:
     reason = f"with trimmed headers, {first_error(output).strip() or 'it does not compile'}"
     if blame is Blame.TRIMMING:
         return status, reason, ""
+    if difference := find_difference(job, command):
+        return status, difference, ""
     job.show(output)
     if blame is Blame.SOURCE or is_unknown_everywhere(job, output):
         return status, None, output
@@ -102,7 +113,3 @@ def _write_once(folder: Path, files: dict[str, str]) -> None:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[A-Za-z_]\w*", text))
-
-
-def _place(error_line: str) -> str:
-    return error_line.partition("error")[0]

@@ -3,7 +3,7 @@
 import re
 from enum import Enum
 
-from kernel_kiln.compile.job import ERROR_LINE, Job
+from kernel_kiln.compile.job import COLOUR, ERROR_LINE, Job
 from kernel_kiln.compile.records import read_depfile
 
 _QUOTED = r"""['"‘](?:[\w:]*::)?(\w+)['"’]"""  # noqa: RUF001 - gcc's quotes
@@ -11,6 +11,7 @@ _UNDECLARED = re.compile(
     rf"identifier {_QUOTED} is undefined|has no member (?:named )?{_QUOTED}"
     rf"|{_QUOTED} (?:(?:was not|has not been) declared|is not a member|does not name|in namespace)"
 )
+_UNDECLARED_MACRO = re.compile(r"\b(AT|C10|TORCH)_[A-Z_0-9]+. (is undefined|was not declared)")
 _QUALIFIED = re.compile(r"is not a member|in namespace|namespace .* has no member|incomplete type")
 
 
@@ -21,22 +22,38 @@ class Blame(Enum):
 
 
 def first_error(output: str) -> str:
-    return next((line for line in output.splitlines() if ERROR_LINE.search(line)), "")
+    return next(iter(_errors(output)), "")
+
+
+def error_places(output: str) -> set[str]:
+    return {_place_and_message(line)[0] for line in _errors(output)}
+
+
+def _errors(output: str) -> list[str]:
+    return [line for line in re.sub(COLOUR, "", output).splitlines() if ERROR_LINE.search(line)]
+
+
+def _place_and_message(line: str) -> tuple[str, str]:
+    found = ERROR_LINE.search(line)
+    return (line[: found.start()] + (found[1] or ""), line[found.end() :]) if found else ("", "")
 
 
 def quick_blame(job: Job, output: str) -> Blame:
     """Judge by the words of the first error alone."""
     line = first_error(output)
-    place, _, message = line.partition("error")
-    path = re.sub(r"(:\d+)*:? *$|\(\d+\):.*", "", place)
+    if line.startswith("ptxas"):
+        return Blame.SOURCE
+    place, message = _place_and_message(line)
+    path = re.sub(r"(:\d+)+$|\(\d+\)$", "", place)
     if not line or not job.records.own_files([path]):
         return Blame.TRIMMING
     if re.match(
-        r".?: (expected an? \"[;,)}\]]\"|expected .[;,)}\]]. |missing |stray |unterminated)",
+        r".?: (expected (an? )?.[;,)}\]].( |$)|missing (terminating|closing)|stray )",
         message,
     ):
         return Blame.SOURCE
-    if _QUALIFIED.search(message) and not is_unknown_everywhere(job, output):
+    is_likely_torchs = _QUALIFIED.search(message) or _UNDECLARED_MACRO.search(message)
+    if is_likely_torchs and not is_unknown_everywhere(job, output):
         return Blame.TRIMMING
     return Blame.UNSURE
 

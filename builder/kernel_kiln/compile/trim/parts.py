@@ -29,6 +29,7 @@ ATEN_PARTS = {
 }
 TORCH_PARTS = {
     "torch/library.h": r"TORCH_LIBRARY|\b(Library|CppFunction|schema|dispatch)\b",
+    "c10/util/Logging.h": r"\b(V?LOG(_IF)?|CHECK|TORCH_D?CHECK_(EQ|NE|[LG][ET]|NOTNULL))\s*\(",
     "torch/cuda.h": r"\btorch\s*::\s*cuda\b",
     "torch/utils.h": r"\btorch\s*::\s*(NoGradGuard|AutoGradMode|manual_seed|[gs]et_num_\w+)",
 }

@@ -25,9 +25,9 @@ class Shims:
     def __init__(self, text: SourceText, include: Path) -> None:
         self.files: dict[str, str] = {}
         # The installed headers that the text was cut from.
-        self.cut_from: list[str] = []
+        self.cut_from = [str(include / "ATen/ATen.h"), str(include / _API / "all.h")]
         self._code, self._include = text.code, include
-        if re.search(r"\bnamespace\s+(\w+\s*=\s*)?(::\s*)?torch\b", self._code):
+        if re.search(r"\bnamespace\s+(\w+\s*=\s*)?(::\s*)?torch\b|\btorch\b(?!\s*::)", self._code):
             raise UntrimmableError("it opens or renames namespace torch")
         if other := next(filter(parts.UNSERVED.fullmatch, text.foreign), None):
             raise UntrimmableError(f"it includes {other}")
@@ -45,6 +45,11 @@ class Shims:
         # Any call that is not a method's could be an op's, by argument-dependent lookup.
         called = set(re.findall(r"(?<![\w.])(?<!->)([A-Za-z_]\w*)\s*[(<]", self._code))
         called |= self._in_torch | set(re.findall(r"\b(?:at|native)\s*::\s*(\w+)", self._code))
+        # There, any name can clash with an op's.
+        if re.search(r"\bnamespace\s+(::\s*)?at\b", self._code):
+            called |= set(re.findall(r"(?<![\w.])[A-Za-z_]\w*", self._code))
+        if "torch/utils.h" in self._mentioned(parts.TORCH_PARTS):
+            called.add("equal")
         # Functions.h ends with overloads of its own, such as `std(x, 0)`, where 0 is a dimension.
         extras = self._functions[self._functions.rindex("namespace at {") :].partition("\n#else")[0]
         self._extra_names = set(re.findall(r"^inline .* (\w+)\(", extras, re.MULTILINE))
@@ -106,6 +111,7 @@ class Shims:
             in_all.append("torch/enum.h")
         types = _without(self._installed(f"{_API}/types.h"), r"torch/.*")
         self.files["torch/types.h"] = types + _header(*in_types)
+        self.files[f"{_API}/types.h"] = _header("torch/types.h")
         self.files["torch/all.h"] = _header("torch/types.h", "torch/version.h", *in_all)
 
     def _ops_of(self, function: str) -> set[str]:
