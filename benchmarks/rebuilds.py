@@ -42,6 +42,10 @@ class Contest:
         # Kiln's first edit of a file also makes its precompiled header.
         if case != "device edit" or "host edit" not in self.samples:
             self._note(f"first {case}", KILN, self._rebuild(edit, self.tools[0]))
+        elif sum(source.endswith(".cu") for source in self.subject.sources) == 1:
+            # A peer runs the same command for both edits, so its timings serve both.
+            earlier = self.samples["host edit"]
+            self.samples[case] = {peer: [*earlier[peer]] for peer in PEERS if peer in earlier}
         self._alternate(case, partial(self._rebuild, edit))
 
     def quick(self, case: str, edit: Edit | None) -> None:

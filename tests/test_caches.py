@@ -92,5 +92,6 @@ def test_a_broken_cache_costs_one_warning(tiny, tmp_path, body):
 
 
 def test_a_cache_that_is_asked_for_must_be_there(tiny, tmp_path):
+    (tmp_path / "ld").symlink_to(shutil.which("ld"))
     output = tiny.build("--cache=sccache", "--cxx", shutil.which("g++"), PATH=tmp_path, status=1)
     assert "'sccache', which is not on PATH" in error_line(output)

@@ -77,7 +77,7 @@ class Author:
 def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache, header, call):
     kernel = request.getfixturevalue(fixture)
     source = "src/answer.cu" if fixture == "tiny_cuda" else "src/answer.cpp"
-    answer = Kernel.answer if call == "0" else lambda built: built.loaded("''")
+    answer = Kernel.answer if (fixture, call) == ("tiny", "0") else lambda built: built.loaded("''")
     plain = dict(kernel.variables)
     kernel.variables |= {"KILN_CACHE": cache, "CCACHE_DIR": tmp_path / "cache"}
     kernel.write(source, CODE.format(header=header, call=call))

@@ -10,8 +10,10 @@ UNSERVED = re.compile(
 
 ALWAYS = ("ATen/core/Tensor.h", "ATen/core/Formatting.h", "c10/core/DeviceGuard.h")
 _TENSOR_LISTS = r"TensorList|<\s*[\w:]*Tensor\s*>"
+_TORCH_UTILS = r"\btorch\s*::\s*(NoGradGuard|AutoGradMode|manual_seed|[gs]et_num_\w+)"
 ATEN_PARTS = {
-    "ATen/Context.h": r"globalContext|\bContext\b|\bhas[A-Z]\w+|manual_seed|Hooks\b|Generator",
+    "ATen/Context.h": r"globalContext|\bContext\b|\bhas[A-Z]\w+|manual_seed|Hooks\b|Generator"
+    f"|{_TORCH_UTILS}",
     "ATen/Device.h": r"\bDevice",
     "kiln/device_of.h": r"\bdevice_of\b",
     "ATen/DeviceGuard.h": rf"(?s)\A(?=.*\bdevice_of\b).*({_TENSOR_LISTS})",
@@ -31,7 +33,7 @@ TORCH_PARTS = {
     "torch/library.h": r"TORCH_LIBRARY|\b(Library|CppFunction|schema|dispatch)\b",
     "c10/util/Logging.h": r"\b(V?LOG(_IF)?|CHECK|TORCH_D?CHECK_(EQ|NE|[LG][ET]|NOTNULL))\s*\(",
     "torch/cuda.h": r"\btorch\s*::\s*cuda\b",
-    "torch/utils.h": r"\btorch\s*::\s*(NoGradGuard|AutoGradMode|manual_seed|[gs]et_num_\w+)",
+    "torch/utils.h": _TORCH_UTILS,
 }
 # Besides the ops, the names in `torch::` that the parts above declare or that come from `at::`.
 # A header that is left out may declare any other name, and so hide the one in `at::`.
