@@ -1,5 +1,6 @@
 """Trimmed headers: what they offer, what they refuse, and that nothing changes its meaning."""
 
+import os
 import sysconfig
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from helpers import error_line, explained
 from kernel_kiln.compile.job import Job
 from kernel_kiln.compile.records import Records
 from kernel_kiln.compile.source_text import SourceText
+from kernel_kiln.compile.trim.parts import UMBRELLAS
 from kernel_kiln.compile.trim.same_meaning import find_difference
 from kernel_kiln.compile.trim.shims import Shims, UntrimmableError
 
@@ -19,6 +21,19 @@ TORCH_INCLUDE = Path(sysconfig.get_path("purelib"), "torch/include")
 def shims_for(folder, code, *flags):
     (folder / "a.cpp").write_text(f"#include <torch/all.h>\n{code}")
     return Shims(SourceText(folder, "a.cpp", ["g++", *flags]), TORCH_INCLUDE).files
+
+
+def job_for(kernel, code):
+    """Return the job of a source with this code, and its command with trimmed headers."""
+    kernel.build()
+    records = Records.of_folder(kernel.root / "_cmake_build")
+    command = [word.replace(ANSWER, "a.cpp") for word in records.current(ANSWER)["command"]]
+    kernel.write("a.cpp", code)
+    job, folder = Job(records, "a.cpp", command, kernel.root / "a.o"), records.state / "shims"
+    for name, text in Shims(job.text, TORCH_INCLUDE).files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return job, [command[0], "-isystem", str(folder), "-DAT_PER_OPERATOR_HEADERS", *command[1:]]
 
 
 def answers(kernel, expression, header="torch/all.h", before=""):
@@ -116,16 +131,8 @@ def test_a_source_that_needs_more_falls_back_until_it_no_longer_does(tiny):
 )
 @pytest.mark.compile
 def test_a_meaning_that_needs_a_header_that_is_left_out_is_noticed(tiny, code, reason):
-    tiny.build()
-    records = Records.of_folder(tiny.root / "_cmake_build")
-    command = [word.replace(ANSWER, "a.cpp") for word in records.current(ANSWER)["command"]]
-    tiny.write("a.cpp", code.format(all="#include <torch/all.h>\n"))
-    job = Job(records, "a.cpp", command, tiny.root / "a.o")
-    for name, text in Shims(job.text, TORCH_INCLUDE).files.items():
-        (records.state / "shims" / name).parent.mkdir(parents=True, exist_ok=True)
-        (records.state / "shims" / name).write_text(text)
-    flags = ["-isystem", str(records.state / "shims"), "-DAT_PER_OPERATOR_HEADERS"]
-    found = find_difference(job, [command[0], *flags, *command[1:]])
+    job, trimmed = job_for(tiny, code.format(all="#include <torch/all.h>\n"))
+    found = find_difference(job, trimmed)
     assert reason in found if reason else found is None
 
 
@@ -135,3 +142,19 @@ def test_a_header_of_the_projects_can_shadow_an_umbrella(tiny):
     assert "MB, trimmed" in explained(ANSWER, tiny.build("--explain"))
     tiny.write("include/torch/all.h", "#error shadowed")
     assert "shadowed" in tiny.build(status=1)
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("umbrella", UMBRELLAS)
+def test_with_every_part_it_still_offers_no_more_than_the_real_header(tiny, monkeypatch, umbrella):
+    monkeypatch.setattr(Shims, "_mentioned", lambda _, table: list(table))
+    code = f"#include <{umbrella}>\ntorch::zeros at::native::cumsum torch::kMean"
+    job, trimmed = job_for(tiny, code)
+
+    def headers(command):
+        listed = tiny.run(*command, "-M").split()
+        return {os.path.normpath(path) for path in listed if path.startswith(str(TORCH_INCLUDE))}
+
+    ours = headers(trimmed)
+    assert len(ours) > 100
+    assert ours - headers(job.command) == set()
