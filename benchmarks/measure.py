@@ -16,7 +16,7 @@ def seconds(commands: list[list[str]], folder: Path, env: dict[str, str]) -> flo
     for command in commands:
         result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
         if result.returncode != 0:
-            raise SystemExit(f"{result.stdout}{result.stderr}\n{command[:3]} failed in {folder}")
+            raise SystemExit(f"{(result.stdout + result.stderr)[-5000:]}\n{command[:3]} failed")
     return time.perf_counter() - start
 
 

@@ -92,7 +92,7 @@ class Tool:
             "sources": self.subject.sources,
             "include": [str(folder) for folder in folders],
             "cxx": [*defines, *(flag for section in sections for flag in section.cxx_flags)],
-            "nvcc": [*defines, *(flag for section in sections for flag in section.cuda_flags)],
+            "nvcc": [*defines, "--extended-lambda", *(f for s in sections for f in s.cuda_flags)],
         }
 
 

@@ -1,6 +1,5 @@
 """Trimmed headers: what they offer, what they refuse, and that nothing changes its meaning."""
 
-import os
 import sysconfig
 from pathlib import Path
 
@@ -153,7 +152,8 @@ def test_with_every_part_it_still_offers_no_more_than_the_real_header(tiny, monk
 
     def headers(command):
         listed = tiny.run(*command, "-M").split()
-        return {os.path.normpath(path) for path in listed if path.startswith(str(TORCH_INCLUDE))}
+        # By content, since that is how gcc applies `#pragma once`.
+        return {Path(path).read_text() for path in listed if path.startswith(str(TORCH_INCLUDE))}
 
     ours = headers(trimmed)
     assert len(ours) > 100

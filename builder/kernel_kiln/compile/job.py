@@ -23,7 +23,6 @@ ERROR_LINE = re.compile(
     rf"(:\d+|\(\d+\))(?:{COLOUR})*:(?:{COLOUR}| )+(?:fatal |catastrophic )?error"
     r"|\bptxas .*(?:error|fatal) +:"
 )
-_MALLOC_TUNING = f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={64 << 20}"
 _KILLED = re.compile(r"Killed signal terminated|died due to signal 9|^Killed$", re.MULTILINE)
 
 
@@ -96,9 +95,6 @@ class Job:
         inherited = {name: value for name, value in os.environ.items() if name not in variables}
         # The compiler itself may be ccache under another name, and Kiln reads its messages.
         ours = {"CCACHE_DISABLE": "1", "LANGUAGE": "en"}
-        if self.is_cuda:
-            # nvcc's front ends take hundreds of megabytes in small pieces, and like huge pages.
-            inherited.setdefault("GLIBC_TUNABLES", _MALLOC_TUNING)
         return inherited | {k: v for k, v in variables.items() if v} | ours
 
     def relative(self, path: str | Path) -> str:
