@@ -226,3 +226,8 @@ def test_which_sources_need_the_real_name(text, needed):
 
 def test_a_flag_can_need_the_real_name():
     assert needs_real_name([DEFERRED_FLAG, "-DNS=TORCH_EXTENSION_NAME"], [""])
+
+
+def test_a_block_comment_does_not_need_the_name_but_a_raw_string_hides_nothing():
+    assert not needs_real_name([], ["/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m)\n*/"])
+    assert needs_real_name([], ['R"(\n/*)"; TORCH_EXTENSION_NAME; /* */'])

@@ -13,15 +13,15 @@ DEFERRED_FLAG = f"-D{MACRO}=kiln_deferred_name"
 _REGISTRATION = r"(?:(?:STABLE_)?TORCH_LIBRARY(?:_IMPL)?_EXPAND|REGISTER_EXTENSION)"
 _SERVED_USE = rf"\b{_REGISTRATION}\s*\(\s*{MACRO}\s*[,)]"
 _OWN_REGISTRATION = rf"#\s*define\s+{_REGISTRATION}\b"
-# Only comments that have their lines to themselves: those cannot be inside an ordinary string.
-_COMMENT_LINE = r"(?m)^[ \t]*//.*"
+# Only comments that start their lines: those cannot be inside an ordinary string.
+_COMMENT = r"(?m)^[ \t]*(?://.*|/\*(?s:.*?)\*/)"
 
 
 def needs_real_name(flags: Iterable[str], texts: Iterable[str]) -> bool:
     """Decide from a unit's flags and the text of its own sources. When in doubt, say yes."""
     if any(MACRO in flag and flag != DEFERRED_FLAG for flag in flags):
         return True
-    code = "\n".join(re.sub(_COMMENT_LINE, "", text) for text in texts)
+    code = "\n".join(text if 'R"' in text else re.sub(_COMMENT, "", text) for text in texts)
     if MACRO not in code:
         return False
     return bool(re.search(_OWN_REGISTRATION, code)) or MACRO in re.sub(_SERVED_USE, "", code)
