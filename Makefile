@@ -38,7 +38,7 @@ bench-overheads: .venv/dev-ready .venv-cuda/ready
 	$(ON_CUDA) benchmarks/overheads.py
 
 pins: .venv/dev-ready
-	$(BIN)/python -m kernel_kiln.pins.lock
+	$(BIN)/kiln lock
 
 # PyPI has no CPU-only Torch, so PyTorch's own index is asked if the configured ones have none.
 .venv/ready: pyproject.toml

@@ -5,6 +5,7 @@
   outputs =
     { self }:
     import ./builder/nix/outputs.nix {
+      inherit self;
       root = ./.;
       folders = map (name: "kernels-example/${name}") [
         "swiglu"

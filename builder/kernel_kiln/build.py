@@ -11,7 +11,7 @@ from kernel_kiln.compile.cmake_data import noarch_data, plan_data
 from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.library import Library
 from kernel_kiln.compile.objects import Objects
-from kernel_kiln.compile.plan import make_plan
+from kernel_kiln.compile.plan import Plan, make_plan, wanted_libraries
 from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say, warn
 from kernel_kiln.digests import Digests
@@ -50,7 +50,7 @@ def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
     project = _buildable_project(root, settings)
     folder = CMakeFolder(project.root, project.root / settings.build_folder, started_by_cmake=False)
     toolchain = discover(project, settings, folder.state, folder.digests)
-    plan = make_plan(project, toolchain, settings, only=title)
+    plan = _plan(project, toolchain, settings, folder, only=title)
     if not plan.units:
         return []
     folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
@@ -71,7 +71,7 @@ def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> 
     data = noarch_data()
     if not project.noarch:
         toolchain = discover(project, settings, folder.state, folder.digests)
-        data = plan_data(make_plan(project, toolchain, settings), toolchain, settings)
+        data = plan_data(_plan(project, toolchain, settings, folder), toolchain, settings)
     folder.write_data(data, settings)
     folder.digests.save()
 
@@ -104,11 +104,26 @@ def _buildable_project(root: Path, settings: Settings) -> Project:
     return project
 
 
+def _plan(
+    project: Project,
+    toolchain: Toolchain,
+    settings: Settings,
+    folder: CMakeFolder,
+    only: str | None = None,
+) -> Plan:
+    libraries = []
+    if names := wanted_libraries(project, toolchain):
+        from kernel_kiln.pins.headers import header_folders
+
+        libraries = header_folders(project, names, folder.state)
+    return make_plan(project, toolchain, settings, only, libraries)
+
+
 def _build_noarch(project: Project, settings: Settings, package: dict[str, bytes]) -> None:
     for backend in [settings.backend] if settings.backend else project.backends:
         archs = project.noarch_archs.get(backend, ())
         draft = Draft(project, settings, noarch_name(project, backend), backend, archs, package)
-        _install(project, draft.finish(draft.id_for()), Digests(None).of, None)
+        _install(project, settings, draft.finish(draft.id_for()), Digests(None).of, None)
 
 
 def _build_arch(
@@ -116,7 +131,7 @@ def _build_arch(
 ) -> Toolchain:
     try:
         toolchain = discover(project, settings, folder.state, folder.digests)
-        plan = make_plan(project, toolchain, settings)
+        plan = _plan(project, toolchain, settings, folder)
         for note in plan.notes:
             say(note)
         folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
@@ -124,7 +139,7 @@ def _build_arch(
         draft = Draft(project, settings, name, toolchain.backend, archs, package)
         library = Library(Objects(folder, plan, toolchain, settings))
         variant = draft.finish(library.build(draft.id_for), library.path)
-        changed = _install(project, variant, folder.digests.of, toolchain.torch)
+        changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
     finally:
         folder.digests.save()
     if changed and toolchain.torch.cuda and not toolchain.cuda:
@@ -143,11 +158,21 @@ def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings
 
 
 def _install(
-    project: Project, variant: Variant, digest_of: Callable[[Path], str | None], torch: Torch | None
+    project: Project,
+    settings: Settings,
+    variant: Variant,
+    digest_of: Callable[[Path], str | None],
+    torch: Torch | None,
 ) -> bool:
     build = project.root / "build"
-    changed = install(variant, build, digest_of)
+    changed = install(variant, build, digest_of, _audit if settings.audit else None)
     clear_rivals(build, variant.name, variant.backend, project.backends, torch)
     state = "built" if changed else "up to date:"
     print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
     return changed
+
+
+def _audit(variant: Path) -> None:
+    from kernel_kiln.audit.run import require_passing_here
+
+    require_passing_here(variant)

@@ -26,6 +26,7 @@ OPTIONS = (
     Option("DEBUG", "debug", "host and device debug info, no optimisation", is_switch=True),
     Option("KILN_LINEINFO", "lineinfo", "optimised, with line info for profilers", is_switch=True),
     Option("KILN_RELEASE", "release", "build every GPU architecture", is_switch=True),
+    Option("KILN_NO_AUDIT", "no-audit", "leave a release to `kiln check-abi`", is_switch=True),
     Option("MAX_JOBS", "max-jobs", "cores to use (default: all that memory allows)"),
     Option("NVCC_THREADS", "nvcc-threads", "threads for each nvcc; jobs are divided by it"),
     Option("KILN_CACHE", "cache", "compiler cache: auto, ccache, sccache or none"),
@@ -82,6 +83,7 @@ class Settings:
     backend: str | None
     profile: str
     release: bool
+    audit: bool
     max_jobs: int
     nvcc_threads: int
     cache: str
@@ -125,6 +127,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         backend=_choice(variables, "KILN_BACKEND", BACKENDS),
         profile="debug" if debug else "lineinfo" if lineinfo else "optimised",
         release=release,
+        audit=not _switch(variables, "KILN_NO_AUDIT") and release,
         max_jobs=_count(variables, "MAX_JOBS") or usable_cores(),
         nvcc_threads=_count(variables, "NVCC_THREADS") or 1,
         cache=_cache(variables),

@@ -2,28 +2,34 @@
 {
   # The folder that holds build.toml.
   path,
-  # The kernel's flake. Accepted as kernel-builder's flakes pass it.
-  self ? null,
-  # Whether a release build loads each compiled variant with `kernels`.
+  # The kernel's flake, whose commit goes into the metadata.
+  self ? { },
+  # Whether a release build loads each variant with `kernels`.
   doGetKernelCheck ? true,
+  # Each takes the pinned Python packages, and gives those that the tests need.
+  pythonCheckInputs ? _: [ ],
+  pythonNativeCheckInputs ? _: [ ],
+  # Takes the list of pinned rows, and gives those to build.
+  torchVersions ? rows: rows,
   # A Python with pip, as the path of its program. With it, Nix can download inside its sandbox.
   fetchPython ? null,
   ...
 }@arguments:
 let
-  unknown = builtins.attrNames (
-    removeAttrs arguments [
-      "path"
-      "self"
-      "doGetKernelCheck"
-      "fetchPython"
-    ]
-  );
+  known = builtins.functionArgs (import ./gen-kernel-flake-outputs.nix);
+  unknown = builtins.attrNames (removeAttrs arguments (builtins.attrNames known));
 in
 if unknown != [ ] then
   throw "kiln: genKernelFlakeOutputs does not take ${toString unknown}; remove that from flake.nix"
 else
   import ./outputs.nix {
     root = path;
-    inherit doGetKernelCheck fetchPython;
+    checkInputs = packages: pythonCheckInputs packages ++ pythonNativeCheckInputs packages;
+    callerFile = (builtins.unsafeGetAttrPos "path" arguments).file or null;
+    inherit
+      self
+      doGetKernelCheck
+      torchVersions
+      fetchPython
+      ;
   }

@@ -1,4 +1,4 @@
-# The pinned layers, by name: each is a conda prefix or a set of installed wheels.
+# The layers of a lock file, by name: each is a conda prefix or a set of installed wheels.
 { pins, source }:
 let
   inherit (import ./util.nix) system cleanSource;
@@ -12,9 +12,8 @@ let
   glibcIn = prefix: "${prefix}/x86_64-conda-linux-gnu/sysroot/lib64";
 
   layer =
-    name: toolPins: attributes:
+    name: packages: toolPins: attributes:
     let
-      packages = pins.layers.${name};
       drv = derivation (
         {
           inherit system;
@@ -39,14 +38,14 @@ let
 
   # Nothing is patched yet, so the loader starts each program by hand.
   condaLayer =
-    name:
+    name: packages:
     let
       glibc = glibcIn (bootstrap "sysroot_linux-64");
       libraries = [ glibc ] ++ map (pin: "${source pin}/lib") bootstrapPins;
       loader = "${glibc}/ld-linux-x86-64.so.2";
       libraryPath = builtins.concatStringsSep ":" libraries;
     in
-    layer name bootstrapPins {
+    layer name packages bootstrapPins {
       builder = loader;
       args = [
         "--library-path"
@@ -65,11 +64,11 @@ let
     };
 
   wheelLayer =
-    name:
+    name: packages:
     let
       pip = pinNamed "pip" pins.layers.runtime;
     in
-    layer name [ pip ] {
+    layer name packages [ pip ] {
       builder = "${layers.base}/bin/python3";
       args = [
         "-BWignore"
@@ -79,9 +78,12 @@ let
       pipWheel = source pip;
     };
 
-  layers = builtins.mapAttrs (
-    name: packages:
-    if (builtins.head packages).registry == "pypi" then wheelLayer name else condaLayer name
-  ) pins.layers;
+  layersOf =
+    file:
+    builtins.mapAttrs (
+      name: packages:
+      (if (builtins.head packages).registry == "pypi" then wheelLayer else condaLayer) name packages
+    ) file.layers;
+  layers = layersOf pins;
 in
-layers
+layersOf

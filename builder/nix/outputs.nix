@@ -2,7 +2,11 @@
 {
   root,
   folders ? [ "." ],
+  self ? { },
   doGetKernelCheck ? true,
+  checkInputs ? _: [ ],
+  callerFile ? null,
+  torchVersions ? rows: rows,
   fetchPython ? null,
 }:
 let
@@ -10,43 +14,75 @@ let
     system
     keyedBy
     needing
+    optional
     unique
     ;
-  inherit (builtins) concatMap filter head mapAttrs;
-  toolbox = import ./toolbox.nix { inherit fetchPython; };
-  kernels = map (folder: import ./kernel.nix { inherit root folder; }) folders;
+  inherit (builtins) attrValues concatMap filter head mapAttrs;
+  isAlone = folders == [ "." ];
+  toolbox = import ./toolbox.nix {
+    inherit fetchPython torchVersions;
+    lockFile = root + "/kiln.lock";
+  };
+  kernels = map (
+    folder:
+    let
+      kernel = import ./kernel.nix { inherit root folder; };
+    in
+    kernel // import ./select.nix toolbox.rows kernel
+  ) folders;
   buildVariant = import ./variant.nix { inherit toolbox doGetKernelCheck; };
-  makeShell = import ./shell.nix { inherit toolbox kernels; };
+  commands = import ./commands.nix { inherit toolbox kernels; };
+  makeShell = import ./shell.nix {
+    inherit toolbox kernels;
+    # A flake's own packages, as from nixpkgs, stand beside the pinned ones.
+    checkPackages = concatMap (input: if builtins.isList input then input else [ input ]) (
+      checkInputs (toolbox.packages.setFor callerFile)
+    );
+  };
+  noRowFits = throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; add one with `kiln lock --torch VERSION`, or change those";
 
   # One folder with the variants that `choose` picks: <variant>, or <kernel>/<variant> for several.
-  collect =
-    choose:
+  collectWith =
+    withCard: choose:
     let
-      parts = concatMap (
-        kernel:
-        map (variant: {
-          name = (if folders == [ "." ] then "" else "${kernel.name}/") + variant.name;
-          value = buildVariant kernel variant;
-        }) (choose kernel)
-      ) kernels;
-      byFolder = builtins.listToAttrs parts;
+      partOf = kernel: {
+        folder = if isAlone then "" else kernel.name;
+        source = if withCard then kernel.wholeSource else null;
+        variants = keyedBy (variant: variant.name) (buildVariant kernel) (choose kernel);
+      };
+      parts = filter (part: part.variants != { }) (map partOf kernels);
     in
     if parts == [ ] then
-      throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; change those, or use `python setup.py build_kernel`"
+      noRowFits
     else
-      needing (builtins.attrValues byFolder) (toolbox.runScript "collect" "kernel-variants" byFolder);
+      needing ([ toolbox.cli ] ++ concatMap (part: attrValues part.variants) parts) (
+        toolbox.runWith toolbox.cli "collect" "kernel-variants" {
+          inherit parts;
+          provenance = import ./provenance.nix self;
+        }
+      );
+  collect = collectWith false;
+  listOf = key: field: unique (map (variant: variant.${field}) (concatMap (kernel: kernel.${key}) kernels));
+  grouped =
+    gather: key: field:
+    keyedBy (value: value) (
+      value: gather (kernel: filter (variant: variant.${field} == value) kernel.${key})
+    ) (listOf key field);
 
-  released = kernel: kernel.releaseVariants toolbox.rows;
-  variants = unique (map (variant: variant.name) (concatMap released kernels));
-  bundle = collect released;
-  redistributable = keyedBy (name: name) (
-    name: collect (kernel: filter (variant: variant.name == name) (released kernel))
-  ) variants;
+  bundle = collectWith true (kernel: kernel.bundled);
+  redistributable = grouped collect "released" "name";
+  ci = collect (kernel: kernel.best);
 
-  servedBy = row: concatMap (kernel: kernel.variantsFor row row.backend) kernels;
-  serving = filter (row: servedBy row != [ ]) toolbox.rows;
-  rows = if serving == [ ] then [ (head toolbox.rows) ] else serving;
-  defaultRow = head (filter (row: row.backend == "cuda") rows ++ rows);
+  serving = filter (row: builtins.any (kernel: kernel.serves row) kernels) toolbox.rows;
+  rows = if serving != [ ] then serving else if toolbox.rows != [ ] then [ (head toolbox.rows) ] else noRowFits;
+  cudaFirst = rows: filter (row: row.backend == "cuda") rows ++ rows;
+  defaultRow = head (cudaFirst (filter (row: row.bundleBuild) rows) ++ cudaFirst rows);
+  # A shell answers to its row's name, and to that of a variant, for the row that builds it.
+  rowsByName =
+    keyedBy (variant: variant.name) (variant: if variant.row == null then defaultRow else variant.row) (
+      concatMap (kernel: kernel.released) kernels
+    )
+    // keyedBy (row: row.name) (row: row) rows;
 
   devShell = row: makeShell row null;
   # A CUDA row tests the CPU variant too, so that the default shell is of use without a GPU.
@@ -56,41 +92,42 @@ let
       collect (
         kernel:
         if kernel.noarch then
-          released kernel
+          map (variant: variant // { row = if variant.backend == row.backend || variant.backend == "cpu" then row else null; }) kernel.released
         else
-          concatMap (kernel.variantsFor row) (unique [
-            row.backend
-            "cpu"
-          ])
+          concatMap (kernel.loadedBy row) (unique [ row.backend "cpu" ])
       )
     );
-  # A row answers to its own name, and to those of the variants that it serves.
-  # The first row stands in for backends without one, which only noarch kernels have.
-  rowsByName = keyedBy (name: name) (_: head rows) variants // builtins.listToAttrs (
-    concatMap (
-      row:
-      map (named: {
-        inherit (named) name;
-        value = row;
-      }) ([ row ] ++ servedBy row)
-    ) rows
-  );
   devShells = mapAttrs (_: devShell) rowsByName;
   testShells = mapAttrs (_: testShell) rowsByName;
 
   manifestOf = parts: (needing ([ toolbox.cli ] ++ parts) { }).manifest;
   manifests = {
-    all = manifestOf (builtins.attrValues redistributable ++ map devShell rows);
-    variants = mapAttrs (_: part: manifestOf [ part ]) (redistributable // devShells);
+    kiln = manifestOf [ ];
+    default = manifestOf [ bundle (testShell defaultRow) ];
+    all = manifestOf (attrValues redistributable ++ attrValues testShells);
+    variants = mapAttrs (
+      name: shell: manifestOf ([ shell ] ++ optional (redistributable ? ${name}) redistributable.${name})
+    ) testShells;
+  };
+
+  # A flake's packages and shells must be derivations, even those that only group others.
+  packages = {
+    inherit bundle ci;
+    default = bundle;
+    redistributable = bundle // redistributable;
+    backendBundle = bundle // grouped (collectWith true) "bundled" "backend";
+    backendCi = ci // grouped collect "best" "backend";
+    ci-test = commands.ciTest (testShell defaultRow);
+    ciTests = packages.ci-test // mapAttrs (_: commands.ciTest) testShells;
+    kernels = toolbox.cli // { meta.mainProgram = "kernels"; };
+  };
+  publishing = {
+    build-and-copy = commands.buildAndCopy bundle;
+    build-and-upload = commands.buildAndUpload bundle;
   };
 in
 mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) {
-  packages = {
-    inherit bundle;
-    default = bundle;
-    # A flake's packages and shells must be derivations, even those that only group others.
-    redistributable = bundle // redistributable;
-  };
+  packages = packages // (if isAlone then publishing else { });
   devShells = {
     default = devShell defaultRow;
     test = testShell defaultRow;
@@ -105,7 +142,9 @@ mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) 
     fetch = import ./fetch-app.nix manifests;
   };
   legacyPackages = {
-    inherit variants;
+    inherit manifests;
+    variants = listOf "released" "name";
+    bundleVariants = listOf "bundled" "name";
     archVariants = map (row: row.name) rows;
   };
 }

@@ -46,7 +46,7 @@ let
         filter (_: isHeader file || isScript file || kinds.${name} == "symlink") [ file ]
     ) (attrNames kinds);
   shared =
-    [ "build.toml" ]
+    [ "build.toml" "kiln.lock" ]
     ++ headersIn ""
     ++ filter (file: !isCompiled file) (concatMap (section: section.src) sections);
 

@@ -1,5 +1,9 @@
 # A shell with one row's tools. `built` is null for development, or else holds the kernels to test.
-{ toolbox, kernels }:
+{
+  toolbox,
+  kernels,
+  checkPackages,
+}:
 row: built:
 let
   inherit (import ./util.nix)
@@ -9,16 +13,22 @@ let
     shellQuote
     ;
   compilers = row.compilers (builtins.any (kernel: !kernel.noarch) kernels);
+  dependencies = builtins.concatMap (kernel: kernel.generalList "python-depends" row.backend) kernels;
+  python = row.pythonWith (builtins.concatMap toolbox.packages.named dependencies ++ checkPackages);
   spec = {
     inherit built;
     inherit (row) name torchRequirement;
-    inherit (row.python) sites;
+    inherit (python) sites;
     kernels = map (kernel: { inherit (kernel) folder repoId name; }) kernels;
   };
+  variables = compilers.variables // {
+    PATH = builtins.concatStringsSep ":" (map (prefix: "${prefix}/bin") ([ python ] ++ compilers.layers));
+    CMAKE_GENERATOR = "Ninja";
+  };
 in
-needing ([ row.python compilers ] ++ optional (built != null) built) (
+needing ([ python compilers ] ++ optional (built != null) built) (
   derivation (
-    compilers.variables
+    variables
     // {
       inherit system;
       name = "kiln-shell-${row.name}";
@@ -29,12 +39,15 @@ needing ([ row.python compilers ] ++ optional (built != null) built) (
         ": > $out"
       ];
       outputs = [ "out" ];
-      PATH = builtins.concatStringsSep ":" ([ "${row.python}/bin" ] ++ compilers.path);
-      CMAKE_GENERATOR = "Ninja";
       shellHook = ''
+        KILN_HOST_LIBRARY_PATH=''${LD_LIBRARY_PATH-}
         unset LD_LIBRARY_PATH PYTHONHOME PYTHONPATH
-        eval "$(${toolbox.base}/bin/python3 -B ${toolbox.scripts}/enter_shell.py ${shellQuote (builtins.toJSON spec)})"
+        eval "$(${toolbox.base}/bin/python3 -B ${toolbox.scripts}/enter_shell.py ${shellQuote (builtins.toJSON spec)} "$KILN_HOST_LIBRARY_PATH")"
+        unset KILN_HOST_LIBRARY_PATH
       '';
     }
   )
 )
+// {
+  inherit variables;
+}

@@ -45,6 +45,7 @@ let
           "ALL_PROXY"
           "CONDARC"
           "CONDA_CHANNEL_ALIAS"
+          "GIT_CONFIG_GLOBAL"
           "HOME"
           "HTTPS_PROXY"
           "HTTP_PROXY"

@@ -1,5 +1,9 @@
 # The pinned rows, with the Python environments and compilers that each one offers.
-{ fetchPython }:
+{
+  fetchPython ? null,
+  lockFile ? null,
+  torchVersions ? rows: rows,
+}:
 let
   inherit (import ./util.nix)
     system
@@ -8,76 +12,122 @@ let
     needing
     optional
     ;
-  pins = builtins.fromJSON (builtins.readFile ./pins.json);
-  source = import ./source.nix { inherit pins fetchPython; };
-  layers = import ./layers.nix { inherit pins source; };
+  own = builtins.fromJSON (builtins.readFile ./pins.json);
+  locked = builtins.fromJSON (builtins.readFile lockFile);
+  lock =
+    if lockFile == null || !builtins.pathExists lockFile then
+      {
+        rows = [ ];
+        layers = { };
+        headers = { };
+      }
+    else if locked.format or null == own.format then
+      locked
+    else
+      throw "kiln: kiln.lock is not of format ${toString own.format}; update the flake's Kiln";
+  source = import ./source.nix {
+    pins = own;
+    inherit fetchPython;
+  };
+  layersOf = import ./layers.nix {
+    pins = own;
+    inherit source;
+  };
+  layers = layersOf own;
   scripts = cleanSource "kiln-scripts" ./scripts (_: true);
 
   # Runs scripts/<script>.py, which reads `spec`.
-  runScript =
-    script: name: spec:
+  runWith =
+    python: script: name: spec:
     derivation {
       inherit name system;
-      builder = "${layers.base}/bin/python3";
+      builder = "${python}/bin/python3";
       args = [
         "-B"
         "${scripts}/${script}.py"
         (builtins.toJSON spec)
       ];
       # Nix starts a builder by its bare name, so Python must be able to look itself up.
-      PATH = "${layers.base}/bin";
+      PATH = "${python}/bin";
       PYTHONUTF8 = "1";
     };
+  runScript = runWith layers.base;
 
   kiln = runScript "install_kiln" "kiln" { source = kilnSource; };
 
+  # The first layer that has a package supplies it.
   pythonWith =
-    extraLayers:
+    first: last:
     let
-      pinned = [ layers.runtime ] ++ extraLayers;
+      pinned = first ++ [ layers.runtime ] ++ last;
       sites = [ kiln ] ++ pinned;
     in
     needing pinned (runScript "environment" "kiln-python" { inherit sites; }) // { inherit sites; };
+  tools = [
+    layers.test-tools
+    layers.release-tools
+  ];
 
   withTools =
     row:
     let
-      digits = builtins.replaceStrings [ "." ] [ "" ];
-      backendTag = if row ? cudaVersion then "cu${digits row.cudaVersion}" else "cpu";
-      torchPin = builtins.head (builtins.filter (pin: pin.name == "torch") pins.layers.${row.torch});
+      layerOf = key: (layersOf row.file).${row.${key}};
+      torchPin = builtins.head (builtins.filter (pin: pin.name == "torch") row.file.layers.${row.torch});
+      gcc = layerOf "compiler";
     in
-    {
-      inherit (row) torchVersion;
-      inherit backendTag;
-      cudaVersion = row.cudaVersion or null;
-      backend = if row ? cudaVersion then "cuda" else "cpu";
-      name = "torch${digits row.torchVersion}-cxx11-${backendTag}-${system}";
+    row
+    // {
       torchRequirement = "torch==${torchPin.version}";
-      python = pythonWith [
-        layers.build-tools
-        layers.test-tools
-        layers.${row.torch}
-      ];
+      buildPython = pythonWith [ (layerOf "torch") ] [ layers.build-tools ];
+      pythonWith = packages: pythonWith [ (layerOf "torch") ] ([ layers.build-tools ] ++ tools ++ packages);
       compilers =
         withNvcc:
         let
-          gcc = layers.${row.compiler};
-          toolkits = optional (withNvcc && row ? toolkit) layers.${row.toolkit};
+          toolkits = optional (withNvcc && row ? toolkit) (layerOf "toolkit");
         in
-        needing ([ gcc ] ++ toolkits) {
-          path = map (layer: "${layer}/bin") ([ gcc ] ++ toolkits);
+        needing ([ gcc layers.old-runtime ] ++ toolkits) {
+          layers = [ gcc ] ++ toolkits;
           variables = {
             CC = "${gcc}/bin/gcc";
             CXX = "${gcc}/bin/g++";
             CUDAHOSTCXX = "${gcc}/bin/g++";
           }
           // (if toolkits == [ ] then { } else { CUDA_HOME = "${builtins.head toolkits}"; });
+          portableRuntime = runScript "portable_runtime" "kiln-portable-runtime" {
+            inherit gcc;
+            old = layers.old-runtime;
+            glue = ./runtime-glue.cpp;
+          };
         };
     };
 in
 {
-  inherit runScript scripts;
+  inherit runScript runWith scripts;
   inherit (layers) base;
-  cli = pythonWith [ ];
-  rows = map withTools pins.rows;
+  cli = pythonWith [ ] tools;
+  rows = map withTools (import ./matrix.nix { inherit own lock torchVersions; });
+  packages = import ./python-packages.nix {
+    inherit own;
+    layers = layers // layersOf lock;
+  };
+  # Null for a name with no pin; the build then says what to do.
+  headers =
+    name: isDeclared:
+    let
+      pin = (if isDeclared then lock else own).headers.${name} or null;
+      path = builtins.unsafeDiscardStringContext (source pin).outPath;
+    in
+    if pin == null then
+      null
+    else
+      {
+        inherit (pin) narSha256;
+        tree = source pin;
+        manifest = [
+          {
+            inherit path;
+            sources = [ { inherit pin path; } ];
+          }
+        ];
+      };
 }

@@ -13,6 +13,17 @@ rec {
         value = valueOf item;
       }) items
     );
+  firstOf = items: optional (items != [ ]) (builtins.head items);
+  digits = builtins.replaceStrings [ "." ] [ "" ];
+  atMost = a: b: builtins.compareVersions a b <= 0;
+  # The newest Torch first, and for each the oldest toolkit, whose variants load on the most.
+  newestFirst = builtins.sort (
+    a: b:
+    if a.torchVersion != b.torchVersion then
+      atMost b.torchVersion a.torchVersion
+    else
+      !atMost (b.cudaVersion or "0") (a.cudaVersion or "0")
+  );
   shellQuote = text: "'${builtins.replaceStrings [ "'" ] [ "'\\''" ] text}'";
 
   # What builds, editors and Python leave behind.
@@ -40,5 +51,5 @@ rec {
   # Gives a derivation the manifest that `fetch` reads: the pinned layers that it needs.
   needing =
     parts: drv:
-    drv // { manifest = unique (builtins.concatMap (part: part.manifest) parts); };
+    drv // { manifest = unique (builtins.concatMap (part: part.manifest or [ ]) parts); };
 }

@@ -1,42 +1,58 @@
 # One release variant of one kernel, built by the same `build_kernel` as on a laptop.
-# Each section compiles in a derivation of its own, and the last one links.
+# Each section compiles in a derivation of its own, one more links, and the last one audits.
 { toolbox, doGetKernelCheck }:
 kernel: variant:
 let
   inherit (import ./util.nix) needing;
-  inherit (variant) row;
-  python = if kernel.noarch then toolbox.cli else row.python;
+  inherit (variant) row backend;
+  python = if kernel.noarch then toolbox.cli else row.buildPython;
   compilers =
     if kernel.noarch then
       {
-        path = [ ];
+        layers = [ ];
         variables = { };
-        manifest = [ ];
+        portableRuntime = null;
       }
     else
-      row.compilers (variant.backend == "cuda");
+      row.compilers (backend == "cuda");
+  headers = builtins.filter (library: library != null) (
+    map (name: toolbox.headers name (kernel.declaresLibrary name)) variant.depends
+  );
+  title = "${kernel.name}-${variant.name}";
   run =
     script: suffix: spec:
-    toolbox.runScript script "${kernel.name}-${variant.name}${suffix}" (
+    toolbox.runScript script "${title}${suffix}" (
       spec
       // {
         inherit (kernel) noarch;
-        inherit (variant) backend;
-        inherit (compilers) variables;
-        path = [ "${python}/bin" ] ++ compilers.path ++ [ "${toolbox.base}/bin" ];
+        inherit (compilers) variables portableRuntime;
+        inherit (python) sites;
+        inherit backend;
+        headers = map (library: { inherit (library) narSha256 tree; }) headers;
+        prefixes = [ python ] ++ compilers.layers ++ [ toolbox.base ];
       }
     );
   storeName =
     title:
     builtins.concatStringsSep "" (builtins.filter builtins.isString (builtins.split "[^a-zA-Z0-9._-]" title));
-in
-needing [ python compilers ] (
-  run "build_variant" "" {
+  built = run "build_variant" "-unaudited" {
     inherit (kernel) source;
     inherit (variant) name;
     sections = map (section: run "build_section" "-section-${storeName section.title}" section) (
-      kernel.sectionsFor variant.backend
+      kernel.sectionsFor backend
     );
-    loadCheck = doGetKernelCheck && !kernel.noarch;
+  };
+
+  # The kernels that this one depends on are on the Hub, which a build cannot reach.
+  loads = doGetKernelCheck && row != null && kernel.generalList "kernel-depends" backend == [ ];
+  packages = builtins.concatMap toolbox.packages.named (kernel.generalList "python-depends" backend);
+  # Even without loading, Torch's headers tell the age of each stable function.
+  auditor = if kernel.noarch && !loads then toolbox.cli else row.pythonWith (if loads then packages else [ ]);
+in
+needing ([ python compilers auditor ] ++ headers) (
+  toolbox.runWith auditor "audit_variant" title {
+    inherit built loads;
+    inherit (variant) name;
+    inherit (compilers) variables;
   }
 )

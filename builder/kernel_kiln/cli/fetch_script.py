@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.console import say
@@ -16,14 +17,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="nix run .#fetch --", description="Download pinned toolchains into the Nix store."
     )
-    parser.add_argument("--variant", help="only what this variant and its shells need")
+    add_fetch_options(parser)
     parser.add_argument("--derivation", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     with reported():
         if arguments.derivation:
             _build_derivation()
         else:
-            _fetch(arguments.variant)
+            _fetch(arguments)
 
 
 def _build_derivation() -> None:
@@ -34,15 +35,25 @@ def _build_derivation() -> None:
     fetch_for_derivation(pin, os.environ.get("rattler", ""), Path(os.environ["out"]))
 
 
-def _fetch(variant: str | None) -> None:
+def _fetch(arguments: argparse.Namespace) -> None:
     # See fetch-app.nix.
     listing = Path(sys.argv[0]).absolute().parents[2] / "manifest.nix"
     if not listing.is_file():
         raise KilnError("start this script with `nix run .#fetch`, or use `kiln fetch`")
-    manifests = json.loads(listing.read_text())
-    if variant and variant not in manifests["variants"]:
-        raise KilnError(
-            f"there is no variant {variant!r}; use one of: {', '.join(manifests['variants'])}"
-        )
-    fetch_into_store(manifests["variants"][variant] if variant else manifests["all"])
+    fetch_chosen(json.loads(listing.read_text()), arguments)
+
+
+def add_fetch_options(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--variant", help="what this variant and its shells need")
+    which.add_argument("--all", action="store_true", help="every row, not only the bundle's")
+    which.add_argument("--only-kiln", action="store_true", help="no row: just what runs `kiln`")
+
+
+def fetch_chosen(manifests: dict[str, Any], arguments: argparse.Namespace) -> None:
+    variant, known = arguments.variant, manifests["variants"]
+    if variant and variant not in known:
+        raise KilnError(f"there is no variant {variant!r}; use one of: {', '.join(known)}")
+    scope = "all" if arguments.all else "kiln" if arguments.only_kiln else "default"
+    fetch_into_store(known[variant] if variant else manifests[scope])
     say("the Nix store has every pinned file that is needed")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kernel_kiln import __version__
 from kernel_kiln.clean import clean
-from kernel_kiln.cli import nix_commands, testing
+from kernel_kiln.cli import nix_commands, release_commands, testing, upload
+from kernel_kiln.cli.fetch_script import add_fetch_options
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.scaffold.init import INIT_BACKENDS, init_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
@@ -88,15 +89,16 @@ def _parser() -> argparse.ArgumentParser:
     builds = [
         add("build", nix_commands.build, "build release variants with Nix, into result/"),
         add("build-and-copy", nix_commands.build_and_copy, "build with Nix, and copy to build/"),
+        add("build-and-upload", nix_commands.build_and_upload, "build with Nix, and upload that"),
     ]
     shells = [
         add("devshell", nix_commands.shell, "enter a shell with the pinned compilers and Torch"),
         add("testshell", nix_commands.shell, "build with Nix, and enter a shell to test that"),
     ]
     fetch = add("fetch", nix_commands.fetch, "download pinned toolchains into the Nix store")
-    for command in (*builds, *shells, fetch):
-        command.add_argument("--variant", help="one of `kiln list-variants`")
+    add_fetch_options(fetch)
     for command in (*builds, *shells):
+        command.add_argument("--variant", help="one of `kiln list-variants`")
         command.add_argument("--max-jobs", type=_count, metavar="N", help="Nix builds at a time")
         command.add_argument("--cores", type=_count, metavar="N", help="cores for each Nix build")
         command.add_argument(
@@ -107,5 +109,19 @@ def _parser() -> argparse.ArgumentParser:
             "-c", "--command", nargs=argparse.REMAINDER, help="run this, and leave the shell"
         )
     listing = add("list-variants", nix_commands.list_variants, "list the variants that Nix builds")
-    listing.add_argument("--arch", action="store_true", help="list the pinned rows' names instead")
+    which = listing.add_mutually_exclusive_group()
+    which.add_argument("--arch", action="store_true", help="list the pinned rows' names instead")
+    which.add_argument("--bundle", action="store_true", help="only those that `kiln build` builds")
+
+    release_commands.add_lock_options(
+        add("lock", release_commands.lock, "pin a Torch, a test dependency or header libraries")
+    )
+    check = add("check-abi", release_commands.check_abi, "audit built variants, from any builder")
+    release_commands.add_audit_options(check)
+    publish = add("upload", upload.upload, "publish release variants on the Kernel Hub")
+    for command in (publish, builds[-1]):
+        upload.add_upload_options(command)
+    for command in (check, publish):
+        where = "the folder of variants (default: DIR/result, DIR/build or DIR)"
+        command.add_argument("--from", dest="builds", type=Path, metavar="FOLDER", help=where)
     return parser

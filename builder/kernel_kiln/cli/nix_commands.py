@@ -1,16 +1,13 @@
 """The commands that wrap the flake."""
 
 import argparse
-import shutil
 import signal
-from functools import partial
-from pathlib import Path
 
-from kernel_kiln import storage
+from kernel_kiln.cli.copy import copy_to_build
+from kernel_kiln.cli.fetch_script import fetch_chosen
+from kernel_kiln.cli.upload import upload
 from kernel_kiln.pins.flake import Flake
-from kernel_kiln.project.lock import locked
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.variant.install import clear_rivals, replace_folder
 
 
 def build(arguments: argparse.Namespace) -> int:
@@ -23,15 +20,13 @@ def build(arguments: argparse.Namespace) -> int:
 def build_and_copy(arguments: argparse.Namespace) -> int:
     if status := build(arguments):
         return status
-    project = read_project(arguments.dir)
-    build_folder = project.root / "build"
-    with locked(project.root):
-        for variant in sorted((project.root / "result").iterdir()):
-            replace_folder(build_folder / variant.name, partial(_copy, variant))
-            backend = storage.load(variant / "metadata.json")["backend"]["type"]
-            clear_rivals(build_folder, variant.name, backend, project.backends)
-            print(f"copied build/{variant.name}")
+    copy_to_build(arguments.dir / "result", arguments.dir)
     return 0
+
+
+def build_and_upload(arguments: argparse.Namespace) -> int:
+    arguments.builds = arguments.dir / "result"
+    return build(arguments) or upload(arguments)
 
 
 def shell(arguments: argparse.Namespace) -> int:
@@ -45,16 +40,16 @@ def shell(arguments: argparse.Namespace) -> int:
 
 
 def list_variants(arguments: argparse.Namespace) -> int:
-    for name in _flake(arguments).variants(arch=arguments.arch):
+    which = (
+        "archVariants" if arguments.arch else "bundleVariants" if arguments.bundle else "variants"
+    )
+    for name in _flake(arguments).variants(which):
         print(name)
     return 0
 
 
 def fetch(arguments: argparse.Namespace) -> int:
-    flake = _flake(arguments)
-    # A shell holds all that building its row's variants takes.
-    for variant in [arguments.variant] if arguments.variant else flake.variants(arch=True):
-        flake.fetch(*flake.shell(variant, test=False))
+    fetch_chosen(_flake(arguments).manifests(), arguments)
     return 0
 
 
@@ -66,13 +61,3 @@ def _flake(arguments: argparse.Namespace) -> Flake:
         if (value := getattr(arguments, name.replace("-", "_"), None)) is not None:
             options += [f"--{name}", str(value)]
     return Flake(project.root, options)
-
-
-def _copy(variant: Path, target: Path) -> None:
-    """Copy out of the store, without its read-only modes."""
-    for path in sorted(variant.rglob("*")):
-        copy = target / path.relative_to(variant)
-        if path.is_dir():
-            copy.mkdir()
-        else:
-            shutil.copyfile(path, copy)

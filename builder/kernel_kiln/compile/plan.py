@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,9 +42,16 @@ class Plan:
 
 
 def make_plan(
-    project: Project, toolchain: Toolchain, settings: Settings, only: str | None = None
+    project: Project,
+    toolchain: Toolchain,
+    settings: Settings,
+    only: str | None = None,
+    libraries: Sequence[str] = (),
 ) -> Plan:
-    """With `only`, plan just that section's sources; those of the others need not exist."""
+    """With `only`, plan just that section's sources; those of the others need not exist.
+
+    `libraries` are the include folders of `wanted_libraries`, which every source sees.
+    """
     _check_bounds(project, toolchain)
     sections, notes = _select_sections(project, toolchain)
     check_sources(project, [section for section in sections if only in (None, section.title)])
@@ -74,14 +81,13 @@ def make_plan(
     units = []
     for source, sharing in owners.items():
         language = _LANGUAGES[Path(source).suffix]
-        folders = dict.fromkeys([*(f for section in sharing for f in section.include), "csrc"])
+        own_folders = [folder for section in sharing for folder in section.include]
+        folders = dict.fromkeys([*own_folders, "csrc", *libraries])
         if language == "CUDA":
             own = [flag for section in sharing for flag in section.cuda_flags]
             targets = merged(arch for section in sharing for arch in archs[section.title])
             flags = _nvcc_flags(toolchain, settings, targets, own)
-            if toolchain.cuda and toolchain.cuda.takes_seed:
-                # Or names in the object would hold the process id.
-                flags.insert(0, f"--frandom-seed={zlib.crc32(source.encode())}")
+            flags = [*_same_bytes_flags(source, toolchain, settings), *flags]
         else:
             own = [flag for section in sharing for flag in section.cxx_flags]
             flags = _cxx_flags(toolchain, settings, own)
@@ -97,6 +103,22 @@ def make_plan(
         jobs=max(1, settings.max_jobs // settings.nvcc_threads) if archs else settings.max_jobs,
         notes=tuple(dict.fromkeys(notes)),
     )
+
+
+def wanted_libraries(project: Project, toolchain: Toolchain) -> list[str]:
+    """The header libraries that this build's sections depend on."""
+    sections, _ = _select_sections(project, toolchain)
+    return list(dict.fromkeys(n for section in sections for n in section.depends if n != "torch"))
+
+
+def _same_bytes_flags(source: str, toolchain: Toolchain, settings: Settings) -> list[str]:
+    """Without these, nvcc's symbols hold its process id and a hash of the source's folder."""
+    assert toolchain.cuda is not None
+    seed = zlib.crc32(source.encode())
+    flags = [f"--frandom-seed={seed}"] if toolchain.cuda.takes_seed else []
+    if settings.release:
+        flags += ["--objdir-as-tempdir", f"-Xcudafe=--orig_src_path_name=/kiln/{seed}.cu"]
+    return flags
 
 
 def _unreported_inputs(sections: list[Section], units: list[Unit]) -> tuple[str, ...]:
@@ -141,11 +163,6 @@ def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Secti
             needs = f"it needs CUDA {section.cuda_minver}, and nvcc is {cuda.version}"
             notes.append(f"{section.title} is left out: {needs}")
             continue
-        if unsupplied := [name for name in section.depends if name != "torch"]:
-            raise KilnError(
-                f"{section.title} depends on {unsupplied[0]}, which Kiln does not supply; "
-                "list its headers' folder under include instead"
-            )
         selected.append(section)
     if notes and not selected:
         raise KilnError(f"{notes[0]}; no CUDA section remains, so set CUDA_HOME to a newer toolkit")
@@ -231,6 +248,8 @@ def _link_flags(toolchain: Toolchain, settings: Settings) -> tuple[str, ...]:
         *(["-fuse-ld=gold"] if toolchain.cxx.has_gold and not settings.release else []),
         "-Xlinker",
         exports,
+        # Before Torch, which exports some of its own libstdc++, and may stop doing so.
+        *(["-lstdc++"] if settings.release else []),
         "-Wl,--push-state,--as-needed",
         *map(str, libraries),
         "-Wl,--pop-state",

@@ -10,7 +10,8 @@ import zipfile
 from pathlib import Path
 
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.pin import PIP_TARGET, Pin, file_sha256
+from kernel_kiln.pins.pin import PIP_TARGET, Pin, file_sha256, nar_sha256
+from kernel_kiln.pins.trees import tree_from_git, tree_from_wheel
 from kernel_kiln.process import capture
 
 _TORCH_INDEX = "https://download.pytorch.org/whl"
@@ -18,6 +19,8 @@ _TORCH_INDEX = "https://download.pytorch.org/whl"
 
 def download(pin: Pin, folder: Path) -> Path:
     """Download and check `pin`. Return the file, or its contents if it is pinned unpacked."""
+    if pin["registry"] == "git":
+        return _checked(pin, tree_from_git(pin, folder))
     archive = folder / pin["file"]
     if pin["registry"] == "pypi":
         _download_wheel(pin, folder)
@@ -29,7 +32,23 @@ def download(pin: Pin, folder: Path) -> Path:
             f"{pin['file']} has SHA-256 {found}, but {pin['sha256']} is pinned; "
             "check the mirror that your pip or conda settings name"
         )
-    return unpack(archive) if "narSha256" in pin else archive
+    if "folders" in pin:
+        return _checked(pin, tree_from_wheel(pin, archive))
+    return _checked(pin, unpack(archive)) if "narSha256" in pin else archive
+
+
+def torch_index(flavour: str) -> str:
+    return f"{os.environ.get('KILN_TORCH_INDEX', _TORCH_INDEX).rstrip('/')}/{flavour}"
+
+
+def _checked(pin: Pin, tree: Path) -> Path:
+    found = nar_sha256(tree)
+    if found != pin["narSha256"]:
+        raise KilnError(
+            f"the files of {pin['name']} {pin['version']} have the hash {found}, but "
+            f"{pin['narSha256']} is pinned; check the lock file, and the mirror that you use"
+        )
+    return tree
 
 
 def unpack(archive: Path) -> Path:
@@ -93,22 +112,30 @@ def _download_wheel(pin: Pin, folder: Path) -> None:
     try:
         capture(command, env=env)
     except KilnError:
-        flavour = pin["version"].partition("+")[2]
-        if pin["name"] != "torch" or not flavour:
+        flavour = pin.get("flavour") or pin["version"].partition("+")[2]
+        if not flavour:
             raise
-        index = os.environ.get("KILN_TORCH_INDEX", _TORCH_INDEX).rstrip("/")
-        capture([*command, "--index-url", f"{index}/{flavour}"], env=env)
+        capture([*command, "--index-url", torch_index(flavour)], env=env)
 
 
-def _pip() -> list[str]:
+def pip_import_path() -> str:
+    """What to add to `sys.path` to import pip, if anything."""
     if importlib.util.find_spec("pip"):
-        return [sys.executable, "-m", "pip"]
+        return ""
     # A virtual environment may have been made without pip; its base Python still bundles one.
     ensurepip = importlib.util.find_spec("ensurepip")
     if ensurepip and ensurepip.origin:
         for folder in (Path(ensurepip.origin).with_name("_bundled"), "/usr/share/python-wheels"):
             for wheel in Path(folder).glob("pip-*.whl"):
-                return [sys.executable, str(wheel / "pip")]
-    if program := shutil.which("pip3"):
-        return [program]
+                return str(wheel)
     raise KilnError(f"{sys.executable} has no pip; install it (Debian: apt install python3-pip)")
+
+
+def _pip() -> list[str]:
+    try:
+        wheel = pip_import_path()
+    except KilnError:
+        if program := shutil.which("pip3"):
+            return [program]
+        raise
+    return [sys.executable, f"{wheel}/pip"] if wheel else [sys.executable, "-m", "pip"]

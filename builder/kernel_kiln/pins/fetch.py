@@ -4,17 +4,16 @@ The flake says what to fetch in a *manifest*: a list of layers, each with the st
 it would have when built, and the pins that it is built from.
 """
 
-import json
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypedDict
 
-from kernel_kiln import resources
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.download import download, use_rattler_wheel
+from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.process import capture
 
@@ -44,7 +43,7 @@ def fetch_into_store(layers: list[Layer]) -> int:
     with tempfile.TemporaryDirectory(prefix="kiln-fetch-") as name:
         scratch = Path(name)
         if any(pin["registry"] == "conda-forge" for pin in pins.values()):
-            rattler = json.loads((resources.NIX / "pins.json").read_text())["rattler"]
+            rattler = read_lock(OWN_PINS)["rattler"]
             use_rattler_wheel(download(rattler, scratch), scratch)
         pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
         try:

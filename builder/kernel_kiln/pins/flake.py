@@ -11,6 +11,7 @@ from typing import Any
 from kernel_kiln import resources
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.fetch import fetch_into_store
+from kernel_kiln.variant.provenance import git_source
 
 SYSTEM = "x86_64-linux"
 _NIX = ["nix", "--extra-experimental-features", "nix-command flakes"]
@@ -32,8 +33,11 @@ class Flake:
         self.root = root
         self._options = list(nix_options)
 
-    def variants(self, *, arch: bool = False) -> list[str]:
-        return list(self._evaluate("legacyPackages", "archVariants" if arch else "variants"))
+    def variants(self, which: str = "variants") -> list[str]:
+        return list(self._evaluate("legacyPackages", which))
+
+    def manifests(self) -> dict[str, Any]:
+        return dict(self._evaluate("legacyPackages", "manifests"))
 
     def package(self, variant: str | None) -> tuple[str, str]:
         if variant is None:
@@ -54,7 +58,13 @@ class Flake:
 
     def run(self, action: str, kind: str, attribute: str, *arguments: str) -> int:
         command = [*_NIX, action, *self._options, *self._installable(kind, attribute), *arguments]
-        return subprocess.run(command, cwd=self.root, check=False).returncode
+        env = dict(os.environ)
+        # See provenance.nix. Only an impure evaluation can read the variable.
+        if source := git_source(self.root):
+            env["KILN_SOURCE_COMMIT"] = source.commit + ("-dirty" if source.dirty else "")
+            if source.dirty:
+                command.insert(len(_NIX) + 1, "--impure")
+        return subprocess.run(command, cwd=self.root, env=env, check=False).returncode
 
     def _installable(self, kind: str, attribute: str) -> list[str]:
         path = f"{kind}.{SYSTEM}.{attribute}"

@@ -1,110 +1,85 @@
-"""Resolve `matrix.toml` into `pins.json`. Run it with `make pins`."""
+"""`kiln lock`: pin what a kernel, or Kiln itself, asks for."""
 
-import asyncio
-import json
-import os
-import re
-import sys
 import tempfile
 import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from kernel_kiln import resources
-from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.download import conda_forge_url, download, unpack
-from kernel_kiln.pins.pin import FORMAT, PIP_TARGET, PYTHON, Pin, nar_sha256
-from kernel_kiln.process import capture
+from kernel_kiln.pins.conda import solve_packages
+from kernel_kiln.pins.download import download, use_rattler_wheel
+from kernel_kiln.pins.headers import lock_headers, pin_matches
+from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, Lock, read_lock, write_lock
+from kernel_kiln.pins.pin import Pin, normal_name
+from kernel_kiln.pins.rows import Request, add_rows, row_name
+from kernel_kiln.pins.wheels import resolve_wheels, resolve_without_torch
+from kernel_kiln.project.model import HeaderLibrary
+from kernel_kiln.project.reader import header_libraries, read_project
 
-_OLDEST_HOST = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+_OWN_FOLDER = "builder/nix"
+_SHARED_WHEELS = ("runtime", "build-tools", "test-tools")
 
 
-def lock(matrix: dict[str, Any]) -> dict[str, Any]:
-    if f"{sys.version_info.major}.{sys.version_info.minor}" != PYTHON:
-        raise KilnError(f"pip reads markers for the running Python; lock with Python {PYTHON}")
-    conda = _solve_conda_layers(matrix["conda"], matrix["bootstrap"])
-    wheels: dict[str, list[Pin]] = {}
+def update_lock(
+    root: Path, request: Request | None, packages: Sequence[str]
+) -> tuple[Path, list[str]]:
+    """Return the lock's path and what was pinned. After a fault the file is as it was."""
+    tools = root / _OWN_FOLDER / "tools.toml"
+    is_kiln = tools.is_file() and not (root / "build.toml").exists()
+    wanted = tomllib.loads(tools.read_text()) if is_kiln else {}
+    libraries = header_libraries(wanted) if is_kiln else read_project(root).header_libraries
+    path = tools.with_name(OWN_PINS.name) if is_kiln else root / PROJECT_LOCK
+    lock = read_lock(path)
+    own = lock if is_kiln else read_lock(OWN_PINS)
+    pinned = []
+    with tempfile.TemporaryDirectory(prefix="kiln-lock-") as name:
+        if request or (is_kiln and not packages):
+            use_rattler_wheel(download(own["rattler"], Path(name)), Path(name))
+        if request:
+            pinned += [row_name(row) for row in add_rows(lock, own, request)]
+        elif is_kiln and not packages:
+            pinned += _refresh_tools(lock, wanted)
+            packages = wanted["python"]
+    pinned += [name for spec in packages for name in _add_package(lock, own, spec)]
+    pinned += _add_headers(lock, libraries)
+    if pinned or path.exists():
+        write_lock(path, lock)
+    return path, pinned
+
+
+def _refresh_tools(lock: Lock, wanted: Mapping[str, Any]) -> list[str]:
+    for name, specs in wanted["conda"].items():
+        lock["layers"][name] = solve_packages(specs, wanted["bootstrap"] if name == "base" else ())
     shared: list[Pin] = []
-    for name, specs in matrix["wheels"].items():
-        wheels[name] = _resolve_wheels(specs, shared)
-        shared += wheels[name]
-    for name, specs in matrix["torch"].items():
-        wheels[name] = _resolve_wheels(specs, shared)
-    return {
-        "format": FORMAT,
-        "python": PYTHON,
-        "rattler": _resolve_wheels([matrix["rattler"]], [])[0],
-        "patchelf": _resolve_wheels([matrix["patchelf"]], [])[0],
-        "rows": matrix["row"],
-        "layers": conda | wheels,
+    for name, specs in wanted["wheels"].items():
+        lock["layers"][name] = resolve_wheels(specs, beside=shared)
+        shared += lock["layers"][name]
+    lock["rattler"] = resolve_wheels([wanted["rattler"]])[0]
+    lock["patchelf"] = resolve_wheels([wanted["patchelf"]])[0]
+    return [*wanted["conda"], *wanted["wheels"]]
+
+
+def _add_package(lock: Lock, own: Lock, spec: str) -> list[str]:
+    name = normal_name(spec)
+    if not name or "@" in spec or "/" in spec:
+        raise KilnError(f"--python is {spec!r}; give a name on PyPI, such as einops or einops==0.8")
+    shared = [pin for layer in _SHARED_WHEELS for pin in own["layers"][layer]]
+    pins = resolve_without_torch(spec, shared)
+    if name not in [pin["name"] for pin in pins]:
+        return []
+    lock["layers"][f"python-{name}"] = pins
+    return [name]
+
+
+def _add_headers(lock: Lock, libraries: Mapping[str, HeaderLibrary]) -> list[str]:
+    """A pin that still matches stays, so that a changed download is never taken as the truth."""
+    fetched = {name: library for name, library in libraries.items() if library.path is None}
+    kept = {
+        name: pin
+        for name, pin in lock["headers"].items()
+        if name in fetched and pin_matches(pin, fetched[name])
     }
-
-
-def _solve_conda_layers(layers: dict[str, list[str]], bootstrap: list[str]) -> dict[str, list[Pin]]:
-    from rattler import GenericVirtualPackage, PackageName, Version, solve
-    from rattler.package.build_string import BuildString
-
-    host = [
-        GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
-        for name, version in _OLDEST_HOST.items()
-    ]
-    pins: dict[str, Pin] = {}
-    solved: dict[str, list[Pin]] = {}
-    for layer, specs in layers.items():
-        say(f"solving {layer}")
-        records = asyncio.run(
-            solve(
-                [conda_forge_url()], specs, platforms=["linux-64", "noarch"], virtual_packages=host
-            )
-        )
-        for record in records:
-            assert record.sha256 is not None
-            pin = Pin(
-                registry="conda-forge",
-                name=record.name.normalized,
-                version=str(record.version),
-                subdir=record.subdir,
-                file=record.file_name,
-                sha256=record.sha256.hex(),
-            )
-            if pin["file"] not in pins and pin["name"] in bootstrap:
-                with tempfile.TemporaryDirectory() as folder:
-                    pin["narSha256"] = nar_sha256(unpack(download(pin, Path(folder))))
-            pins.setdefault(pin["file"], pin)
-        solved[layer] = [pins[file] for file in sorted(record.file_name for record in records)]
-    return solved
-
-
-def _resolve_wheels(specs: list[str], installed: list[Pin]) -> list[Pin]:
-    """Pin `specs` and what they need, beside the `installed` layers and without repeating them."""
-    say(f"resolving {' '.join(specs)}")
-    with tempfile.TemporaryDirectory() as folder:
-        constraints = Path(folder, "constraints.txt")
-        constraints.write_text("".join(f"{pin['name']}=={pin['version']}\n" for pin in installed))
-        command = [sys.executable, "-m", "pip", "install", "--dry-run", "--ignore-installed"]
-        command += ["--quiet", "--report=-", f"--target={folder}", *PIP_TARGET, *specs]
-        report = capture(command, env={**os.environ, "PIP_CONSTRAINT": str(constraints)})
-    pins = [
-        Pin(
-            registry="pypi",
-            name=re.sub(r"[-_.]+", "-", item["metadata"]["name"]).lower(),
-            version=item["metadata"]["version"],
-            file=unquote(Path(urlsplit(item["download_info"]["url"]).path).name),
-            sha256=item["download_info"]["archive_info"]["hashes"]["sha256"],
-        )
-        for item in json.loads(report)["install"]
-    ]
-    names = {pin["name"] for pin in installed}
-    return sorted((pin for pin in pins if pin["name"] not in names), key=lambda pin: pin["name"])
-
-
-def _one_pin_a_line(pins: dict[str, Any]) -> str:
-    text = json.dumps(pins, indent=2)
-    return re.sub(r'\{\s+"registry"[^}]*\}', lambda pin: json.dumps(json.loads(pin[0])), text)
-
-
-if __name__ == "__main__":
-    requested = tomllib.loads((resources.NIX / "matrix.toml").read_text())
-    (resources.NIX / "pins.json").write_text(_one_pin_a_line(lock(requested)) + "\n")
+    new = {name: lock_headers(library) for name, library in fetched.items() if name not in kept}
+    lock["headers"] = kept | new
+    return list(new)

@@ -1,11 +1,11 @@
 """One pinned file, and the hashes that Nix knows it by."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
-FORMAT = 1
 PYTHON = "3.11"
 # The pinned environments run on glibc 2.28.
 _PLATFORMS = [
@@ -21,16 +21,26 @@ PIP_TARGET = [
 
 
 class Pin(TypedDict):
-    """A pin names no host: the user's own pip and conda settings choose the mirror."""
+    """A package's pin names no host: the user's own pip and conda settings choose the mirror."""
 
-    registry: Literal["conda-forge", "pypi"]
+    registry: Literal["conda-forge", "git", "pypi"]
+    # For git, the repository and the commit.
     name: str
     version: str
     file: str
-    sha256: str
+    sha256: NotRequired[str]
     subdir: NotRequired[str]
     # Set for the packages that enter the store as folders, because Nix cannot unpack them.
     narSha256: NotRequired[str]
+    # A header library is only these folders, and `narSha256` is their hash.
+    folders: NotRequired[list[str]]
+    # The part of PyTorch's index to ask if the configured indexes lack the wheel.
+    flavour: NotRequired[str]
+
+
+def normal_name(requirement: str) -> str:
+    """The package's name as indexes compare it, without a version or extras."""
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
 
 
 def file_sha256(path: Path) -> str:

@@ -29,6 +29,17 @@ class Section:
 
 
 @dataclass(frozen=True)
+class HeaderLibrary:
+    """A `[header-library.<name>]` table. It has a path, a package, or git and a commit."""
+
+    include: tuple[str, ...]
+    path: str | None = None
+    package: str | None = None
+    git: str | None = None
+    commit: str | None = None
+
+
+@dataclass(frozen=True)
 class Project:
     root: Path
     name: str
@@ -36,6 +47,7 @@ class Project:
     license: str
     backends: tuple[str, ...]
     repo_id: str | None
+    hub_branch: str | None
     # `upstream` and `source`, where they are given.
     urls: Mapping[str, str]
     # These two are complete for each backend: the general entries, then the backend's own.
@@ -50,6 +62,7 @@ class Project:
     noarch_archs: Mapping[str, tuple[str, ...]]
     binding: Section
     sections: tuple[Section, ...]
+    header_libraries: Mapping[str, HeaderLibrary]
 
     @property
     def python_name(self) -> str:

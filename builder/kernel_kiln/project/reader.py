@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.errors import KilnError
-from kernel_kiln.project.model import Project, Section
+from kernel_kiln.project.model import HeaderLibrary, Project, Section
 from kernel_kiln.project.schema import FRAMEWORKS, find_faults
 from kernel_kiln.versions import Bounds, Version
 
@@ -38,6 +38,7 @@ def read_project(root: Path) -> Project:
         license=general["license"],
         backends=backends,
         repo_id=general.get("hub", {}).get("repo-id"),
+        hub_branch=general.get("hub", {}).get("branch"),
         urls={key: general[key] for key in ("upstream", "source") if key in general},
         python_depends=for_each_backend("python-depends"),
         kernel_depends=for_each_backend("kernel-depends"),
@@ -55,7 +56,17 @@ def read_project(root: Path) -> Project:
         sections=tuple(
             _section(f"kernel.{name}", entry) for name, entry in document.get("kernel", {}).items()
         ),
+        header_libraries=header_libraries(document),
     )
+
+
+def header_libraries(document: dict[str, Any]) -> dict[str, HeaderLibrary]:
+    return {
+        name: HeaderLibrary(
+            **{**table, "include": tuple(map(os.path.normpath, table.get("include", ["."])))}
+        )
+        for name, table in document.get("header-library", {}).items()
+    }
 
 
 def report(path: Path, faults: list[str]) -> KilnError:

@@ -19,10 +19,17 @@ _CAPABILITIES = array(
     matching(r"[0-9]{1,2}\.[0-9][af]?(\+PTX)?", 'a capability such as "8.0", "9.0a" or "12.0+PTX"')
 )
 _CUTLASS = ("2_10", "3_5", "3_6", "3_8", "3_9", "4_0", "4_4", "4_5")
-_DEPENDS = one_of(
-    "torch", "sycl_tla", "metal-cpp", "torch-stable-abi-shim", *(f"cutlass_{v}" for v in _CUTLASS)
-)
-_CPP = {"src": _TEXTS, "depends": array(_DEPENDS), "include": _TEXTS, "cxx-flags": _TEXTS}
+_NOT_HEADERS = ("torch", "torch-stable-abi-shim")
+_DEPENDS = (*_NOT_HEADERS, "sycl_tla", "metal-cpp", *(f"cutlass_{v}" for v in _CUTLASS))
+_INNER_FOLDER = matching(r"(?!/)(?!(.*/)?\.\.(/|$))[^\0\n]+", "a relative folder, without `..`")
+_HEADER_LIBRARY = {
+    "path": _INNER_FOLDER,
+    "package": matching(r"[A-Za-z0-9][\w.-]*==\d[\w.+]*", 'one release, such as "name==1.2.0"'),
+    "git": matching(r"(https?|git|ssh|file)://\S+|\w[^\s@/:]*@[^\s/:]+:\S+", "a git URL"),
+    "commit": matching(r"[0-9a-f]{40}", "all 40 digits of a commit, since a tag can move"),
+    "include": array(_INNER_FOLDER),
+}
+_CPP = {"src": _TEXTS, "depends": _TEXTS, "include": _TEXTS, "cxx-flags": _TEXTS}
 _RUST = {"src": _TEXTS, "cargo-manifest": _TEXT}
 _LANGUAGES: dict[str, dict[str, Check]] = {
     "cpp-cpu": _CPP,
@@ -56,7 +63,9 @@ def find_faults(document: dict[str, Any]) -> list[str]:
     if written is not None and (type(written) is not int or written not in (5, 6)):
         return [f"general.edition: expected 5 or 6 (edition 4 leaves it out); found {written!r}"]
     edition = written or 4
-    faults = list(_document(edition)(document, ""))
+    libraries = document.get("header-library")
+    declared = list(libraries) if isinstance(libraries, dict) else []
+    faults = list(_document(edition, declared)(document, ""))
     frameworks = [name for name in FRAMEWORKS if name in document]
     if len(frameworks) != 1:
         found = " and ".join(f"[{name}]" for name in frameworks) or "none"
@@ -72,7 +81,7 @@ def find_faults(document: dict[str, Any]) -> list[str]:
     return []
 
 
-def _document(edition: int) -> Check:
+def _document(edition: int, libraries: list[str]) -> Check:
     binding = {"src": _TEXTS, "include": _TEXTS, "pyext": _TEXTS, "cxx-flags": _TEXTS}
     bounds = {"minver": _VERSION, "maxver": _VERSION}
     fields = {
@@ -80,7 +89,8 @@ def _document(edition: int) -> Check:
         "torch": table({**binding, **bounds, "stable-abi": _stable_abi(edition)}),
         "torch-noarch": table({"pyext": _TEXTS, "cuda_capabilities": _TEXTS, "rocm_archs": _TEXTS}),
         "tvm-ffi": table(binding, required=["src"] if edition < 6 else []),
-        "kernel": _sections(edition),
+        "kernel": _sections(edition, array(one_of(*_DEPENDS, *libraries))),
+        "header-library": table(dict.fromkeys(libraries, _header_library)),
     }
     if edition >= 6:
         fields["mlx-noarch"] = table({"pyext": _TEXTS})
@@ -122,6 +132,19 @@ def _kernel_dependency(value: Any, key: str) -> Iterator[str]:
         yield f"{key}: give each entry exactly one of version and revision"
 
 
+def _header_library(value: Any, key: str) -> Iterator[str]:
+    yield from table(_HEADER_LIBRARY)(value, key)
+    if not isinstance(value, dict):
+        return
+    origin = set(value) & set(_HEADER_LIBRARY) - {"include"}
+    if origin not in ({"path"}, {"package"}, {"git", "commit"}):
+        yield f"{key}: give either path, or package, or git and commit"
+    if value.get("include") == []:
+        yield f"{key}.include: list at least one folder, or remove the key"
+    if key.partition(".")[2] in _NOT_HEADERS:
+        yield f"{key}: that name is taken; choose another"
+
+
 def _stable_abi(edition: int) -> Check:
     def check(value: Any, key: str) -> Iterator[str]:
         if not isinstance(value, dict):
@@ -134,7 +157,7 @@ def _stable_abi(edition: int) -> Check:
     return check
 
 
-def _sections(edition: int) -> Check:
+def _sections(edition: int, depends: Check) -> Check:
     if edition >= 6:
         selector, other, kinds = "language", "backend", _LANGUAGES
     else:
@@ -150,7 +173,7 @@ def _sections(edition: int) -> Check:
         elif value[selector] not in list(kinds):
             yield from one_of(*kinds)(value[selector], f"{key}.{selector}")
         else:
-            keys = kinds[value[selector]]
+            keys = {k: depends if k == "depends" else v for k, v in kinds[value[selector]].items()}
             required = [name for name in _REQUIRED_IN_SECTION if name in keys]
             yield from table({selector: _TEXT, **keys}, required)(value, key)
 

@@ -45,9 +45,14 @@ def find_torch() -> Torch:
     return read_torch(Path(spec.origin).parent)
 
 
-def read_torch(root: Path) -> Torch:
+def version_values(text: str) -> dict[str, str]:
+    """The strings that Torch's `version.py` assigns."""
     assignment = r"""^(\w+)(?::[^=\n]*)?\s*=\s*['"]([^'"]*)['"]"""
-    values = dict(re.findall(assignment, _text(root / "version.py"), re.MULTILINE))
+    return dict(re.findall(assignment, text, re.MULTILINE))
+
+
+def read_torch(root: Path) -> Torch:
+    values = version_values(_text(root / "version.py"))
     if "__version__" not in values or not (root / "include/torch/library.h").is_file():
         raise KilnError(f"the Torch in {root} lacks its version or headers; reinstall it")
     targets = _text(root / "share/cmake/Caffe2/Caffe2Targets.cmake")

@@ -12,6 +12,7 @@ from typing import Any
 from kernel_kiln import __version__, resources, storage
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
+from kernel_kiln.variant.provenance import git_source, provenance
 
 METADATA_FORMAT = 1
 
@@ -47,7 +48,11 @@ class Draft:
             files["_ops.py"] = ops_module.encode()
         if library:
             files[f"{variant_id}.abi3.so"] = library
-        return Variant(self.name, self.backend, {"id": variant_id, **self._metadata()}, files)
+        metadata = {"id": variant_id, **self._metadata()}
+        # Not part of the id: a new commit of the same files is the same kernel.
+        if self.settings.release and (source := git_source(self.project.root)):
+            metadata["provenance"] = provenance(source)
+        return Variant(self.name, self.backend, metadata, files)
 
     def _ops_template(self) -> str:
         path = resources.TEMPLATES / "variant" / f"_ops.{self.project.framework}.py.in"

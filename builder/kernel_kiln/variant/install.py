@@ -18,8 +18,13 @@ _STAGING = ".kiln-staging"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def install(variant: Variant, build: Path, digest_of: Callable[[Path], str | None]) -> bool:
-    """Return whether anything had to change."""
+def install(
+    variant: Variant,
+    build: Path,
+    digest_of: Callable[[Path], str | None],
+    check: Callable[[Path], None] | None = None,
+) -> bool:
+    """Return whether anything had to change. `check` sees the variant first, and may refuse it."""
     digests = {
         path: hashlib.sha256(content).hexdigest()
         if isinstance(content, bytes)
@@ -30,6 +35,8 @@ def install(variant: Variant, build: Path, digest_of: Callable[[Path], str | Non
     expected = {**digests, "metadata.json": hashlib.sha256(metadata).hexdigest()}
     target = build / variant.name
     if {name: digest_of(target / name) for name in _files_in(target)} == expected:
+        if check:
+            check(target)
         return False
 
     def write(staged: Path) -> None:
@@ -39,6 +46,8 @@ def install(variant: Variant, build: Path, digest_of: Callable[[Path], str | Non
                 (staged / name).write_bytes(content)
             else:
                 shutil.copy(content, staged / name)
+        if check:
+            check(staged)
 
     replace_folder(target, write)
     return True
@@ -49,7 +58,7 @@ def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
     staging = target.parent / _STAGING
     shutil.rmtree(staging, ignore_errors=True)
     try:
-        staged = staging / "new"
+        staged = staging / "new" / target.name
         staged.mkdir(parents=True)
         write(staged)
         if not os.path.lexists(target):
@@ -62,10 +71,15 @@ def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
 
 
 def clear_rivals(
-    build: Path, name: str, backend: str, listed: Collection[str], torch: Torch | None = None
+    build: Path,
+    name: str,
+    backend: str,
+    listed: Collection[str],
+    torch: Torch | None = None,
+    kept: Collection[str] = (),
 ) -> None:
     """The loader goes by names alone, so a leftover variant can be loaded in place of `name`."""
-    for other in sorted(build.iterdir()):
+    for other in sorted(path for path in build.iterdir() if path.name not in kept):
         metadata = storage.load(other / "metadata.json")
         ours = metadata.get("kiln") if isinstance(metadata, dict) else None
         if outranks(other.name, name, backend, torch):

@@ -6,8 +6,6 @@ import sys
 from derivation import copy_writable, out, spec
 from workspace import Workspace
 
-_LOAD = "import sys, pathlib, kernels; kernels.get_local_kernel(pathlib.Path(sys.argv[1]))"
-
 
 def main() -> None:
     variant = spec()
@@ -21,8 +19,6 @@ def main() -> None:
         sys.exit(
             f"kiln: error: the flake expected {built.name}, and the build made another variant"
         )
-    if variant["loadCheck"]:
-        workspace.run("-P", "-c", _LOAD, str(built))
     shutil.copytree(built, out())
 
 

@@ -1,7 +1,38 @@
-"""Gather variants in one folder, as real files that can be copied anywhere."""
+"""Gather variants in one folder, as real files that can be copied anywhere.
+
+The commit enters only here, so that a new one compiles, links and audits nothing again.
+"""
+
+import json
+from pathlib import Path
 
 from derivation import copy_writable, out, spec
+from kernel_kiln.cli.reporting import reported
+from kernel_kiln.hub.card import render_card
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.variant.provenance import Source, provenance
+
+
+def add_variant(built: str, target: Path, source: Source) -> None:
+    copy_writable(built, target)
+    metadata = json.loads((target / "metadata.json").read_bytes())
+    metadata["provenance"] = provenance(source)
+    (target / "metadata.json").write_text(json.dumps(metadata, indent=2) + "\n")
+
+
+def add_card_and_benchmarks(root: Path, target: Path) -> None:
+    card = render_card(read_project(root))
+    if card is not None:
+        (target / "CARD.md").write_text(card)
+    for script in root.glob("benchmarks/benchmark*.py"):
+        (target / "benchmarks").mkdir(exist_ok=True)
+        (target / "benchmarks" / script.name).write_bytes(script.read_bytes())
+
 
 if __name__ == "__main__":
-    for name, variant in spec().items():
-        copy_writable(variant, out() / name)
+    with reported():
+        for part in spec()["parts"]:
+            for name, built in part["variants"].items():
+                add_variant(built, out() / part["folder"] / name, Source(**spec()["provenance"]))
+            if part["source"]:
+                add_card_and_benchmarks(Path(part["source"]), out() / part["folder"])

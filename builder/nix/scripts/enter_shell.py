@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from derivation import spec
+from driver import driver_variables
 from environment import make_environment
 
 
@@ -51,6 +52,10 @@ def main() -> None:
             warn(f"PATH and LOCAL_KERNELS cannot take the ':' in {root}; rename that folder")
         builds = [root / kernel["folder"] / "build" for kernel in kernels]
         variables = development_variables(shell, root)
+    driver = driver_variables(sys.argv[2])
+    if not driver and Path("/dev/nvidiactl").exists():
+        warn("found a GPU but no libcuda.so.1; enter the shell with its folder in LD_LIBRARY_PATH")
+    variables |= driver
     # The last entry for a repository wins, and an empty entry is an error.
     entries = [os.environ.get("LOCAL_KERNELS", "").strip(":")]
     entries += [f"{kernel['repoId']}={path}" for kernel, path in zip(kernels, builds, strict=True)]

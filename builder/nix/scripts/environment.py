@@ -32,7 +32,7 @@ def make_environment(folder: Path, layers: list[str]) -> None:
     scripts = {"kiln": ("kernel_kiln.cli.main", "main")}
     for distribution in distributions(path=sites):
         for entry in distribution.entry_points.select(group="console_scripts"):
-            scripts[entry.name] = (entry.module, entry.attr)
+            scripts.setdefault(entry.name, (entry.module, entry.attr))
     python = shlex.quote(str(folder / "bin/python"))
     for name, (module, function) in scripts.items():
         script = folder / "bin" / name

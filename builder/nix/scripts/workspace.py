@@ -17,10 +17,11 @@ class Workspace:
                 "busybox-static and add `sandbox-paths = /bin/sh=/bin/busybox` to nix.conf"
             )
         self.root = Path("kernel").absolute()
-        self.python = f"{spec['path'][0]}/python"
+        self.python = f"{spec['prefixes'][0]}/bin/python"
         self.env = {
             **spec["variables"],
-            "PATH": ":".join(spec["path"]),
+            **({} if spec["noarch"] else _portable_flags(spec)),
+            "PATH": ":".join(f"{prefix}/bin" for prefix in spec["prefixes"]),
             "HOME": str(Path.cwd()),
             "TMPDIR": str(Path.cwd()),
             "PYTHONUTF8": "1",
@@ -28,10 +29,16 @@ class Workspace:
             "KILN_BACKEND": spec["backend"],
             "KILN_RELEASE": "1",
             "KILN_CACHE": "none",
+            # The next derivation does that, and more strictly.
+            "KILN_NO_AUDIT": "1",
             # Nix says 0 for every core, which is also Kiln's default.
             "MAX_JOBS": os.environ.get("NIX_BUILD_CORES", "").lstrip("0"),
             "KILN_MAX_MEMORY": "auto",
         }
+        cache = Path(".cache/kiln/headers")
+        cache.mkdir(parents=True)
+        for digest, tree in {each["narSha256"]: each["tree"] for each in spec["headers"]}.items():
+            (cache / digest).symlink_to(tree)
         copy_writable(spec["source"], self.root)
         self.run("-P", "-m", "kernel_kiln", "create-pyproject", "--force")
 
@@ -39,3 +46,14 @@ class Workspace:
         command = [self.python, *arguments]
         if subprocess.run(command, cwd=self.root, env=self.env, check=False).returncode != 0:
             sys.exit(1)
+
+
+def _portable_flags(spec: Any) -> dict[str, str]:
+    """Link within manylinux_2_28, and keep the store's paths out of `__FILE__`."""
+    paths = [*spec["prefixes"], *spec["sites"], *(library["tree"] for library in spec["headers"])]
+    maps = [f"-ffile-prefix-map={path}={Path(path).name.partition('-')[2]}" for path in paths]
+    return {
+        "CXXFLAGS": " ".join(maps),
+        "CUDAFLAGS": " ".join(f"-Xcompiler={flag}" for flag in maps),
+        "LDFLAGS": f"-L{spec['portableRuntime']}",
+    }

@@ -1,0 +1,85 @@
+"""Audits of a variant's metadata, and of its files as mere bytes."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.audit.findings import Finding, some_of
+
+_REQUIRED = {
+    "name": str,
+    "id": str,
+    "version": int,
+    "license": str,
+    "python-depends": list,
+    "backend": dict,
+}
+_UNHASHED = ("metadata.json", "metadata.json.sigstore")
+_STORE_PATH = re.compile(rb"store/[0-9a-df-np-sv-z]{32}-[\w.+/-]*")
+
+
+def files_of(variant: Path) -> dict[str, Path]:
+    """The files that the loader's digest covers."""
+    found = {path.relative_to(variant).as_posix(): path for path in sorted(variant.rglob("*"))}
+    return {
+        name: path
+        for name, path in found.items()
+        if path.is_file() and name not in _UNHASHED
+        if path.suffix != ".pyc" and "__pycache__" not in name.split("/")
+    }
+
+
+def required_keys(metadata: object) -> Iterator[Finding]:
+    if not isinstance(metadata, dict):
+        yield Finding("metadata", "metadata.json", "is not a JSON object; build again")
+        return
+    wrong = [key for key, kind in _REQUIRED.items() if type(metadata.get(key)) is not kind]
+    if "backend" not in wrong:
+        backend = metadata["backend"]
+        archs = backend.get("archs") or []
+        has_archs = isinstance(archs, list) and all(isinstance(arch, str) for arch in archs)
+        wrong += [] if isinstance(backend.get("type"), str) and has_archs else ["backend"]
+    if wrong:
+        yield Finding("metadata", "metadata.json", f"has no valid {some_of(wrong)}; build again")
+
+
+def layout(variant: Path, name: str) -> Iterator[Finding]:
+    if not any((folder / "__init__.py").is_file() for folder in (variant, variant / name)):
+        yield Finding("metadata", "__init__.py", "is missing; it is what `kernels` imports")
+    for link in (path for path in variant.rglob("*") if path.is_symlink()):
+        text = "is a link, which the Hub does not keep; put the file itself there"
+        yield Finding("metadata", str(link.relative_to(variant)), text)
+
+
+def digest(files: Mapping[str, Path], metadata: Mapping[str, Any]) -> Iterator[Finding]:
+    recorded = metadata.get("digest")
+    if recorded is None:
+        text = "its metadata has no digest, so changed files go unnoticed"
+        yield Finding("metadata", "metadata.json", text, is_fault=False)
+        return
+    is_known = isinstance(recorded, dict) and recorded.get("algorithm") in ("sha256", "sha512")
+    if not is_known or not isinstance(recorded.get("files"), dict):
+        yield Finding("metadata", "metadata.json", "has no valid digest; build again")
+        return
+    found = {
+        name: base64.b64encode(hashlib.new(recorded["algorithm"], path.read_bytes()).digest())
+        for name, path in files.items()
+    }
+    changed = [
+        name
+        for name in sorted({*found, *recorded["files"]})
+        if found.get(name, b"").decode() != recorded["files"].get(name)
+    ]
+    if changed:
+        text = f"{some_of(changed)} changed, came or went since the build; build again"
+        yield Finding("metadata", "metadata.json", text)
+
+
+def store_paths(files: Mapping[str, Path]) -> Iterator[Finding]:
+    for name, path in files.items():
+        if found := sorted(set(_STORE_PATH.findall(path.read_bytes()))):
+            paths = some_of([match.decode() for match in found])
+            yield Finding("paths", name, f"names {paths} of the Nix store, which users do not have")

@@ -1,0 +1,58 @@
+"""What the audits ask for, and what they report."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from kernel_kiln.versions import Version
+
+# These depend on the toolchain alone, and only a pinned one is sure to pass them.
+TOOLCHAIN_AUDITS = ("manylinux", "paths")
+_LISTED = 5
+
+
+class Policy(NamedTuple):
+    manylinux: str = "manylinux_2_28"
+    python_abi: Version = Version(3, 9)
+    # None takes it from each variant's name.
+    torch_stable_abi: Version | None = None
+    load: Literal["always", "if-possible", "never"] = "if-possible"
+
+
+class Finding(NamedTuple):
+    audit: str
+    # A file of the variant, maybe with a line.
+    place: str
+    text: str
+    # False for something that could not be checked here.
+    is_fault: bool = True
+
+    def __str__(self) -> str:
+        return f"[{self.audit}] {self.place}: {self.text}"
+
+
+@dataclass
+class Report:
+    by_variant: dict[str, list[Finding]] = field(default_factory=dict)
+
+    def faults(self) -> str:
+        """All faults, under their variants' names, or nothing."""
+        lines, count = [], 0
+        for variant, findings in self.by_variant.items():
+            if faults := [f"  {finding}" for finding in findings if finding.is_fault]:
+                lines += [variant, *faults]
+                count += len(faults)
+        title = f"the audits found {count} fault{'s' * (count > 1)}:"
+        return "\n".join([title, *lines]) if count else ""
+
+    def notes(self) -> list[str]:
+        return [
+            f"{variant}: {finding.text}"
+            for variant, findings in self.by_variant.items()
+            for finding in findings
+            if not finding.is_fault
+        ]
+
+
+def some_of(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more

@@ -1,0 +1,92 @@
+"""Audit a variant's imports. `kernels` gives the package a name of its own, and no `sys.path`."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from kernel_kiln.audit.findings import Finding
+
+_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+
+
+def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Iterator[Finding]:
+    for path, module in modules.items():
+        for node in _needed_imports(module):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                faults = _missing(variant, path, node, modules)
+            else:
+                faults = _absolute(node, name)
+            for fault in faults:
+                yield Finding("imports", f"{path.relative_to(variant)}:{node.lineno}", fault)
+
+
+def _needed_imports(node: ast.AST) -> Iterator[ast.Import | ast.ImportFrom]:
+    """Leave out those that loading never runs, and those whose failure the code expects."""
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        yield node
+    elif isinstance(node, ast.If) and _is_never_true(ast.unparse(node.test)):
+        children = list(node.orelse)
+    elif isinstance(node, ast.Try) and any(map(_catches_import_errors, node.handlers)):
+        children = [*node.handlers, *node.orelse, *node.finalbody]
+    for child in children:
+        yield from _needed_imports(child)
+
+
+def _is_never_true(test: str) -> bool:
+    return test.rpartition(".")[2] == "TYPE_CHECKING" or test == "__name__ == '__main__'"
+
+
+def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
+    caught = ast.walk(handler.type or ast.Name("Exception"))
+    return any(isinstance(node, ast.Name) and node.id in _IMPORT_ERRORS for node in caught)
+
+
+def _absolute(node: ast.Import | ast.ImportFrom, own_name: str) -> Iterator[str]:
+    names = (
+        [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
+    )
+    for name in names:
+        if name.partition(".")[0] == own_name:
+            yield f"imports {name} by a name that it lacks once loaded; import it relatively"
+
+
+def _missing(
+    variant: Path, path: Path, node: ast.ImportFrom, modules: Mapping[Path, ast.Module]
+) -> Iterator[str]:
+    written = "." * node.level + (node.module or "")
+    if node.level > len(path.relative_to(variant).parts):
+        yield f"imports {written}, above the package; move that code into it"
+        return
+    target = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+    mend = "which is not packaged; add the file (to git too), or its extension to pyext"
+    if target != variant and not _is_module(target):
+        yield f"imports {written}, {mend}"
+    elif target.is_dir() and not target.with_name(f"{target.name}.py").is_file():
+        offered = _names_bound(modules.get(target / "__init__.py"), node)
+        for alias in node.names:
+            if not ({alias.name, "*", "__getattr__"} & offered or _is_module(target / alias.name)):
+                yield f"imports {alias.name} from {written}, {mend}"
+
+
+def _is_module(path: Path) -> bool:
+    files = (file.name.partition(".") for file in path.parent.glob("*.*"))
+    return path.is_dir() or any(
+        stem == path.name and (suffix == "py" or suffix.rpartition(".")[2] in ("so", "pyd"))
+        for stem, _, suffix in files
+    )
+
+
+def _names_bound(module: ast.Module | None, asking: ast.ImportFrom) -> set[str]:
+    """More than the module really offers, so that no working import is refused."""
+    names = {"*"} if asking.names[0].name == "*" else set()
+    for node in ast.walk(module) if module else ():
+        if isinstance(node, ast.alias) and node not in asking.names:
+            names.add((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.Name) and node.id in ("globals", "setattr"):
+            names.add("*")
+    return names | {"__doc__", "__file__", "__name__", "__package__", "__path__"}

@@ -1,0 +1,80 @@
+"""What the load audit runs: `load_script.py VARIANT ANSWER`. It imports nothing of Kiln's."""
+
+import ctypes
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_REPOSITORY = "kiln/audited"
+_MODULES = {"tvm-ffi": "tvm_ffi", "nvidia-cutlass-dsl": "cutlass", "onednn": "sys"}
+
+
+def load(variant: Path, answer: dict[str, Any]) -> None:
+    metadata = json.loads((variant / "metadata.json").read_bytes())
+    for package in ("torch", "kernels", *metadata["python-depends"]):
+        if not importlib.util.find_spec(_MODULES.get(package, package)):
+            answer["unfit"] = f"{package} is not installed"
+            return
+    kernels, torch = map(importlib.import_module, ("kernels", "torch"))
+    backend = "cpu" if metadata["backend"]["type"] == "cpu" else None
+    if not _fits(kernels, backend):
+        answer["unfit"] = f"get_kernel does not take that name under Torch {torch.__version__}"
+        return
+    # Each library first, alone: importing the package may register other packages' ops too.
+    ops = answer["ops"] = {}
+    for library in sorted(variant.rglob("*.so")):
+        before = set(torch._C._dispatch_get_all_op_names())
+        with suppress(OSError):
+            ctypes.CDLL(str(library), os.RTLD_NOW)
+        new = set(torch._C._dispatch_get_all_op_names()) - before
+        ops[str(library.relative_to(variant))] = sorted(new)
+    # This machine's GPU need not be one of the kernel's. Older loaders do not ask.
+    can_skip = "check_arch" in inspect.signature(kernels.get_kernel).parameters
+    options = {"check_arch": False} if can_skip else {}
+    kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
+
+
+def _fits(kernels: Any, backend: str | None) -> bool:
+    """Ask about an empty kernel of the same name, so that no fault of ours reads as a no."""
+    folder = Path(os.environ["LOCAL_KERNELS"].rpartition(f"{_REPOSITORY}=")[2])
+    probe = folder / "probe" / Path(sys.argv[1]).name
+    probe.mkdir(parents=True)
+    (probe / "__init__.py").touch()
+    empty = {
+        "name": "probe",
+        "id": "_kiln_probe",
+        "version": 1,
+        "license": "",
+        "python-depends": [],
+    }
+    (probe / "metadata.json").write_text(json.dumps({**empty, "backend": {"type": "cpu"}}))
+    try:
+        kernels.get_local_kernel(probe.parent, backend=backend)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def main() -> None:
+    variant, answer_file = map(Path, sys.argv[1:])
+    answer: dict[str, Any] = {}
+    try:
+        load(variant, answer)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if f"/{variant.name}/" in frame.filename][-1:]
+        where = [f" ({f.filename.rpartition(f'/{variant.name}/')[2]}:{f.lineno})" for f in own]
+        answer["error"] = f"{type(error).__name__}: {' '.join(str(error).split())}{''.join(where)}"
+    answer_file.write_text(json.dumps(answer))
+    sys.exit("error" in answer)
+
+
+if __name__ == "__main__":
+    main()

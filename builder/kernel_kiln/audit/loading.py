@@ -1,0 +1,47 @@
+"""Load a variant as its users will, in a process of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.audit.findings import Finding, some_of
+
+_SCRIPT = Path(__file__).with_name("load_script.py")
+
+
+def load(variant: Path, metadata: Mapping[str, Any], *, must: bool) -> Iterator[Finding]:
+    with tempfile.TemporaryDirectory(prefix="kiln-load-") as folder:
+        # Alone in a folder, so that the loader judges its name and can choose no other.
+        Path(folder, variant.name).symlink_to(variant.absolute())
+        answer = Path(folder, "answer.json")
+        others = os.environ.get("LOCAL_KERNELS", "").strip(":")
+        local = ":".join(filter(None, [others, f"kiln/audited={folder}"]))
+        result = subprocess.run(
+            [sys.executable, "-BP", _SCRIPT, variant.absolute(), answer],
+            env={**os.environ, "LOCAL_KERNELS": local},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        found = json.loads(answer.read_text()) if answer.is_file() else {}
+    if "unfit" in found:
+        yield Finding("load", "__init__.py", f"not loaded, since {found['unfit']}", is_fault=must)
+    elif result.returncode != 0 or not found:
+        said = result.stderr.strip().splitlines()[-1:]
+        ended = [signal.strsignal(-result.returncode) or ""] if result.returncode < 0 else []
+        reason = found.get("error") or ": ".join([*ended, *said]) or "it ended the process"
+        yield Finding("load", "__init__.py", f"get_kernel failed: {reason}")
+    for library, ops in found.get("ops", {}).items():
+        own = (f"{metadata['id']}::", f"{Path(library).name.partition('.')[0]}::")
+        if foreign := [op for op in ops if not op.startswith(own)]:
+            mend = "use TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ...)"
+            text = f"defines {some_of(foreign)} in a fixed namespace; {mend}"
+            yield Finding("op names", library, text)

@@ -1,0 +1,126 @@
+"""The header libraries that sections name in `depends`: where they lie, pinned and checked."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from kernel_kiln import storage
+from kernel_kiln.console import say
+from kernel_kiln.errors import KilnError
+from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, read_lock
+from kernel_kiln.pins.pin import Pin, nar_sha256, normal_name
+from kernel_kiln.project.model import HeaderLibrary, Project
+
+
+def header_folders(project: Project, names: Iterable[str], state: Path) -> list[str]:
+    """Return the libraries' include folders, having fetched those that are not here yet."""
+    folders = []
+    for name in names:
+        library = project.header_libraries.get(name)
+        if library and library.path is not None:
+            for folder in (os.path.normpath(f"{library.path}/{f}") for f in library.include):
+                if not (project.root / folder).is_dir():
+                    raise KilnError(f"header-library.{name}: there is no folder {folder!r}")
+                folders.append(folder)
+        else:
+            pin = _pin_for(project, name)
+            tree = _checked_tree(name, pin, state)
+            folders += [str(tree / folder) for folder in pin["folders"]]
+    return folders
+
+
+def lock_headers(library: HeaderLibrary) -> Pin:
+    from kernel_kiln.pins.trees import tree_from_git, tree_from_wheel
+    from kernel_kiln.pins.wheels import download_wheel, pin_of_wheel
+
+    with tempfile.TemporaryDirectory(prefix="kiln-lock-") as name:
+        scratch = Path(name)
+        if library.package:
+            wheel = download_wheel(library.package, scratch)
+            pin = pin_of_wheel(wheel)
+            pin["folders"] = list(library.include)
+            tree = tree_from_wheel(pin, wheel)
+        else:
+            assert library.git and library.commit
+            pin = Pin(
+                registry="git",
+                name=library.git,
+                version=library.commit,
+                file=f"headers-{library.commit[:12]}",
+                folders=list(library.include),
+            )
+            tree = tree_from_git(pin, scratch)
+        pin["narSha256"] = nar_sha256(tree)
+    return pin
+
+
+def pin_matches(pin: Pin, library: HeaderLibrary) -> bool:
+    if pin.get("folders") != list(library.include):
+        return False
+    if library.package:
+        version = library.package.partition("==")[2]
+        is_same_version = _without_zeros(pin["version"]) == _without_zeros(version)
+        return pin["name"] == normal_name(library.package) and is_same_version
+    return (pin["name"], pin["version"]) == (library.git, library.commit)
+
+
+def _without_zeros(version: str) -> str:
+    while version.endswith(".0"):
+        version = version[:-2]
+    return version
+
+
+def _pin_for(project: Project, name: str) -> Pin:
+    if name not in project.header_libraries:
+        if pin := read_lock(OWN_PINS)["headers"].get(name):
+            return pin
+        raise KilnError(
+            f"build.toml depends on {name}, which Kiln does not supply; "
+            "declare its headers in a [header-library] table"
+        )
+    pin = read_lock(project.root / PROJECT_LOCK)["headers"].get(name)
+    if not pin or not pin_matches(pin, project.header_libraries[name]):
+        raise KilnError(
+            f"{PROJECT_LOCK} does not pin header-library.{name} as build.toml has it, and Kiln "
+            f"fetches nothing unpinned; run `kiln lock`, and add {PROJECT_LOCK} to git"
+        )
+    return pin
+
+
+def _checked_tree(name: str, pin: Pin, state: Path) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kiln/headers"
+    # Nix leaves a link to the store here.
+    tree = (cache / Path(pin["narSha256"]).name).resolve()
+    if not tree.is_dir():
+        _fetch(name, pin, tree)
+    memory = state / "headers" / tree.name
+    statuses = storage.fingerprint(_statuses(tree))
+    if storage.load(memory) != statuses:
+        if nar_sha256(tree) != pin["narSha256"]:
+            raise KilnError(
+                f"the headers of {name} in {tree} no longer have their pinned hash; "
+                "remove that folder to fetch them again"
+            )
+        storage.save(memory, statuses)
+    return tree
+
+
+def _fetch(name: str, pin: Pin, tree: Path) -> None:
+    from kernel_kiln.pins.download import download
+
+    say(f"fetching the headers of {name}")
+    tree.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=tree.parent, prefix=".fetch-") as scratch:
+        fetched = download(pin, Path(scratch))
+        try:
+            fetched.rename(tree)
+        except OSError:
+            # Another build may have been quicker.
+            if not tree.is_dir():
+                raise
+
+
+def _statuses(tree: Path) -> list[tuple[str, int, int]]:
+    paths = [f"{parent}/{name}" for parent, _, names in os.walk(tree) for name in names]
+    return [(path, (s := os.lstat(path)).st_size, s.st_ctime_ns) for path in sorted(paths)]

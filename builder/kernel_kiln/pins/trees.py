@@ -1,0 +1,70 @@
+"""Take a pin's `folders`, and nothing else, out of a wheel or a git commit."""
+
+import os
+import re
+import zipfile
+from pathlib import Path
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.pins.pin import Pin
+from kernel_kiln.process import capture
+
+# The files must be as committed, whatever the user's settings would do to a checkout.
+_AS_COMMITTED = "* -text -filter -ident -working-tree-encoding\n"
+_GIT_OPTIONS = ("-c", "core.symlinks=true", "-c", f"core.hooksPath={os.devnull}")
+# A git hook that runs Kiln has these set, for the author's own repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE")
+
+
+def tree_from_wheel(pin: Pin, wheel: Path) -> Path:
+    tree = _new_tree(pin, wheel.parent)
+    prefixes = tuple("" if folder == "." else f"{folder}/" for folder in pin["folders"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tree, [name for name in archive.namelist() if name.startswith(prefixes)])
+    for folder in pin["folders"]:
+        if not (tree / folder).is_dir():
+            raise KilnError(f"{wheel.name} has no folder {folder!r}; mend `include` in build.toml")
+    return tree
+
+
+def tree_from_git(pin: Pin, scratch: Path) -> Path:
+    tree, repository = _new_tree(pin, scratch), scratch / "repository"
+    url, commit = pin["name"], pin["version"]
+    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+
+    def git(*arguments: str) -> str:
+        return capture(["git", f"--git-dir={repository}", *_GIT_OPTIONS, *arguments], env=env)
+
+    git("init", "--quiet", "--bare", "--template=")
+    (repository / "info").mkdir()
+    (repository / "info/attributes").write_text(_AS_COMMITTED)
+    patterns = [re.sub(r"[][*?\\]", r"\\\g<0>", folder) for folder in pin["folders"]]
+    wanted = "".join("/*\n" if folder == "." else f"/{folder}/\n" for folder in patterns)
+    (repository / "info/sparse-checkout").write_text(wanted)
+    git("remote", "add", "--", "origin", url)
+    fetch = ("fetch", "--quiet", "--filter=blob:none")
+    try:
+        try:
+            git(*fetch, "--depth=1", "origin", commit)
+        except KilnError:
+            # Some servers give out only what a branch or tag names.
+            git(*fetch, "--tags", "origin")
+        git(f"--work-tree={tree}", "-c", "core.sparseCheckout=true", "read-tree", "-mu", commit)
+    except KilnError as error:
+        raise KilnError(
+            f"cannot fetch commit {commit} from {url}; check both and your network, or name a "
+            f"mirror with git's url.<mirror>.insteadOf. {str(error).rpartition('fatal: ')[2]}"
+        ) from error
+    for folder in pin["folders"]:
+        if not (tree / folder).is_dir():
+            raise KilnError(f"{url} has no folder {folder!r} there; mend `include` in build.toml")
+    for link in (path for path in tree.rglob("*") if path.is_symlink()):
+        if not link.resolve().is_relative_to(tree.resolve()):
+            raise KilnError(f"{link.relative_to(tree)} in {url} links out of the pinned files")
+    return tree
+
+
+def _new_tree(pin: Pin, scratch: Path) -> Path:
+    tree = scratch / f"{Path(pin['file']).name}-unpacked"
+    tree.mkdir()
+    return tree

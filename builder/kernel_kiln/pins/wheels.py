@@ -1,0 +1,105 @@
+"""Resolve Python requirements into pins, for the pinned Python and whatever Python runs this."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from kernel_kiln.console import say
+from kernel_kiln.errors import KilnError
+from kernel_kiln.pins.download import pip_import_path
+from kernel_kiln.pins.pin import PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
+from kernel_kiln.process import capture
+
+# --python-version chooses wheels, but markers ask these two functions (PEP 508).
+_PIP_WITH_PINNED_MARKERS = f"""
+import platform, runpy, sys
+platform.python_version = lambda: "{PYTHON}.99"
+platform.python_version_tuple = lambda: tuple("{PYTHON}.99".split("."))
+sys.path[:0] = filter(None, [sys.argv.pop(1)])
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+_ANY_TORCH = "9999"
+
+
+def resolve_wheels(
+    specs: Sequence[str], *, beside: Iterable[Pin] = (), options: Sequence[str] = ()
+) -> list[Pin]:
+    """Pin `specs` and what they need, at the versions of `beside` and without repeating those."""
+    say(f"resolving {' '.join(Path(spec).name for spec in specs)}")
+    fixed = {pin["name"]: pin["version"] for pin in beside}
+    with tempfile.TemporaryDirectory() as folder:
+        constraints = Path(folder, "constraints.txt")
+        constraints.write_text("".join(f"{name}=={version}\n" for name, version in fixed.items()))
+        dry_run = ["install", "--dry-run", "--ignore-installed", "--report=-", f"--target={folder}"]
+        report = _pip([*dry_run, *options], specs, {"PIP_CONSTRAINT": str(constraints)})
+    pins = []
+    for item in json.loads(report)["install"]:
+        url = urlsplit(item["download_info"]["url"])
+        pins.append(
+            Pin(
+                registry="pypi",
+                name=normal_name(item["metadata"]["name"]),
+                version=item["metadata"]["version"],
+                file=unquote(Path(url.path).name),
+                sha256=item["download_info"]["archive_info"]["hashes"]["sha256"],
+            )
+        )
+    return sorted((pin for pin in pins if pin["name"] not in fixed), key=lambda pin: pin["name"])
+
+
+def resolve_without_torch(spec: str, beside: Iterable[Pin]) -> list[Pin]:
+    """Each row brings Torch and Triton, so an empty wheel of each meets any call for them."""
+    with tempfile.TemporaryDirectory() as folder:
+        empty = [_empty_wheel(Path(folder), name) for name in ("torch", "triton")]
+        return resolve_wheels([spec], beside=[*beside, *empty], options=[f"--find-links={folder}"])
+
+
+def download_wheel(spec: str, folder: Path, index: str | None = None) -> Path:
+    """Download the one wheel that `spec` chooses into the empty `folder`."""
+    say(f"downloading {spec}")
+    settings = {"PIP_CONSTRAINT": os.devnull}
+    if index:
+        # pip knows no order among indexes, so the others must go. A space is an empty list.
+        settings |= {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": " ", "PIP_FIND_LINKS": " "}
+    _pip(["download", "--no-deps", f"--dest={folder}"], [spec], settings)
+    return next(folder.glob("*.whl"))
+
+
+def pin_of_wheel(wheel: Path) -> Pin:
+    name, version = wheel.name.split("-")[:2]
+    return Pin(
+        registry="pypi",
+        name=normal_name(name),
+        version=version,
+        file=wheel.name,
+        sha256=file_sha256(wheel),
+    )
+
+
+def _pip(arguments: list[str], specs: Sequence[str], settings: dict[str, str]) -> str:
+    command = [sys.executable, "-P", "-c", _PIP_WITH_PINNED_MARKERS, pip_import_path(), *arguments]
+    command += ["--quiet", "--disable-pip-version-check", *PIP_TARGET, "--", *specs]
+    try:
+        return capture(command, env={**os.environ, **settings})
+    except KilnError as error:
+        reason = " ".join(re.findall(r"ERROR: (.*)", str(error))) or str(error)
+        raise KilnError(
+            f"pip found no wheels of {' '.join(specs)} for Python {PYTHON} on glibc 2.28; "
+            f"check the name, the version and the index. It said: {reason}"
+        ) from error
+
+
+def _empty_wheel(folder: Path, name: str) -> Pin:
+    wheel = folder / f"{name}-{_ANY_TORCH}-py3-none-any.whl"
+    info = f"{name}-{_ANY_TORCH}.dist-info"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {_ANY_TORCH}\n"
+        archive.writestr(f"{info}/METADATA", metadata)
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+    return pin_of_wheel(wheel)

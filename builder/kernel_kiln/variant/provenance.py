@@ -1,0 +1,33 @@
+"""Which commit a release was made from."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernel_kiln import __version__
+from kernel_kiln.errors import KilnError
+from kernel_kiln.process import capture
+
+_MADE_BY_BUILDS = ("build", "result*", "_cmake_build*", "compile_commands.json", "*__pycache__*")
+
+
+class Source(NamedTuple):
+    commit: str
+    dirty: bool
+
+
+def git_source(root: Path) -> Source | None:
+    """None outside git, and before the first commit. A new file of the kernel counts as dirty."""
+    git = ["git", "--no-optional-locks", "-C", str(root)]
+    try:
+        commit = capture([*git, "rev-parse", "--verify", "HEAD"]).strip()
+        changed = capture([*git, "status", "--porcelain", "--untracked-files=no"])
+        skipped = [f":!{pattern}" for pattern in _MADE_BY_BUILDS]
+        new = capture([*git, "ls-files", "--others", "--exclude-standard", "--", ".", *skipped])
+    except KilnError:
+        return None
+    return Source(commit, bool(changed or new))
+
+
+def provenance(source: Source) -> dict[str, Any]:
+    """As `kernels` reads it, which calls every builder `kernel-builder`."""
+    return {"kernel-builder": {"version": f"kiln {__version__}"}, "kernel": source._asdict()}

@@ -1,0 +1,27 @@
+"""Pass a variant on only if it passes every audit."""
+
+import os
+import shutil
+from pathlib import Path
+
+from derivation import copy_writable, out, spec
+from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.run import require_passing
+from kernel_kiln.cli.reporting import reported
+from kernel_kiln.console import say
+
+
+def main() -> None:
+    variant = spec()
+    folder = Path(variant["name"]).absolute()
+    copy_writable(variant["built"], folder)
+    os.environ.update(variant["variables"], HOME=str(Path.cwd()), HF_HUB_OFFLINE="1")
+    if not variant["loads"]:
+        say(f"{folder.name} is not loaded in this build")
+    with reported():
+        require_passing([folder], Policy(load="always" if variant["loads"] else "never"))
+    shutil.copytree(variant["built"], out())
+
+
+if __name__ == "__main__":
+    main()

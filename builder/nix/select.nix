@@ -1,0 +1,124 @@
+# Which variants a kernel has among `rows`, which come newest first. Each build checks that it
+# agrees with Kiln on the variant's name.
+rows: kernel:
+let
+  inherit (import ./util.nix)
+    system
+    atMost
+    digits
+    firstOf
+    optional
+    unique
+    ;
+  inherit (builtins) concatMap elem filter;
+  inherit (kernel) toml;
+
+  within = table: version: atMost (table.minver or version) version && atMost version (table.maxver or version);
+  stableAbi =
+    backend:
+    let
+      declared = toml.torch.stable-abi or { };
+    in
+    if builtins.isAttrs declared then declared.${backend} or null else declared;
+  major = row: builtins.head (builtins.splitVersion row.cudaVersion);
+  rowsFor = backend: filter (row: row.backend == backend) rows;
+
+  tablesOf =
+    row: backend:
+    filter (table: backend != "cuda" || atMost (table.cuda-minver or "0") row.cudaVersion) (
+      kernel.tablesFor backend
+    );
+  torchFits =
+    backend: row:
+    within (toml.torch or { }) row.torchVersion
+    && (stableAbi backend == null || atMost (stableAbi backend) row.torchVersion);
+  toolkitFits =
+    row:
+    within (toml.general.cuda or { }) row.cudaVersion
+    && (kernel.tablesFor "cuda" == [ ] || tablesOf row "cuda" != [ ]);
+  fits =
+    backend: row:
+    elem backend kernel.backends
+    && (kernel.noarch || torchFits backend row && (backend == "cpu" || toolkitFits row));
+
+  compiled =
+    backend: row:
+    let
+      abi = stableAbi backend;
+      framework = if abi == null then "torch${digits row.torchVersion}-cxx11" else "torch-stable-abi${digits abi}";
+    in
+    {
+      inherit row backend;
+      name = "${framework}-${if backend == "cpu" then "cpu" else row.backendTag}-${system}";
+      depends = kernel.dependsOf (tablesOf row backend);
+    };
+  # Its row only loads it; a backend that Kiln has no rows for is not loaded.
+  uncompiled = backend: {
+    inherit backend;
+    row = builtins.head (preferred (rowsFor backend) ++ [ null ]);
+    name = "${if toml ? mlx-noarch then "mlx" else "torch"}-${backend}";
+    depends = [ ];
+  };
+  preferred = candidates: filter (row: row.bundleBuild) candidates ++ candidates;
+
+  # The loader takes a variant for an older CUDA of the same major number. So the oldest toolkit
+  # serves the later ones, until one adds sections or, as 12.8 and 12.9 do, GPU architectures.
+  milestones = [ "12.8" "12.9" ] ++ map (table: table.cuda-minver or "0") (kernel.tablesFor "cuda");
+  generation = row: [ (major row) ] ++ map (version: atMost version row.cudaVersion) milestones;
+  toolkits = builtins.sort (a: b: !atMost b.cudaVersion a.cudaVersion) (filter toolkitFits (rowsFor "cuda"));
+  stableCudaRows = concatMap (
+    wanted:
+    let
+      toolkit = builtins.head (filter (row: generation row == wanted) toolkits);
+      takesIt = row: major row == major toolkit && atMost toolkit.cudaVersion row.cudaVersion;
+    in
+    map (row: row // { inherit (toolkit) cudaVersion backendTag compilers; }) (
+      firstOf (preferred (filter (row: takesIt row && torchFits "cuda" row) (rowsFor "cuda")))
+    )
+  ) (unique (map generation toolkits));
+
+  releasesOf =
+    backend:
+    let
+      fitting = filter (fits backend) (rowsFor backend);
+    in
+    if kernel.noarch then
+      [ (uncompiled backend) ]
+    else if stableAbi backend == null then
+      map (compiled backend) fitting
+    else
+      map (compiled backend) (if backend == "cuda" then stableCudaRows else firstOf (preferred fitting));
+  # A backend whose bounds leave it no bundled row still gets its newest.
+  bundleOf =
+    backend:
+    let
+      bundled = filter (variant: kernel.noarch || variant.row.bundleBuild) (releasesOf backend);
+    in
+    if bundled == [ ] then firstOf (releasesOf backend) else bundled;
+
+  # The variant to test under `row`'s Torch, in a list, or nothing: the released one if it loads.
+  loadedBy =
+    row: backend:
+    let
+      loads =
+        variant:
+        backend == "cpu"
+        || major variant.row == major row && atMost variant.row.cudaVersion row.cudaVersion;
+      newestToolkitFirst = builtins.sort (a: b: a.name > b.name) (filter loads (releasesOf backend));
+    in
+    if kernel.noarch then
+      optional (fits backend row) (uncompiled backend)
+    else
+      firstOf (
+        (if elem backend kernel.backends && stableAbi backend != null && torchFits backend row then newestToolkitFirst else [ ])
+        ++ optional (fits backend row) (compiled backend row)
+      );
+  backends = unique kernel.backends;
+in
+{
+  inherit loadedBy;
+  released = concatMap releasesOf backends;
+  bundled = concatMap bundleOf backends;
+  best = concatMap (backend: firstOf (bundleOf backend)) backends;
+  serves = row: loadedBy row row.backend != [ ];
+}
