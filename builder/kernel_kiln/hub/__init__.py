@@ -1,0 +1,1 @@
+"""Publish variants and their card on the Hugging Face Hub."""

@@ -1,0 +1,195 @@
+"""One repository on the Hub, through `huggingface_hub`, whose faults become `KilnError`s."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.hub.changes import Commit, File
+from kernel_kiln.versions import Version
+
+# The first client that commits to a repository of the type `kernel`.
+_OLDEST_CLIENT = "2.3"
+# The Hub takes larger files through LFS or Xet only, which the client reads before it commits.
+_LARGEST_HELD_IN_MEMORY = 10 << 20
+
+
+class BranchMovedError(KilnError):
+    """Somebody else committed first."""
+
+
+@dataclass(frozen=True)
+class PullRequest:
+    url: str
+    revision: str
+
+
+class Repository:
+    def __init__(self, repo_id: str, repo_type: str, *, needs_token: bool, quiet: bool) -> None:
+        mend = f"run `pip install 'huggingface_hub>={_OLDEST_CLIENT}'`"
+        try:
+            import huggingface_hub
+            from huggingface_hub import utils
+        except ImportError:
+            raise KilnError(f"uploading takes huggingface_hub; {mend}") from None
+        if Version.leading(huggingface_hub.__version__) < Version.leading(_OLDEST_CLIENT):
+            raise KilnError(f"huggingface_hub {huggingface_hub.__version__} is too old; {mend}")
+        try:
+            utils.validate_repo_id(repo_id if "/" in repo_id else "")  # type: ignore[attr-defined]
+        except ValueError:
+            raise KilnError(
+                f"{repo_id!r} is no repository id; write ORG/NAME, with letters, digits and "
+                "single inner dots, dashes or underscores"
+            ) from None
+        self._shows_bars = not quiet and sys.stderr.isatty()
+        if not self._shows_bars:
+            utils.disable_progress_bars()  # type: ignore[attr-defined]
+        self.id, self.type = repo_id, repo_type
+        self._api = huggingface_hub.HfApi()
+        self._token = None
+        with self._trying("get a token"):
+            self._api.token = self._token = huggingface_hub.get_token()
+        if needs_token and not self._token:
+            raise KilnError("there is no Hub token; set HF_TOKEN, or run `hf auth login`")
+        # The HTTP library would quote such a token in its error.
+        if self._token and not re.fullmatch(r"[!-~]+", self._token):
+            raise KilnError("the Hub token holds a space or an odd character; copy it again")
+
+    def url(self, branch: str) -> str:
+        prefix = "kernels/" if self.type == "kernel" else ""
+        return f"{self._api.endpoint}/{prefix}{self.id}/tree/{quote(branch, safe='')}"
+
+    def heads(self) -> dict[str, str] | None:
+        """Return each branch's commit, or None if there is no such repository to be seen."""
+        from huggingface_hub.errors import RepositoryNotFoundError
+
+        with self._trying(f"read {self.id}"):
+            try:
+                refs = self._api.list_repo_refs(self.id, repo_type=self.type)
+            except RepositoryNotFoundError as error:
+                # The client also uses this class for a token that the Hub rejects.
+                if self._token and error.response.status_code != 404:
+                    raise
+                return None
+        return {branch.name: branch.target_commit for branch in refs.branches}
+
+    def is_private(self) -> bool:
+        with self._trying(f"read {self.id}"):
+            return bool(self._api.repo_info(self.id, repo_type=self.type).private)
+
+    def files(self, commit: str | None) -> dict[str, str]:
+        """Return each file's id: its SHA-256 if it is in LFS, or else git's."""
+        from huggingface_hub import RepoFile
+
+        if commit is None:
+            return {}
+        with self._trying(f"list the files of {self.id}"):
+            tree = self._api.list_repo_tree(
+                self.id, recursive=True, revision=commit, repo_type=self.type
+            )
+            files = [entry for entry in tree if isinstance(entry, RepoFile)]
+        return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
+
+    def create(self, *, private: bool) -> None:
+        with self._trying(f"create {self.id}"):
+            # None leaves it to the organisation's default.
+            self._api.create_repo(
+                self.id, repo_type=self.type, private=private or None, exist_ok=True
+            )
+
+    def create_branch(self, branch: str) -> None:
+        with self._trying(f"create the branch {branch} of {self.id}"):
+            self._api.create_branch(self.id, branch=branch, repo_type=self.type, exist_ok=True)
+
+    def commit(
+        self, commit: Commit, revision: str, parent: str | None, title: str, *, create_pr: bool
+    ) -> tuple[str, PullRequest | None]:
+        """Return the new head, and the pull request if one was opened."""
+        from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+
+        with self._trying(f"commit to {revision} of {self.id}"):
+            added = [
+                CommitOperationAdd(path, _content(file)) for path, file in commit.added.items()
+            ]
+            self._api.preupload_lfs_files(
+                self.id,
+                added,
+                repo_type=self.type,
+                revision=revision,
+                create_pr=create_pr,
+                free_memory=False,
+                # Or the client silently drops each file that the repository's .gitignore names.
+                gitignore_content="# Nothing is ignored.\n",
+            )
+            for operation, file in zip(added, commit.added.values(), strict=True):
+                if operation.upload_info.sha256.hex() != file.sha256:
+                    raise KilnError(f"{operation.path_in_repo} changed meanwhile; upload again")
+            # The client leaves out what the branch holds now, yet starts the request at `parent`.
+            if create_pr and (self.heads() or {}).get(revision) != parent:
+                raise BranchMovedError(f"others keep committing to {revision}; upload again later")
+            made = self._api.create_commit(
+                self.id,
+                [*map(CommitOperationDelete, commit.deleted), *added],
+                commit_message=title,
+                commit_description="\n".join(f"- {name}" for name in commit.parts),
+                repo_type=self.type,
+                revision=revision,
+                create_pr=create_pr,
+                parent_commit=parent,
+            )
+        url, opened = made.pr_url, made.pr_revision
+        return made.oid, PullRequest(url, opened) if url and opened else None
+
+    @contextmanager
+    def _trying(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except KilnError:
+            raise
+        # The client raises its own errors, its HTTP library's, Xet's, and plain built-in ones.
+        except Exception as error:
+            # The client wraps whatever stops a large file, and leaves its progress bar open.
+            cause = error.__cause__ if isinstance(error, RuntimeError) else None
+            if cause and self._shows_bars:
+                print(file=sys.stderr)
+            status, words = _explain(cause or error, self._api.endpoint, self.type)
+            words = words.replace(self._token, "<token>") if self._token else words
+            kind = BranchMovedError if status == 412 else KilnError
+            raise kind(f"cannot {action}: {' '.join(words.split())}") from None
+
+
+def _content(file: File) -> Path | bytes:
+    """Hold what the client would read only as it commits, so that the checked bytes are sent."""
+    if isinstance(file.source, Path) and file.source.stat().st_size <= _LARGEST_HELD_IN_MEMORY:
+        return file.source.read_bytes()
+    return file.source
+
+
+def _explain(error: BaseException, endpoint: str, repo_type: str) -> tuple[int | None, str]:
+    """Return the HTTP status, if there is one, and the cause with its mend."""
+    from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+
+    if isinstance(error, OfflineModeIsEnabled):
+        return None, "the client is offline; unset HF_HUB_OFFLINE"
+    if isinstance(error, httpx.TransportError):
+        return None, (
+            f"no answer from {endpoint} ({error}); check the network and HF_ENDPOINT, "
+            "then upload again"
+        )
+    if not isinstance(error, HfHubHTTPError):
+        return None, f"{str(error).rstrip('.') or type(error).__name__}; mend that and upload again"
+    status = error.response.status_code
+    approval = ", and publishing kernels needs the Hub's approval" if repo_type == "kernel" else ""
+    mend = {
+        401: "the token is wrong or has expired; set HF_TOKEN, or run `hf auth login`",
+        403: f"the token must allow writing there{approval}",
+        404: "check the repository id and HF_ENDPOINT",
+        412: "others keep committing to that branch; upload again when they are done",
+    }.get(status, "upload again to send what is missing")
+    said = error.server_message or error.response.reason_phrase
+    return status, f"the Hub answered {status} ({said}); {mend}"

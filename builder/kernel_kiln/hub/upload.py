@@ -1,0 +1,120 @@
+"""Bring a release to the Hub, so that every commit on the way holds only whole variants."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.hub.changes import Part, plan
+from kernel_kiln.hub.release import Release
+from kernel_kiln.hub.repository import BranchMovedError, Repository
+
+MAIN = "main"
+# Each lost race is another upload's commit, as when every job of a CI matrix sends its variant.
+_MOST_LOST_RACES = 10
+
+
+@dataclass
+class Upload:
+    repository: Repository
+    release: Release
+    branch: str
+    private: bool
+    create_pr: bool
+    tell: Callable[[str], None]
+    changed: bool = False
+    # The address of each branch's pull request.
+    pull_requests: dict[str, str] = field(default_factory=dict)
+
+    def preview(self) -> Iterator[str]:
+        """Say what `send` would do."""
+        heads = self._heads()
+        if heads is None:
+            yield f"create the {'private ' * self.private}repository {self.repository.id}"
+        heads = heads or {}
+        if self.branch not in (*heads, MAIN):
+            yield f"create the branch {self.branch}"
+        for branch, parts in self._parts_by_branch().items():
+            head = heads.get(branch, heads.get(MAIN))
+            remote = self.repository.files(head)
+            commits = plan(parts, remote, is_new=_is_new(branch, head, heads))
+            if commits and self.create_pr:
+                yield f"open a pull request for {branch}"
+            for commit in commits:
+                yield from (f"delete {branch}:{path}" for path in commit.deleted)
+                for path in commit.added:
+                    yield f"{'replace' if path in remote else 'add'} {branch}:{path}"
+
+    def send(self) -> None:
+        heads = self._heads()
+        if heads is None:
+            self.repository.create(private=self.private)
+            self._did(f"created the repository {self.repository.id}")
+        if self.branch not in (*(heads or ()), MAIN):
+            self.repository.create_branch(self.branch)
+            self._did(f"created the branch {self.branch}")
+        for branch, parts in self._parts_by_branch().items():
+            self._send_to(branch, parts)
+
+    def _heads(self) -> dict[str, str] | None:
+        repository = self.repository
+        heads = repository.heads()
+        if heads is None and self.create_pr:
+            raise KilnError(
+                f"the Hub shows no {repository.type} repository {repository.id} to open a pull "
+                "request in; check the id and the token, or drop --create-pr to create it"
+            )
+        if heads is not None and self.private and not repository.is_private():
+            raise KilnError(
+                f"{repository.id} exists and is public; make it private on the Hub, "
+                "or drop --private"
+            )
+        return heads
+
+    def _parts_by_branch(self) -> dict[str, list[Part]]:
+        """The card comes last, so that it never announces what cannot be loaded yet."""
+        parts = {self.branch: list(self.release.parts)}
+        if self.release.card:
+            parts.setdefault(MAIN, []).append(self.release.card)
+        return parts
+
+    def _send_to(self, branch: str, parts: Sequence[Part]) -> None:
+        """Plan each commit against the very head that it names as its parent."""
+        repository = self.repository
+        title = f"Upload {self.release.name} v{self.release.version}"
+        heads = repository.heads() or {}
+        revision, head, lost_races = branch, heads.get(branch), 0
+        is_first = True
+        while parts:
+            is_new = is_first and _is_new(branch, head, heads)
+            commits = plan(parts, repository.files(head), is_new=is_new)
+            if not commits:
+                return
+            commit, opens = commits[0], self.create_pr and revision == branch
+            try:
+                head, opened = repository.commit(commit, revision, head, title, create_pr=opens)
+            except BranchMovedError:
+                lost_races += 1
+                if revision != branch or lost_races > _MOST_LOST_RACES:
+                    raise
+                heads = repository.heads() or {}
+                head = heads.get(branch)
+                continue
+            if opened:
+                revision, self.pull_requests[branch] = opened.revision, opened.url
+                self.tell(f"opened {opened.url}")
+            self._did(
+                f"{revision}: committed {', '.join(commit.parts) or 'a clean start'} "
+                f"({len(commit.added)} sent, {len(commit.deleted)} deleted)"
+            )
+            # Two uploads of one variant would otherwise undo each other for ever.
+            remaining = {name for later in commits[1:] for name in later.parts}
+            parts, is_first = [part for part in parts if part.name in remaining], False
+
+    def _did(self, message: str) -> None:
+        self.changed = True
+        self.tell(message)
+
+
+def _is_new(branch: str, head: str | None, heads: dict[str, str]) -> bool:
+    """A branch starts as a copy of main, and an interrupted upload can leave it so."""
+    return branch != MAIN and head == heads.get(MAIN)

@@ -1,0 +1,424 @@
+"""The real `kiln upload`, client and loader, against a stand-in for the Hub."""
+
+import base64
+import hashlib
+import json
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import REPO, Kernel, error_line, git
+from hub_stand_in import TOKEN, Hangup, Hub, Refusal
+from kernel_kiln.hub.changes import File, Part, plan
+
+ID = "kiln-examples/soft-cap"
+PACKAGE = "torch-ext/soft_cap"
+CPU, CUDA = "build/torch-cpu", "build/torch-cuda"
+UPLOAD = (sys.executable, "-m", "kernel_kiln", "upload")
+
+
+@pytest.fixture
+def hub():
+    with Hub() as hub:
+        yield hub
+
+
+@pytest.fixture(scope="module")
+def no_torch(tmp_path_factory):
+    """A PYTHONPATH that hides Torch. The audits then skip their load, which takes seconds."""
+    folder = tmp_path_factory.mktemp("no-torch")
+    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, no_torch):
+    root = tmp_path_factory.mktemp("built") / "kernel"
+    kernel = Kernel.copy(REPO / "kernels-example/soft-cap", root, PYTHONPATH=no_torch)
+    kernel.write("CARD.md", "# {{ repo_id }} v{{ version }}\n")
+    kernel.write(f"{PACKAGE}/table.bin", "\0first")
+    kernel.build("--release")
+    return kernel.root
+
+
+@pytest.fixture
+def kernel(built, hub, no_torch, tmp_path):
+    """Two release variants, each with a file that takes the LFS route."""
+    root = shutil.copytree(built, tmp_path / "kernel")
+    return Kernel(root, PYTHONPATH=no_torch, **hub.variables(tmp_path / "hf"))
+
+
+def upload(kernel, *options, **variables):
+    output = kernel.run(*UPLOAD, *options, **variables)
+    assert TOKEN not in output
+    return output
+
+
+def outcome(kernel, *options, **variables):
+    upload(kernel, "--output-json", "out/come.json", *options, **variables)
+    return json.loads((kernel.root / "out/come.json").read_text())
+
+
+def refusal(kernel, *options, **variables):
+    return error_line(upload(kernel, *options, status=1, **variables))
+
+
+def under(folder, files):
+    return {path: data for path, data in files.items() if path.startswith(f"{folder}/")}
+
+
+def local(kernel, folder="build"):
+    paths = [path for path in (kernel.root / folder).rglob("*") if path.is_file()]
+    return {path.relative_to(kernel.root).as_posix(): path.read_bytes() for path in paths}
+
+
+def enlarge(kernel):
+    """Make the variants too large to share a commit."""
+    for number in range(510):
+        kernel.write(f"{PACKAGE}/configs/{number}.json", str(number))
+    # Too large to be held in memory, so the client reads it from the disk.
+    (kernel.root / PACKAGE / "table.bin").write_bytes(bytes(11 << 20))
+    kernel.build("--release")
+
+
+def edit_metadata(kernel, variant, **changes):
+    path = kernel.root / variant / "metadata.json"
+    metadata = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({k: value for k, value in metadata.items() if value is not None}))
+
+
+def assert_always_whole(repo):
+    """In every commit, each variant has exactly the files of its own digest."""
+    for files in repo.commits.values():
+        for variant in (CPU, CUDA):
+            if found := under(variant, files):
+                digest = json.loads(found.pop(f"{variant}/metadata.json"))["digest"]["files"]
+                assert {
+                    f"{variant}/{path}": base64.b64decode(value) for path, value in digest.items()
+                } == {path: hashlib.sha256(data).digest() for path, data in found.items()}
+
+
+def raising(error):
+    def action():
+        raise error
+
+    return action
+
+
+def test_get_kernel_loads_an_upload(kernel, hub):
+    del kernel.variables["PYTHONPATH"]
+    expected = local(kernel)
+    kernel.write(f"{CPU}/__pycache__/_ops.cpython-311.pyc", "stale")
+    url = f"{hub.url}/kernels/{ID}/tree/v1"
+    assert outcome(kernel) == {
+        "status": "uploaded",
+        "repo_id": ID,
+        "branch": "v1",
+        "url": url,
+        "pull_requests": [],
+    }
+    assert under("build", hub.files(ID, "v1")) == expected
+    assert list(hub.storage.values()) == [b"\0first"]
+    assert hub.files(ID, "main")["README.md"] == f"# {ID} v1\n".encode()
+    assert not under("build", hub.files(ID, "main"))
+    code = (
+        "import kernels, torch\n"
+        f"kernel = kernels.get_kernel({ID!r}, version=1, trust_remote_code=True)\n"
+        "print(kernel.__name__, kernel.soft_cap(torch.tensor(1e9), 2).item(), kernel.__file__)"
+    )
+    name, value, file = kernel.run(sys.executable, "-c", code).split()[-3:]
+    assert (name, value) == (kernel.metadata("torch-cpu")["id"], "2.0")
+    assert Path(file).is_relative_to(kernel.variables["HF_HOME"])
+
+
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+def test_the_same_content_is_not_sent_again(kernel, hub, object_format):
+    hub.add_repo(ID, object_format=object_format)
+    assert upload(kernel).splitlines()[-1] == f"{hub.url}/kernels/{ID}/tree/v1"
+    hub.log.clear()
+    assert outcome(kernel)["status"] == "no_changes"
+    assert set(hub.log) == {"refs", "tree"}
+
+
+OLD = dict.fromkeys(
+    [
+        f"{CPU}/gone.py",
+        "build/torch-cpu2/__init__.py",
+        "build/notes.txt",
+        "benchmarks/benchmark_gone.py",
+        "benchmarks/benchmark_data/shapes.py",
+        "benchmarks/plot.py",
+        "LICENSE",
+    ],
+    b"old",
+)
+
+
+@pytest.mark.parametrize("branch", ["v1", "main"])
+def test_a_used_branch_loses_only_stale_files_of_what_is_sent(kernel, hub, branch):
+    hub.add_repo(ID).put(branch, dict(OLD))
+    kernel.write("benchmarks/benchmark.py", "new")
+    kernel.write("benchmarks/scratch.py", "private")
+    upload(kernel, "--branch", branch)
+    files = hub.files(ID, branch)
+    assert OLD.keys() - files.keys() == {f"{CPU}/gone.py", "benchmarks/benchmark_gone.py"}
+    assert files.keys() - OLD.keys() - {"README.md"} == {*local(kernel), "benchmarks/benchmark.py"}
+
+
+@pytest.mark.parametrize("has_benchmarks", [False, True])
+def test_a_new_branch_drops_what_it_inherits_from_main(kernel, hub, has_benchmarks):
+    hub.add_repo(ID, OLD)
+    if has_benchmarks:
+        kernel.write("benchmarks/benchmark.py", "new")
+    upload(kernel)
+    files = hub.files(ID, "v1")
+    assert under("build", files) == local(kernel)
+    benchmarks = local(kernel, "benchmarks") if has_benchmarks else under("benchmarks", OLD)
+    assert under("benchmarks", files) == benchmarks
+    assert "LICENSE" in files
+    assert OLD.items() <= hub.files(ID, "main").items()
+
+
+def test_a_gitignore_on_the_hub_drops_no_file(kernel, hub):
+    hub.add_repo(ID, {".gitignore": b"*.bin\n"})
+    upload(kernel)
+    assert under("build", hub.files(ID, "v1")) == local(kernel)
+
+
+def test_a_dry_run_lists_the_changes_and_makes_none(kernel, hub):
+    output = upload(kernel, "--dry-run", "--private", HF_TOKEN=None)
+    assert f"would create the private repository {ID}\nwould create the branch v1\n" in output
+    assert f"would add v1:{CUDA}/table.bin\n" in output
+    assert not hub.repos
+    hub.add_repo(ID, {**local(kernel), f"{CPU}/_ops.py": b"", "build/old/a.py": b""})
+    output = upload(kernel, "--dry-run", "--output-json", "out.json")
+    assert [line for line in output.splitlines() if line.startswith("would")] == [
+        "would create the branch v1",
+        "would delete v1:build/old/",
+        f"would replace v1:{CPU}/_ops.py",
+        "would add main:README.md",
+    ]
+    assert json.loads((kernel.root / "out.json").read_text())["status"] == "dry_run"
+    assert set(hub.log) == {"refs", "tree"}
+
+
+def test_each_branch_gets_one_pull_request(kernel, hub):
+    repo = hub.add_repo(ID)
+    repo.put("v1", {f"{CPU}/gone.py": b""})
+    before = dict(repo.branches)
+    enlarge(kernel)
+    result = outcome(kernel, "--create-pr")
+    assert result["status"] == "pull_request_created"
+    assert result["pull_requests"] == [
+        {"branch": "v1", "url": f"{hub.url}/kernels/{ID}/discussions/1"},
+        {"branch": "main", "url": f"{hub.url}/kernels/{ID}/discussions/2"},
+    ]
+    assert hub.log.count("commit") == 3
+    assert repo.branches == before
+    assert repo.bases == {"refs/pr/1": "v1", "refs/pr/2": "main"}
+    assert repo.files("refs/pr/1") == local(kernel)
+    assert "README.md" in repo.files("refs/pr/2")
+
+
+def test_build_toml_names_the_branch_and_options_name_the_repository(kernel, hub):
+    kernel.edit("build.toml", "[general.hub]", '[general.hub]\nbranch = "try/it"')
+    output = upload(kernel, "--repo-id", "me/mine", "--repo-type", "model", "--private", "-q")
+    assert "`get_kernel` reads only" in output
+    assert "committed" not in output
+    assert list(hub.repos) == [("model", "me/mine")]
+    repo = hub.repos["model", "me/mine"]
+    assert repo.private
+    assert under("build", repo.files("try/it")) == local(kernel)
+    assert repo.files("main")["README.md"] == b"# me/mine v1\n"
+
+
+def test_another_builders_bundle_needs_no_project(kernel, hub, tmp_path):
+    for variant in (CPU, CUDA):
+        edit_metadata(kernel, variant, kiln=None, version=4)
+    kernel.write("build/CARD.md", "{{ as it is }}")
+    kernel.write("build/benchmarks/benchmark.py", "")
+    bundle = tmp_path / "bundle"
+    bundle.mkdir()
+    (bundle / "result").symlink_to(kernel.root / "build")
+    assert "pass --repo-id" in refusal(kernel, bundle)
+    upload(kernel, bundle, "--repo-id", "me/mine")
+    assert {f"{CPU}/_ops.py", "benchmarks/benchmark.py"} <= hub.files("me/mine", "v4").keys()
+    assert hub.files("me/mine", "main")["README.md"] == b"{{ as it is }}"
+
+
+def test_one_variant_goes_up_alone_with_the_card_beside_it(kernel, hub):
+    kernel.write("build/CARD.md", f"# {ID}")
+    assert "was not made for me/mine" in upload(kernel, "--from", CUDA, "--repo-id", "me/mine")
+    assert under("build", hub.files("me/mine", "v1")) == local(kernel, CUDA)
+    assert hub.files("me/mine", "main")["README.md"] == f"# {ID}".encode()
+
+
+def test_doubtful_origins_only_warn(kernel, hub):
+    git(kernel.root, "init")
+    git(kernel.root, "commit", "--allow-empty", "-m", "Start")
+    head = git(kernel.root, "rev-parse", "HEAD").strip()
+    for variant, commit, dirty in [(CPU, head, True), (CUDA, "a" * 40, False)]:
+        origin = {"kernel-builder": {"version": "1"}, "kernel": {"commit": commit, "dirty": dirty}}
+        edit_metadata(kernel, variant, provenance=origin)
+    kernel.edit("build.toml", "version = 1", "version = 2")
+    output = upload(kernel)
+    assert "uncommitted changes, which each load will report: torch-cpu\n" in output
+    assert f"another commit than HEAD ({head[:12]}): torch-cuda\n" in output
+    assert "holds soft-cap v1, and build.toml describes soft-cap v2" in output
+    assert under("build", hub.files(ID, "v1")) == local(kernel)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda kernel: kernel.build(), "is a development build"),
+        (lambda kernel: kernel.write(f"{CUDA}/_triton.py", "edited = True"), "_triton.py"),
+        (lambda kernel: kernel.write(f"{CUDA}/metadata.json", "[]"), "metadata.json"),
+        (lambda kernel: edit_metadata(kernel, CUDA, version=2), "the variants disagree"),
+        (lambda kernel: kernel.write("CARD.md", "{% if %}"), "CARD.md:1: "),
+        (
+            lambda kernel: kernel.edit("build.toml", '"soft-cap"', '"other"'),
+            "build.toml describes other v1",
+        ),
+    ],
+    ids=["development", "audit", "metadata", "versions", "card", "name"],
+)
+def test_an_unfit_build_never_reaches_the_hub(kernel, hub, spoil, message):
+    spoil(kernel)
+    output = upload(kernel, status=1)
+    assert message in output[output.index(error_line(output)) :]
+    assert not hub.log
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "message"),
+    [
+        ([], {"HF_TOKEN": None}, "there is no Hub token"),
+        ([], {"HF_TOKEN": f"{TOKEN}\x01"}, "odd character"),
+        ([], {"HF_TOKEN": f"{TOKEN}_old"}, "the token is wrong"),
+        ([], {"HF_HUB_OFFLINE": "1"}, "unset HF_HUB_OFFLINE"),
+        (["--repo-id", "soft-cap"], {}, "write ORG/NAME"),
+        (["--repo-id", "a/b/c"], {}, "write ORG/NAME"),
+        (["--repo-id", ""], {}, "write ORG/NAME"),
+        (["--branch", "a..b"], {}, "is no branch name"),
+        (["--create-pr"], {}, "drop --create-pr"),
+    ],
+)
+def test_a_wrong_setting_gives_one_error(kernel, hub, options, variables, message):
+    assert message in refusal(kernel, *options, **variables)
+    assert not hub.repos
+
+
+def test_a_refusing_or_silent_hub_gives_one_error(kernel, hub):
+    hub.approved = False
+    assert "needs the Hub's approval" in refusal(kernel)
+    hub.before("refs", raising(Refusal(500, f"Cannot check {TOKEN}")))
+    assert "answered 500 (Cannot check <token>)" in refusal(kernel)
+    with Hub() as stopped:
+        pass
+    assert f"no answer from {stopped.url}" in refusal(kernel, HF_ENDPOINT=stopped.url)
+
+
+def test_private_code_stays_out_of_a_public_repository(kernel, hub):
+    repo = hub.add_repo(ID)
+    assert "exists and is public" in refusal(kernel, "--private")
+    assert list(repo.branches) == ["main"]
+    repo.private = True
+    assert outcome(kernel, "--private")["status"] == "uploaded"
+
+
+@pytest.mark.parametrize(
+    ("moment", "route", "nth", "fault", "arrived"),
+    [
+        ("after", "branch", 1, Hangup(), []),
+        ("before", "store", None, Refusal(507, "Storage is full"), []),
+        ("after", "commit", 1, Hangup(), [CPU]),
+        ("before", "commit", 2, Refusal(500, "Internal error"), [CPU]),
+        ("before", "tree", 2, signal.SIGKILL, [CPU]),
+        ("before", "commit", 3, signal.SIGINT, [CPU, CUDA]),
+    ],
+    ids=["branch", "large-file", "lost-answer", "second-variant", "killed", "card"],
+)
+def test_an_interrupted_upload_leaves_whole_variants_and_can_be_repeated(
+    kernel, hub, moment, route, nth, fault, arrived
+):
+    repo = hub.add_repo(ID, {**local(kernel), "build/inherited/__init__.py": b""})
+    enlarge(kernel)
+    faults = [fault]
+
+    def interrupt():
+        if faults and isinstance(fault, Exception):
+            raise fault
+        if faults:
+            process.send_signal(fault)
+            raise Hangup
+
+    getattr(hub, moment)(route, interrupt, nth)
+    process = kernel.start(*UPLOAD)
+    output, _ = process.communicate()
+    if isinstance(fault, Exception):
+        assert "upload again" in error_line(output)
+    assert process.returncode != 0
+    assert "Traceback" not in output
+    assert_always_whole(repo)
+    assert [v for v in (CPU, CUDA) if under(v, repo.files("v1")) == local(kernel, v)] == arrived
+    assert "README.md" not in repo.files("main")
+
+    faults.clear()
+    upload(kernel)
+    assert_always_whole(repo)
+    assert under("build", repo.files("v1")) == local(kernel)
+    assert "README.md" in repo.files("main")
+
+
+@pytest.mark.parametrize(
+    ("options", "route", "revision"),
+    [([], "commit", "v1"), (["--create-pr"], "preupload", "refs/pr/1")],
+)
+def test_a_rival_upload_is_never_mixed_in(kernel, hub, options, route, revision):
+    repo = hub.add_repo(ID)
+    repo.put("v1", local(kernel))
+    # The rival adds a file that this upload has not seen, and shares one that it sends.
+    kernel.write(f"{PACKAGE}/table.bin", "\0second")
+    kernel.write(f"{PACKAGE}/rival.py", "")
+    kernel.build("--release")
+    rival = {**local(kernel), "build/torch-xpu/__init__.py": b""}
+    (kernel.root / PACKAGE / "rival.py").unlink()
+    kernel.build("--release")
+    hub.before(route, lambda: repo.put("v1", rival))
+    upload(kernel, *options)
+    assert_always_whole(repo)
+    assert repo.files(revision) == {**local(kernel), "build/torch-xpu/__init__.py": b""}
+
+
+def test_a_race_that_is_always_lost_ends(kernel, hub):
+    repo = hub.add_repo(ID)
+    hub.before("commit", lambda: repo.put("v1", {}), nth=None)
+    assert "others keep committing" in refusal(kernel)
+
+
+def test_a_file_that_changes_after_the_audits_is_not_sent(kernel, hub):
+    hub.before("create", lambda: kernel.write(f"{CUDA}/_triton.py", "rebuilt = True"))
+    assert f"{CUDA}/_triton.py changed meanwhile" in refusal(kernel)
+    assert "commit" not in hub.log
+
+
+@pytest.mark.parametrize("client", ["None", "SimpleNamespace(__version__='2.2.0', utils=None)"])
+def test_a_missing_or_old_client_is_named(kernel, client):
+    fake = f"import sys\nfrom types import *\nsys.modules['huggingface_hub'] = {client}"
+    kernel.write("site/sitecustomize.py", fake)
+    assert "pip install 'huggingface_hub>=2.3'" in refusal(kernel, PYTHONPATH="site")
+
+
+def test_commits_are_filled_with_whole_parts():
+    def part(name, size):
+        files = {f"build/{name}/{n}": File(b"", "new", ()) for n in range(size)}
+        return Part(name, files, f"build/{name}/")
+
+    parts = [part("a", 400), part("b", 599), part("c", 1), part("d", 1500), part("e", 1)]
+    commits = plan(parts, {"build/b/stale": "old"}, is_new=False)
+    assert [commit.parts for commit in commits] == [["a", "b"], ["c"], ["d"], ["e"]]
+    assert [commit.deleted for commit in commits] == [["build/b/stale"], [], [], []]
