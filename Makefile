@@ -7,15 +7,15 @@ KERNELS ?= kernels-example/swiglu
 ON_CUDA = CUDA_HOME=$(or $(CUDA_HOME),$(wildcard $(CURDIR)/.venv-cuda/lib/*/site-packages/nvidia/cu13)) \
 	.venv-cuda/bin/python
 
-.PHONY: example test test-quick test-gpu lint bench bench-overheads pins
+.PHONY: example test test-quick test-gpu test-matrix lint bench bench-overheads pins
 
 example: .venv/ready
 	cd kernels-example/swiglu && $(BIN)/python setup.py build_kernel --backend cpu
 	cd kernels-example/swiglu && LOCAL_KERNELS=kiln-examples/swiglu=build $(BIN)/python -m pytest
 
 test: .venv/dev-ready .venv-cuda/ready
-	.ci/install-packages nix-bin busybox-static ccache sccache git
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	.ci/install-packages nix-bin busybox-static ccache sccache git openssh-server shellcheck
+	$(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-quick: .venv/dev-ready
 	$(BIN)/python -m pytest -m "not compile and not nix" $(PYTEST_ARGS)
@@ -23,6 +23,13 @@ test-quick: .venv/dev-ready
 # Installs nothing: PYTHON must have a CUDA Torch, kernels and pytest.
 test-gpu:
 	PYTHONPATH=$(CURDIR)/builder$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest tests/gpu $(PYTEST_ARGS)
+
+# Builds, audits and tests the examples under every pinned row, in your own Nix store.
+test-matrix:
+	nix run .#fetch -- --all
+	for row in $$(nix eval --raw .#archVariants --apply toString); do \
+		echo "$$row" && nix run ".#ciTests.$$row" -- -q || exit; \
+	done
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check

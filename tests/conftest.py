@@ -1,12 +1,25 @@
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from helpers import CUDA_PYTHON, CUDA_WHEELS, REPO, Kernel
+from helpers import CUDA_PYTHON, CUDA_WHEELS, LITTER, REPO, Kernel
+from kernel_kiln.pins.lockfile import read_lock, write_lock
+from kernel_kiln.pins.rows import row_name
+from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
 
 TINY = REPO / "tests/kernels/tiny"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes each file, or all tests of the large store, which go first."""
+    items.sort(key=lambda item: "store" not in item.fixturenames)
+    for item in items:
+        group = "store" if "store" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture
@@ -25,6 +38,31 @@ def tiny_cuda(tmp_path):
 @pytest.fixture
 def noarch(tmp_path):
     return Kernel.copy(REPO / "kernels-example/soft-cap", tmp_path / "soft-cap")
+
+
+@pytest.fixture(scope="session")
+def checkout(tmp_path_factory):
+    """This repository as it is now, committed, with only the two rows that the suite builds."""
+    root = shutil.copytree(REPO, tmp_path_factory.mktemp("checkout") / "kiln", ignore=LITTER)
+    pins = read_lock(root / "builder/nix/pins.json")
+    pins["rows"] = [row for row in pins["rows"] if row_name(row) in (CPU_ROW, CUDA_ROW)]
+    write_lock(root / "builder/nix/pins.json", pins)
+    commit_all(root)
+    return root
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, checkout):
+    """The sandbox is on, so everything is fetched beforehand, by Debian's own Python."""
+    with empty_store(tmp_path_factory.mktemp("nix"), checkout, sandbox=True) as store:
+        store.run("nix", "run", ".#fetch", cwd=checkout, PATH="/usr/bin:/bin")
+        yield store
+
+
+@pytest.fixture
+def bare_store(tmp_path_factory, checkout):
+    with empty_store(tmp_path_factory.mktemp("nix"), checkout, sandbox=True) as store:
+        yield store
 
 
 @pytest.fixture

@@ -5,14 +5,15 @@ import shutil
 import sys
 from contextlib import contextmanager
 
-from helpers import git, run
+from helpers import Kernel, git, kiln, run
 
 CPU_ROW = "torch213-cxx11-cpu-x86_64-linux"
 CUDA_ROW = "torch211-cxx11-cu130-x86_64-linux"
+KILN = (sys.executable, "-m", "kernel_kiln")
 
 
 class Store:
-    def __init__(self, folder, *, sandbox):
+    def __init__(self, folder, checkout, *, sandbox):
         self.folder = folder
         registry = folder / "registry.json"
         registry.write_text('{"flakes": [], "version": 2}')
@@ -28,6 +29,7 @@ class Store:
             "sandbox-paths": f"/bin/sh={shutil.which('busybox')}",
         }
         self.variables = {
+            "PYTHONPATH": checkout / "builder",
             "NIX_STORE_DIR": folder / "store",
             "NIX_STATE_DIR": folder / "state",
             "NIX_LOG_DIR": folder / "log",
@@ -40,8 +42,8 @@ class Store:
     def run(self, *command, **options):
         return run(*command, **(self.variables | options))
 
-    def evaluate(self, attribute, cwd):
-        output = self.run("nix", "eval", "--json", attribute, cwd=cwd)
+    def evaluate(self, attribute, cwd, *options):
+        output = self.run("nix", "eval", "--json", attribute, *options, cwd=cwd)
         return json.loads(output.splitlines()[-1])
 
     def names(self):
@@ -51,9 +53,9 @@ class Store:
 
 
 @contextmanager
-def empty_store(folder, *, sandbox):
+def empty_store(folder, checkout, *, sandbox):
     try:
-        yield Store(folder, sandbox=sandbox)
+        yield Store(folder, checkout, sandbox=sandbox)
     finally:
         # With a CUDA Torch it holds some 9 GB.
         run("chmod", "-R", "u+w", folder)
@@ -64,3 +66,19 @@ def commit_all(root):
     git(root, "init")
     git(root, "add", "-A")
     git(root, "commit", "-m", "A commit")
+
+
+def new_project(folder, checkout, *backends):
+    options = {"cwd": folder, "PYTHONPATH": checkout / "builder"}
+    kiln("init", "--name=acme/my-op", "--backends", *backends, **options)
+    return Kernel(folder / "my-op")
+
+
+def with_flake(kernel, checkout, arguments=""):
+    outputs = f"kiln.lib.genKernelFlakeOutputs {{ inherit self; path = ./.; {arguments} }}"
+    flake = (
+        f'{{ inputs.kiln.url = "git+file://{checkout}"; outputs = {{ self, kiln }}: {outputs}; }}'
+    )
+    kernel.write("flake.nix", flake)
+    commit_all(kernel.root)
+    return kernel

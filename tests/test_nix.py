@@ -4,62 +4,15 @@ import json
 import os
 import re
 import shutil
-import sys
 
 import pytest
 
-from helpers import LITTER, REPO, Kernel, compiled, error_line, git, kiln, run, wheel
+from helpers import compiled, error_line, git, kiln, run, wheel
 from kernel_kiln.cli.main import main
 from kernel_kiln.project.files import HEADER_SUFFIXES
-from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
+from nix_store import CPU_ROW, CUDA_ROW, KILN, commit_all, empty_store, new_project, with_flake
 
 pytestmark = pytest.mark.nix
-
-KILN = (sys.executable, "-m", "kernel_kiln")
-
-
-@pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
-    """This repository as it is now, committed."""
-    root = shutil.copytree(REPO, tmp_path_factory.mktemp("checkout") / "kiln", ignore=LITTER)
-    commit_all(root)
-    return root
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory, checkout):
-    """The sandbox is on, so everything is fetched beforehand, by Debian's own Python."""
-    with empty_store(tmp_path_factory.mktemp("nix"), sandbox=True) as store:
-        store.run("nix", "run", ".#fetch", cwd=checkout, PATH="/usr/bin:/bin")
-        yield store
-
-
-@pytest.fixture
-def bare_store(tmp_path_factory):
-    with empty_store(tmp_path_factory.mktemp("nix"), sandbox=True) as store:
-        yield store
-
-
-def new_project(folder, checkout, *backends):
-    kiln(
-        "init",
-        "--name=acme/my-op",
-        "--backends",
-        *backends,
-        cwd=folder,
-        PYTHONPATH=checkout / "builder",
-    )
-    return Kernel(folder / "my-op")
-
-
-def with_flake(kernel, checkout, arguments=""):
-    outputs = f"kiln.lib.genKernelFlakeOutputs {{ inherit self; path = ./.; {arguments} }}"
-    flake = (
-        f'{{ inputs.kiln.url = "git+file://{checkout}"; outputs = {{ self, kiln }}: {outputs}; }}'
-    )
-    kernel.write("flake.nix", flake)
-    commit_all(kernel.root)
-    return kernel
 
 
 def test_the_root_builds_every_example(store, checkout):
@@ -148,21 +101,6 @@ def test_pip_adds_packages_and_leaves_the_pinned_torch_alone(store, checkout, tm
     assert output.splitlines()[-1].startswith(f"2.13.0+cpu {store.folder}")
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "variants"),
-    [
-        ("[torch]", '[torch]\nminver = "2.12"', [CPU_ROW]),
-        ("[torch]", '[torch]\nmaxver = "2.11"', [CUDA_ROW]),
-        ("[torch]", '[general.cuda]\nminver = "13.1"\n[torch]', [CPU_ROW]),
-        ("[torch]", '[torch]\nstable-abi = "2.12"', ["torch-stable-abi212-cpu-x86_64-linux"]),
-        ("# Includes", "\ufeff# Includes", [CPU_ROW, CUDA_ROW]),
-    ],
-)
-def test_build_toml_selects_rows(bare_store, tiny, old, new, variants):
-    tiny.edit("build.toml", old, new)
-    assert bare_store.run(*KILN, "list-variants", tiny.root).split() == variants
-
-
 def test_only_the_section_of_an_edited_source_is_a_new_derivation(bare_store, checkout, tiny):
     tiny.edit("build.toml", 'include = ["include"]', 'include = [".", "include"]')
     tiny.edit("build.toml", '"src/answer.cu"', '"./src/../src/answer.cu"')
@@ -221,11 +159,12 @@ def test_a_noarch_backend_without_a_row_has_a_shell(store, noarch):
 
 
 def test_an_argument_that_kiln_lacks_is_named(bare_store, checkout, tiny):
-    with_flake(tiny, checkout, "torchVersions = _: [ ];")
-    assert "does not take torchVersions" in bare_store.run("nix", "build", cwd=tiny.root, status=1)
+    with_flake(tiny, checkout, 'rev = "1";')
+    assert "does not take rev" in bare_store.run("nix", "build", cwd=tiny.root, status=1)
 
 
-def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, noarch):
+def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, checkout, noarch):
+    with_flake(noarch, checkout, "doGetKernelCheck = false;")
     bare_store.run(*KILN, "build", noarch.root)
     assert sorted(path.name for path in (noarch.root / "result").iterdir()) == [
         "torch-cpu",
@@ -244,7 +183,7 @@ def test_a_sandboxed_build_without_fetching_names_the_mend(bare_store, checkout)
 
 def test_without_a_sandbox_the_bare_commands_fetch_for_themselves(tmp_path_factory, checkout):
     kernel = new_project(tmp_path_factory.mktemp("project"), checkout, "cpu")
-    with empty_store(tmp_path_factory.mktemp("nix"), sandbox=False) as store:
+    with empty_store(tmp_path_factory.mktemp("nix"), checkout, sandbox=False) as store:
         assert "5 passed" in store.run("nix", "develop", ".#test", "-c", "pytest", cwd=kernel.root)
         store.run("nix", "build", cwd=kernel.root)
         assert (kernel.root / "result" / CPU_ROW / "metadata.json").is_file()
@@ -253,7 +192,7 @@ def test_without_a_sandbox_the_bare_commands_fetch_for_themselves(tmp_path_facto
 
 def test_a_given_python_fetches_inside_the_sandbox(store, checkout, noarch, tmp_path, serve):
     # Kiln's own pinned Python stands in for the one of nixpkgs.
-    stand_in = '(import "${kiln}/builder/nix/toolbox.nix" { fetchPython = null; }).cli'
+    stand_in = '(import "${kiln}/builder/nix/toolbox.nix" { }).cli'
     with_flake(noarch, checkout, f'fetchPython = "${{{stand_in}}}/bin/python";')
     layers = store.evaluate(".#devShells.x86_64-linux.default.manifest", noarch.root)
     (layer, source), *_ = [

@@ -10,7 +10,10 @@ from helpers import run, wheel
 from kernel_kiln import resources
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.download import download
+from kernel_kiln.pins.headers import pin_matches
+from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from kernel_kiln.pins.pin import file_sha256, nar_sha256
+from kernel_kiln.project.reader import header_libraries
 
 
 @pytest.fixture
@@ -34,16 +37,25 @@ def pin_of(path, name, version, registry="pypi"):
     return {"registry": registry, "name": name, "version": version, **hashed}
 
 
-def test_the_pins_name_no_host_and_match_the_matrix():
-    text = (resources.NIX / "pins.json").read_text()
-    matrix = tomllib.loads((resources.NIX / "matrix.toml").read_text())
-    assert "://" not in text
-    assert json.loads(text)["rows"] == matrix["row"]
-    assert set(json.loads(text)["layers"]) == {
-        *matrix["conda"],
-        *matrix["wheels"],
-        *matrix["torch"],
-    }
+def test_the_pins_name_no_registrys_host_and_hold_all_that_is_asked_for():
+    pins = read_lock(OWN_PINS)
+    tools = tomllib.loads((resources.NIX / "tools.toml").read_text())
+    assert "://" not in json.dumps({**pins, "headers": None})
+    of_rows = {row.get(key) for row in pins["rows"] for key in ("torch", "compiler", "toolkit")}
+    packages = [f"python-{name}" for name in tools["python"]]
+    assert set(pins["layers"]) == {*tools["conda"], *tools["wheels"], *packages, *of_rows} - {None}
+    libraries = header_libraries(tools)
+    assert set(pins["headers"]) == set(libraries)
+    assert all(pin_matches(pins["headers"][name], libraries[name]) for name in libraries)
+
+
+def test_each_toolkit_is_of_one_cuda_release_and_that_of_its_torch():
+    pins = read_lock(OWN_PINS)
+    for row in (row for row in pins["rows"] if "toolkit" in row):
+        parts = [*pins["layers"][row["toolkit"]], *pins["layers"][row["torch"]]]
+        named = ("cuda-nv", "cuda-c", "cuda-version", "nvidia-cuda-runtime")
+        versions = {pin["version"][:4] for pin in parts if pin["name"].startswith(named)}
+        assert versions == {row["cudaVersion"]}
 
 
 @pytest.mark.parametrize("place", ["index/torch", "whl/cpu/torch"])

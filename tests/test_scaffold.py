@@ -9,6 +9,8 @@ from kernels._rust import Build
 
 from helpers import CUDA_PYTHON, CUDA_WHEELS, REPO, Kernel, error_line, git, kiln, run
 from kernel_kiln.cli.main import main
+from kernel_kiln.pins.conda import solve_packages
+from kernel_kiln.pins.download import download, unpack
 from kernel_kiln.project.reader import read_project
 
 
@@ -32,6 +34,16 @@ def test_init_writes_what_build_toml_lists(tmp_path, backends):
     for section in (project.binding, *project.sections):
         assert set(section.src) <= set(tracked)
     run(sys.executable, "-m", "ruff", "check", "--isolated", "--line-length=100", project.root)
+
+
+def test_a_new_projects_workflow_passes_actionlint(tmp_path):
+    (pin,) = [pin for pin in solve_packages(["actionlint=1.7"]) if pin["name"] == "actionlint"]
+    actionlint = unpack(download(pin, tmp_path)) / "bin/actionlint"
+    kiln("init", "--name=acme/my-op", cwd=tmp_path)
+    kernel = Kernel(tmp_path / "my-op")
+    assert kernel.run(actionlint) == ""
+    kernel.edit(".github/workflows/build.yml", "list.outputs.variants) }}", "list.outputs.no) }}")
+    assert '"no" is not defined' in kernel.run(actionlint, status=1)
 
 
 @pytest.mark.compile

@@ -39,6 +39,8 @@ macro(_kiln_enable_languages)
     # CMake links a test program, and the nvcc of NVIDIA's wheels does not know its libraries.
     set(ENV{LIBRARY_PATH} "${KILN_CUDA_LIBRARIES}:$ENV{LIBRARY_PATH}")
     _kiln_enable_language(CUDA "${KILN_NVCC}")
+    # Or CMake adds a -std of its own, and nvcc warns about the second.
+    set(CMAKE_CUDA_STANDARD_DEFAULT "")
   endif()
 endmacro()
 

@@ -10,6 +10,7 @@ _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseExcept
 
 
 def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Iterator[Finding]:
+    used = _used_modules(variant, modules, name)
     for path, module in modules.items():
         for node in _needed_imports(module):
             if isinstance(node, ast.ImportFrom) and node.level:
@@ -17,7 +18,33 @@ def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Ite
             else:
                 faults = _absolute(node, name)
             for fault in faults:
-                yield Finding("imports", f"{path.relative_to(variant)}:{node.lineno}", fault)
+                place = f"{path.relative_to(variant)}:{node.lineno}"
+                text = fault if path in used else f"{place}, which nothing imports, {fault}"
+                yield Finding("imports", place, text, is_fault=path in used)
+
+
+def _used_modules(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> set[Path]:
+    """Those that the package's imports lead to. Vendored code often has others."""
+    used: set[Path] = set()
+    pending = [variant / "__init__.py", variant / name / "__init__.py"]
+    while pending:
+        path = pending.pop()
+        if path in used or path not in modules:
+            continue
+        used.add(path)
+        pending += [folder / "__init__.py" for folder in path.parents]
+        for node in ast.walk(modules[path]):
+            if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(path.parents):
+                target = _target(path, node)
+                for module in (target, *(target / alias.name for alias in node.names)):
+                    pending += [Path(f"{module}.py"), module / "__init__.py"]
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+                return set(modules)
+    return used
+
+
+def _target(path: Path, node: ast.ImportFrom) -> Path:
+    return path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
 
 
 def _needed_imports(node: ast.AST) -> Iterator[ast.Import | ast.ImportFrom]:
@@ -58,7 +85,7 @@ def _missing(
     if node.level > len(path.relative_to(variant).parts):
         yield f"imports {written}, above the package; move that code into it"
         return
-    target = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+    target = _target(path, node)
     mend = "which is not packaged; add the file (to git too), or its extension to pyext"
     if target != variant and not _is_module(target):
         yield f"imports {written}, {mend}"

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import json
+import logging
 import os
 import sys
 import traceback
@@ -24,6 +25,8 @@ def load(variant: Path, answer: dict[str, Any]) -> None:
             return
     kernels, torch = map(importlib.import_module, ("kernels", "torch"))
     backend = "cpu" if metadata["backend"]["type"] == "cpu" else None
+    # So that the last line of a crash is its own.
+    logging.disable(logging.WARNING)
     if not _fits(kernels, backend):
         answer["unfit"] = f"get_kernel does not take that name under Torch {torch.__version__}"
         return

@@ -5,7 +5,7 @@ import signal
 
 from kernel_kiln.cli.copy import copy_to_build
 from kernel_kiln.cli.fetch_script import fetch_chosen
-from kernel_kiln.cli.upload import upload
+from kernel_kiln.cli.upload import find_target, upload
 from kernel_kiln.pins.flake import Flake
 from kernel_kiln.project.reader import read_project
 
@@ -25,6 +25,7 @@ def build_and_copy(arguments: argparse.Namespace) -> int:
 
 
 def build_and_upload(arguments: argparse.Namespace) -> int:
+    find_target(arguments)
     arguments.builds = arguments.dir / "result"
     return build(arguments) or upload(arguments)
 

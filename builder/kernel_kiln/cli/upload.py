@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 from kernel_kiln.console import say, warn
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.variant.folders import choose_builds
 
 if TYPE_CHECKING:
+    from kernel_kiln.hub.repository import Repository
     from kernel_kiln.hub.upload import Upload
 
 
@@ -50,10 +52,9 @@ def upload(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _prepare(arguments: argparse.Namespace) -> "Upload":
-    from kernel_kiln.hub.release import read_release
+def find_target(arguments: argparse.Namespace) -> tuple[Project | None, "Repository", str | None]:
+    """All that can be checked before there is a build: the repository, the branch, the token."""
     from kernel_kiln.hub.repository import Repository
-    from kernel_kiln.hub.upload import Upload
 
     root: Path = arguments.dir
     project = read_project(root) if (root / "build.toml").exists() else None
@@ -72,8 +73,16 @@ def _prepare(arguments: argparse.Namespace) -> "Upload":
     repository = Repository(
         repo_id, arguments.repo_type, needs_token=not arguments.dry_run, quiet=arguments.quiet
     )
-    builds = choose_builds(root, arguments.builds)
-    release = read_release(root, builds, project, repo_id)
+    return project, repository, branch
+
+
+def _prepare(arguments: argparse.Namespace) -> "Upload":
+    from kernel_kiln.hub.release import read_release
+    from kernel_kiln.hub.upload import Upload
+
+    project, repository, branch = find_target(arguments)
+    builds = choose_builds(arguments.dir, arguments.builds)
+    release = read_release(arguments.dir, builds, project, repository.id)
     if project and (release.name, release.version) != (project.name, project.version):
         mismatch = (
             f"{builds} holds {release.name} v{release.version}, "

@@ -54,7 +54,17 @@ class Flake:
         return "devShells", f"{group}.{variant}"
 
     def fetch(self, kind: str, attribute: str) -> None:
-        fetch_into_store(self._evaluate(kind, f"{attribute}.manifest"))
+        """Fetch only what Nix would download itself: a binary cache may make the rest needless."""
+        layers = self._evaluate(kind, f"{attribute}.manifest")
+        command = [*_NIX, "build", "--dry-run", *self._installable(kind, attribute)]
+        listing = subprocess.run(command, cwd=self.root, capture_output=True, check=False).stderr
+        for layer in layers:
+            layer["sources"] = [
+                source
+                for source in layer["sources"]
+                if f"-{Path(source['path']).name.partition('-')[2]}.drv".encode() in listing
+            ]
+        fetch_into_store(layers)
 
     def run(self, action: str, kind: str, attribute: str, *arguments: str) -> int:
         command = [*_NIX, action, *self._options, *self._installable(kind, attribute), *arguments]

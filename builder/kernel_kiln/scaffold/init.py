@@ -47,7 +47,8 @@ def init_project(
         folder = resources.TEMPLATES / "init" / part
         for template in sorted(folder.rglob("*.in")):
             path = fill(template.relative_to(folder).with_suffix("").as_posix())
-            path = ".gitignore" if path == "gitignore" else path
+            # Packaging leaves hidden files out, so the templates have no dot.
+            path = f".{path}" if path.startswith(("gitignore", "github/")) else path
             # Each backend adds its section to build.toml.
             files[path] = files.get(path, b"") + fill(template.read_text("utf-8")).encode()
     write_files(root, files, force=force)

@@ -21,7 +21,7 @@ def git_source(root: Path) -> Source | None:
     try:
         commit = capture([*git, "rev-parse", "--verify", "HEAD"]).strip()
         changed = capture([*git, "status", "--porcelain", "--untracked-files=no"])
-        skipped = [f":!{pattern}" for pattern in _MADE_BY_BUILDS]
+        skipped = [f":(exclude){pattern}" for pattern in _MADE_BY_BUILDS]
         new = capture([*git, "ls-files", "--others", "--exclude-standard", "--", ".", *skipped])
     except KilnError:
         return None

@@ -1,0 +1,143 @@
+"""Header libraries by path, package and git commit, and the CUTLASS names."""
+
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from header_libraries import depend_on, header_repository
+from helpers import error_line, git, kiln, wheel
+from nix_store import commit_all
+
+pytestmark = pytest.mark.compile
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def remote(tmp_path):
+    return header_repository(tmp_path / "remote")
+
+
+def test_by_path(tiny):
+    depend_on(tiny, 'path = "vendor/words"\ninclude = ["include"]')
+    assert "no folder 'vendor/words/include'" in error_line(tiny.build(status=1))
+    tiny.write("vendor/words/include/words/word.h", '#define WORD "vendored"')
+    tiny.build()
+    assert "vendored" in tiny.answer()
+    assert "pinned already" in kiln("lock", tiny.root)
+
+
+def test_by_commit_only_once_it_is_locked(tiny, remote):
+    depend_on(tiny, remote)
+    assert "run `kiln lock`" in error_line(tiny.build(status=1))
+    assert "pinned words" in kiln("lock", tiny.root)
+    tiny.build()
+    assert "pinned word" in tiny.answer()
+
+    repository = tiny.root.parent / "remote"
+    old, new = git(repository, "rev-parse", "HEAD~", "HEAD").split()
+    tiny.edit("build.toml", old, new)
+    assert "run `kiln lock`" in error_line(tiny.build(status=1))
+    kiln("lock", tiny.root)
+    tiny.build()
+    shutil.rmtree(repository)
+    assert "up to date" in tiny.build()
+    assert "later word" in tiny.answer()
+
+
+def test_the_hash_does_not_depend_on_the_users_git_settings(tiny, remote, tmp_path):
+    depend_on(tiny, remote)
+    kiln("lock", tiny.root)
+    (tmp_path / "gitconfig").write_text("[core]\nautocrlf = true\n[protocol]\nversion = 0\n")
+    assert "built" in tiny.build(GIT_CONFIG_GLOBAL=tmp_path / "gitconfig", GIT_DIR="/nowhere")
+
+
+def test_a_hash_mismatch_stops_the_build(tiny, remote, tmp_path):
+    depend_on(tiny, remote)
+    kiln("lock", tiny.root)
+    tiny.build()
+    good = tiny.id
+    (header,) = (tmp_path / "cache").rglob("word.h")
+    header.write_text('#define WORD "planted word"\n')
+    assert "no longer have their pinned hash" in error_line(tiny.build(status=1))
+    pinned = json.loads((tiny.root / "kiln.lock").read_text())["headers"]["words"]["narSha256"]
+    tiny.edit("kiln.lock", pinned, "0" * 64)
+    assert f"but {'0' * 64} is pinned" in error_line(tiny.build(status=1))
+    assert tiny.id == good
+
+
+def test_by_package(tiny, tmp_path, serve):
+    def publish(word):
+        with zipfile.ZipFile(wheel(tmp_path / "index", "words", "1.2"), "a") as archive:
+            archive.writestr("words/include/words/word.h", f'#define WORD "{word}"')
+
+    (tmp_path / "index").mkdir()
+    tiny.variables = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": serve(tmp_path / "index")}
+    depend_on(tiny, 'package = "Words==1.2.0"\ninclude = ["words/include"]')
+    publish("from a wheel")
+    kiln("lock", tiny.root, **tiny.variables)
+    tiny.build()
+    assert "from a wheel" in tiny.answer()
+    publish("replaced")
+    shutil.rmtree(tmp_path / "cache")
+    assert "pinned already" in kiln("lock", tiny.root, **tiny.variables)
+    assert "DO NOT MATCH THE HASHES" in tiny.build(status=1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [('["include"]', '["inc"]', "no folder 'inc'"), ("/remote", "/gone", "cannot fetch commit")],
+)
+def test_a_lock_that_fails_writes_nothing(tiny, remote, old, new, fault):
+    depend_on(tiny, remote.replace(old, new))
+    assert fault in error_line(kiln("lock", tiny.root, status=1))
+    assert not (tiny.root / "kiln.lock").exists()
+
+
+@pytest.mark.parametrize(
+    ("table", "fault"),
+    [
+        ('git = "https://example.org/x"', "git and commit"),
+        ('git = "https://example.org/x"\ncommit = "v1.0"', "a tag can move"),
+        (f'git = "--upload-pack=x"\ncommit = "{"a" * 40}"', "a git URL"),
+        ('package = "words>=1"', "one release"),
+        ('path = "a/../../b"', "without `..`"),
+        ('path = "a"\ninclude = ["/usr/include"]', "a relative folder"),
+    ],
+)
+def test_a_declaration_that_pins_nothing_is_refused(tiny, table, fault):
+    depend_on(tiny, table)
+    assert fault in error_line(tiny.build(status=1))
+
+
+def test_cutlass_from_pypi_is_the_named_release(tiny_cuda):
+    tiny_cuda.edit("build.toml", '["torch"]', '["cutlass_3_6"]')
+    code = """
+        #include <cutlass/half.h>
+        #include <cutlass/util/device_memory.h>
+        #include <cutlass/version.h>
+        static_assert(CUTLASS_MAJOR == 3 && CUTLASS_MINOR == 6 && CUTLASS_PATCH == 0);
+        __global__ void twice(cutlass::half_t* x) { *x += *x; }
+        const char* answer() { return "with CUTLASS"; }
+    """
+    tiny_cuda.write("src/answer.cu", code)
+    assert "fetching the headers of cutlass_3_6" in tiny_cuda.build()
+    assert "with CUTLASS" in tiny_cuda.answer()
+
+
+def test_no_other_cutlass_stands_in_for_the_pinned_commit(tiny, tmp_path):
+    mirror = tmp_path / "cutlass"
+    (mirror / "include").mkdir(parents=True)
+    (mirror / "include/cutlass.h").touch()
+    commit_all(mirror)
+    git(mirror, "tag", "v4.0.0")
+    config = tmp_path / "gitconfig"
+    config.write_text(f'[url "file://{mirror}"]\ninsteadOf = https://github.com/NVIDIA/cutlass\n')
+    tiny.edit("build.toml", '["torch"]', '["cutlass_4_0"]')
+    output = tiny.build(GIT_CONFIG_GLOBAL=config, CUTLASS_SRC_DIR=mirror, status=1)
+    assert "cannot fetch commit b995f933179c" in error_line(output)

@@ -1,0 +1,105 @@
+"""`kiln lock`, with stand-ins for Torch on a loopback index, and the real conda-forge."""
+
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from helpers import REPO, error_line, kiln, wheel
+from kernel_kiln.pins.download import download
+from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
+from nix_store import CPU_ROW, KILN
+
+CU126 = "torch299-cxx11-cu126-x86_64-linux"
+
+
+@pytest.fixture
+def index(tmp_path, serve):
+    """PyTorch's index, with one folder for each flavour."""
+
+    def publish(version, cuda, requires=""):
+        flavour = version.partition("+")[2]
+        folder = tmp_path / "whl" / flavour / "torch"
+        folder.mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(wheel(folder, "torch", version, requires), "a") as archive:
+            archive.writestr("torch/version.py", f"__version__ = {version!r}\ncuda = {cuda!r}\n")
+
+    (tmp_path / "whl").mkdir()
+    publish.url = serve(tmp_path / "whl")
+    return publish
+
+
+@pytest.mark.nix
+def test_a_project_pins_a_flavour_of_a_release_that_kiln_does_not_know(
+    tiny, index, bare_store, tmp_path, monkeypatch
+):
+    index("2.99.0+cu126", "12.6", 'Requires-Dist: einops; python_version == "3.11"\n')
+    output = kiln("lock", tiny.root, "--torch=2.99", f"--index={index.url}/cu126")
+    assert f"pinned {CU126}" in output
+    assert "PIP_EXTRA_INDEX_URL" in output
+    assert "127.0.0.1" not in (tiny.root / "kiln.lock").read_text()
+    layers = read_lock(tiny.root / "kiln.lock")["layers"]
+    assert [pin["name"] for pin in layers["torch299-cu126"]] == ["einops", "torch"]
+    components = [pin for pin in layers["cuda126"] if pin["name"].startswith("cuda-")]
+    assert len(components) > 5
+    assert all(pin["version"].startswith("12.6") for pin in components)
+    bundle = bare_store.run(*KILN, "list-variants", "--bundle", tiny.root).split()
+    assert {CU126, "torch299-cxx11-cpu-x86_64-linux", CPU_ROW} < {*bundle}
+
+    index("2.99.1+cu126", "12.6")
+    monkeypatch.setenv("KILN_TORCH_INDEX", index.url)
+    assert "PIP_EXTRA_INDEX_URL" not in kiln("lock", tiny.root, "--torch=2.99", "--index=cu126")
+    lock = read_lock(tiny.root / "kiln.lock")
+    assert len(lock["rows"]) == 2
+    (pin,) = lock["layers"]["torch299-cu126"]
+    assert download(pin, tmp_path).name == "torch-2.99.1+cu126-py3-none-any.whl"
+
+
+def test_in_kilns_own_folder_the_row_goes_into_its_pins(index, tmp_path):
+    shutil.copytree(REPO / "builder/nix", tmp_path / "kiln/builder/nix")
+    index("2.99.0+cpu", None)
+    kiln("lock", tmp_path / "kiln", "--torch=2.99.0", f"--index={index.url}/cpu")
+    before, after = read_lock(OWN_PINS), read_lock(tmp_path / "kiln/builder/nix/pins.json")
+    assert after["rows"].pop() == {
+        "torchVersion": "2.99",
+        "torch": "torch299-cpu",
+        "compiler": "gcc12",
+    }
+    del after["layers"]["torch299-cpu"]
+    assert after == before
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        (["--torch=2.99", "--gcc=14"], "nvcc 12.6 does not accept gcc 14"),
+        (["--torch=2.98"], "pip found no wheels of torch==2.98.*"),
+        (["--torch=new"], "give a release"),
+        ([], "name its Torch with --torch"),
+    ],
+)
+def test_a_row_that_cannot_be_had_changes_nothing(tiny, index, options, fault):
+    index("2.99.0+cu126", "12.6")
+    output = kiln("lock", tiny.root, f"--index={index.url}/cu126", *options, status=1)
+    assert fault in error_line(output)
+    assert not (tiny.root / "kiln.lock").exists()
+
+
+def test_a_test_dependency_is_pinned_without_torch_or_what_every_row_has(tiny, tmp_path, serve):
+    (tmp_path / "index").mkdir()
+    wheel(tmp_path / "index", "checker", "1", "Requires-Dist: torch>=2\nRequires-Dist: aide\n")
+    wheel(tmp_path / "index", "aide", "2")
+    pip = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": serve(tmp_path / "index")}
+    assert "pinned checker" in kiln("lock", tiny.root, "--python", "Checker>=1", **pip)
+    pins = read_lock(tiny.root / "kiln.lock")["layers"]["python-checker"]
+    assert [(pin["name"], pin["version"]) for pin in pins] == [("aide", "2"), ("checker", "1")]
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"), [("<<<<<<< HEAD", "is damaged"), (json.dumps({"format": 2}), "newer Kiln")]
+)
+def test_a_lock_that_cannot_be_read_is_kept(tiny, text, fault):
+    tiny.write("kiln.lock", text)
+    assert fault in error_line(kiln("lock", tiny.root, status=1))
+    assert (tiny.root / "kiln.lock").read_text() == text

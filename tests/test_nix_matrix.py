@@ -1,0 +1,132 @@
+"""Which variants the flake makes of the whole matrix. These tests only evaluate."""
+
+import json
+import shutil
+
+import pytest
+
+from helpers import LITTER, REPO
+from nix_store import commit_all, with_flake
+
+pytestmark = pytest.mark.nix
+
+NEWEST = ["216-cpu", "215-cpu", "216-cu132", "215-cu132"]
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """A checkout with every row."""
+    root = shutil.copytree(REPO, tmp_path_factory.mktemp("checkout") / "kiln", ignore=LITTER)
+    commit_all(root)
+    return root
+
+
+@pytest.fixture
+def names(bare_store, tiny):
+    def names(attribute, *options):
+        found = bare_store.evaluate(f".#{attribute}", tiny.root, *options)
+        shorten = ("torch-", "torch", "-cxx11", "-x86_64-linux")
+        for part in shorten:
+            found = [name.replace(part, "") for name in found]
+        return found
+
+    return names
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "bundled", "others"),
+    [
+        ("# Includes", "\ufeff# Includes", NEWEST, ["213-cpu", "211-cu130", "210-cu128"]),
+        ("[torch]", '[torch]\nminver = "2.16"', ["216-cpu", "216-cu132"], []),
+        ("[torch]", '[torch]\nmaxver = "2.11"', ["211-cu130"], ["210-cu128"]),
+        (
+            "[torch]",
+            '[general.cuda]\nmaxver = "12.9"\n[torch]',
+            [*NEWEST[:2], "210-cu128"],
+            ["213-cpu"],
+        ),
+        ("cuda-flags", 'cuda-minver = "13.1"\ncuda-flags', NEWEST, ["213-cpu"]),
+        (
+            "[torch]",
+            '[torch]\nstable-abi = "2.10"',
+            ["stable-abi210-cpu", "stable-abi210-cu130"],
+            ["stable-abi210-cu128"],
+        ),
+        (
+            "[torch]",
+            '[kernel.new]\nlanguage = "cpp-cuda"\ncuda-minver = "13.2"\nsrc = []\ndepends = []\n'
+            '[torch]\nstable-abi = { cuda = "2.12" }',
+            [*NEWEST[:2], "stable-abi212-cu130", "stable-abi212-cu132"],
+            ["213-cpu"],
+        ),
+    ],
+)
+def test_build_toml_selects_rows(names, whole, tiny, old, new, bundled, others):
+    tiny.edit("build.toml", old, new)
+    with_flake(tiny, whole)
+    assert names("bundleVariants") == bundled
+    assert sorted(names("variants")) == sorted(bundled + others)
+
+
+def test_a_stable_variant_has_the_newest_torch_and_the_oldest_toolkit(bare_store, whole, tiny):
+    tiny.edit("build.toml", "[torch]", '[torch]\nstable-abi = "2.10"')
+    with_flake(tiny, whole)
+    variant = ".#redistributable.torch-stable-abi210-cu130-x86_64-linux"
+    layers = {
+        each["path"].partition("-kiln-")[2]
+        for each in bare_store.evaluate(f"{variant}.manifest", tiny.root)
+    }
+    assert {name for name in layers if name.startswith(("torch", "cuda"))} == {
+        "torch216-cu132",
+        "cuda130",
+    }
+
+
+def test_torch_versions_takes_and_gives_kernel_builders_entries(names, whole, tiny):
+    choose = """all: map (row: row // {
+        systems = builtins.filter (_: row ? cpu || row.cudaVersion == "12.8") row.systems;
+        bundleBuild = row.torchVersion != "2.15";
+    }) all ++ [ { torchVersion = "2.12"; xpuVersion = "2025.3"; systems = [ "x86_64-linux" ]; } ]"""
+    with_flake(tiny, whole, f"torchVersions = {choose};")
+    assert names("bundleVariants") == ["216-cpu", "213-cpu", "210-cu128"]
+    assert names("archVariants") == ["216-cpu", "215-cpu", "213-cpu", "210-cu128"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "mend"),
+    [
+        ("pythonCheckInputs = ps: with ps; [ einops numpy scipy ];", "kiln lock --python scipy"),
+        ("pythonNativeCheckInputs = p: [ p.pytest-timeout ];", "kiln lock --python pytest-timeout"),
+        (
+            'torchVersions = _: [ { torchVersion = "2.9"; cudaVersion = "12.6"; } ];',
+            "kiln lock --torch 2.9 --index cu126",
+        ),
+    ],
+)
+def test_what_is_not_pinned_is_named_with_its_mend(bare_store, whole, tiny, argument, mend):
+    with_flake(tiny, whole, argument)
+    assert f"run `{mend}`" in bare_store.run("nix", "develop", ".#test", cwd=tiny.root, status=1)
+
+
+def test_the_outputs_of_kernel_builder_are_there(bare_store, whole, tiny):
+    with_flake(tiny, whole, "pythonCheckInputs = ps: with ps; [ transformers torch tvm-ffi ];")
+    assert "error" not in bare_store.run("nix", "flake", "check", cwd=tiny.root)
+
+    def holds(attribute):
+        arguments = bare_store.evaluate(f".#{attribute}.args", tiny.root)
+        (part,) = json.loads(arguments[-1])["parts"]
+        return [name.replace("-cxx11", "").split("-x86")[0] for name in part["variants"]]
+
+    assert holds("bundle") == ["torch215-cpu", "torch215-cu132", "torch216-cpu", "torch216-cu132"]
+    assert holds("backendBundle.cuda") == ["torch215-cu132", "torch216-cu132"]
+    assert holds("ci") == ["torch216-cpu", "torch216-cu132"]
+    assert holds("backendCi.cpu") == ["torch216-cpu"]
+    assert holds("redistributable.torch210-cxx11-cu128-x86_64-linux") == ["torch210-cu128"]
+    for program in ("ci-test", "ciTests.torch213-cxx11-cpu-x86_64-linux", "build-and-upload"):
+        assert bare_store.evaluate(f".#{program}.type", tiny.root) == "derivation"
+
+
+def test_a_lock_of_a_later_format_is_refused(bare_store, whole, tiny):
+    tiny.write("kiln.lock", '{"format": 2}')
+    with_flake(tiny, whole)
+    assert "update the flake's Kiln" in bare_store.run("nix", "build", cwd=tiny.root, status=1)
