@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import EXAMPLES, REPO, Kernel, kiln
+from helpers import EXAMPLES, REPO, Kernel, kiln, run
 from shortcuts import build_both_ways
 
 # The other tests hide the GPU.
@@ -65,3 +65,15 @@ def test_results_agree_with_every_shortcut_and_with_none(tmp_path):
     assert fast == plain
     expected = (3 * torch.arange(500.0).sin() + 0.25).expand(3, -1)
     torch.testing.assert_close(torch.tensor(fast), expected, atol=4e-3, rtol=0)
+
+
+def test_the_shells_lookup_finds_a_driver_that_triton_can_use(tmp_path):
+    caches = ("XDG_CACHE_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+    variables = {name: tmp_path / name for name in caches}
+    found = run(sys.executable, REPO / "builder/nix/scripts/driver.py", **variables)
+    variables |= dict(line.split("=", 1) for line in found.splitlines())
+    print(
+        f"\ndriver: {' '.join(path.name for path in Path(variables['LD_LIBRARY_PATH']).iterdir())}"
+    )
+    output = run(sys.executable, REPO / "tests/kernels/on_a_gpu.py", **variables, **ON_GPU)
+    assert output.splitlines()[-1] == "all work"
