@@ -231,3 +231,10 @@ def test_a_flag_can_need_the_real_name():
 def test_a_block_comment_does_not_need_the_name_but_a_raw_string_hides_nothing():
     assert not needs_real_name([], ["/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m)\n*/"])
     assert needs_real_name([], ['R"(\n/*)"; TORCH_EXTENSION_NAME; /* */'])
+
+
+def test_a_release_gives_each_file_a_definition_where_nvcc_takes_no_seed(tiny):
+    tiny.write("src/more.cu", "")
+    tiny.edit("build.toml", '"src/answer.cu"', '"src/answer.cu", "src/more.cu"')
+    units = plan(tiny, toolchain("12.6"), KILN_RELEASE="1").units
+    assert len({flag for unit in units for flag in unit.flags if "KILN_UNIT" in flag}) == 2

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln import resources
+from kernel_kiln import resources, storage
 from kernel_kiln.compile.ops_name import DEFERRED_FLAG
 from kernel_kiln.compile.section_archs import section_archs
 from kernel_kiln.errors import KilnError
@@ -118,6 +118,9 @@ def _same_bytes_flags(source: str, toolchain: Toolchain, settings: Settings) -> 
     flags = [f"--frandom-seed={seed}"] if toolchain.cuda.takes_seed else []
     if settings.release:
         flags += ["--objdir-as-tempdir", f"-Xcudafe=--orig_src_path_name=/kiln/{seed}.cu"]
+    if settings.release and not toolchain.cuda.takes_seed:
+        unit = storage.fingerprint(source)[:16]
+        flags += ["--pre-include=kiln_unit.h", f"-DKILN_UNIT=kiln_unit_{unit}"]
     return flags
 
 
