@@ -19,7 +19,8 @@ ENTRY = 'extern "C" __attribute__((visibility("default"))) void PyInit_lib() {{ 
 
 @pytest.fixture
 def make(tmp_path):
-    def make(files=None, name=CPU_ROW, **backend):
+    def make(files=None, name=None, **backend):
+        name = name or (CPU_ROW if "lib.so" in (files or {}) else "torch-cpu")
         metadata = {"name": "my-op", "id": "_my_op_1", "version": 1, "license": "MIT"}
         metadata |= {"python-depends": [], "backend": {"type": "cpu", **backend}}
         files = {"__init__.py": "", **(files or {})}
@@ -136,6 +137,7 @@ def test_architectures_are_read_from_the_binary(make, library, tmp_path):
         ("def f():\n from .gone import x", "imports .gone, which is not packaged"),
         ("from . import gone", "imports gone from ., which is not packaged"),
         ("from .sub import gone", "imports gone from .sub, which is not packaged"),
+        ("importlib.import_module('my_op.sub')", "imports my_op.sub by a name"),
         ("from .. import x", "above the package"),
         ("def f(:", "[imports] __init__.py: is not valid Python"),
         ("@torch.library.custom_op('my::op')\ndef f(): ...", "[op names] __init__.py:1"),
@@ -166,6 +168,15 @@ def test_python_that_works_passes(make, code):
     assert faults(make({"__init__.py": code, **files})) == []
 
 
+def test_a_bare_import_of_a_file_beside_it_is_noted(make):
+    variant = make(
+        {"__init__.py": "def f():\n import helper, json", "helper.py": "", "json.py": ""}
+    )
+    output = kiln("check-abi", variant, "--no-load")
+    assert "__init__.py:2 imports helper; if that is the kernel's own" in output
+    assert "json" not in output
+
+
 def test_a_broken_import_fails_only_where_the_package_leads(make):
     files = {"sub/deep.py": "from . import gone"}
     assert "sub/deep.py:1, which nothing imports," in kiln("check-abi", make(files), "--no-load")
@@ -177,7 +188,7 @@ def test_a_broken_import_fails_only_where_the_package_leads(make):
     [
         ("__init__.py", "# edited", "__init__.py changed, came or went"),
         ("stray.log", "", "stray.log changed, came or went"),
-        ("metadata.json", "[", "is not a JSON object"),
+        ("metadata.json", "[", "no JSON object"),
         ("metadata.json", '{"version": "1"}', "has no valid name, id, version"),
     ],
 )
@@ -186,6 +197,35 @@ def test_a_variant_that_was_changed_after_its_build(make, name, content, fault):
     (variant / name).write_text(content)
     (found,) = faults(variant)
     assert fault in found
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("torch-cpu.bak", "is no variant's name"),
+        ("torch-cuda", "is a name for cuda, but the metadata says cpu"),
+        ("torch-2.13-cpu-cpython-3.9-abi3-x86_64-linux", "there is no library"),
+    ],
+)
+def test_a_name_that_does_not_fit(make, name, fault):
+    (found,) = faults(make(name=name))
+    assert fault in found
+
+
+def test_a_variant_without_metadata_is_not_passed_over(make):
+    (make().parent / "torch-cuda").mkdir()
+    assert "is missing" in kiln("check-abi", make().parent, "--no-load", status=1)
+
+
+def test_loading_finds_a_fixed_namespace_that_reading_cannot(make):
+    code = """if True:
+        import torch, torch._prims
+        torch.library.define(f"{__name__}::good", "() -> ()")
+        @torch.library.custom_op("fixed".lower() + "::bad", mutates_args=())
+        def bad(x: torch.Tensor) -> None: ...
+    """
+    (found,) = faults(make({"__init__.py": code}), load="always")
+    assert "__init__.py: defines fixed::bad in a fixed namespace" in found
 
 
 def test_a_damaged_library_is_a_finding(make):
@@ -206,19 +246,19 @@ def test_a_variant_that_does_not_load(make, code, fault):
 
 
 def test_a_variant_for_another_torch_is_not_called_loaded(make):
-    variant = make({"__init__.py": "raise SystemExit(1)"}, "torch29-cxx11-cpu-x86_64-linux")
+    variant = make({"__init__.py": "raise SystemExit(1)"}, "torch-cuda", type="cuda")
     assert "not loaded, since get_kernel does not take that name" in kiln("check-abi", variant)
     assert "not loaded" in faults(variant, load="always")[0]
 
 
 def test_one_report_holds_every_fault_of_every_variant(make, tmp_path):
     make({"__init__.py": "import my_op\ncustom_op('a::b')"})
-    make({"__init__.py": "from . import gone"}, "torch-cpu")
+    make({"__init__.py": "from . import gone"}, "torch-universal")
     output = kiln("check-abi", tmp_path, "--no-load", status=1)
     assert error_line(output) == "kiln: error: the audits found 3 faults:"
     assert [line for line in output.splitlines() if line.startswith("torch")] == [
         "torch-cpu",
-        CPU_ROW,
+        "torch-universal",
     ]
     assert "manylinux_2_28" in error_line(kiln("check-abi", tmp_path, "-m", "new", status=1))
 

@@ -12,6 +12,7 @@ from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from nix_store import CPU_ROW, KILN
 
 CU126 = "torch299-cxx11-cu126-x86_64-linux"
+EMPTY = {"format": 1, "python": "3.11", "rows": [], "layers": {}, "headers": {}}
 
 
 @pytest.fixture
@@ -94,10 +95,22 @@ def test_a_test_dependency_is_pinned_without_torch_or_what_every_row_has(tiny, t
     assert "pinned checker" in kiln("lock", tiny.root, "--python", "Checker>=1", **pip)
     pins = read_lock(tiny.root / "kiln.lock")["layers"]["python-checker"]
     assert [(pin["name"], pin["version"]) for pin in pins] == [("aide", "2"), ("checker", "1")]
+    wheel(tmp_path / "index", "aide", "1")
+    kiln("lock", tiny.root, "--python", "aide<2", **pip)
+    layers = read_lock(tiny.root / "kiln.lock")["layers"]
+    assert layers["python-checker"][0] == layers["python-aide"][0] != pins[0]
+    wheel(tmp_path / "index", "numpy", "1")
+    assert "Kiln's pins" in error_line(kiln("lock", tiny.root, "--python=numpy<2", status=1, **pip))
 
 
 @pytest.mark.parametrize(
-    ("text", "fault"), [("<<<<<<< HEAD", "is damaged"), (json.dumps({"format": 2}), "newer Kiln")]
+    ("text", "fault"),
+    [
+        ("<<<<<<< HEAD", "is damaged"),
+        (json.dumps({"format": 2}), "newer Kiln"),
+        (json.dumps(EMPTY | {"headers": {"x": 3}}), "is damaged"),
+        (json.dumps(EMPTY | {"rows": [{"torchVersion": "2.9"}]}), "is damaged"),
+    ],
 )
 def test_a_lock_that_cannot_be_read_is_kept(tiny, text, fault):
     tiny.write("kiln.lock", text)

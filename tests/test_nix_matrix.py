@@ -106,6 +106,8 @@ def test_torch_versions_takes_and_gives_kernel_builders_entries(names, whole, ti
 def test_what_is_not_pinned_is_named_with_its_mend(bare_store, whole, tiny, argument, mend):
     with_flake(tiny, whole, argument)
     assert f"run `{mend}`" in bare_store.run("nix", "develop", ".#test", cwd=tiny.root, status=1)
+    manifests = bare_store.evaluate(".#manifests", tiny.root)
+    assert manifests["kiln"] and not manifests["default"]
 
 
 def test_the_outputs_of_kernel_builder_are_there(bare_store, whole, tiny):

@@ -13,6 +13,7 @@ import pytest
 from helpers import REPO, Kernel, error_line, git
 from hub_stand_in import TOKEN, Hangup, Hub, Refusal
 from kernel_kiln.hub.changes import File, Part, plan
+from kernel_kiln.variant.names import shadows
 
 ID = "kiln-examples/soft-cap"
 PACKAGE = "torch-ext/soft_cap"
@@ -182,6 +183,32 @@ def test_a_new_branch_drops_what_it_inherits_from_main(kernel, hub, has_benchmar
     assert OLD.items() <= hub.files(ID, "main").items()
 
 
+def test_an_old_variant_that_would_hide_the_new_one_must_go(kernel, hub):
+    upload(kernel)
+    old = {"build/torch-stable-abi210-cpu-x86_64-linux/metadata.json": b"{}"}
+    hub.repos["kernel", ID].put("v1", hub.files(ID, "v1") | old)
+    for options in ((), ("--dry-run",)):
+        assert "can prefer to torch-cpu; pass --prune" in refusal(kernel, *options)
+    upload(kernel, "--prune")
+    assert under("build", hub.files(ID, "v1")) == local(kernel)
+
+
+@pytest.mark.parametrize(
+    ("other", "ours", "hides"),
+    [
+        ("torch-stable-abi210-cu130", "torch216-cxx11-cu132", True),
+        ("torch-stable-abi210-cpu", "torch29-cxx11-cpu", False),
+        ("torch-stable-abi212-cpu", "torch-stable-abi210-cpu", True),
+        ("torch-stable-abi210-cu132", "torch-stable-abi210-cu130", True),
+        ("torch-stable-abi210-cu130", "torch-stable-abi210-cu128", False),
+        ("torch216-cxx11-cpu", "torch215-cxx11-cpu", False),
+        ("torch216-cxx11-cpu", "torch-stable-abi210-cpu", False),
+    ],
+)
+def test_which_names_hide_which(other, ours, hides):
+    assert shadows(f"{other}-x86_64-linux", f"{ours}-x86_64-linux") == hides
+
+
 def test_a_gitignore_on_the_hub_drops_no_file(kernel, hub):
     hub.add_repo(ID, {".gitignore": b"*.bin\n"})
     upload(kernel)
@@ -268,6 +295,8 @@ def test_doubtful_origins_only_warn(kernel, hub):
     assert "uncommitted changes, which each load will report: torch-cpu\n" in output
     assert f"another commit than HEAD ({head[:12]}): torch-cuda\n" in output
     assert "holds soft-cap v1, and build.toml describes soft-cap v2" in output
+    edit_metadata(kernel, CPU, provenance=None)
+    assert "has uncommitted changes, which this release does not hold" in upload(kernel)
     assert under("build", hub.files(ID, "v1")) == local(kernel)
 
 

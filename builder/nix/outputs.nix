@@ -39,7 +39,7 @@ let
       checkInputs (toolbox.packages.setFor callerFile)
     );
   };
-  noRowFits = throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; add one with `kiln lock --torch VERSION`, or change those";
+  noRowFits = throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; change those, or for cpu or cuda, add a row with `kiln lock --torch VERSION`";
 
   # One folder with the variants that `choose` picks: <variant>, or <kernel>/<variant> for several.
   collectWith =
@@ -100,14 +100,20 @@ let
   devShells = mapAttrs (_: devShell) rowsByName;
   testShells = mapAttrs (_: testShell) rowsByName;
 
-  manifestOf = parts: (needing ([ toolbox.cli ] ++ parts) { }).manifest;
+  # Null where something is not pinned, so that `kiln lock` can still be fetched to mend that.
+  manifestOf =
+    parts:
+    let
+      inherit (needing ([ toolbox.cli ] ++ parts) { }) manifest;
+    in
+    if (builtins.tryEval (builtins.deepSeq manifest null)).success then manifest else null;
   manifests = {
     kiln = manifestOf [ ];
     default = manifestOf [ bundle (testShell defaultRow) ];
     all = manifestOf (attrValues redistributable ++ attrValues testShells);
     variants = mapAttrs (
       name: shell: manifestOf ([ shell ] ++ optional (redistributable ? ${name}) redistributable.${name})
-    ) testShells;
+    ) (if (builtins.tryEval testShells).success then testShells else { });
   };
 
   # A flake's packages and shells must be derivations, even those that only group others.

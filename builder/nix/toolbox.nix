@@ -79,7 +79,7 @@ let
     // {
       torchRequirement = "torch==${torchPin.version}";
       buildPython = pythonWith [ (layerOf "torch") ] [ layers.build-tools ];
-      pythonWith = packages: pythonWith [ (layerOf "torch") ] ([ layers.build-tools ] ++ tools ++ packages);
+      pythonWith = packages: pythonWith (packages ++ [ (layerOf "torch") ]) ([ layers.build-tools ] ++ tools);
       compilers =
         withNvcc:
         let

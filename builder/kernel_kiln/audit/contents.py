@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit.findings import Finding, some_of
+from kernel_kiln.variant.names import read_name
 
+LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
 _REQUIRED = {
     "name": str,
     "id": str,
@@ -34,7 +36,7 @@ def files_of(variant: Path) -> dict[str, Path]:
 
 def required_keys(metadata: object) -> Iterator[Finding]:
     if not isinstance(metadata, dict):
-        yield Finding("metadata", "metadata.json", "is not a JSON object; build again")
+        yield Finding("metadata", "metadata.json", "is missing or no JSON object; build again")
         return
     wrong = [key for key, kind in _REQUIRED.items() if type(metadata.get(key)) is not kind]
     if "backend" not in wrong:
@@ -44,6 +46,19 @@ def required_keys(metadata: object) -> Iterator[Finding]:
         wrong += [] if isinstance(backend.get("type"), str) and has_archs else ["backend"]
     if wrong:
         yield Finding("metadata", "metadata.json", f"has no valid {some_of(wrong)}; build again")
+
+
+def folder_name(variant: Path, backend: str, files: Mapping[str, Path]) -> Iterator[Finding]:
+    named = read_name(variant.name)
+    if named is None:
+        text = "is no variant's name, so `kernels` would skip it; rename or remove the folder"
+    elif named.backend not in (None, backend):
+        text = f"is a name for {named.backend}, but the metadata says {backend}; build again"
+    elif named.is_compiled and not any(map(LIBRARY.search, files)):
+        text = "is the name of a compiled variant, but there is no library; build again"
+    else:
+        return
+    yield Finding("metadata", variant.name, text)
 
 
 def layout(variant: Path, name: str) -> Iterator[Finding]:

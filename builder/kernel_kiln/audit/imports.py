@@ -1,24 +1,38 @@
 """Audit a variant's imports. `kernels` gives the package a name of its own, and no `sys.path`."""
 
 import ast
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kernel_kiln.audit.findings import Finding
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_LIBRARIES = {"cutlass", "einops", "kernels", "torch", "triton", *sys.stdlib_module_names}
+_MEND = "import it relatively"
+_Import = ast.Import | ast.ImportFrom | ast.Call
 
 
 def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Iterator[Finding]:
     used = _used_modules(variant, modules, name)
     for path, module in modules.items():
         for node in _needed_imports(module):
+            place = f"{path.relative_to(variant)}:{node.lineno}"
+            faults = []
             if isinstance(node, ast.ImportFrom) and node.level:
-                faults = _missing(variant, path, node, modules)
-            else:
-                faults = _absolute(node, name)
+                faults += _missing(variant, path, node, modules)
+            for imported in _absolute_names(node):
+                top = imported.partition(".")[0]
+                if top == name:
+                    faults.append(
+                        f"imports {imported} by a name that it lacks once loaded; {_MEND}"
+                    )
+                # Only a note, since a file may be named after the library that it wraps.
+                elif top and top not in _LIBRARIES and _is_module(variant / top):
+                    text = f"{place} imports {top}; if that is the kernel's own, {_MEND}"
+                    yield Finding("imports", place, text, is_fault=False)
             for fault in faults:
-                place = f"{path.relative_to(variant)}:{node.lineno}"
                 text = fault if path in used else f"{place}, which nothing imports, {fault}"
                 yield Finding("imports", place, text, is_fault=path in used)
 
@@ -38,8 +52,10 @@ def _used_modules(variant: Path, modules: Mapping[Path, ast.Module], name: str) 
                 target = _target(path, node)
                 for module in (target, *(target / alias.name for alias in node.names)):
                     pending += [Path(f"{module}.py"), module / "__init__.py"]
-            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
-                return set(modules)
+            elif isinstance(node, ast.Constant) and re.fullmatch(r"\.[\w.]+", str(node.value)):
+                # It may be meant for `import_module`.
+                module = path.parent.joinpath(*str(node.value).split("."))
+                pending += [Path(f"{module}.py"), module / "__init__.py"]
     return used
 
 
@@ -47,10 +63,12 @@ def _target(path: Path, node: ast.ImportFrom) -> Path:
     return path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
 
 
-def _needed_imports(node: ast.AST) -> Iterator[ast.Import | ast.ImportFrom]:
+def _needed_imports(node: ast.AST) -> Iterator[_Import]:
     """Leave out those that loading never runs, and those whose failure the code expects."""
     children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.Import | ast.ImportFrom):
+    if isinstance(node, ast.Import | ast.ImportFrom) or (
+        isinstance(node, ast.Call) and _is_import_by_name(node)
+    ):
         yield node
     elif isinstance(node, ast.If) and _is_never_true(ast.unparse(node.test)):
         children = list(node.orelse)
@@ -69,13 +87,18 @@ def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
     return any(isinstance(node, ast.Name) and node.id in _IMPORT_ERRORS for node in caught)
 
 
-def _absolute(node: ast.Import | ast.ImportFrom, own_name: str) -> Iterator[str]:
-    names = (
-        [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
-    )
-    for name in names:
-        if name.partition(".")[0] == own_name:
-            yield f"imports {name} by a name that it lacks once loaded; import it relatively"
+def _absolute_names(node: _Import) -> list[str]:
+    if isinstance(node, ast.Call):
+        return [ast.literal_eval(node.args[0])]
+    if isinstance(node, ast.ImportFrom):
+        return [] if node.level else [node.module or ""]
+    return [alias.name for alias in node.names]
+
+
+def _is_import_by_name(node: ast.Call) -> bool:
+    first = node.args[0] if node.args else None
+    is_named = isinstance(first, ast.Constant) and isinstance(first.value, str)
+    return is_named and ast.unparse(node.func).rpartition(".")[2] == "import_module"
 
 
 def _missing(

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 _REPOSITORY = "kiln/audited"
+_PREFIXER = "add_op_namespace_prefix"
 _MODULES = {"tvm-ffi": "tvm_ffi", "nvidia-cutlass-dsl": "cutlass", "onednn": "sys"}
 
 
@@ -41,7 +42,28 @@ def load(variant: Path, answer: dict[str, Any]) -> None:
     # This machine's GPU need not be one of the kernel's. Older loaders do not ask.
     can_skip = "check_arch" in inspect.signature(kernels.get_kernel).parameters
     options = {"check_arch": False} if can_skip else {}
+    _watch_python_ops(torch, variant, ops)
     kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
+    # Other builders give a noarch kernel a namespace that is not its id.
+    if prefixed := getattr(sys.modules.get(f"{metadata['id']}._ops"), _PREFIXER, None):
+        answer["prefix"] = prefixed("")
+
+
+def _watch_python_ops(torch: Any, variant: Path, ops: dict[str, list[str]]) -> None:
+    """Note each op that the variant's own code defines, and none of a module that it imports."""
+    define = torch.library.Library.define
+
+    def watched(library: Any, schema: str, *arguments: Any, **options: Any) -> Any:
+        for frame in reversed(traceback.extract_stack()):
+            _, is_ours, place = frame.filename.rpartition(f"/{variant.name}/")
+            if is_ours:
+                name = schema.partition("(")[0].rpartition("::")[2]
+                ops.setdefault(place, []).append(f"{library.ns}::{name}")
+            if is_ours or frame.name == "<module>":
+                break
+        return define(library, schema, *arguments, **options)
+
+    torch.library.Library.define = watched
 
 
 def _fits(kernels: Any, backend: str | None) -> bool:

@@ -39,9 +39,11 @@ def load(variant: Path, metadata: Mapping[str, Any], *, must: bool) -> Iterator[
         ended = [signal.strsignal(-result.returncode) or ""] if result.returncode < 0 else []
         reason = found.get("error") or ": ".join([*ended, *said]) or "it ended the process"
         yield Finding("load", "__init__.py", f"get_kernel failed: {reason}")
-    for library, ops in found.get("ops", {}).items():
-        own = (f"{metadata['id']}::", f"{Path(library).name.partition('.')[0]}::")
+    for place, ops in found.get("ops", {}).items():
+        own = (f"{metadata['id']}::", found.get("prefix") or f"{Path(place).name.split('.')[0]}::")
         if foreign := [op for op in ops if not op.startswith(own)]:
-            mend = "use TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ...)"
-            text = f"defines {some_of(foreign)} in a fixed namespace; {mend}"
-            yield Finding("op names", library, text)
+            mend = "TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ...)"
+            if place.endswith(".py"):
+                mend = "add_op_namespace_prefix(...) from ._ops"
+            text = f"defines {some_of(foreign)} in a fixed namespace; use {mend}"
+            yield Finding("op names", place, text)

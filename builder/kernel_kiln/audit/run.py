@@ -58,12 +58,18 @@ def _findings(variant: Path, policy: Policy, manylinux: dict[str, Any]) -> Itera
         yield Finding("imports", "metadata.json", text, is_fault=False)
     else:
         yield from contents.layout(variant, name)
+    yield from contents.folder_name(variant, metadata["backend"]["type"], files)
     yield from contents.digest(files, metadata)
     yield from contents.store_paths(files)
     yield from _library_findings(variant, files, metadata["backend"], policy, manylinux)
-    yield from _python_findings(variant, files, name)
+    read = list(_python_findings(variant, files, name))
+    yield from read
     if policy.load != "never":
-        yield from load(variant, metadata, must=policy.load == "always")
+        # Reading has named most fixed namespaces already, and with their lines.
+        named = {finding.place.partition(":")[0] for finding in read if finding.audit == "op names"}
+        for finding in load(variant, metadata, must=policy.load == "always"):
+            if finding.audit != "op names" or finding.place not in named:
+                yield finding
 
 
 def _library_findings(
@@ -73,7 +79,7 @@ def _library_findings(
     policy: Policy,
     manylinux: dict[str, Any],
 ) -> Iterator[Finding]:
-    places = [place for place in files if re.search(r"\.(so(\.\d+)*|pyd|dylib|dll)$", place)]
+    places = list(filter(contents.LIBRARY.search, files))
     if places and variant.name.endswith(("-darwin", "-windows")):
         text = "its libraries are not Linux's, and were not read"
         yield Finding("libraries", places[0], text, is_fault=False)

@@ -55,5 +55,8 @@ def fetch_chosen(manifests: dict[str, Any], arguments: argparse.Namespace) -> No
     if variant and variant not in known:
         raise KilnError(f"there is no variant {variant!r}; use one of: {', '.join(known)}")
     scope = "all" if arguments.all else "kiln" if arguments.only_kiln else "default"
-    fetch_into_store(known[variant] if variant else manifests[scope])
+    layers = known[variant] if variant else manifests[scope]
+    if layers is None:
+        raise KilnError("the flake asks for something unpinned; `nix develop .#test` names it")
+    fetch_into_store(layers)
     say("the Nix store has every pinned file that is needed")

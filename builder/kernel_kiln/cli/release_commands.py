@@ -24,8 +24,9 @@ def lock(arguments: argparse.Namespace) -> int:
     request = None
     if arguments.torch is not None:
         backends = (arguments.backend,) if arguments.backend else ("cpu", "cuda")
-        request = Request(arguments.torch, backends, arguments.index, arguments.gcc or DEFAULT_GCC)
-    elif arguments.index or arguments.backend or arguments.gcc:
+        gcc = DEFAULT_GCC if arguments.gcc is None else arguments.gcc
+        request = Request(arguments.torch, backends, arguments.index, gcc)
+    elif {arguments.index, arguments.backend, arguments.gcc} != {None}:
         raise KilnError("--index, --backend and --gcc describe a row; name its Torch with --torch")
     path, pinned = update_lock(arguments.dir.resolve(), request, arguments.python)
     for name in pinned:

@@ -24,6 +24,7 @@ def add_upload_options(parser: argparse.ArgumentParser) -> None:
     add("--private", action="store_true", help="create the repository as private")
     add("--repo-type", choices=["kernel", "model"], default="kernel", help="default: %(default)s")
     add("--create-pr", action="store_true", help="open pull requests instead of committing")
+    add("--prune", action="store_true", help="delete the branch's other variants")
     add("--dry-run", action="store_true", help="list the changes, and make none")
     add("--output-json", type=Path, metavar="PATH", help="write the outcome there")
     add("-q", "--quiet", action="store_true", help="show no progress")
@@ -99,6 +100,7 @@ def _prepare(arguments: argparse.Namespace) -> "Upload":
         branch or f"v{release.version}",
         private=arguments.private,
         create_pr=arguments.create_pr,
+        prune=arguments.prune,
         tell=(lambda _: None) if arguments.quiet else say,
     )
 

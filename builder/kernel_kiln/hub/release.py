@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.hub.card import read_card, render_card
 from kernel_kiln.hub.changes import File, Part
-from kernel_kiln.process import capture
 from kernel_kiln.project.model import Project
 from kernel_kiln.variant.folders import variants_in
+from kernel_kiln.variant.provenance import git_source
 
 
 @dataclass(frozen=True)
@@ -76,12 +75,12 @@ def _warn_of_provenance(root: Path, variants: dict[Path, dict[str, Any]]) -> Non
     origins = {folder.name: _at(data, "provenance", "kernel") for folder, data in variants.items()}
     if dirty := [name for name, origin in origins.items() if _at(origin, "dirty")]:
         warn(f"built with uncommitted changes, which each load will report: {', '.join(dirty)}")
-    # Without git or a checkout there is nothing to compare.
-    with suppress(KilnError):
-        head = capture(["git", "-C", root, "rev-parse", "HEAD"]).strip()
+    if now := git_source(root):
         commits = {name: _at(origin, "commit") for name, origin in origins.items()}
-        if stale := [name for name, commit in commits.items() if commit not in (None, head)]:
-            warn(f"built from another commit than HEAD ({head[:12]}): {', '.join(stale)}")
+        if stale := [name for name, commit in commits.items() if commit not in (None, now.commit)]:
+            warn(f"built from another commit than HEAD ({now.commit[:12]}): {', '.join(stale)}")
+        if now.dirty and not dirty:
+            warn(f"{root.resolve()} has uncommitted changes, which this release does not hold")
 
 
 def _variant(variant: Path) -> Part:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.hub.changes import Part, plan
 from kernel_kiln.hub.release import Release
 from kernel_kiln.hub.repository import BranchMovedError, Repository
+from kernel_kiln.variant.names import shadows
 
 MAIN = "main"
 # Each lost race is another upload's commit, as when every job of a CI matrix sends its variant.
@@ -20,6 +22,7 @@ class Upload:
     branch: str
     private: bool
     create_pr: bool
+    prune: bool
     tell: Callable[[str], None]
     changed: bool = False
     # The address of each branch's pull request.
@@ -33,7 +36,7 @@ class Upload:
         heads = heads or {}
         if self.branch not in (*heads, MAIN):
             yield f"create the branch {self.branch}"
-        for branch, parts in self._parts_by_branch().items():
+        for branch, parts in self._parts_by_branch(heads).items():
             head = heads.get(branch, heads.get(MAIN))
             remote = self.repository.files(head)
             commits = plan(parts, remote, is_new=_is_new(branch, head, heads))
@@ -46,13 +49,14 @@ class Upload:
 
     def send(self) -> None:
         heads = self._heads()
+        parts_by_branch = self._parts_by_branch(heads or {})
         if heads is None:
             self.repository.create(private=self.private)
             self._did(f"created the repository {self.repository.id}")
         if self.branch not in (*(heads or ()), MAIN):
             self.repository.create_branch(self.branch)
             self._did(f"created the branch {self.branch}")
-        for branch, parts in self._parts_by_branch().items():
+        for branch, parts in parts_by_branch.items():
             self._send_to(branch, parts)
 
     def _heads(self) -> dict[str, str] | None:
@@ -70,12 +74,30 @@ class Upload:
             )
         return heads
 
-    def _parts_by_branch(self) -> dict[str, list[Part]]:
+    def _parts_by_branch(self, heads: dict[str, str]) -> dict[str, list[Part]]:
         """The card comes last, so that it never announces what cannot be loaded yet."""
-        parts = {self.branch: list(self.release.parts)}
+        parts = {self.branch: [*self.release.parts, *self._removals(heads)]}
         if self.release.card:
             parts.setdefault(MAIN, []).append(self.release.card)
         return parts
+
+    def _removals(self, heads: dict[str, str]) -> list[Part]:
+        """The loader goes by names alone, so a variant that stays can hide a new one."""
+        head = heads.get(self.branch)
+        if head is None or _is_new(self.branch, head, heads):
+            return []
+        ours = [part.name for part in self.release.parts]
+        paths = (path.split("/") for path in self.repository.files(head))
+        others = sorted({path[1] for path in paths if path[0] == "build" and path[2:]} - {*ours})
+        if self.prune:
+            return [Part(f"the removal of {name}", {}, f"build/{name}/") for name in others]
+        for other, name in ((o, n) for o in others for n in ours if shadows(o, n)):
+            fault = f"{self.branch} has {other}, which get_kernel can prefer to {name}"
+            # A build for a later CUDA may be just as new, and come from another job.
+            if other.split("-cu")[0] != name.split("-cu")[0]:
+                raise KilnError(f"{fault}; pass --prune to delete it, or raise general.version")
+            warn(f"{fault}; upload that too, or pass --prune")
+        return []
 
     def _send_to(self, branch: str, parts: Sequence[Part]) -> None:
         """Plan each commit against the very head that it names as its parent."""

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln import resources
+from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.fetch import fetch_into_store
-from kernel_kiln.variant.provenance import git_source
+from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
+from kernel_kiln.variant.provenance import git_source, untracked_files
 
 SYSTEM = "x86_64-linux"
+_NOT_NEEDED_IN_GIT = ("setup.py", "pyproject.toml", "CMakeLists.txt", "flake.lock")
 _NIX = ["nix", "--extra-experimental-features", "nix-command flakes"]
 
 
@@ -30,6 +33,13 @@ class Flake:
                 "this command needs Nix (Debian: apt install nix-bin); "
                 "`python setup.py build_kernel` builds without it"
             )
+        read_lock(root / PROJECT_LOCK)
+        unseen = untracked_files(root) if (root / "flake.nix").is_file() else []
+        if PROJECT_LOCK in unseen:
+            raise KilnError(f"Nix sees only what git tracks; run `git add {PROJECT_LOCK}`")
+        if unseen := [name for name in unseen if not name.endswith(_NOT_NEEDED_IN_GIT)]:
+            more = f" and {len(unseen) - 3} more" * (len(unseen) > 3)
+            warn(f"Nix does not see {', '.join(unseen[:3])}{more}; `git add` what the kernel needs")
         self.root = root
         self._options = list(nix_options)
 

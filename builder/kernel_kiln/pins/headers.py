@@ -76,8 +76,8 @@ def _pin_for(project: Project, name: str) -> Pin:
         if pin := read_lock(OWN_PINS)["headers"].get(name):
             return pin
         raise KilnError(
-            f"build.toml depends on {name}, which Kiln does not supply; "
-            "declare its headers in a [header-library] table"
+            f"build.toml depends on {name}, which Kiln does not supply; depend on its headers "
+            "under a name of your own, with a [header-library] table"
         )
     pin = read_lock(project.root / PROJECT_LOCK)["headers"].get(name)
     if not pin or not pin_matches(pin, project.header_libraries[name]):

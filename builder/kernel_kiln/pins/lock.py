@@ -41,7 +41,7 @@ def update_lock(
         elif is_kiln and not packages:
             pinned += _refresh_tools(lock, wanted)
             packages = wanted["python"]
-    pinned += [name for spec in packages for name in _add_package(lock, own, spec)]
+    pinned += _add_packages(lock, own, packages)
     pinned += _add_headers(lock, libraries)
     if pinned or path.exists():
         write_lock(path, lock)
@@ -60,16 +60,32 @@ def _refresh_tools(lock: Lock, wanted: Mapping[str, Any]) -> list[str]:
     return [*wanted["conda"], *wanted["wheels"]]
 
 
-def _add_package(lock: Lock, own: Lock, spec: str) -> list[str]:
-    name = normal_name(spec)
-    if not name or "@" in spec or "/" in spec:
-        raise KilnError(f"--python is {spec!r}; give a name on PyPI, such as einops or einops==0.8")
+def _add_packages(lock: Lock, own: Lock, specs: Sequence[str]) -> list[str]:
+    """Each package is a layer of its own. Any may meet in a shell, so all agree on versions."""
     shared = [pin for layer in _SHARED_WHEELS for pin in own["layers"][layer]]
-    pins = resolve_without_torch(spec, shared)
-    if name not in [pin["name"] for pin in pins]:
+    for spec in specs:
+        if not normal_name(spec) or "@" in spec or "/" in spec:
+            raise KilnError(f"--python is {spec!r}; give a name on PyPI, as in einops or einops<1")
+    if not specs:
         return []
-    lock["layers"][f"python-{name}"] = pins
-    return [name]
+    names = [normal_name(spec) for spec in specs]
+    kept = [
+        pin
+        for layer, pins in lock["layers"].items()
+        if layer.startswith("python-") and layer.removeprefix("python-") not in names
+        for pin in pins
+        if f"python-{pin['name']}" == layer
+    ]
+    wanted = {
+        normal_name(spec): spec
+        for spec in (*(f"{pin['name']}=={pin['version']}" for pin in kept), *specs)
+    }
+    together = {pin["name"]: pin for pin in resolve_without_torch([*wanted.values()], shared)}
+    for name in wanted.keys() & together.keys():
+        lock["layers"][f"python-{name}"] = resolve_without_torch(
+            [wanted[name]], shared, agreeing=together.values()
+        )
+    return [name for name in names if name in together]
 
 
 def _add_headers(lock: Lock, libraries: Mapping[str, HeaderLibrary]) -> list[str]:

@@ -3,15 +3,17 @@
 import json
 import re
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from kernel_kiln import resources, storage
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.pin import PYTHON, Pin
+from kernel_kiln.versions import Version
 
 FORMAT = 1
 OWN_PINS = resources.NIX / "pins.json"
 PROJECT_LOCK = "kiln.lock"
+_PIN_KEYS = ("registry", "name", "version", "file")
 
 
 class Row(TypedDict):
@@ -36,18 +38,33 @@ class Lock(TypedDict):
 
 def read_lock(path: Path) -> Lock:
     """A file that is not there pins nothing."""
-    empty = Lock(format=FORMAT, python=PYTHON, rows=[], layers={}, headers={})
     if not path.exists():
-        return empty
+        return Lock(format=FORMAT, python=PYTHON, rows=[], layers={}, headers={})
     found = storage.load(path)
     if isinstance(found, dict) and type(found.get("format")) is int and found["format"] > FORMAT:
         raise KilnError(f"{path} has format {found['format']}, from a newer Kiln; upgrade Kiln")
-    if not isinstance(found, dict) or any(
-        type(found.get(key)) is not type(value) for key, value in empty.items()
-    ):
+    if not _is_whole(found):
         raise KilnError(f"{path} is damaged; restore it, or remove it and run `kiln lock` again")
-    lock: Lock = found  # type: ignore[assignment]
+    lock: Lock = found
     return lock
+
+
+def _is_whole(lock: Any) -> bool:
+    try:
+        packages = [pin for layer in lock["layers"].values() for pin in layer]
+        headers = lock["headers"].values()
+        texts = [pin[key] for pin in (*packages, *headers) for key in _PIN_KEYS]
+        texts += [pin["sha256"] for pin in (*packages, *headers) if pin["registry"] != "git"]
+        texts += [text for pin in headers for text in (pin["narSha256"], *pin["folders"])]
+        for row in lock["rows"]:
+            Version.leading(row["torchVersion"])
+            keys = ("torch", "compiler", *(["toolkit"] if "cudaVersion" in row else []))
+            texts += [lock["layers"][row[key]][0]["name"] for key in keys]
+        is_known = (lock["format"], lock["python"]) == (FORMAT, PYTHON)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return False
+    are_plain = all(Path(str(pin["file"])).name == pin["file"] for pin in (*packages, *headers))
+    return is_known and are_plain and all(isinstance(text, str) for text in texts)
 
 
 def write_lock(path: Path, lock: Lock) -> None:

@@ -28,14 +28,19 @@ _ANY_TORCH = "9999"
 
 
 def resolve_wheels(
-    specs: Sequence[str], *, beside: Iterable[Pin] = (), options: Sequence[str] = ()
+    specs: Sequence[str],
+    *,
+    beside: Iterable[Pin] = (),
+    agreeing: Iterable[Pin] = (),
+    options: Sequence[str] = (),
 ) -> list[Pin]:
-    """Pin `specs` and what they need, at the versions of `beside` and without repeating those."""
+    """Pin `specs` and their needs, as `agreeing` and `beside` have them, less those `beside`."""
     say(f"resolving {' '.join(Path(spec).name for spec in specs)}")
     fixed = {pin["name"]: pin["version"] for pin in beside}
     with tempfile.TemporaryDirectory() as folder:
         constraints = Path(folder, "constraints.txt")
-        constraints.write_text("".join(f"{name}=={version}\n" for name, version in fixed.items()))
+        versions = fixed | {pin["name"]: pin["version"] for pin in agreeing}
+        constraints.write_text("".join(f"{name}=={each}\n" for name, each in versions.items()))
         dry_run = ["install", "--dry-run", "--ignore-installed", "--report=-", f"--target={folder}"]
         report = _pip([*dry_run, *options], specs, {"PIP_CONSTRAINT": str(constraints)})
     pins = []
@@ -53,11 +58,14 @@ def resolve_wheels(
     return sorted((pin for pin in pins if pin["name"] not in fixed), key=lambda pin: pin["name"])
 
 
-def resolve_without_torch(spec: str, beside: Iterable[Pin]) -> list[Pin]:
+def resolve_without_torch(
+    specs: Sequence[str], beside: Iterable[Pin], agreeing: Iterable[Pin] = ()
+) -> list[Pin]:
     """Each row brings Torch and Triton, so an empty wheel of each meets any call for them."""
     with tempfile.TemporaryDirectory() as folder:
-        empty = [_empty_wheel(Path(folder), name) for name in ("torch", "triton")]
-        return resolve_wheels([spec], beside=[*beside, *empty], options=[f"--find-links={folder}"])
+        beside = [*beside, *(_empty_wheel(Path(folder), name) for name in ("torch", "triton"))]
+        options = [f"--find-links={folder}"]
+        return resolve_wheels(specs, beside=beside, agreeing=agreeing, options=options)
 
 
 def download_wheel(spec: str, folder: Path, index: str | None = None) -> Path:
@@ -89,6 +97,11 @@ def _pip(arguments: list[str], specs: Sequence[str], settings: dict[str, str]) -
         return capture(command, env={**os.environ, **settings})
     except KilnError as error:
         reason = " ".join(re.findall(r"ERROR: (.*)", str(error))) or str(error)
+        if "ResolutionImpossible" in reason:
+            raise KilnError(
+                f"{' '.join(specs)} cannot go with each other, or with Kiln's pins of kernels, "
+                f"numpy, pytest and what they need; ask for other versions. pip said: {reason}"
+            ) from error
         raise KilnError(
             f"pip found no wheels of {' '.join(specs)} for Python {PYTHON} on glibc 2.28; "
             f"check the name, the version and the index. It said: {reason}"

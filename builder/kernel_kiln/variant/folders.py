@@ -5,14 +5,19 @@ from pathlib import Path
 from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
 from kernel_kiln.variant.install import is_development_build
+from kernel_kiln.variant.names import read_name
 
 
 def variants_in(folder: Path) -> list[Path]:
     """The variants in `folder`, or the folder itself if it is one."""
     if (folder / "metadata.json").is_file():
         return [folder.resolve()]
-    found = (path.parent for path in folder.glob("*/metadata.json"))
-    return sorted(variant for variant in found if not variant.name.startswith("."))
+    # One that lacks its metadata is a broken variant, and must not be passed over.
+    return sorted(
+        path
+        for path in folder.glob("[!.]*/")
+        if (path / "metadata.json").is_file() or (path.is_dir() and read_name(path.name))
+    )
 
 
 def choose_builds(root: Path, named: Path | None) -> Path:

@@ -100,7 +100,7 @@ def clear_rivals(
 def is_development_build(variant: Path) -> bool:
     metadata = storage.load(variant / "metadata.json")
     ours = metadata.get("kiln") if isinstance(metadata, dict) else None
-    return bool(ours and not ours["release"] and not variant.is_symlink())
+    return isinstance(ours, dict) and ours.get("release") is False and not variant.is_symlink()
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -2,12 +2,51 @@
 
 import os
 import re
+from typing import NamedTuple
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.discover import Toolchain
 from kernel_kiln.toolchain.torch import Torch
 
 _ARCH_NAME = r"torch(-stable-abi)?(\d)(\d+)(?:-cxx\d\d)?-(?:cpu|cu(\d+)(\d))-(\w+)-linux"
+
+# Every form that `kernels` reads, less the details after the backend.
+_ANY_NAME = re.compile(
+    r"(?:torch|mlx|sdk)-(?P<plain>cann|cpu|cuda|metal|neuron|rocm|tpu|xpu|universal)"
+    r"|(?:torch-stable-abi|torch|tvm-ffi|sdk)(?:\d+|-\d+\.\d+)?(?:-cxx\d\d)?"
+    r"-(?P<compiled>[a-z]+)[\w.-]*-(?:x86_64|aarch64)-(?:linux|darwin|windows)|sdk"
+)
+
+
+class Named(NamedTuple):
+    # None for a variant that serves every backend.
+    backend: str | None
+    is_compiled: bool
+
+
+def read_name(name: str) -> Named | None:
+    """None for a name that the loader would skip."""
+    match = _ANY_NAME.fullmatch(name)
+    if not match:
+        return None
+    backend = match["plain"] or match["compiled"]
+    special = {"cu": "cuda", "cpython": None, "universal": None}
+    return Named(special.get(backend, backend), bool(match["compiled"]))
+
+
+def shadows(other: str, ours: str) -> bool:
+    """Say whether some Torch that could load our variant would be given `other`."""
+    theirs, own = (re.fullmatch(_ARCH_NAME, name) for name in (other, ours))
+    if not theirs or other == ours:
+        return False
+    if not own:
+        return ours in ("torch-cuda" if theirs[4] else "torch-cpu", "torch-universal")
+    if (theirs[4], theirs[6]) != (own[4], own[6]):
+        return False
+    their_torch, own_torch = ((int(match[2]), int(match[3])) for match in (theirs, own))
+    if (theirs[1], their_torch) == (own[1], own_torch):
+        return int(theirs[5] or 0) > int(own[5] or 0)
+    return bool(theirs[1]) and (their_torch > own_torch if own[1] else their_torch <= own_torch)
 
 
 def noarch_name(project: Project, backend: str) -> str:

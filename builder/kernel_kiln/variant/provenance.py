@@ -17,15 +17,24 @@ class Source(NamedTuple):
 
 def git_source(root: Path) -> Source | None:
     """None outside git, and before the first commit. A new file of the kernel counts as dirty."""
-    git = ["git", "--no-optional-locks", "-C", str(root)]
     try:
-        commit = capture([*git, "rev-parse", "--verify", "HEAD"]).strip()
-        changed = capture([*git, "status", "--porcelain", "--untracked-files=no"])
-        skipped = [f":(exclude){pattern}" for pattern in _MADE_BY_BUILDS]
-        new = capture([*git, "ls-files", "--others", "--exclude-standard", "--", ".", *skipped])
+        commit = _git(root, "rev-parse", "--verify", "HEAD").strip()
+        changed = _git(root, "status", "--porcelain", "--untracked-files=no")
     except KilnError:
         return None
-    return Source(commit, bool(changed or new))
+    return Source(commit, bool(changed or untracked_files(root)))
+
+
+def untracked_files(root: Path) -> list[str]:
+    skipped = [f":(exclude){pattern}" for pattern in _MADE_BY_BUILDS]
+    try:
+        return _git(root, "ls-files", "--others", "--exclude-standard", ".", *skipped).splitlines()
+    except KilnError:
+        return []
+
+
+def _git(root: Path, *arguments: str) -> str:
+    return capture(["git", "--no-optional-locks", "-C", root, *arguments])
 
 
 def provenance(source: Source) -> dict[str, Any]:
