@@ -19,7 +19,7 @@ def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Ite
     for path, module in modules.items():
         for node in _needed_imports(module):
             place = f"{path.relative_to(variant)}:{node.lineno}"
-            faults = []
+            faults: list[str] = []
             if isinstance(node, ast.ImportFrom) and node.level:
                 faults += _missing(variant, path, node, modules)
             for imported in _absolute_names(node):
