@@ -27,6 +27,8 @@ OPTIONS = (
     Option("KILN_LINEINFO", "lineinfo", "optimised, with line info for profilers", is_switch=True),
     Option("KILN_RELEASE", "release", "build every GPU architecture", is_switch=True),
     Option("KILN_NO_AUDIT", "no-audit", "leave a release to `kiln check-abi`", is_switch=True),
+    Option("KILN_STRICT", "strict", "fail if an op is declared and not written", is_switch=True),
+    Option("KILN_FORCE", "force", "replace files that Kiln did not make", is_switch=True),
     Option("MAX_JOBS", "max-jobs", "cores to use (default: all that memory allows)"),
     Option("NVCC_THREADS", "nvcc-threads", "threads for each nvcc; jobs are divided by it"),
     Option("KILN_CACHE", "cache", "compiler cache: auto, ccache, sccache or none"),
@@ -84,6 +86,8 @@ class Settings:
     profile: str
     release: bool
     audit: bool
+    strict: bool
+    force: bool
     max_jobs: int
     nvcc_threads: int
     cache: str
@@ -128,6 +132,8 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         profile="debug" if debug else "lineinfo" if lineinfo else "optimised",
         release=release,
         audit=not _switch(variables, "KILN_NO_AUDIT") and release,
+        strict=_switch(variables, "KILN_STRICT"),
+        force=_switch(variables, "KILN_FORCE"),
         max_jobs=_count(variables, "MAX_JOBS") or usable_cores(),
         nvcc_threads=_count(variables, "NVCC_THREADS") or 1,
         cache=_cache(variables),

@@ -64,6 +64,7 @@ let
     in
     needing pinned (runScript "environment" "kiln-python" { inherit sites; }) // { inherit sites; };
   tools = [
+    layers.parser
     layers.test-tools
     layers.release-tools
   ];
@@ -78,7 +79,7 @@ let
     row
     // {
       torchRequirement = "torch==${torchPin.version}";
-      buildPython = pythonWith [ (layerOf "torch") ] [ layers.build-tools ];
+      buildPython = pythonWith [ (layerOf "torch") ] [ layers.build-tools layers.parser ];
       pythonWith = packages: pythonWith (packages ++ [ (layerOf "torch") ]) ([ layers.build-tools ] ++ tools);
       compilers =
         withNvcc:

@@ -52,6 +52,7 @@ in
 needing ([ python compilers auditor ] ++ headers) (
   toolbox.runWith auditor "audit_variant" title {
     inherit built loads;
+    inherit (kernel) source;
     inherit (variant) name;
     inherit (compilers) variables;
   }

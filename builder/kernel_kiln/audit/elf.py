@@ -1,6 +1,5 @@
 """What a shared library needs, defines and holds."""
 
-import ctypes
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 
 from kernel_kiln.audit.findings import some_of
+from kernel_kiln.check.symbols import demangled
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def read_library(path: Path, place: str) -> Library:
 
 
 def show_symbols(symbols: Iterable[str]) -> str:
-    return some_of([_demangled(symbol) for symbol in sorted(symbols)])
+    return some_of(demangled(sorted(symbols)))
 
 
 def _symbols(elf: Any, kind: str) -> list[Any]:
@@ -72,13 +72,3 @@ def _symbols(elf: Any, kind: str) -> list[Any]:
 
 def _defined(symbols: Iterable[Any]) -> set[str]:
     return {s.name for s in symbols if s.name and s["st_shndx"] not in ("SHN_UNDEF", "SHN_ABS")}
-
-
-def _demangled(symbol: str) -> str:
-    try:
-        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    except OSError:
-        return symbol
-    demangle.restype = ctypes.c_char_p
-    text = demangle(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
-    return text.decode(errors="replace") if text else symbol

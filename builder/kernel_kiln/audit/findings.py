@@ -16,6 +16,10 @@ class Policy(NamedTuple):
     # None takes it from each variant's name.
     torch_stable_abi: Version | None = None
     load: Literal["always", "if-possible", "never"] = "if-possible"
+    # The ops that the sources name for any backend, if the sources are at hand.
+    source_ops: frozenset[str] | None = None
+    # Whether an op that this backend lacks is a fault.
+    strict: bool = False
 
 
 class Finding(NamedTuple):
@@ -23,7 +27,7 @@ class Finding(NamedTuple):
     # A file of the variant, maybe with a line.
     place: str
     text: str
-    # False for something that could not be checked here.
+    # False for a warning, or something that could not be checked here.
     is_fault: bool = True
 
     def __str__(self) -> str:

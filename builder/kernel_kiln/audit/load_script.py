@@ -7,6 +7,7 @@ import inspect
 import json
 import logging
 import os
+import re
 import sys
 import traceback
 from contextlib import suppress
@@ -47,6 +48,27 @@ def load(variant: Path, answer: dict[str, Any]) -> None:
     # Other builders give a noarch kernel a namespace that is not its id.
     if prefixed := getattr(sys.modules.get(f"{metadata['id']}._ops"), _PREFIXER, None):
         answer["prefix"] = prefixed("")
+    prefix = answer.get("prefix", f"{metadata['id']}::")
+    answer["dispatcher"] = _ask_dispatcher(torch, prefix, metadata["backend"]["type"])
+
+
+def _ask_dispatcher(torch: Any, prefix: str, backend: str) -> dict[str, Any]:
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    device = {"rocm": "CUDA", "metal": "MPS", "cuda": "CUDA", "xpu": "XPU"}.get(backend, "CPU")
+    composite = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
+    dangling = re.findall(r"name: (\S+)", "\n".join(torch._C._dispatch_find_dangling_impls()))
+    without_schema = {name for name in dangling if name.startswith(prefix)}
+    ops = {}
+    for name in sorted(set(torch._C._dispatch_get_all_op_names()) - without_schema):
+        if name.startswith(prefix):
+            base, _, overload = name.partition(".")
+            ops[name.removeprefix(prefix)] = {
+                "implemented": any(has_kernel(name, key) for key in (device, *composite)),
+                # Torch makes up the fake kernel of an op that returns nothing.
+                "has_fake": any(has_kernel(name, key) for key in ("Meta", composite[0]))
+                or not torch._C._get_schema(base, overload).returns,
+            }
+    return {"ops": ops, "without_schema": sorted(n.removeprefix(prefix) for n in without_schema)}
 
 
 def _watch_python_ops(torch: Any, variant: Path, ops: dict[str, list[str]]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernel_kiln import storage
 from kernel_kiln.audit import abi, contents, fatbin, linking
+from kernel_kiln.audit.dispatcher import names_in_sources, op_calls
 from kernel_kiln.audit.elf import Library, read_library
 from kernel_kiln.audit.findings import TOOLCHAIN_AUDITS, Finding, Policy, Report
 from kernel_kiln.audit.imports import imports
@@ -16,8 +17,10 @@ from kernel_kiln.audit.loading import load
 from kernel_kiln.audit.op_names import op_names
 from kernel_kiln.console import say, warn
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.model import Project
 from kernel_kiln.versions import Version
 
+_OF_BEHAVIOUR = ("dispatcher", "imports", "load", "op names")
 _STABLE_ABI = re.compile(r"torch-stable-abi(?:-(\d+)\.|(\d))(\d+)-")
 
 
@@ -30,14 +33,29 @@ def require_passing(variants: list[Path], policy: Policy = Policy()) -> None:  #
     _enforce(audit(variants, policy))
 
 
-def require_passing_here(variant: Path) -> None:
+def require_passing_here(
+    variant: Path, project: Project | None = None, *, strict: bool = False
+) -> None:
     """For a release made with the host's compiler, which may be meant for such hosts alone."""
-    findings = audit([variant], Policy()).by_variant[variant.name]
+    policy = Policy(source_ops=names_in_sources(project) if project else None, strict=strict)
+    findings = audit([variant], policy).by_variant[variant.name]
     local = [finding for finding in findings if finding.audit in TOOLCHAIN_AUDITS]
     _enforce(Report({variant.name: [finding for finding in findings if finding not in local]}))
     if local:
         title = f"{variant.name} is not portable, so `kiln upload` will refuse it:"
         warn("\n  ".join([title, *map(str, local)]))
+
+
+def require_working(variants: list[Path], project: Project, *, strict: bool) -> list[str]:
+    """Only what matters on this machine. Return the names of the variants that were loaded."""
+    policy = Policy(source_ops=names_in_sources(project), strict=strict)
+    found = audit(variants, policy).by_variant
+    kept = {name: [f for f in each if f.audit in _OF_BEHAVIOUR] for name, each in found.items()}
+    _enforce(Report(kept))
+    loaded = [name for name, each in kept.items() if all(f.audit != "load" for f in each)]
+    if not loaded:
+        raise KilnError("no variant can be loaded here, for the reasons above")
+    return loaded
 
 
 def _enforce(report: Report) -> None:
@@ -62,12 +80,13 @@ def _findings(variant: Path, policy: Policy, manylinux: dict[str, Any]) -> Itera
     yield from contents.digest(files, metadata)
     yield from contents.store_paths(files)
     yield from _library_findings(variant, files, metadata["backend"], policy, manylinux)
-    read = list(_python_findings(variant, files, name))
+    modules, read = _parse_python(files)
+    read += [*imports(variant, modules, name), *op_names(variant, modules)]
     yield from read
     if policy.load != "never":
         # Reading has named most fixed namespaces already, and with their lines.
         named = {finding.place.partition(":")[0] for finding in read if finding.audit == "op names"}
-        for finding in load(variant, metadata, must=policy.load == "always"):
+        for finding in load(variant, metadata, op_calls(variant, modules), policy):
             if finding.audit != "op names" or finding.place not in named:
                 yield finding
 
@@ -107,14 +126,13 @@ def _library_findings(
         yield from fatbin.architectures(libraries, backend.get("archs") or [])
 
 
-def _python_findings(variant: Path, files: Mapping[str, Path], name: str) -> Iterator[Finding]:
-    modules = {}
+def _parse_python(files: Mapping[str, Path]) -> tuple[dict[Path, ast.Module], list[Finding]]:
+    modules, faults = {}, []
     for place, path in files.items():
         if path.suffix == ".py":
             try:
                 with warnings.catch_warnings(action="ignore"):
                     modules[path] = ast.parse(path.read_bytes())
             except (SyntaxError, ValueError) as error:
-                yield Finding("imports", place, f"is not valid Python: {error}")
-    yield from imports(variant, modules, name)
-    yield from op_names(variant, modules)
+                faults.append(Finding("imports", place, f"is not valid Python: {error}"))
+    return modules, faults

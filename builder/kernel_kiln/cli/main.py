@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel_kiln import __version__
 from kernel_kiln.clean import clean
-from kernel_kiln.cli import nix_commands, release_commands, testing, upload
+from kernel_kiln.cli import check, doctor, nix_commands, release_commands, testing, upload
 from kernel_kiln.cli.fetch_script import add_fetch_options
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.scaffold.init import INIT_BACKENDS, init_project
@@ -84,13 +84,18 @@ def _parser() -> argparse.ArgumentParser:
 
     test = add("test", testing.test, "build, then run pytest with the arguments after --")
     test.add_argument("--watch", action="store_true", help="do it again on each save")
-    add("clean", _clean, "remove the build folders and the development variants")
+    check.add_check_options(add("check", check.check, "find ops that have no definition"))
+    doctor.add_doctor_options(add("doctor", doctor.doctor, "examine this machine's toolchain"))
+    cleaning = add("clean", _clean, "remove the build folders and the development variants")
 
     builds = [
         add("build", nix_commands.build, "build release variants with Nix, into result/"),
         add("build-and-copy", nix_commands.build_and_copy, "build with Nix, and copy to build/"),
         add("build-and-upload", nix_commands.build_and_upload, "build with Nix, and upload that"),
     ]
+    for command in (cleaning, builds[1]):
+        foreign = "also remove files that Kiln did not make"
+        command.add_argument("-f", "--force", action="store_true", help=foreign)
     shells = [
         add("devshell", nix_commands.shell, "enter a shell with the pinned compilers and Torch"),
         add("testshell", nix_commands.shell, "build with Nix, and enter a shell to test that"),
@@ -116,12 +121,12 @@ def _parser() -> argparse.ArgumentParser:
     release_commands.add_lock_options(
         add("lock", release_commands.lock, "pin a Torch, a test dependency or header libraries")
     )
-    check = add("check-abi", release_commands.check_abi, "audit built variants, from any builder")
-    release_commands.add_audit_options(check)
+    audit = add("check-abi", release_commands.check_abi, "audit built variants, from any builder")
+    release_commands.add_audit_options(audit)
     publish = add("upload", upload.upload, "publish release variants on the Kernel Hub")
     for command in (publish, builds[-1]):
         upload.add_upload_options(command)
-    for command in (check, publish):
+    for command in (audit, publish):
         where = "the folder of variants (default: DIR/result, DIR/build or DIR)"
         command.add_argument("--from", dest="builds", type=Path, metavar="FOLDER", help=where)
     return parser

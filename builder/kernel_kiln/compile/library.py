@@ -6,6 +6,11 @@ import shlex
 from collections.abc import Callable
 
 from kernel_kiln import resources, storage
+from kernel_kiln.compile.completeness import (
+    calls_cuda_libraries,
+    mention_unwritten,
+    refuse_undefined,
+)
 from kernel_kiln.compile.objects import HOOK, Objects
 from kernel_kiln.compile.ops_name import DEFERRED_FLAG, MACRO
 from kernel_kiln.compile.records import STATE_FOLDER, Record, Records
@@ -34,10 +39,11 @@ class Library:
             records, units = self._objects.build()
             shape = self._shape(units)
             name = name_for(shape)
-            if storage.load(self._store) == [name, self._folder.digests.of(self.path)]:
-                return name
+            is_linked = storage.load(self._store) == [name, self._folder.digests.of(self.path)]
             # Only linking shows which static libraries the user's flags bring in.
-            if self._link(name, records, units) and self._shape(units) == shape:
+            if is_linked or (self._link(name, records, units) and self._shape(units) == shape):
+                if self._objects.settings.strict or not is_linked:
+                    mention_unwritten(self._objects, self.path, [unit["shape"] for unit in units])
                 return name
         raise KilnError("the library's inputs keep changing; build again when they rest")
 
@@ -53,13 +59,15 @@ class Library:
 
     def _archives(self) -> list[str]:
         """The static libraries and foreign objects that went into the last link."""
-        depfile = self._folder.path / self._depfile
-        if not depfile.is_file():
-            return []
-        # GNU ld escapes nothing, and ends with a bare rule for each input.
-        inputs = re.findall(r"^(\S.*\.[ao]):$", os.fsdecode(depfile.read_bytes()), re.MULTILINE)
+        inputs = self._linker_inputs(r"\.[ao]")
         ours = ("CMakeFiles/", f"{STATE_FOLDER}/")
         return sorted({p for p in inputs if not p.startswith(ours) and not _RUNTIME.search(p)})
+
+    def _linker_inputs(self, suffix: str) -> list[str]:
+        depfile = self._folder.path / self._depfile
+        text = os.fsdecode(depfile.read_bytes()) if depfile.is_file() else ""
+        # GNU ld escapes nothing, and ends with a bare rule for each input.
+        return re.findall(rf"^(\S.*{suffix}):$", text, re.MULTILINE)
 
     def _link(self, name: str, records: Records, units: list[Record]) -> bool:
         """Return False if a source changed meanwhile."""
@@ -84,7 +92,15 @@ class Library:
         for path in (self._store, self.path, module_store, *stale):
             path.unlink(missing_ok=True)
         self._objects.make("kiln_library", "linking")
+        toolchain = self._objects.toolchain
+        if toolchain.cuda and calls_cuda_libraries(self.path):
+            arguments += ["-Wl,--no-as-needed", str(toolchain.torch.root / "lib/libtorch_cuda.so")]
+            storage.write_if_changed(state / "link.rsp", shlex.join(arguments))
+            self.path.unlink()
+            self._objects.make("kiln_library", "linking")
         storage.save(module_store, setting)
+        shared = [self._folder.path / path for path in self._linker_inputs(r"\.so[.\d]*")]
+        refuse_undefined(self._objects, self.path, shared)
         storage.save(self._store, [name, self._folder.digests.of(self.path)])
         return True
 

@@ -3,12 +3,15 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Literal
 
 from derivation import copy_writable, out, spec
+from kernel_kiln.audit.dispatcher import names_in_sources
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.run import require_passing
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.console import say
+from kernel_kiln.project.reader import read_project
 
 
 def main() -> None:
@@ -19,7 +22,9 @@ def main() -> None:
     if not variant["loads"]:
         say(f"{folder.name} is not loaded in this build")
     with reported():
-        require_passing([folder], Policy(load="always" if variant["loads"] else "never"))
+        ops = names_in_sources(read_project(Path(variant["source"])))
+        load: Literal["always", "never"] = "always" if variant["loads"] else "never"
+        require_passing([folder], Policy(load=load, source_ops=ops))
     shutil.copytree(variant["built"], out())
 
 

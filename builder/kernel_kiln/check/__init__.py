@@ -1,0 +1,1 @@
+"""Ops that are declared or registered, and have no definition."""

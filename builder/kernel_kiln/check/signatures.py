@@ -1,0 +1,120 @@
+"""Compare C++ signatures as they are written. Only types that cannot be aliases ever differ."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+_NAMESPACES = re.compile(r"(?:::\s*)?\b(?:(?:torch|at|c10|std|stable|headeronly|__cxx11)\s*::\s*)+")
+_SAME = {"int64_t": "long", "int32_t": "int", "IntArrayRef": "ArrayRef < long >"}
+_PLAIN = {"ArrayRef", "Scalar", "ScalarType", "Tensor", "optional", "string", "vector"}
+_PLAIN |= {"bool", "double", "float", "int", "long", "void", "<", ">", "&", "*", "const"}
+
+
+@dataclass(frozen=True)
+class Function:
+    """A declaration or definition, from a source or from a symbol."""
+
+    name: str
+    scope: tuple[str, ...]
+    parameters: tuple[str, ...]
+    signature: str
+    place: str = ""
+    # How many parameters have no default.
+    required: int = 0
+    is_internal: bool = False
+    is_template: bool = False
+    in_doubt: bool = False
+
+    @property
+    def qualified(self) -> str:
+        return "::".join((*self.scope, self.name))
+
+
+def differences(wanted: Function, found: Function, macros: Collection[str] = ()) -> list[str]:
+    """What certainly keeps `found` from being the definition of `wanted`."""
+    said = []
+    if wanted.name != found.name:
+        said.append(f"it is called {found.name}")
+    scopes = (*wanted.scope, *found.scope)
+    is_settled = not any(name in macros or name.isupper() or name == "?" for name in scopes)
+    if wanted.scope != found.scope and is_settled:
+        theirs, ours = ("::".join(f.scope) or "the global namespace" for f in (found, wanted))
+        said.append(f"it is in {theirs}, not in {ours}")
+    if found.is_internal and not wanted.is_internal:
+        said.append("it is static, or in an unnamed namespace")
+    if found.is_template:
+        said.append("it is a template")
+    return said + parameter_differences(wanted.parameters, found.parameters, macros)
+
+
+def parameter_differences(
+    wanted: Sequence[str], found: Sequence[str], macros: Collection[str] = ()
+) -> list[str]:
+    if any(word in macros for word in re.findall(r"\w+", " ".join((*wanted, *found)))):
+        return []
+    if len(wanted) != len(found):
+        return [f"it takes {len(found)} parameter{'s' * (len(found) != 1)}, not {len(wanted)}"]
+    return [
+        f"parameter {number} is {theirs}, not {ours}"
+        for number, (ours, theirs) in enumerate(zip(wanted, found, strict=True), 1)
+        if None not in (keys := {_key(ours), _key(theirs)}) and len(keys) == 2
+    ]
+
+
+def _key(written: str) -> tuple[str, int] | None:
+    words = re.findall(r"\w+|\S", _NAMESPACES.sub(" ", written))
+    words = " ".join(_SAME.get(word, word) for word in words).replace("long int", "long").split()
+    if not _PLAIN.issuperset(words):
+        return None
+    # The last `const` is no part of a signature, unless a & or * follows.
+    end = max((i for i, word in enumerate(words) if word in "&*"), default=-1)
+    depth = consts = 0
+    for index, word in enumerate(words):
+        depth += (word == "<") - (word == ">")
+        consts += word == "const" and (index < end or depth > 0)
+    return " ".join(word for word in words if word != "const"), consts
+
+
+def split_list(text: str) -> list[str]:
+    """Split at the commas that no bracket encloses."""
+    parts, depth, start = [], 0, 0
+    for mark in re.finditer(r"""->|"[^"]*"|'[^']*'|[][(){}<>,]""", text):
+        depth += (mark[0] in ("(", "[", "{", "<")) - (mark[0] in (")", "]", "}", ">"))
+        if mark[0] == "," and depth == 0:
+            parts.append(text[start : mark.start()].strip())
+            start = mark.end()
+    return [part for part in (*parts, text[start:].strip()) if part]
+
+
+class Neighbours:
+    """Find functions with nearly a given name, in time that does not grow with their number."""
+
+    def __init__(self, functions: Iterable[Function]) -> None:
+        self._by_key: dict[str, list[Function]] = {}
+        for function in functions:
+            for key in _spellings(function.name):
+                self._by_key.setdefault(key, []).append(function)
+
+    def nearest(self, wanted: Function) -> Function | None:
+        found = (f for key in _spellings(wanted.name) for f in self._by_key.get(key, ())[:8])
+        return min(
+            (f for f in found if f.name == wanted.name or _may_be_meant(wanted.name, f.name)),
+            key=lambda f: (f.name != wanted.name, len(differences(wanted, f)), f.signature),
+            default=None,
+        )
+
+
+def _spellings(name: str) -> list[str]:
+    """The name, and each way to leave out one letter or one word."""
+    words = name.lower().strip("_").split("_")
+    whole = "".join(words)
+    fewer_words = ["".join(words[:i] + words[i + 1 :]) for i in range(len(words))]
+    fewer_letters = [whole[:i] + whole[i + 1 :] for i in range(len(whole))]
+    return [name, *(key for key in dict.fromkeys([whole, *fewer_letters, *fewer_words]) if key)]
+
+
+def _may_be_meant(wanted: str, name: str) -> bool:
+    """One shared word is not enough: `gelu_new` and `gelu_fast` are both meant as they are."""
+    first, second = (text.lower().replace("_", "") for text in (wanted, name))
+    is_typo = abs(len(first) - len(second)) <= 1 and len(set(first) ^ set(second)) <= 2
+    return is_typo or first in second or second in first

@@ -1,0 +1,144 @@
+"""The files that one backend compiles or includes, each read once and parsed only if needed."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from kernel_kiln.check.conditions import Active, active_code, backend_macros, without_literals
+from kernel_kiln.check.parsing import Parsed, parse
+from kernel_kiln.project.model import Project, Section
+
+_COMPILED = (".cpp", ".cc", ".cxx", ".cu")
+_REGISTRATION = re.compile(r"(?:\.|->)\s*(?:def|impl)\s*\(")
+_LOOKS_DEFINED = re.compile(r"\s*\([^;{}]*\)\s*(?:noexcept\s*)?\{")
+
+
+class Sources:
+    def __init__(self, project: Project, backend: str) -> None:
+        self._root = project.root
+        self._known = backend_macros(backend)
+        self.files: dict[str, Active] = {}
+        self._parsed: dict[str, Parsed] = {}
+        sections = [section for section in project.sections if section.backend == backend]
+        libraries = [project.header_libraries.get(n) for s in sections for n in s.depends]
+        self._shared_folders = ["csrc"] + [
+            f"{library.path}/{folder}"
+            for library in libraries
+            if library and library.path
+            for folder in library.include
+        ]
+        # Whether definitions may come from something that Kiln does not read.
+        self.is_partial = any(library and not library.path for library in libraries)
+        self.is_partial |= _links_more(project.root)
+        flags = [f for s in (project.binding, *sections) for f in (*s.cxx_flags, *s.cuda_flags)]
+        self._flag_macros = set(re.findall(r"-[DU]\s*(\w+)", " ".join(flags)))
+        self._known = {k: v for k, v in self._known.items() if k not in self._flag_macros}
+        self.is_partial |= any(re.match(r"--?(include|pre-include|I)", flag) for flag in flags)
+        # The binding's files, and whether each is included only under an unknown condition.
+        self.binding = self._read(project.binding)
+        for section in sections:
+            self._read(section)
+
+    @cached_property
+    def macros(self) -> dict[str, str]:
+        found = dict.fromkeys(self._flag_macros, "")
+        for active in self.files.values():
+            for name, body in active.macros.items():
+                found[name] = found.get(name, "") + body
+        return found
+
+    @cached_property
+    def registering(self) -> list[str]:
+        return [path for path, active in self.files.items() if _REGISTRATION.search(active.code)]
+
+    @cached_property
+    def registers_unseen(self) -> bool:
+        """Whether a macro registers ops, or the parser missed a registration."""
+        texts = [*self.macros.values(), *(self.files[path].code for path in self.registering)]
+        written = sum(len(_REGISTRATION.findall(text)) for text in texts)
+        return written > sum(len(self.parsed(path).registrations) for path in self.registering)
+
+    @cached_property
+    def uses_namespaces(self) -> bool:
+        return any(re.search(r"\busing\s+namespace", self.files[p].code) for p in self.binding)
+
+    def parsed(self, path: str) -> Parsed:
+        if path not in self._parsed:
+            with_bodies = path in self.binding or bool(_REGISTRATION.search(self.files[path].code))
+            self._parsed[path] = parse(path, self.files[path], with_bodies=with_bodies)
+        return self._parsed[path]
+
+    def mentioning(self, names: Iterable[str]) -> list[str]:
+        wanted = set(names)
+        return [path for path, words in self._words.items() if not wanted.isdisjoint(words)]
+
+    def all_words(self) -> set[str]:
+        return set().union(*self._words.values())
+
+    def unfollowed(self, names: Iterable[str]) -> set[str]:
+        """Those names that a macro, or code that the parser gave up on, may define."""
+        wanted = set(names)
+        found = wanted & {*self.macros, *re.findall(r"\w+", " ".join(self.macros.values()))}
+        for path in self.mentioning(wanted):
+            code, parsed = without_literals(self.files[path].code), self.parsed(path)
+            for word in re.finditer(r"\w+", code):
+                if word[0] in wanted and not parsed.understands(word.start()):
+                    found.add(word[0])
+            # After a misread brace, a definition is taken for a call in another function.
+            unseen = wanted - {function.name for function in parsed.definitions}
+            for word in re.finditer(r"(?m)^[\w:<>&*, \t]*?\b(\w+)(?=\s*\()", code):
+                if word[1] in unseen and _LOOKS_DEFINED.match(code, word.end()):
+                    found.add(word[1])
+        return found | {name for name in wanted if self._may_be_pasted(name)}
+
+    def _may_be_pasted(self, name: str) -> bool:
+        parts = (name[a:b] for a in range(len(name)) for b in range(a + 1, len(name) + 1))
+        return bool(self._pasted_words) and not self._pasted_words.isdisjoint(parts)
+
+    @cached_property
+    def _pasted_words(self) -> set[str]:
+        """The arguments of macros that are used outside functions, if any macro pastes."""
+        is_pasting = any("##" in re.sub(r",\s*##", "", body) for body in self.macros.values())
+        if not is_pasting and not self.mentioning(["CONCAT"]):
+            return set()
+        names = {name for name, body in self.macros.items() if body.strip()} | {"CONCAT"}
+        words: set[str] = set()
+        for path in self.mentioning(names):
+            code = without_literals(self.files[path].code)
+            for call in re.finditer(r"\b(\w+)(?=\s*\(([^;{}]*?)\)|\s*;?\s*\n)", code):
+                if call[1] in names and not self.parsed(path).in_body(call.start()):
+                    words.update(re.findall(r"\w+", call[2] or self.macros.get(call[1], "")))
+        return words
+
+    @cached_property
+    def _words(self) -> dict[str, set[str]]:
+        return {path: set(re.findall(r"\w+", active.code)) for path, active in self.files.items()}
+
+    def _read(self, section: Section) -> dict[str, bool]:
+        folders = [*section.include, *self._shared_folders]
+        reached: dict[str, bool] = {}
+        pending = [(path, False) for path in section.src if path.endswith(_COMPILED)]
+        while pending:
+            path, in_doubt = pending.pop()
+            if reached.get(path, 2) <= in_doubt:
+                continue
+            reached[path] = in_doubt
+            if path not in self.files:
+                text = (self._root / path).read_text(errors="replace")
+                self.files[path] = active_code(text, self._known)
+            for written, is_conditional in self.files[path].includes:
+                self.is_partial |= not written.startswith(('"', "<"))
+                beside = [os.path.dirname(path)] if written.startswith('"') else []  # noqa: PTH120
+                places = (os.path.normpath(Path(f, written[1:-1])) for f in (*beside, *folders))
+                if found := next((p for p in places if (self._root / p).is_file()), None):
+                    pending.append((found, in_doubt or is_conditional))
+        return reached
+
+
+def _links_more(root: Path) -> bool:
+    lists = root / "CMakeLists.txt"
+    text = lists.read_text(errors="replace") if lists.is_file() else ""
+    flags = os.environ.get("LDFLAGS", "") + os.environ.get("CMAKE_ARGS", "")
+    return bool(flags.strip() or text.partition("kiln_add_kernel()")[2].strip())

@@ -1,0 +1,122 @@
+"""Ask shared libraries about symbols, at a cost that does not grow with their size.
+
+This runs after every link. pyelftools would take longer to import than all of it takes.
+"""
+
+import mmap
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_SYMTAB, _DYNAMIC, _DYNSYM, _GNU_HASH, _VERSYM = 2, 6, 11, 0x6FFFFFF6, 0x6FFFFFFF
+_NEEDED, _RPATH, _RUNPATH = 1, 15, 29
+# The name, the binding and type, and the section.
+_SYMBOL = struct.Struct("<IBxH16x")
+_WEAK, _FUNCTION = 2, 2
+
+
+class _Section(NamedTuple):
+    kind: int
+    offset: int
+    size: int
+    link: int
+
+
+class SharedLibrary:
+    """Raises ValueError for anything but a 64-bit little-endian ELF file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as stream:
+            self._data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        if self._data[:6] != b"\x7fELF\x02\x01":
+            raise ValueError(f"{path} is no library")
+        start, size, count = struct.unpack_from("<Q10xHH", self._data, 0x28)
+        self._sections = [
+            _Section(*struct.unpack_from("<4xI16xQQI", self._data, start + index * size))
+            for index in range(count)
+        ]
+        self._by_kind = {section.kind: section for section in self._sections}
+
+    def unversioned_imports(self) -> list[str]:
+        """A symbol with a version was found by the linker, and a weak one may stay undefined."""
+        versions = [number for (number,) in self._entries(_VERSYM, "<H")]
+        return [
+            self._string(_DYNSYM, name)
+            for index, (name, info, section) in enumerate(self._entries(_DYNSYM, _SYMBOL.format))
+            if name and not section and info >> 4 != _WEAK
+            if not versions or versions[index] & 0x7FFF <= 1
+        ]
+
+    def functions(self) -> set[str]:
+        """All that it defines, hidden ones too, unless it is stripped."""
+        symbols = self._entries(_SYMTAB, _SYMBOL.format)
+        return {
+            self._string(_SYMTAB, n) for n, info, at in symbols if at and info & 15 == _FUNCTION
+        }
+
+    def needed(self) -> list[str]:
+        return self._tags(_NEEDED)
+
+    def search_folders(self) -> list[Path]:
+        folders = ":".join(self._tags(_RPATH) + self._tags(_RUNPATH)).split(":")
+        origin = str(self.path.parent)
+        return [
+            Path(f.replace("$ORIGIN", origin).replace("${ORIGIN}", origin)) for f in folders if f
+        ]
+
+    def exported(self, names: Iterable[str]) -> set[str]:
+        if _GNU_HASH in self._by_kind:
+            return set(filter(self._look_up, names))
+        symbols = self._entries(_DYNSYM, _SYMBOL.format)
+        return {self._string(_DYNSYM, name) for name, _, section in symbols if section} & {*names}
+
+    def _look_up(self, name: str) -> bool:
+        data, table = self._data, self._by_kind[_GNU_HASH].offset
+        count, first, bloom_words = struct.unpack_from("<III", data, table)
+        buckets, hashed = table + 16 + 8 * bloom_words, 5381
+        for byte in os.fsencode(name):
+            hashed = (hashed * 33 + byte) & 0xFFFFFFFF
+        (index,) = struct.unpack_from("<I", data, buckets + 4 * (hashed % count))
+        while index >= max(first, 1):
+            (link,) = struct.unpack_from("<I", data, buckets + 4 * (count + index - first))
+            if link | 1 == hashed | 1:
+                offset = self._by_kind[_DYNSYM].offset + index * _SYMBOL.size
+                found, _, section = _SYMBOL.unpack_from(data, offset)
+                if section and self._string(_DYNSYM, found) == name:
+                    return True
+            index = 0 if link & 1 else index + 1
+        return False
+
+    def _tags(self, wanted: int) -> list[str]:
+        return [
+            self._string(_DYNAMIC, at)
+            for tag, at in self._entries(_DYNAMIC, "<qQ")
+            if tag == wanted
+        ]
+
+    def _entries(self, kind: int, layout: str) -> Iterator[tuple[int, ...]]:
+        _, offset, size, _ = self._by_kind.get(kind, (0, 0, 0, 0))
+        return struct.iter_unpack(layout, self._data[offset : offset + size])
+
+    def _string(self, kind: int, offset: int) -> str:
+        start = self._sections[self._by_kind[kind].link].offset + offset
+        return os.fsdecode(self._data[start : self._data.find(b"\0", start)])
+
+
+def demangled(symbols: Iterable[str]) -> list[str]:
+    import ctypes
+
+    try:
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
+        return list(symbols)
+    demangle.restype = ctypes.c_char_p
+    return [
+        os.fsdecode(
+            (name.startswith("_Z") and demangle(os.fsencode(name), None, None, None)) or name
+        )
+        for name in symbols
+    ]

@@ -1,0 +1,285 @@
+"""Ops without a definition: from the sources, from the symbols, and from the dispatcher."""
+
+import json
+
+import pytest
+
+from helpers import EXAMPLES, REPO, error_line, kiln
+from kernel_kiln.check import missing, signatures
+from kernel_kiln.project.reader import read_project
+
+SCHEMA = "scale(Tensor! out, float factor) -> ()"
+HEADER = "void scale(torch::Tensor& out, double factor);"
+BINDING = """
+    #include "ops.h"
+    TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {
+      ops.def("scale(Tensor! out, " "float factor) -> ()");
+    #if defined(CPU_KERNEL)
+      ops.impl("scale", torch::kCPU, &scale);
+    #elif defined(CUDA_KERNEL) || defined(ROCM_KERNEL)
+      ops.impl("scale", torch::kCUDA, &scale);
+    #endif
+    }
+    REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+"""
+DEFINITION = "void scale(at::Tensor &x, const double f) {}"
+
+
+@pytest.fixture
+def problems(tiny):
+    def problems(source, header=HEADER, binding=BINDING, backend="cpu"):
+        tiny.write("torch-ext/ops.h", header)
+        tiny.write("torch-ext/report.cpp", binding)
+        tiny.write("src/answer.cpp" if backend == "cpu" else "src/answer.cu", source)
+        return [str(each) for each in missing.Ops(read_project(tiny.root), backend).problems]
+
+    return problems
+
+
+@pytest.mark.parametrize(
+    ("source", "difference"),
+    [
+        ("void scale(at::Tensor& x, float f) {}", "parameter 2 is float, not double"),
+        ("void scale(const at::Tensor& x, double f) {}", "parameter 1 is const at::Tensor&, not"),
+        ("void scale(at::Tensor& x) {}", "it takes 1 parameter, not 2"),
+        (DEFINITION.replace("scale", "scael"), "it is called scael"),
+        (DEFINITION.replace("scale", "scale_cpu"), "it is called scale_cpu"),
+        (f"namespace cpu {{ {DEFINITION} }}", "it is in cpu, not in the global namespace"),
+        (f"static {DEFINITION}", "it is static"),
+        (f"namespace {{ {DEFINITION} }}", "in an unnamed namespace"),
+    ],
+)
+def test_the_nearest_definition_is_named_with_how_it_differs(problems, source, difference):
+    (found,) = problems(f"\n{source}")
+    title, expected, nearest, schema = map(str.strip, found.splitlines())
+    assert title == "error: scale: 0 of 1 definition found"
+    assert expected == f"expected: {HEADER[:-1]} (torch-ext/ops.h:1)"
+    assert "(src/answer.cpp:2): " in nearest
+    assert difference in nearest
+    assert schema == f"schema:   {SCHEMA}"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "",
+        f'// {DEFINITION}\n/* {DEFINITION} */ const char* text = "{DEFINITION}";',
+        f"#if 0\n{DEFINITION}\n#endif",
+        f"#ifdef CUDA_KERNEL\n{DEFINITION}\n#endif",
+        f"#if !defined(CPU_KERNEL) && FAST\n{DEFINITION}\n#endif",
+        f"{HEADER}\nvoid other(at::Tensor& x) {{ scale(x, 2); }}",
+    ],
+)
+def test_what_only_looks_like_a_definition_is_none(problems, source):
+    (found,) = problems(source)
+    assert found.startswith("error: scale: 0 of 1")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        DEFINITION,
+        "using T = at::Tensor; typedef double real; void scale(T& x, real f) {}",
+        "auto scale(::at::Tensor& x, double const) -> void {}",
+        f"#if __has_include(<immintrin.h>)\n{DEFINITION}\n#endif",
+        "#define OP(name) void name(at::Tensor& x, double f) {}\nOP(scale)",
+        "#define OP(a, b) void a##b(at::Tensor& x, double f) {}\nOP(sc, ale)",
+        "#define ARGUMENTS at::Tensor& x, double f\nvoid scale(ARGUMENTS) {}",
+        "#define mine scale\nvoid mine(at::Tensor& x, double f) {}",
+        f"namespace MY_NAMESPACE {{ {DEFINITION} }}",
+        "EXPORT MAYBE(1) void scale(at::Tensor& x, double f) {}",
+        f"#if A\nvoid f(int) {{\n#else\nvoid f(long) {{\n#endif\n}}\n{DEFINITION}",
+        "#define PART <part.h>\n#include PART",
+        '#include "shared.inc"',
+    ],
+)
+def test_code_that_defines_it_or_cannot_be_followed_never_fails(problems, tiny, source):
+    tiny.write("include/shared.inc", DEFINITION)
+    assert not [found for found in problems(source) if found.startswith("error")]
+
+
+def test_cuda_is_read_as_it_is_written(problems):
+    kernel = "__global__ void __launch_bounds__(32) k(float* __restrict__ x) {}\n"
+    launch = "void scale(at::Tensor& x, double f) { k<<<1, 32, 0, s>>>(x.data_ptr<float>()); }"
+    assert problems(kernel + launch, backend="cuda") == []
+    assert (
+        "is float, not double"
+        in problems(kernel + launch.replace("double", "float"), backend="cuda")[0]
+    )
+
+
+@pytest.mark.parametrize(("cast", "severity"), [("long", "error"), ("double", "warning")])
+def test_two_overloads_declared_and_one_written(problems, cast, severity):
+    header = f"{HEADER}\n{HEADER.replace('double', 'int64_t')}"
+    binding = BINDING.replace("&scale", f"static_cast<void (*)(at::Tensor&, {cast})>(&scale)")
+    (found,) = problems(DEFINITION, header, binding)
+    assert found.startswith(f"{severity}: scale: 1 of 2 definitions found")
+    assert "int64_t factor) (torch-ext/ops.h:2)" in found
+
+
+def test_what_a_wrapper_calls_has_the_schema_of_its_op(problems):
+    wrapper = "static void scale(at::Tensor& x, double f) { launch(x, f); }"
+    (found,) = problems("", f"void launch(at::Tensor&, double, int = 1);\n{wrapper}")
+    assert found.startswith("error: launch: 0 of 1")
+    assert SCHEMA in found
+
+
+def test_a_registered_function_that_nothing_declares(problems):
+    assert "nothing declares it" in problems("", header="")[0]
+
+
+def test_a_schema_with_more_arguments_than_its_function(problems):
+    (found,) = problems(
+        DEFINITION, binding=BINDING.replace("factor)", "factor, *, int[] d=[0, 1])")
+    )
+    assert found.startswith("error: scale: its schema has 3 arguments, and its function 2")
+
+
+def test_a_subset_only_warns_unless_the_check_is_strict(problems, tiny):
+    binding = BINDING.replace("defined(CPU_KERNEL)", "defined(XPU_KERNEL)")
+    problems(DEFINITION, binding=binding, backend="cuda")
+    output = kiln("check", tiny.root)
+    assert "warning: scale: 0 of 1 definition found, and the binding does not use it" in output
+    assert "warning: scale: has no implementation for cpu" in output
+    assert "cuda: nothing is missing" in output
+    assert "for cpu are incomplete" in error_line(kiln("check", tiny.root, "--strict", status=1))
+    kiln("check", tiny.root, "--strict", "--backend=cuda")
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_examples_are_complete(name):
+    assert "warning" not in kiln("check", "--strict", REPO / "kernels-example" / name)
+
+
+def test_comparisons_grow_in_step_with_the_number_of_ops(problems, monkeypatch):
+    calls = []
+
+    def count(ops):
+        calls.clear()
+        header = "".join(f"void op_{n}(int x);\n" for n in range(ops))
+        impls = "".join(f'm.def("op_{n}(int x) -> ()", &op_{n});\n' for n in range(ops))
+        source = "".join(f"void op_{n}(long x) {{}}\n" for n in range(ops))
+        found = problems(source, header, f'#include "ops.h"\nTORCH_LIBRARY(a, m) {{ {impls} }}')
+        assert len(found) == ops
+        assert all("parameter 1 is long, not int" in problem for problem in found)
+        return len(calls)
+
+    real = signatures.parameter_differences
+    monkeypatch.setattr(signatures, "parameter_differences", lambda *a: calls.append(a) or real(*a))
+    assert count(2000) <= 5 * count(500)
+
+
+@pytest.fixture
+def calling(tiny):
+    """Its binding uses `twice`, declares `spare`, and has registrations that are not compiled."""
+    tiny.write("torch-ext/ops.h", "long twice(long x);\nlong twice(double x);\nvoid spare();")
+    code = '#include "ops.h"\nlong a = twice(1L) + twice(1.0);\nconst char* answer();\n'
+    stand_in = "struct L { void def(const char*, long (*)(long)) {} };\n"
+    tiny.write(
+        "torch-ext/report.cpp",
+        f'{code}{stand_in}void f(L& m) {{ m.def("twice(int x) -> int", &twice); }}',
+    )
+    tiny.write(
+        "src/answer.cpp", "long twice(long x) { return x; }\nlong twice(double) { return 0; }"
+    )
+    return tiny
+
+
+@pytest.mark.compile
+def test_an_undefined_symbol_fails_the_build_and_the_last_variant_stays(calling):
+    calling.build()
+    good = calling.id
+    calling.edit("src/answer.cpp", "twice(double)", "twice(float)")
+    calling.edit(
+        "torch-ext/report.cpp",
+        "long a =",
+        "#define CALL(a, b) a##b()\nint pasted(); long a = CALL(pas, ted) +",
+    )
+    for _ in range(2):
+        output = calling.build(status=1)
+        assert "2 symbols are used and not defined for cpu" in error_line(output)
+    assert "error: pasted: 0 of 1 definition found" in output
+    assert "error: twice: 1 of 2 definitions found" in output
+    assert "expected: twice(double) (torch-ext/ops.h:2)" in output
+    assert "nearest:  twice(float): parameter 1 is float, not double" in output
+    assert "schema:   twice(int x) -> int" in output
+    assert calling.id == good
+
+
+@pytest.mark.compile
+def test_an_unused_declaration_warns_and_fails_a_strict_build(calling):
+    calling.edit("torch-ext/report.cpp", "const char* answer();", "")
+    assert "warning: incomplete for cpu: spare;" in calling.build()
+    assert "warning" not in calling.build()
+    assert "spare: 0 of 1 definition found" in calling.build("--strict", status=1)
+    calling.edit("src/answer.cpp", "long twice(double)", "void spare() {}\nlong twice(double)")
+    assert "warning" not in calling.build("--strict")
+
+
+@pytest.mark.compile
+def test_the_build_decides_without_a_parser(calling, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tree_sitter'] = None")
+    calling.edit("src/answer.cpp", "long twice(double)", "static long twice(double)")
+    assert "expected: twice(double)" in calling.build(PYTHONPATH=tmp_path, status=1)
+
+
+@pytest.mark.compile
+def test_what_is_there_at_run_time_is_no_fault_and_what_is_not_is_explained(tiny_cuda):
+    def build(*names, **options):
+        declared = "".join(f'extern "C" void {name}();' for name in names)
+        called = "".join(f"{name}();" for name in names)
+        weak = "__attribute__((weak)) void maybe();"
+        answer = 'const char* answer() { return ""; }'
+        tiny_cuda.write("src/answer.cu", f"{declared}{weak}void f() {{ {called}maybe(); }}{answer}")
+        return tiny_cuda.build(**options)
+
+    build("omp_get_max_threads", "cublasCreate_v2", "aoti_torch_get_dim", "PyLong_FromLong")
+    assert tiny_cuda.loaded("kernel.__name__").endswith(tiny_cuda.id)
+    assert "cudaGetDriverEntryPoint" in build("cuTensorMapEncodeTiled", status=1)
+
+
+@pytest.mark.compile
+def test_a_library_in_the_linkers_flags_supplies_symbols(tiny, tmp_path):
+    (tmp_path / "more.cpp").write_text('const char* answer() { return "shared"; }')
+    tiny.run("g++", "-shared", "-fPIC", tmp_path / "more.cpp", "-o", tmp_path / "libmore.so")
+    tiny.write("src/answer.cpp", "")
+    assert "answer()" in tiny.build(status=1)
+    assert "warning" not in tiny.build(LDFLAGS=f"-L{tmp_path} -lmore")
+
+
+@pytest.mark.compile
+def test_the_dispatcher_is_asked(tiny):
+    binding = """
+        #include <ATen/core/TensorBody.h>
+        #include <torch/library.h>
+        #include "registration.h"
+        const char* schema();
+        at::Tensor same(const at::Tensor& x, double) { return x; }
+        TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {
+          ops.def(schema());
+          ops.impl("same", c10::kCPU, &same);
+          ops.def("later(Tensor x) -> ()");
+        #if defined(CUDA_KERNEL)
+          ops.def("gpu_only(Tensor x) -> ()");
+        #endif
+        }
+    """
+    tiny.write("torch-ext/report.cpp", binding)
+    schema = "same(Tensor x, float f) -> Tensor"
+    for source in ("src/answer.cpp", "src/answer.cu"):
+        tiny.write(source, f"const char* schema() {{ return {json.dumps(schema)}; }}")
+    wrappers = "from ._ops import ops\ndef f(x):\n return ops.same(x), ops.gpu_only(x)\n"
+    tiny.write("torch-ext/tiny/__init__.py", wrappers)
+    output = kiln("check", "--load", tiny.root)
+    assert "later: a schema, and no implementation for cpu" in output
+    assert "Python calls gpu_only, which this build for cpu does not have" in output
+    assert "same: no fake kernel" in output
+
+    tiny.edit("torch-ext/tiny/__init__.py", "ops.same", "ops.smae")
+    for output in (kiln("check", "--load", tiny.root, status=1), tiny.build("--release", status=1)):
+        assert "__init__.py:3: calls ops.smae, which does not exist" in output
+
+    tiny.edit("src/answer.cpp", "float f", "int f")
+    output = kiln("check", "--load", tiny.root, status=1)
+    assert "the schema same(Tensor x, int f) -> Tensor disagrees with its C++ function" in output
+    assert "(Tensor _0, float _1)" in output
