@@ -13,6 +13,7 @@ from kernel_kiln import __version__, resources, storage
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.variant.provenance import git_source, provenance
+from kernel_kiln.variant.sources import Compiled, python_sources
 
 METADATA_FORMAT = 1
 
@@ -41,14 +42,21 @@ class Draft:
         shape = [self.name, self._metadata(), package, self._ops_template(), library_shape]
         return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(shape)[:16]}"
 
-    def finish(self, variant_id: str, library: Path | None = None) -> Variant:
+    def finish(
+        self, variant_id: str, library: Path | None = None, compiled: Compiled | None = None
+    ) -> Variant:
         files: dict[str, bytes | Path] = dict(self.package)
         if template := self._ops_template():
             ops_module = Template(template).substitute(id=variant_id, backend=self.backend)
             files["_ops.py"] = ops_module.encode()
         if library:
             files[f"{variant_id}.abi3.so"] = library
-        metadata = {"id": variant_id, **self._metadata()}
+        metadata: dict[str, Any] = {"id": variant_id, **self._metadata()}
+        sources = python_sources(self.project, self.package)
+        if compiled:
+            sources["compiled"] = compiled
+        # Not part of the id: a header that nothing includes makes no other kernel.
+        metadata["kiln"]["sources"] = sources
         # Not part of the id: a new commit of the same files is the same kernel.
         if self.settings.release and (source := git_source(self.project.root)):
             metadata["provenance"] = provenance(source)

@@ -1,0 +1,131 @@
+"""Which of the project's files shaped a variant, so that a test run can tell a stale one.
+
+Nothing here may differ between two checkouts of one commit: it is part of a release's bytes.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
+from kernel_kiln import resources, storage
+from kernel_kiln.compile.cmake_folder import CMAKE_MARK, CMakeFolder
+from kernel_kiln.compile.plan import Plan
+from kernel_kiln.compile.records import Record, Records
+from kernel_kiln.digests import Digests
+from kernel_kiln.project.files import list_headers, read_package
+from kernel_kiln.project.model import Project
+
+_DIGITS = 16
+_CMAKE_LISTS = "CMakeLists.txt"
+# Nix leaves these out of a build.
+_UNUSED = ("tests/", "benchmarks/", "docs/")
+
+
+class Compiled(TypedDict):
+    files: dict[str, str]
+    # Empty for Kiln's own CMakeLists.txt, which Nix supplies where a checkout has none.
+    cmake: str
+    searched: list[str]
+    # For each folder, a hash of the names of its headers: a new one may shadow another.
+    headers: dict[str, str]
+
+
+class Sources(TypedDict):
+    # A hash of what build.toml says, however it was saved.
+    config: str
+    package: dict[str, str]
+    compiled: NotRequired[Compiled]
+
+
+def python_sources(project: Project, package: Mapping[str, bytes]) -> Sources:
+    return Sources(
+        config=_short(repr(replace(project, root=Path())).encode()),
+        package={path: _short(package[path]) for path in sorted(package)},
+    )
+
+
+def compiled_sources(
+    folder: CMakeFolder, plan: Plan, records: Records, units: list[Record], release: bool
+) -> Compiled:
+    root = folder.root
+    searched = [path for path in plan.search_folders if not path.startswith("/")]
+    read = {path: records.input_digest(path) for path in plan.unreported_inputs} | folder.scripts
+    for unit in units:
+        read.update(unit["inputs"])
+    beside = [f"{os.path.normpath(root / path)}/" for path in searched if path.startswith("..")]
+    near = (f"{root}/", *beside)
+    files = {}
+    for path in records.own_files(p for p in read if p[0] != "/" or p.startswith(near)):
+        name = os.path.relpath(path, root) if path[0] == "/" else path
+        # Hidden folders hold environments and caches, which each checkout places as it likes.
+        is_hidden = name.startswith(".") and not name.startswith("../")
+        is_generated = f"{root}/{name}".startswith(f"{folder.path}/")
+        if (digest := read[path]) and not (is_generated or (release and is_hidden)):
+            files[name] = digest[:_DIGITS]
+    files.pop(_CMAKE_LISTS, None)
+    folders = {"csrc", *searched, *(name.rpartition("/")[0] for name in files)} - {""}
+    return Compiled(
+        files=dict(sorted(files.items())),
+        cmake=_cmake_additions(root),
+        searched=searched,
+        headers=_header_names(records.context["headers"], _outermost(folders)),
+    )
+
+
+def changes(project: Project, then: Sources) -> Iterator[str]:
+    """Say how the project differs from the one that was built."""
+    now = python_sources(project, read_package(project))
+    if now["config"] != then["config"]:
+        yield "build.toml changed"
+    package = project.package.relative_to(project.root)
+    yield from (f"{package}/{text}" for text in differences(then["package"], now["package"]))
+    if not (compiled := then.get("compiled")):
+        return
+    root, digests = project.root, Digests(None)
+    files = {path: (digests.of(root / path) or "")[:_DIGITS] for path in compiled["files"]}
+    yield from differences(compiled["files"], files)
+    if _cmake_additions(root) != compiled["cmake"]:
+        yield f"{_CMAKE_LISTS} changed"
+    headers = _header_names(list_headers(root, compiled["searched"]), compiled["headers"])
+    for folder, names in headers.items():
+        if names != compiled["headers"][folder]:
+            yield f"a header came or went in {folder}/"
+
+
+def differences(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
+    for path in sorted({*then, *now}):
+        if not now.get(path):
+            yield f"{path} was removed"
+        elif now[path] != then.get(path):
+            yield f"{path} changed" if path in then else f"{path} was added"
+
+
+def _short(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]
+
+
+def _cmake_additions(root: Path) -> str:
+    path = root / _CMAKE_LISTS
+    content = path.read_bytes() if path.is_file() else b""
+    template = (resources.TEMPLATES / "pyproject" / _CMAKE_LISTS).read_bytes()
+    return _short(content) if CMAKE_MARK.encode() in content and content != template else ""
+
+
+def _outermost(folders: set[str]) -> list[str]:
+    kept: list[str] = []
+    for folder in sorted(folders):
+        if not folder.startswith(tuple(f"{outer}/" for outer in kept)):
+            kept.append(folder)
+    return kept
+
+
+def _header_names(headers: list[str], folders: Iterable[str]) -> dict[str, str]:
+    def within(folder: str) -> list[str]:
+        if folder == ".":
+            return [path for path in headers if not path.startswith(("/", "../", *_UNUSED))]
+        return [path for path in headers if path.startswith(f"{folder}/")]
+
+    return {folder: storage.fingerprint(within(folder))[:_DIGITS] for folder in folders}
