@@ -52,7 +52,11 @@ def test_a_trace_has_a_slice_for_each_compile(tiny):
 @pytest.mark.compile
 def test_kiln_test_builds_and_passes_on_pytests_arguments_and_status(tested):
     elsewhere = {"LOCAL_KERNELS": "test/kernel=/nowhere"}
-    assert "1 passed" in kiln("test", tested.root, "--", "-k", "answer", **elsewhere)
+    # Many kernels have a pyproject.toml of their own, which does not name the plugin.
+    (tested.root / "pyproject.toml").unlink()
+    output = kiln("test", tested.root, "--", "-k", "answer", **elsewhere)
+    assert "1 passed" in output
+    assert f"kiln: test/kernel is build/{tested.variant().name} ({tested.id})" in output
     assert "1 failed, 1 passed" in kiln("test", "--", "tests", cwd=tested.root, status=1)
     tested.edit(ANSWER, "VALUE;", "typo;")
     output = kiln("test", tested.root, status=1)

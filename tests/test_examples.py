@@ -17,8 +17,7 @@ def example(request, tmp_path_factory):
 
 
 def run_tests(kernel, *arguments, **variables):
-    local = f"kiln-examples/{kernel.root.name}={kernel.root / 'build'}"
-    output = kernel.run("python", "-m", "pytest", *arguments, LOCAL_KERNELS=local, **variables)
+    output = kernel.run("python", "-m", "pytest", *arguments, **variables)
     return output.splitlines()[-1]
 
 

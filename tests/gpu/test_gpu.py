@@ -57,6 +57,37 @@ def test_a_new_project_is_built_for_this_gpu_alone(tmp_path, flags):
     assert passes_its_tests(kernel)
 
 
+def test_the_pytest_plugin_knows_this_gpu(tmp_path):
+    kiln("init", "--name=acme/my-op", cwd=tmp_path)
+    kernel = Kernel(tmp_path / "my-op", **ON_GPU, **TOOLKIT)
+    kernel.build()
+    capability = "{}.{}".format(*torch.cuda.get_device_capability())
+    kernel.write(
+        "tests/test_needs.py",
+        f"""\
+        import my_op, pytest, torch
+
+        @pytest.mark.needs_capability("{capability}")
+        @pytest.mark.needs_toolkit("12.0")
+        def test_met(kernel, device):
+            assert my_op is kernel
+            assert my_op.relu(torch.ones(1, device=device)).is_cuda
+
+        @pytest.mark.needs_capability("99.0")
+        def test_unmet():
+            assert False
+        """,
+    )
+    strict = (sys.executable, "-m", "pytest", "-rs", "--kiln-strict")
+    output = kernel.run(*strict)
+    assert f"is build/{kernel.variant().name} ({kernel.id})" in output
+    assert f"needs capability 99.0 or later, and the GPU has {capability}" in output
+    assert "6 passed, 1 skipped" in output
+    assert "no GPU test ran" in kernel.run(*strict, "-k", "unmet or is_known", status=1)
+    kernel.edit("csrc/relu_cuda.cu", "#include", "// Edited.\n#include", keep_date=True)
+    assert "is stale: csrc/relu_cuda.cu changed" in kernel.run(*strict, status=4)
+
+
 def test_results_agree_with_every_shortcut_and_with_none(tmp_path):
     kernel = Kernel.copy(REPO / "tests/kernels/tiny", tmp_path / "tiny", **ON_GPU, **TOOLKIT)
     dtypes = "(torch.float16, torch.float32, torch.float64)"

@@ -15,6 +15,7 @@ from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import HEADER_SUFFIXES, list_files
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
+from kernel_kiln.testing import PLUGIN
 
 _POLL_SECONDS = 0.2
 _WATCHED = (*HEADER_SUFFIXES, ".cpp", ".cc", ".cxx", ".cu", ".py", ".toml", "CMakeLists.txt")
@@ -49,7 +50,7 @@ def _build_and_test(root: Path, settings: Settings, pytest_arguments: list[str])
     entries = [os.environ.get("LOCAL_KERNELS", "").strip(":")]
     entries.append(f"{project.repo_id or project.name}={root}/build")
     env = {**os.environ, "LOCAL_KERNELS": ":".join(filter(None, entries))}
-    command = [sys.executable, "-m", "pytest", *pytest_arguments]
+    command = [sys.executable, "-m", "pytest", "-p", PLUGIN, *pytest_arguments]
     return subprocess.run(command, cwd=root, env=env, check=False).returncode
 
 

@@ -60,6 +60,8 @@ def main() -> None:
     entries = [os.environ.get("LOCAL_KERNELS", "").strip(":")]
     entries += [f"{kernel['repoId']}={path}" for kernel, path in zip(kernels, builds, strict=True)]
     variables["LOCAL_KERNELS"] = ":".join(filter(None, entries))
+    plugins = [*os.environ.get("PYTEST_PLUGINS", "").split(","), "kernel_kiln.testing.plugin"]
+    variables["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
     if not alone:
         paths = " ".join(f"{kernel['folder']}/tests" for kernel in kernels)
         option = shlex.join(["-o", f"testpaths={paths}"])

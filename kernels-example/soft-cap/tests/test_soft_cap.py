@@ -6,7 +6,7 @@ from kernels import get_kernel
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
-# LOCAL_KERNELS makes this the local build.
+# Kiln's pytest plugin makes this the local build.
 kernel = get_kernel("kiln-examples/soft-cap", version=1, backend=DEVICE)
 pytestmark = pytest.mark.kernels_ci
 

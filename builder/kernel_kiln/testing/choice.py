@@ -1,0 +1,41 @@
+"""The variant that `get_kernel` should give, found without loading it."""
+
+from pathlib import Path
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.model import Project
+from kernel_kiln.testing.machine import native_backend
+from kernel_kiln.toolchain.torch import find_torch
+from kernel_kiln.variant.names import noarch_name, outranks, read_name
+
+
+def choose_variant(project: Project, place: Path, backend: str) -> Path:
+    """Search as the loader does, but hold a lone variant to its name too."""
+    if backend not in ("cpu", native := native_backend()):
+        raise KilnError(
+            f"{project.name} is to be tested on {backend}, but this Torch is built for {native}; "
+            f"install a Torch for {backend}"
+        )
+    groups = [_variants(place), _variants(place / "build")]
+    if (place / "metadata.json").is_file():
+        groups.append([place.resolve()])
+    plain = noarch_name(project, backend)
+    needs_torch = any(path.name != plain for group in groups for path in group)
+    torch = find_torch() if needs_torch and project.framework != "mlx-noarch" else None
+    for group in groups:
+        best = next((path for path in group if path.name == plain), None)
+        for path in group:
+            if outranks(path.name, best.name if best else plain, backend, torch):
+                best = path
+        if best:
+            return best.resolve()
+    others = ", ".join(path.name for group in groups for path in group)
+    found = f"only {others}, and no {backend} variant for this Torch" if others else "no variant"
+    raise KilnError(
+        f"{place} has {found}; run `python setup.py build_kernel --backend {backend}` in "
+        f"{project.root}" + ("" if place == project.root / "build" else ", and unset LOCAL_KERNELS")
+    )
+
+
+def _variants(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*/") if read_name(path.name))

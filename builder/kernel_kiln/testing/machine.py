@@ -1,0 +1,41 @@
+"""What the tests run on. Torch is imported late, as a conftest.py may first choose the GPU."""
+
+import importlib
+import importlib.util
+import os
+from typing import Any
+
+from kernel_kiln.project.model import Project
+
+DEVICES = {"cann": "npu", "metal": "mps", "rocm": "cuda"}
+
+
+def torch() -> Any:
+    return importlib.import_module("torch")
+
+
+def native_backend() -> str:
+    """The backend that this Torch was built for, with or without its hardware."""
+    if importlib.util.find_spec("torch") is None:
+        return "cpu"
+    for attribute, backend in (("cuda", "cuda"), ("hip", "rocm"), ("xpu", "xpu")):
+        if getattr(torch().version, attribute, None):
+            return backend
+    return "metal" if torch().backends.mps.is_available() else "cpu"
+
+
+def can_run(backend: str) -> bool:
+    if backend == "cpu":
+        return True
+    name = DEVICES.get(backend, backend)
+    return backend == native_backend() and bool(getattr(torch(), name).is_available())
+
+
+def backend_to_test(project: Project) -> str:
+    if chosen := os.environ.get("KILN_BACKEND", "").strip().lower():
+        return chosen
+    native = native_backend()
+    if native not in project.backends:
+        return "cpu" if "cpu" in project.backends else project.backends[0]
+    has_cpu_code = project.noarch or any(section.backend == "cpu" for section in project.sections)
+    return "cpu" if "cpu" in project.backends and has_cpu_code and not can_run(native) else native

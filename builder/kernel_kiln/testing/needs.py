@@ -1,0 +1,77 @@
+"""Markers for what a test needs, and the reason to skip it where that is lacking."""
+
+import re
+
+import pytest
+
+from kernel_kiln.testing.machine import torch
+from kernel_kiln.testing.subject import Subject
+from kernel_kiln.versions import Version
+
+MARKERS = (
+    "kernels_ci: a test that is quick enough for CI",
+    "needs_cuda: skip unless the CUDA variant runs on a GPU",
+    'needs_capability("8.0", below=None): skip unless the GPU has this capability or a later one',
+    'needs_toolkit("12.8", below=None): skip unless the variant is for this CUDA or a later one',
+    "needs_bfloat16: skip on a GPU that lacks bfloat16",
+)
+_ON_CUDA = ("needs_cuda", "needs_capability", "needs_toolkit")
+
+
+def unmet_need(item: pytest.Item, subject: Subject) -> str | None:
+    for mark in item.iter_markers():
+        if mark.name in _ON_CUDA and (reason := _unmet_on_cuda(mark, subject)):
+            return reason
+    on_cuda = subject.backend == "cuda" and subject.on_gpu
+    if on_cuda and item.get_closest_marker("needs_bfloat16") and _capability() < (8, 0):
+        return f"needs bfloat16, which a GPU of capability {_capability()} lacks"
+    return None
+
+
+def is_gpu_test(item: pytest.Item) -> bool:
+    """Existing suites say so with a `gpu` marker, or in the reason of a `skipif`."""
+    return "device" in getattr(item, "fixturenames", ()) or any(
+        mark.name in (*_ON_CUDA, "gpu")
+        or (mark.name == "skipif" and re.search("(?i)cuda|gpu", str(mark.kwargs.get("reason"))))
+        for mark in item.iter_markers()
+    )
+
+
+def _unmet_on_cuda(mark: pytest.Mark, subject: Subject) -> str | None:
+    # Read first, so that a mistake shows on machines with no GPU too.
+    bounds = None if mark.name == "needs_cuda" else _bounds(mark)
+    if subject.backend != "cuda":
+        return f"needs CUDA, and the {subject.backend} variant is under test"
+    if not subject.on_gpu:
+        return "needs CUDA, and Torch finds no GPU"
+    if bounds is None:
+        return None
+    lowest, below = bounds
+    if mark.name == "needs_capability":
+        what, holder, found = "capability", "the GPU has", _capability()
+    else:
+        what, holder, found = "CUDA", "the variant is for", _toolkit(subject)
+    if lowest <= found and (below is None or found < below):
+        return None
+    span = f"from {lowest} to below {below}" if below else f"{lowest} or later"
+    return f"needs {what} {span}, and {holder} {found}"
+
+
+def _bounds(mark: pytest.Mark) -> tuple[Version, Version | None]:
+    texts = [*mark.args, *mark.kwargs.values()]
+    is_valid = all(isinstance(text, str) and re.fullmatch(r"\d+\.\d+", text) for text in texts)
+    if not is_valid or len(mark.args) != 1 or set(mark.kwargs) - {"below"}:
+        example = f'{mark.name}("9.0") or {mark.name}("9.0", below="12.0")'
+        pytest.fail(f"kiln: {mark.name} takes versions in quotes; write {example}", pytrace=False)
+    lowest, *below = map(Version.leading, texts)
+    return lowest, below[0] if below else None
+
+
+def _capability() -> Version:
+    return Version(*torch().cuda.get_device_capability())
+
+
+def _toolkit(subject: Subject) -> Version:
+    if named := re.search(r"-cu(\d+)(\d)-", subject.variant().name):
+        return Version(int(named[1]), int(named[2]))
+    return Version.leading(torch().version.cuda)

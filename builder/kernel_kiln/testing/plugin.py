@@ -1,0 +1,75 @@
+"""What pytest loads. Outside a kernel's folder it adds its options, and does nothing more."""
+
+import glob
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from kernel_kiln.errors import KilnError
+
+_RUN = "kiln-run"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("kiln", "kernels built by Kiln").addoption
+    add("--kiln-strict", action="store_true", help="fail unless a GPU test ran on a GPU")
+    add(
+        "--kiln-allow-hub",
+        action="append",
+        default=[],
+        metavar="REPO",
+        help="let this dependency or namesake of the kernel come from the Hub",
+    )
+    add("--kiln-no-alias", action="store_true", help="leave `import <kernel's name>` to Python")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    """A conftest.py may load the kernel already."""
+    _start(early_config)
+    try:
+        return (yield)
+    except pytest.fail.Exception as failure:
+        raise pytest.UsageError(failure.msg) from None
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # Named in a conftest.py, the plugin comes too late for the hook above.
+    _start(config)
+
+
+def _start(config: pytest.Config) -> None:
+    if config.pluginmanager.has_plugin(_RUN) or not (roots := _kernel_folders(config)):
+        return
+    from kernel_kiln.testing.run import Run
+
+    try:
+        config.pluginmanager.register(Run(config, roots), _RUN)
+    except KilnError as error:
+        raise pytest.UsageError(f"kiln: {error}") from None
+
+
+def _kernel_folders(config: pytest.Config) -> list[Path]:
+    here = config.invocation_params.dir
+    named = [word.partition("::")[0] for word in config.known_args_namespace.file_or_dir]
+    # The value of an option that a conftest.py has yet to declare looks like a path.
+    named = [word for word in named if glob.glob(glob.escape(word), root_dir=here)]  # noqa: PTH207
+    if not named and here == config.rootpath:
+        for pattern in config.getini("testpaths"):
+            named += sorted(glob.glob(pattern, root_dir=here, recursive=True))  # noqa: PTH207
+    roots = []
+    for path in [(here / word).resolve() for word in named or ["."]]:
+        above = next(filter(_is_kernel, (path, *path.parents)), None)
+        below = (tests.parent for tests in path.glob("[!.]*/tests"))
+        roots += [above] if above else sorted(filter(_is_kernel, below))
+    return list(dict.fromkeys(roots))
+
+
+def _is_kernel(folder: Path) -> bool:
+    """Other tools have a build.toml too. A kernel's counts even when it has a mistake."""
+    try:
+        text = (folder / "build.toml").read_bytes()
+    except OSError:
+        return False
+    return b"general" in text and any(word in text for word in (b"backends", b"[torch"))

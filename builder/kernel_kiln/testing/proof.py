@@ -1,0 +1,86 @@
+"""Prove that a folder is Kiln's build of a project's present sources, and is untouched."""
+
+import base64
+import importlib.util
+import marshal
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln import storage
+from kernel_kiln.digests import Digests
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.model import Project
+from kernel_kiln.variant.sources import changes, differences
+
+_SHOWN = 3
+_UNHASHED = ("metadata.json", "metadata.json.sigstore")
+
+
+def prove(project: Project, variant: Path) -> dict[str, Any]:
+    """Return the variant's metadata."""
+    metadata: dict[str, Any] = storage.load(variant / "metadata.json")
+    rebuild = f"run `python setup.py build_kernel` in {project.root}"
+    try:
+        title = f"{variant} ({metadata['id']})"
+        stale = list(changes(project, metadata["kiln"]["sources"]))
+        damage = list(_damage(variant, metadata["digest"]["files"]))
+        is_release = metadata["kiln"]["release"]
+    except (KeyError, TypeError):
+        raise KilnError(
+            f"the tests would load {variant}, which has no record of its sources from this Kiln; "
+            f"remove it, and {rebuild}"
+        ) from None
+    if not variant.is_relative_to((project.root / "build").resolve()):
+        again = "build that again" if is_release else "build that from these sources"
+        rebuild = f"{again}, or unset LOCAL_KERNELS and {rebuild}"
+    if is_release:
+        rebuild += " (Nix sees only files that git tracks, as they were on entering its shell)"
+    if stale:
+        raise KilnError(f"the tests would load {title}, which is stale: {_some(stale)}; {rebuild}")
+    if damage:
+        raise KilnError(
+            f"the tests would load {title}, which was altered after its build: {_some(damage)}; "
+            f"remove it, and {rebuild}"
+        )
+    return metadata
+
+
+def _some(faults: list[str]) -> str:
+    more = f" and {len(faults) - _SHOWN} more" if len(faults) > _SHOWN else ""
+    return ", ".join(faults[:_SHOWN]) + more
+
+
+def _damage(variant: Path, expected: dict[str, str]) -> Iterator[str]:
+    """Older loaders check no digest, and none looks at bytecode or behind a linked folder."""
+    found, digests = {}, Digests(None)
+    for parent, folders, names in os.walk(variant):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            name = path.relative_to(variant).as_posix()
+            if path.is_dir():
+                if path.is_symlink():
+                    yield f"{name} is a link to a folder"
+            elif name not in _UNHASHED and path.suffix != ".pyc":
+                found[name] = base64.b64encode(bytes.fromhex(digests.of(path) or "")).decode()
+                is_intact = found[name] == expected.get(name)
+                if is_intact and path.suffix == ".py" and _has_stale_bytecode(path):
+                    yield f"Python would run other bytecode for {name}"
+    yield from differences(expected, found)
+
+
+def _has_stale_bytecode(source: Path) -> bool:
+    try:
+        cached = Path(importlib.util.cache_from_source(str(source))).read_bytes()
+        magic, is_hashed, *stamp = struct.unpack("<4sIII", cached[:16])
+        status = source.stat()
+        is_current = stamp == [int(status.st_mtime) & 0xFFFFFFFF, status.st_size]
+        if magic != importlib.util.MAGIC_NUMBER or not (is_hashed or is_current):
+            return False
+        code = compile(source.read_bytes(), source, "exec", dont_inherit=True)
+        return bool(marshal.loads(cached[16:]) != code)
+    except (OSError, EOFError, ValueError, SyntaxError, struct.error):
+        # Python finds nothing to run there either.
+        return False
