@@ -4,66 +4,96 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-Check = Callable[[Any, str], Iterator[str]]
+from kernel_kiln.project.faults import Fault, Key, shown
+from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME
+
+Check = Callable[[Any, Key], Iterator[Fault]]
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    import difflib
+
+    by_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:256].lower(), by_case, n=1)
+    return by_case[close[0]] if close else None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """Return a hint that names the nearest valid spelling, or all of them."""
-    import difflib
-
     known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(known)}"
+    close = closest(word, known)
+    return f"did you mean {close!r}?" if close else f"use one of: {', '.join(known)}"
 
 
 def matching(pattern: str, expected: str) -> Check:
-    def check(value: Any, key: str) -> Iterator[str]:
+    def check(value: Any, key: Key) -> Iterator[Fault]:
         if not isinstance(value, str):
-            yield f"{key}: expected {expected}, in quotes; found {value!r}"
+            yield Fault(key, f"expected {expected}, in quotes; found {shown(value)}")
         elif not re.fullmatch(pattern, value):
-            yield f"{key}: expected {expected}; found {value!r}"
+            yield Fault(key, f"expected {expected}; found {shown(value)}")
 
     return check
 
 
 def one_of(*choices: str) -> Check:
-    def check(value: Any, key: str) -> Iterator[str]:
-        if value not in choices:
+    known = frozenset(choices)
+
+    def check(value: Any, key: Key) -> Iterator[Fault]:
+        if not isinstance(value, str) or value not in known:
             hint = nearest(str(value), choices) if choices else "remove it"
-            yield f"{key}: {value!r} is not known; {hint}"
+            yield Fault(key, f"{shown(value)} is not known; {hint}")
 
     return check
 
 
-def whole_number(value: Any, key: str) -> Iterator[str]:
-    if type(value) is not int or value < 0:
-        yield f"{key}: expected a whole number, 0 or more, without quotes; found {value!r}"
+def whole_number(value: Any, key: Key) -> Iterator[Fault]:
+    if type(value) is not int or not 0 <= value < 2**63:
+        expected = "a whole number, 0 or more, without quotes"
+        yield Fault(key, f"expected {expected}; found {shown(value)}")
 
 
-def array(item: Check) -> Check:
-    def check(value: Any, key: str) -> Iterator[str]:
+def array(item: Check, most: int = MAX_ENTRIES) -> Check:
+    def check(value: Any, key: Key) -> Iterator[Fault]:
         if not isinstance(value, list):
-            yield f"{key}: expected an array, in [brackets]; found {value!r}"
-            return
-        for element in value:
-            yield from item(element, key)
+            yield Fault(key, f"expected an array, in [brackets]; found {shown(value)}")
+        elif len(value) > most:
+            yield Fault(key, f"has {len(value):,} entries, and Kiln takes at most {most:,}")
+        else:
+            for index, element in enumerate(value):
+                yield from item(element, (*key, index))
 
     return check
 
 
 def table(fields: Mapping[str, Check], required: Iterable[str] = ()) -> Check:
-    def check(value: Any, key: str) -> Iterator[str]:
+    def check(value: Any, key: Key) -> Iterator[Fault]:
         if not isinstance(value, dict):
-            yield f"{key}: expected a table; found {value!r}"
+            yield Fault(key, f"expected a table; found {shown(value)}")
             return
-        prefix = f"{key}." if key else ""
         for name in required:
             if name not in value:
-                yield f"{prefix}{name}: this key is required; add it"
+                yield Fault((*key, name), "this key is required; add it")
         for name, entry in value.items():
             if name in fields:
-                yield from fields[name](entry, prefix + name)
+                yield from fields[name](entry, (*key, name))
             else:
-                yield f"{prefix}{name}: unknown key; {nearest(name, fields)}"
+                yield Fault((*key, name), f"unknown key; {nearest(name, fields)}")
+
+    return check
+
+
+def named(item: Check) -> Check:
+    """A table whose keys the author chooses."""
+
+    def check(value: Any, key: Key) -> Iterator[Fault]:
+        if not isinstance(value, dict):
+            yield Fault(key, f"expected a table; found {shown(value)}")
+        elif len(value) > MAX_ENTRIES:
+            yield Fault(key, f"has {len(value):,} tables, and Kiln takes at most {MAX_ENTRIES:,}")
+        else:
+            for name, entry in value.items():
+                if len(name) > MAX_NAME or not name.isprintable():
+                    yield Fault((*key, name), f"use at most {MAX_NAME} printable characters")
+                yield from item(entry, (*key, name))
 
     return check

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import Project, Section
-from kernel_kiln.project.reader import report
+from kernel_kiln.project.sources import source_faults
+from kernel_kiln.project.syntax import parse, read_text
 
 _GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", "kiln-state"}
 HEADER_SUFFIXES = (
@@ -25,15 +27,17 @@ HEADER_SUFFIXES = (
 
 
 def check_sources(project: Project, sections: Iterable[Section]) -> None:
-    faults = []
-    for section in sections:
-        for path in section.src:
-            if Path(path).is_absolute() or path.split("/")[0] == "..":
-                faults.append(f"{section.title}.src: {path!r} must lie inside the kernel's folder")
-            elif not (project.root / path).is_file():
-                faults.append(f"{section.title}.src: there is no file {path!r}; mend or remove it")
+    faults = first_faults(
+        fault
+        for section in sections
+        for fault in source_faults(project.root, tuple(section.title.split(".", 1)), section.src)
+    )
     if faults:
-        raise report(project.root / "build.toml", faults)
+        path = project.root / "build.toml"
+        text = read_text(path)
+        # It may have been saved again since it was read, and only valid TOML has lines to find.
+        parse(path, text)
+        raise report(path, text, faults)
 
 
 def read_package(project: Project) -> dict[str, bytes]:
@@ -46,6 +50,9 @@ def read_package(project: Project) -> dict[str, bytes]:
     files = {}
     for folder, subfolders, names in os.walk(package, followlinks=True):
         subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in subfolders)):
+            if any(above.resolve().is_relative_to(link.resolve()) for above in link.parents):
+                raise KilnError(f"{link} links to a folder that holds it; remove the link")
         for name in names:
             path = Path(folder, name)
             wanted = not name.endswith(".pyc") if project.noarch else name.endswith(suffixes)
@@ -56,7 +63,8 @@ def read_package(project: Project) -> dict[str, bytes]:
                 raise KilnError(
                     f"{path} links to nothing; mend it (Nix cannot follow a link out of the kernel)"
                 )
-            if wanted:
+            # Reading a pipe or a device would never end.
+            if wanted and path.is_file():
                 files[path.relative_to(package).as_posix()] = path.read_bytes()
     if "metadata.json" in files:
         raise KilnError(f"{package / 'metadata.json'} clashes with the variant's own; rename it")

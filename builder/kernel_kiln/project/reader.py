@@ -1,22 +1,27 @@
 """Read `build.toml` into a `Project`."""
 
 import os
-import tomllib
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import HeaderLibrary, Project, Section
 from kernel_kiln.project.schema import FRAMEWORKS, find_faults
+from kernel_kiln.project.sources import document_source_faults
+from kernel_kiln.project.syntax import parse, read_text
 from kernel_kiln.versions import Bounds, Version
 
 
-def read_project(root: Path) -> Project:
+def read_project(root: Path, *, has_sources: bool = True) -> Project:
+    """A report of other faults lists missing sources too, unless the folder need not have them."""
     root = root.resolve()
     path = root / "build.toml"
-    document = _parse(path)
-    if faults := find_faults(document):
-        raise report(path, faults)
+    text = read_text(path)
+    document = parse(path, text)
+    if faults := first_faults(find_faults(document)):
+        missing = document_source_faults(root, document) if has_sources else ()
+        raise report(path, text, first_faults(chain(faults, missing)))
     general = document["general"]
     backends = tuple(dict.fromkeys(general["backends"]))
     framework = next(name for name in FRAMEWORKS if name in document)
@@ -67,26 +72,6 @@ def header_libraries(document: dict[str, Any]) -> dict[str, HeaderLibrary]:
         )
         for name, table in document.get("header-library", {}).items()
     }
-
-
-def report(path: Path, faults: list[str]) -> KilnError:
-    if len(faults) == 1:
-        return KilnError(f"{path}: {faults[0]}")
-    return KilnError("\n  ".join([f"{path} has {len(faults)} faults:", *faults]))
-
-
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
-    except (FileNotFoundError, NotADirectoryError):
-        raise KilnError(
-            f"there is no build.toml in {path.parent}; name a kernel's folder, "
-            "or start one with `kiln init`"
-        ) from None
-    except UnicodeDecodeError:
-        raise KilnError(f"{path} is not UTF-8; save it with that encoding") from None
-    except tomllib.TOMLDecodeError as error:
-        raise KilnError(f"{path} is not valid TOML: {error}") from None
 
 
 def _bounds(table: dict[str, Any]) -> Bounds:

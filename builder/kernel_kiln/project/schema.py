@@ -3,14 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kernel_kiln.project.checks import Check, array, matching, one_of, table, whole_number
+from kernel_kiln.project.checks import Check, array, matching, named, one_of, table, whole_number
+from kernel_kiln.project.faults import Fault, Key, shown
+from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME, MAX_SOURCES
 from kernel_kiln.project.model import BACKENDS
 
 FRAMEWORKS = ("torch", "torch-noarch", "tvm-ffi", "mlx-noarch")
-NAME_PATTERN = r"[a-z][-a-z0-9]*[a-z0-9]"
+NAME_PATTERN = rf"[a-z][-a-z0-9]{{0,{MAX_NAME - 2}}}[a-z0-9]"
 
 _TEXT = matching(r"[^\0]*", "a string")
 _TEXTS = array(_TEXT)
+_SOURCES = array(_TEXT, MAX_SOURCES)
+_NAME = matching(
+    NAME_PATTERN, f"two or more lower-case letters, digits and inner dashes, {MAX_NAME} at most"
+)
+# It goes into LOCAL_KERNELS and into the card's Python, where other signs have a meaning.
+_REPO_ID = matching(r"[A-Za-z0-9_./-]+", 'a repository such as "my-org/my-op"')
 _VERSION = matching(r"[0-9]{1,4}\.[0-9]{1,4}", 'a version of two numbers, such as "12.8"')
 _URL = matching(
     r"(https?|git|ssh|git\+ssh|git\+https?)://[^\s/]\S*|[^\s@/:]+@[^\s/:]+:\S+", "a git URL"
@@ -29,8 +37,8 @@ _HEADER_LIBRARY = {
     "commit": matching(r"[0-9a-f]{40}", "all 40 digits of a commit, since a tag can move"),
     "include": array(_INNER_FOLDER),
 }
-_CPP = {"src": _TEXTS, "depends": _TEXTS, "include": _TEXTS, "cxx-flags": _TEXTS}
-_RUST = {"src": _TEXTS, "cargo-manifest": _TEXT}
+_CPP = {"src": _SOURCES, "depends": _TEXTS, "include": _TEXTS, "cxx-flags": _TEXTS}
+_RUST = {"src": _SOURCES, "cargo-manifest": _TEXT}
 _LANGUAGES: dict[str, dict[str, Check]] = {
     "cpp-cpu": _CPP,
     "cpp-cuda": {
@@ -57,32 +65,46 @@ _BACKEND_PYTHON_DEPENDS = {
 }
 
 
-def find_faults(document: dict[str, Any]) -> list[str]:
-    general = document.get("general")
-    written = general.get("edition") if isinstance(general, dict) else None
-    if written is not None and (type(written) is not int or written not in (5, 6)):
-        return [f"general.edition: expected 5 or 6 (edition 4 leaves it out); found {written!r}"]
-    edition = written or 4
-    libraries = document.get("header-library")
-    declared = list(libraries) if isinstance(libraries, dict) else []
-    faults = list(_document(edition, declared)(document, ""))
+def find_faults(document: dict[str, Any]) -> Iterator[Fault]:
+    general = _as_table(document.get("general"))
+    sections = [_as_table(section) for section in _as_table(document.get("kernel")).values()]
+    edition = general.get("edition", 4)
+    if "edition" in general and any(_edition(edition, ())):
+        # The rest can still be checked, as the edition that it looks like.
+        edition = 5 if any("backend" in section for section in sections) else 6
+    libraries = [name[:MAX_NAME] for name in _as_table(document.get("header-library"))]
+    yield from _document(edition, libraries[:MAX_ENTRIES])(document, ())
     frameworks = [name for name in FRAMEWORKS if name in document]
     if len(frameworks) != 1:
         found = " and ".join(f"[{name}]" for name in frameworks) or "none"
-        faults.append(
-            f"expected one framework table, such as [torch] or [torch-noarch]; found {found}"
-        )
-    if faults:
-        return faults
-    if not document["general"]["backends"]:
-        return ['general.backends: list at least one backend, such as "cpu" or "cuda"']
-    if frameworks == ["mlx-noarch"] and set(document["general"]["backends"]) != {"metal"}:
-        return ['general.backends: an [mlx-noarch] kernel may list only "metal"']
-    return []
+        expected = "one framework table, such as [torch] or [torch-noarch]"
+        yield Fault(tuple(frameworks[-1:]), f"expected {expected}; found {found}")
+    key, backends = ("general", "backends"), general.get("backends")
+    if backends == []:
+        yield Fault(key, 'list at least one backend, such as "cpu" or "cuda"')
+    listed = backends if isinstance(backends, list) else []
+    if frameworks == ["mlx-noarch"] and any(backend != "metal" for backend in listed):
+        yield Fault(key, 'an [mlx-noarch] kernel may list only "metal"')
+    lists = [each.get("src") for each in (_as_table(document.get("torch")), *sections)]
+    counts = [len(src) for src in lists if isinstance(src, list)]
+    # A single list that is too long has been named already.
+    if max(counts, default=0) <= MAX_SOURCES < sum(counts):
+        limit = f"Kiln takes at most {MAX_SOURCES:,}; headers need not be listed"
+        yield Fault(("kernel",), f"the sections list {sum(counts):,} sources, and {limit}")
+
+
+def _as_table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _edition(value: Any, key: Key) -> Iterator[Fault]:
+    if type(value) is not int or value not in (5, 6):
+        expected = "5 or 6, without quotes (edition 4 leaves it out)"
+        yield Fault(key, f"expected {expected}; found {shown(value)}")
 
 
 def _document(edition: int, libraries: list[str]) -> Check:
-    binding = {"src": _TEXTS, "include": _TEXTS, "pyext": _TEXTS, "cxx-flags": _TEXTS}
+    binding = {"src": _SOURCES, "include": _TEXTS, "pyext": _TEXTS, "cxx-flags": _TEXTS}
     bounds = {"minver": _VERSION, "maxver": _VERSION}
     fields = {
         "general": _general(edition, bounds),
@@ -90,7 +112,7 @@ def _document(edition: int, libraries: list[str]) -> Check:
         "torch-noarch": table({"pyext": _TEXTS, "cuda_capabilities": _TEXTS, "rocm_archs": _TEXTS}),
         "tvm-ffi": table(binding, required=["src"] if edition < 6 else []),
         "kernel": _sections(edition, array(one_of(*_DEPENDS, *libraries))),
-        "header-library": table(dict.fromkeys(libraries, _header_library)),
+        "header-library": named(_header_library),
     }
     if edition >= 6:
         fields["mlx-noarch"] = table({"pyext": _TEXTS})
@@ -100,15 +122,15 @@ def _document(edition: int, libraries: list[str]) -> Check:
 def _general(edition: int, bounds: dict[str, Check]) -> Check:
     kernel_depends = {"kernel-depends": array(_kernel_dependency)} if edition >= 5 else {}
     fields = {
-        "name": matching(NAME_PATTERN, "two or more lower-case letters, digits and inner dashes"),
+        "name": _NAME,
         "version": whole_number,
-        "edition": whole_number,
+        "edition": _edition,
         "license": _TEXT,
         "backends": array(one_of(*BACKENDS)),
         "upstream": _URL,
         "source": _URL,
         "python-depends": array(one_of(*_PYTHON_DEPENDS)),
-        "hub": table({"repo-id": _TEXT, "branch": _TEXT}),
+        "hub": table({"repo-id": _REPO_ID, "branch": _TEXT}),
         **kernel_depends,
     }
     for backend, names in _BACKEND_PYTHON_DEPENDS.items():
@@ -125,32 +147,32 @@ def _general(edition: int, bounds: dict[str, Check]) -> Check:
     return table(fields, required=["name", "version", "license", "backends"])
 
 
-def _kernel_dependency(value: Any, key: str) -> Iterator[str]:
+def _kernel_dependency(value: Any, key: Key) -> Iterator[Fault]:
     fields = {"repo-id": _TEXT, "version": whole_number, "revision": _TEXT}
     yield from table(fields, required=["repo-id"])(value, key)
     if isinstance(value, dict) and ("version" in value) == ("revision" in value):
-        yield f"{key}: give each entry exactly one of version and revision"
+        yield Fault(key, "give each entry exactly one of version and revision")
 
 
-def _header_library(value: Any, key: str) -> Iterator[str]:
+def _header_library(value: Any, key: Key) -> Iterator[Fault]:
     yield from table(_HEADER_LIBRARY)(value, key)
     if not isinstance(value, dict):
         return
     origin = set(value) & set(_HEADER_LIBRARY) - {"include"}
     if origin not in ({"path"}, {"package"}, {"git", "commit"}):
-        yield f"{key}: give either path, or package, or git and commit"
+        yield Fault(key, "give either path, or package, or git and commit")
     if value.get("include") == []:
-        yield f"{key}.include: list at least one folder, or remove the key"
-    if key.partition(".")[2] in _NOT_HEADERS:
-        yield f"{key}: that name is taken; choose another"
+        yield Fault((*key, "include"), "list at least one folder, or remove the key")
+    if key[-1] in _NOT_HEADERS:
+        yield Fault(key, "that name is taken; choose another")
 
 
 def _stable_abi(edition: int) -> Check:
-    def check(value: Any, key: str) -> Iterator[str]:
+    def check(value: Any, key: Key) -> Iterator[Fault]:
         if not isinstance(value, dict):
             yield from _VERSION(value, key)
         elif edition < 5:
-            yield f"{key}: a version for each backend needs `edition = 5` or later in [general]"
+            yield Fault(key, "a version for each backend needs `edition = 5` or later in [general]")
         else:
             yield from table(dict.fromkeys(BACKENDS, _VERSION))(value, key)
 
@@ -164,21 +186,23 @@ def _sections(edition: int, depends: Check) -> Check:
         selector, other = "backend", "language"
         kinds = {name[4:]: keys for name, keys in _LANGUAGES.items() if name.startswith("cpp-")}
 
-    def section(value: Any, key: str) -> Iterator[str]:
-        if not isinstance(value, dict):
-            yield f"{key}: expected a table; found {value!r}"
-        elif selector not in value:
-            instead = f" in place of {other}" if other in value else ""
-            yield f"{key}: edition {edition} needs {selector}{instead}, one of: {', '.join(kinds)}"
-        elif value[selector] not in list(kinds):
-            yield from one_of(*kinds)(value[selector], f"{key}.{selector}")
-        else:
-            keys = {k: depends if k == "depends" else v for k, v in kinds[value[selector]].items()}
+    def section(value: Any, key: Key) -> Iterator[Fault]:
+        given = _as_table(value)
+        kind = given.get(selector)
+        if isinstance(kind, str) and kind in kinds:
+            keys = dict(kinds[kind])
             required = [name for name in _REQUIRED_IN_SECTION if name in keys]
-            yield from table({selector: _TEXT, **keys}, required)(value, key)
+        else:
+            # Whatever kind was meant, a key that no kind has is a fault too.
+            keys = {name: check for each in kinds.values() for name, check in each.items()}
+            required = []
+        if isinstance(value, dict) and kind is None:
+            instead = f" in place of {other}" if other in value else ""
+            needs = f"edition {edition} needs {selector}{instead}, one of: {', '.join(kinds)}"
+            yield Fault(key, needs)
+            value = {name: entry for name, entry in value.items() if name != other}
+        if "depends" in keys:
+            keys["depends"] = depends
+        yield from table({selector: one_of(*kinds), **keys}, required)(value, key)
 
-    def check(value: Any, key: str) -> Iterator[str]:
-        names = value if isinstance(value, dict) else ()
-        yield from table(dict.fromkeys(names, section))(value, key)
-
-    return check
+    return named(section)
