@@ -33,6 +33,8 @@ def test_the_digest_is_the_one_that_the_loader_checks(noarch):
     (noarch.variant() / "extra.py").touch()
     load = "import kernels, pathlib; kernels.get_local_kernel(pathlib.Path('build'))"
     assert "extra.py" in noarch.run(sys.executable, "-c", load, status=1)
+    (noarch.variant() / "extra.py").unlink()
+    (noarch.variant() / "__init__.py").write_text("damaged")
     assert noarch.build("--backend=cpu").splitlines()[-1].startswith("built")
     assert noarch.loaded("kernel.__name__") == noarch.id
 

@@ -3,25 +3,54 @@
 import shutil
 from pathlib import Path
 
+from kernel_kiln.compile.folder_ownership import foreign_entries, is_ours
 from kernel_kiln.compile.records import STATE_FOLDER
+from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.lock import locked
-from kernel_kiln.variant.install import is_development_build
+from kernel_kiln.removal import discard
+from kernel_kiln.variant.install import STAGING, is_development_build, remove_variant
+from kernel_kiln.variant.ownership import foreign_files, some_of
 
 
-def clean(root: Path) -> list[Path]:
+def clean(root: Path, *, force: bool = False) -> list[Path]:
     """Return what was removed. Releases in `build/` stay: they may be the only copies."""
     if not (root / "build.toml").is_file():
         raise KilnError(f"there is no build.toml in {root.resolve()}; name a kernel's folder")
+
+    def may_go(path: Path, foreign: list[str]) -> bool:
+        link = next((p for p in (path, path.parent) if p != root and p.is_symlink()), None)
+        if (link or foreign) and not force:
+            reason = f"{link} is a link" if link else f"Kiln did not make {some_of(foreign)} in it"
+            warn(f"kept {path}, since {reason}; --force removes it")
+        return force or not (link or foreign)
+
+    removed = []
     with locked(root):
-        doomed = [state.parent for state in root.glob(f"_cmake_build*/{STATE_FOLDER}")]
-        doomed += filter(is_development_build, root.glob("build/*"))
+        for folder in filter(is_ours, sorted(root.glob("_cmake_build*"))):
+            if may_go(folder, foreign_entries(folder)):
+                _remove_cmake_folder(folder)
+                removed.append(folder)
+        for variant in filter(is_development_build, sorted(root.glob("build/*"))):
+            if may_go(variant, foreign_files(variant)):
+                remove_variant(variant)
+                removed.append(variant)
+        if (root / "build").is_dir() and not (root / "build").is_symlink():
+            discard(root / "build" / STAGING)
         link = root / "compile_commands.json"
-        if link.is_symlink() and str(link.readlink()).startswith("_cmake_build"):
-            doomed.append(link)
-        for path in doomed:
-            if path.is_symlink():
-                path.unlink()
-            else:
-                shutil.rmtree(path)
-    return sorted(doomed)
+        is_our_link = link.is_symlink() and str(link.readlink()).startswith("_cmake_build")
+        if is_our_link and not link.exists():
+            link.unlink()
+            removed.append(link)
+    return sorted(removed)
+
+
+def _remove_cmake_folder(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+        return
+    # The state goes last: after an interruption, it shows that the rest is Kiln's.
+    for path in folder.iterdir():
+        if path.name != STATE_FOLDER:
+            discard(path)
+    shutil.rmtree(folder)

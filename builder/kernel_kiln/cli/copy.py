@@ -11,13 +11,17 @@ from kernel_kiln.project.lock import locked
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.variant.folders import variants_in
 from kernel_kiln.variant.install import clear_rivals, replace_folder
+from kernel_kiln.variant.ownership import require_replaceable
 
 
-def copy_to_build(bundle: Path, root: Path) -> None:
+def copy_to_build(bundle: Path, root: Path, *, force: bool = False) -> None:
     project = read_project(root)
     build = project.root / "build"
     variants = variants_in(bundle)
     with locked(project.root):
+        if not force:
+            for variant in variants:
+                require_replaceable(build / variant.name, project.name)
         for variant in variants:
             replace_folder(build / variant.name, partial(_copy, variant))
             print(f"copied build/{variant.name}")
@@ -39,4 +43,4 @@ def _copy(variant: Path, target: Path) -> None:
 
 if __name__ == "__main__":
     with reported():
-        copy_to_build(Path(sys.argv[1]), Path.cwd())
+        copy_to_build(Path(sys.argv[1]), Path.cwd(), force="--force" in sys.argv[2:])

@@ -10,29 +10,40 @@ from pathlib import Path
 from kernel_kiln import resources, storage
 from kernel_kiln.compile import cmake_inputs
 from kernel_kiln.compile.cmake_data import check_path
+from kernel_kiln.compile.folder_ownership import refuse_links_in, require_usable
 from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
+from kernel_kiln.removal import discard
 from kernel_kiln.settings import CMAKE_VARIABLES, REPORTING_VARIABLES, VARIABLES, Settings
 from kernel_kiln.toolchain.discover import Toolchain
 
 _FORMAT = 1
+_PR_SET_PDEATHSIG = 1
 CMAKE_MARK = "kiln_add_kernel()"
 
 
 class CMakeFolder:
-    def __init__(self, root: Path, path: Path, *, started_by_cmake: bool) -> None:
+    def __init__(
+        self, root: Path, path: Path, *, started_by_cmake: bool, force: bool = False
+    ) -> None:
         for checked in (root, path):
             check_path(checked)
+        # Whoever ran `cmake -B` chose that folder.
+        if not (started_by_cmake or force):
+            require_usable(path, root)
+        refuse_links_in(path)
         self.root = root
         self.path = path
         self.state = path / STATE_FOLDER
         self._started_by_cmake = started_by_cmake
         if storage.load(self.state / "format") != _FORMAT:
-            shutil.rmtree(self.state, ignore_errors=True)
+            # The folder itself stays: after an interruption, it shows that the rest is Kiln's.
+            for entry in list(self.state.glob("*")):
+                discard(entry)
             storage.save(self.state / "format", _FORMAT)
-            if not started_by_cmake:
+            if not (started_by_cmake or (path / ".gitignore").exists()):
                 storage.write_if_changed(path / ".gitignore", "*\n")
         self.digests = Digests(self.state / "digests.json")
         # The digest of each script that CMake read, once `configure` has run.
@@ -118,15 +129,24 @@ class CMakeFolder:
             shutil.rmtree(detected)
 
     def _run_cmake(self, command: list[str], settings: Settings) -> None:
+        import ctypes
+        import signal
         import subprocess
 
         env = self.environment(settings)
         # CMake's warnings and errors go to standard error; the rest is chatter.
         chatter = None if settings.show_commands else subprocess.DEVNULL
-        if (
-            subprocess.run(command, cwd=self.root, env=env, stdout=chatter, check=False).returncode
-            != 0
-        ):
+        prctl = ctypes.CDLL(None).prctl
+        cmake = subprocess.run(
+            command,
+            cwd=self.root,
+            env=env,
+            stdout=chatter,
+            check=False,
+            # If Kiln is killed, CMake must not go on writing in the next build's folder.
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+        )
+        if cmake.returncode != 0:
             raise KilnError(f"CMake could not configure {self.path}; its reason is above")
 
     def _link_compile_commands(self) -> None:

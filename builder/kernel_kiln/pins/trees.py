@@ -19,8 +19,18 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "G
 def tree_from_wheel(pin: Pin, wheel: Path) -> Path:
     tree = _new_tree(pin, wheel.parent)
     prefixes = tuple("" if folder == "." else f"{folder}/" for folder in pin["folders"])
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tree, [name for name in archive.namelist() if name.startswith(prefixes)])
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            names = [name for name in archive.namelist() if name.startswith(prefixes)]
+            for name in names:
+                # zipfile would drop those parts, and so put the file in another's place.
+                if name.startswith("/") or ".." in name.split("/"):
+                    raise KilnError(
+                        f"{name!r} in {wheel.name} leads out of the wheel; use another release"
+                    )
+            archive.extractall(tree, names)
+    except zipfile.BadZipFile as error:
+        raise KilnError(f"{wheel.name} is damaged ({error}); use another release") from None
     for folder in pin["folders"]:
         if not (tree / folder).is_dir():
             raise KilnError(f"{wheel.name} has no folder {folder!r}; mend `include` in build.toml")
@@ -59,7 +69,8 @@ def tree_from_git(pin: Pin, scratch: Path) -> Path:
         if not (tree / folder).is_dir():
             raise KilnError(f"{url} has no folder {folder!r} there; mend `include` in build.toml")
     for link in (path for path in tree.rglob("*") if path.is_symlink()):
-        if not link.resolve().is_relative_to(tree.resolve()):
+        # Unlike `resolve`, this does not raise on a loop of links.
+        if not Path(os.path.realpath(link)).is_relative_to(tree.resolve()):
             raise KilnError(f"{link.relative_to(tree)} in {url} links out of the pinned files")
     return tree
 

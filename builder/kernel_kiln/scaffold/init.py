@@ -27,6 +27,8 @@ def init_project(
             f"--name is {repo_id!r}; write ORG/NAME, where NAME starts with a letter and has "
             "two or more letters, digits and inner dashes"
         )
+    if not license_name.isprintable():
+        raise KilnError(f"--license is {license_name!r}; write it on one line, such as MIT")
     backends = [backend for backend in INIT_BACKENDS if {backend, "all"} & set(backends)]
     root = root or Path(name)
     values = {

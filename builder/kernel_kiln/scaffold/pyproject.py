@@ -1,8 +1,9 @@
 """`kiln create-pyproject`: the files that let an existing kernel run `build_kernel`."""
 
+import os
 from pathlib import Path
 
-from kernel_kiln import resources
+from kernel_kiln import resources, storage
 from kernel_kiln.compile.cmake_folder import CMAKE_MARK
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
@@ -18,7 +19,8 @@ def pyproject_files() -> dict[str, bytes]:
 
 
 def create_pyproject(root: Path, *, force: bool) -> None:
-    root = read_project(root).root
+    # Nix runs this for each section, on just that section's files.
+    root = read_project(root, has_sources=False).root
     files = pyproject_files()
     for name, mark in _MARKS.items():
         if (root / name).is_file() and mark.encode() in (root / name).read_bytes():
@@ -28,19 +30,29 @@ def create_pyproject(root: Path, *, force: bool) -> None:
 
 def write_files(root: Path, files: dict[str, bytes], *, force: bool) -> None:
     """Write all of `files`, or none if that would lose something."""
-    clashes = [
-        name
+    files = {
+        name: content
         for name, content in files.items()
-        if (root / name).exists() and (root / name).read_bytes() != content
-    ]
+        if not ((root / name).is_file() and (root / name).read_bytes() == content)
+    }
+    for name in files:
+        _check_way_to(root, name)
+    clashes = [name for name in files if os.path.lexists(root / name)]
     if clashes and not force:
         raise KilnError(
             f"{root} already has its own {', '.join(clashes)}; move that away, "
             "or pass --force to replace it"
         )
     for name, content in files.items():
-        path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Never write through a link: its target may lie outside the project.
-        path.unlink(missing_ok=True)
-        path.write_bytes(content)
+        # This replaces a link, and leaves its target alone.
+        storage.write_atomically(root / name, content)
+
+
+def _check_way_to(root: Path, name: str) -> None:
+    """Not even --force writes outside the project, or removes a folder."""
+    for folder in (root / parent for parent in Path(name).parents[:-1]):
+        if folder.is_symlink() or folder.is_file():
+            kind = "a link" if folder.is_symlink() else "a file"
+            raise KilnError(f"{folder} is {kind}, and {name} needs a folder there; move it away")
+    if (root / name).is_dir() and not (root / name).is_symlink():
+        raise KilnError(f"{root / name} is a folder, and Kiln needs a file there; move it away")

@@ -7,14 +7,16 @@ import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from kernel_kiln import storage
 from kernel_kiln.console import say, warn
+from kernel_kiln.errors import KilnError
+from kernel_kiln.removal import discard
 from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.variant.contents import Variant, metadata_json
 from kernel_kiln.variant.names import outranks
+from kernel_kiln.variant.ownership import files_in, foreign_files, own_metadata, require_replaceable
 
 # The loader skips folders whose names are not variant names.
-_STAGING = ".kiln-staging"
+STAGING = ".kiln-staging"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -23,6 +25,8 @@ def install(
     build: Path,
     digest_of: Callable[[Path], str | None],
     check: Callable[[Path], None] | None = None,
+    *,
+    force: bool = False,
 ) -> bool:
     """Return whether anything had to change. `check` sees the variant first, and may refuse it."""
     digests = {
@@ -34,10 +38,15 @@ def install(
     metadata = metadata_json(variant, digests)
     expected = {**digests, "metadata.json": hashlib.sha256(metadata).hexdigest()}
     target = build / variant.name
-    if {name: digest_of(target / name) for name in _files_in(target)} == expected:
+    if {name: digest_of(target / name) for name in files_in(target)} == expected:
         if check:
             check(target)
+        # A build that was killed just after the swap left the old variant here.
+        if (build / STAGING).exists():
+            discard(build / STAGING)
         return False
+    if not force:
+        require_replaceable(target, variant.metadata["name"])
 
     def write(staged: Path) -> None:
         for name, content in {**variant.files, "metadata.json": metadata}.items():
@@ -55,8 +64,11 @@ def install(
 
 def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
     """Replace `target` with what `write` puts in an empty folder. Hold the project's lock."""
-    staging = target.parent / _STAGING
-    shutil.rmtree(staging, ignore_errors=True)
+    build = target.parent
+    if os.path.lexists(build) and not build.is_dir():
+        raise KilnError(f"{build} is not a folder, and the variants belong there; move it away")
+    staging = build / STAGING
+    discard(staging)
     try:
         staged = staging / "new" / target.name
         staged.mkdir(parents=True)
@@ -66,8 +78,23 @@ def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
         elif not _exchange(staged, target):
             target.rename(staging / "old")
             staged.rename(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise KilnError(
+            f"cannot write {target}: {error.strerror}; free some space, and build again"
+        ) from error
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        if os.path.lexists(staging / "old") and not os.path.lexists(target):
+            (staging / "old").rename(target)
+        discard(staging)
+
+
+def remove_variant(variant: Path) -> None:
+    """Take it out of the loader's sight first, so that no interruption leaves half of it."""
+    staging = variant.parent / STAGING
+    discard(staging)
+    shutil.rmtree(variant.rename(staging))
 
 
 def clear_rivals(
@@ -80,36 +107,23 @@ def clear_rivals(
 ) -> None:
     """The loader goes by names alone, so a leftover variant can be loaded in place of `name`."""
     for other in sorted(path for path in build.iterdir() if path.name not in kept):
-        metadata = storage.load(other / "metadata.json")
-        ours = metadata.get("kiln") if isinstance(metadata, dict) else None
+        ours = own_metadata(other)
         if outranks(other.name, name, backend, torch):
             fault = f"get_kernel would prefer to {name}"
-        elif ours and metadata["backend"]["type"] not in listed:
+        elif ours and ours["backend"]["type"] not in listed:
             fault = "is for a backend that build.toml no longer lists"
         else:
             continue
-        if is_development_build(other):
-            staging = build / _STAGING
-            shutil.rmtree(staging, ignore_errors=True)
-            shutil.rmtree(other.rename(staging))
+        if is_development_build(other) and not foreign_files(other):
+            remove_variant(other)
             say(f"removed the older build/{other.name}, which {fault}")
         else:
             warn(f"remove build/{other.name}, which {fault}")
 
 
 def is_development_build(variant: Path) -> bool:
-    metadata = storage.load(variant / "metadata.json")
-    ours = metadata.get("kiln") if isinstance(metadata, dict) else None
-    return isinstance(ours, dict) and ours.get("release") is False and not variant.is_symlink()
-
-
-def _files_in(folder: Path) -> list[str]:
-    return [
-        os.path.relpath(Path(parent, name), folder)
-        for parent, _, names in os.walk(folder)
-        if Path(parent).name != "__pycache__"
-        for name in names
-    ]
+    metadata = own_metadata(variant)
+    return metadata is not None and metadata["kiln"].get("release") is False
 
 
 def _exchange(first: Path, second: Path) -> bool:
