@@ -5,6 +5,7 @@ import json
 import pytest
 
 from helpers import REPO, Kernel, command_for, compiled, error_line, run, script
+from vendored import vendor
 
 pytestmark = pytest.mark.compile
 
@@ -91,6 +92,39 @@ def test_paths_stay_text(tmp_path, name):
     kernel.run("ninja", "-C", "_cmake_build", "local_install")
     assert kernel.answer() == "two"
     assert "up to date" in kernel.build()
+
+
+@pytest.mark.parametrize("operator", [">", ">>", "2>", "&&", "|"])
+def test_a_flag_is_never_an_operator_of_the_shell(tiny, tmp_path, operator):
+    flags = json.dumps([operator, str(tmp_path / "outside")])
+    tiny.edit("build.toml", "cxx-flags = []", f"cxx-flags = {flags}")
+    assert f"CMake cannot take {operator!r} in the flag" in error_line(tiny.build(status=1))
+    assert not (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "sign"),
+    [
+        ("src/answer.cu", "src/`touch ran`.cu", "`"),
+        ("src/answer.cu", "src/$HOME.cu", "$"),
+        ("src/answer.cu", "src/a,b.cu", ","),
+        ("include", "`touch ran`", "`"),
+        ("include", "it's", "'"),
+    ],
+)
+def test_what_nvcc_would_misread_in_a_path_is_named(tiny_cuda, old, new, sign):
+    (tiny_cuda.root / old).rename(tiny_cuda.root / new)
+    tiny_cuda.edit("build.toml", f'"{old}"', f'"{new}"')
+    assert f"nvcc cannot take {sign!r} in the path" in error_line(tiny_cuda.build(status=1))
+    assert list(tiny_cuda.root.rglob("ran")) == []
+
+
+def test_one_include_folder_serves_a_vendored_library_of_400_files(tiny):
+    vendor(tiny)
+    tiny.build()
+    assert tiny.answer() == "one"
+    tiny.edit("third_party/lib/part19/file19.hpp", "one", "two")
+    assert (compiled(tiny.build()), tiny.answer()) == ([ANSWER], "two")
 
 
 def test_what_cmake_cannot_take_is_named(tiny, tmp_path):

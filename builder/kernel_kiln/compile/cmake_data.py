@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernel_kiln import resources
-from kernel_kiln.compile.plan import LIMITED_API_FLAG, Plan
+from kernel_kiln.compile.plan import LIMITED_API_FLAG, Plan, Unit
 from kernel_kiln.errors import KilnError
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.discover import Toolchain
 
 _UNFIT_FOR_PATHS = re.compile(r'[;"\\|\n\r]|\$[(<{]')
-_UNFIT_FOR_FLAGS = re.compile(r"[\n\r]|\$\(|\\;|\\$")
+# CMake leaves a word unquoted if all of it is an operator of the shell, such as `>` or `&&`.
+_UNFIT_FOR_FLAGS = re.compile(r"[\n\r]|\$\(|\\;|\\$|^[12]?[<>|&]+[12]?$")
 
 
 def noarch_data() -> str:
@@ -34,6 +35,8 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         data["CUDA_LIBRARIES"] = [str(toolchain.cuda.cudart.parent)]
     for index, unit in enumerate(plan.units):
         check_path(unit.source)
+        if unit.language == "CUDA":
+            _check_for_nvcc(unit)
         data[f"SOURCE_{index}"] = [unit.source]
         data[f"FLAGS_{index}"] = _flags(unit.flags)
     return _render(data)
@@ -47,6 +50,20 @@ def first_order(plan: Plan) -> list[int]:
 def check_path(path: str | Path) -> None:
     if unfit := _UNFIT_FOR_PATHS.search(str(path)) or _lone_bracket(str(path)):
         raise KilnError(f"CMake cannot take {unfit[0]!r} in the path {str(path)!r}; rename it")
+
+
+def _check_for_nvcc(unit: Unit) -> None:
+    """nvcc splits its arguments at commas, and hands them to a shell in double quotes."""
+    folders = [flag[2:] for flag in unit.flags if flag.startswith("-I")]
+    # `csrc` is always searched. Its parent, the project's folder, is left out of the commands.
+    root = min(
+        (f.removesuffix("csrc") for f in folders if f.endswith("/csrc")), key=len, default=""
+    )
+    rules = [(unit.source, r"[`$]|,(?!.*/)"), *((folder, "`") for folder in folders)]
+    rules += [(folder[len(root) :], "[,']") for folder in folders if folder.startswith(root)]
+    for path, pattern in rules:
+        if unfit := re.search(pattern, path):
+            raise KilnError(f"nvcc cannot take {unfit[0]!r} in the path {path!r}; rename it")
 
 
 def _hook() -> list[str]:

@@ -1,5 +1,7 @@
 """Decide each CUDA section's architectures, and say what was left out."""
 
+import re
+
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Section
 from kernel_kiln.settings import Settings, label
@@ -7,14 +9,28 @@ from kernel_kiln.toolchain import architectures
 from kernel_kiln.toolchain.architectures import NO_GPU_DEFAULT, Arch, merged, show
 from kernel_kiln.toolchain.cuda import CudaToolkit
 
+_ARCH_FLAG = r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b"
+
 
 def section_archs(
     section: Section, cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
 ) -> tuple[tuple[Arch, ...], list[str]]:
     """Return the architectures to compile, and notes for the user."""
-    if not section.cuda_capabilities:
-        return _for_open_section(cuda, gpus, settings)
+    if section.cuda_capabilities:
+        chosen, notes = _for_listing_section(section, cuda, gpus, settings)
+    else:
+        chosen, notes = _for_open_section(cuda, gpus, settings)
+    if flag := next((flag for flag in section.cuda_flags if re.match(_ARCH_FLAG, flag)), None):
+        notes.append(
+            f"{section.title}: the metadata will not list what {flag} in cuda-flags adds; "
+            "use cuda-capabilities instead"
+        )
+    return chosen, notes
 
+
+def _for_listing_section(
+    section: Section, cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
+) -> tuple[tuple[Arch, ...], list[str]]:
     declared = merged(map(Arch.parse, section.cuda_capabilities))
     compilable = [arch for arch in declared if arch.code in cuda.codes]
     if not compilable:

@@ -1,6 +1,7 @@
 """A kernel's card: its `CARD.md`, which is a Jinja template, filled in."""
 
 import ast
+import re
 import traceback
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
+
+_LICENSE_LINE = r"(?m)^(license: *\{\{ *license)(?= *\}\}\s*$)"
+_PLAIN_YAML = r"(?!(true|false|yes|no|on|off|null)$)[a-z]([a-z0-9.+ ()-]*[a-z0-9+)])?"
 
 
 def render_card(project: Project, repo_id: str | None = None) -> str | None:
@@ -20,8 +24,8 @@ def render_card(project: Project, repo_id: str | None = None) -> str | None:
         "repo_id": repo_id or project.repo_id or project.name,
         "version": project.version,
         "license": project.license.lower(),
-        "upstream": project.urls.get("upstream", ""),
-        "source": project.urls.get("source", ""),
+        "upstream": _link(project.urls.get("upstream", "")),
+        "source": _link(project.urls.get("source", "")),
         "functions": [name for name in exported if name != "layers"],
         "layers": _layers(project.package) if "layers" in exported else [],
         "has_benchmark": (project.root / "benchmarks/benchmark.py").is_file(),
@@ -36,6 +40,11 @@ def read_card(path: Path) -> str:
         raise KilnError(f"{path} is not UTF-8; save it with that encoding") from None
 
 
+def _link(url: str) -> str:
+    """Encode what would end a link in Markdown or HTML."""
+    return re.sub(r"""[<>"'`()\\]""", lambda sign: f"%{ord(sign[0]):02X}", url)
+
+
 def _fill(path: Path, variables: dict[str, Any]) -> str:
     try:
         from jinja2 import TemplateSyntaxError, meta
@@ -44,6 +53,9 @@ def _fill(path: Path, variables: dict[str, Any]) -> str:
         raise KilnError(f"filling in {path} takes Jinja; run `pip install jinja2`") from None
     jinja = SandboxedEnvironment(trim_blocks=True, keep_trailing_newline=True)
     text = read_card(path)
+    # Cards put the licence in their YAML header without quotes, where `:` or `#` has a meaning.
+    if not re.fullmatch(_PLAIN_YAML, variables["license"]):
+        text = re.sub(_LICENSE_LINE, r"\1 | tojson", text, count=1)
     try:
         card = jinja.from_string(text).render(variables)
     except TemplateSyntaxError as error:
