@@ -1,18 +1,10 @@
-# What Nix must know of a kernel before it builds. Kiln itself checks build.toml.
+# What Nix must know of a kernel before it builds.
 { root, folder }:
 let
   inherit (import ./util.nix) cleanSource unique;
   inherit (builtins) attrValues concatMap filter;
   path = if folder == "." then root else root + "/${folder}";
-  file = path + "/build.toml";
-  byteOrderMark = builtins.fromJSON ''"\ufeff"'';
-  toml =
-    if builtins.pathExists file then
-      builtins.fromTOML (builtins.replaceStrings [ byteOrderMark ] [ "" ] (builtins.readFile file))
-    else
-      throw "kiln: the flake has no build.toml; if it is there, run `git add` on the kernel's files";
-  required =
-    key: toml.general.${key} or (throw "kiln: build.toml needs `${key}` in its [general] table");
+  toml = import ./build-toml.nix (path + "/build.toml");
 
   tables = attrValues (toml.kernel or { });
   libraries = toml.header-library or { };
@@ -24,8 +16,7 @@ let
 in
 rec {
   inherit folder toml;
-  name = required "name";
-  backends = required "backends";
+  inherit (toml.general) name backends;
   noarch = toml ? torch-noarch || toml ? mlx-noarch;
   repoId = toml.general.hub.repo-id or name;
   source = cleanSource "kernel-source" path (file: !builtins.elem file unusedFolders);

@@ -58,8 +58,13 @@ let
       kept = keyedBy (file: file) (_: true) (concatMap withParents (shared ++ section.src));
     in
     cleanSource "section-source" path (file: kept ? ${builtins.unsafeDiscardStringContext file});
+  missing = filter (file: !builtins.pathExists (path + "/${file}")) (concatMap (section: section.src) sections);
+  others = builtins.length missing - 1;
 in
-map (section: {
-  inherit (section) title;
-  source = sourceOf section;
-}) (filter (section: any isCompiled section.src) sections)
+if missing != [ ] then
+  throw "kiln: build.toml lists ${builtins.head missing}${if others > 0 then " and ${toString others} more" else ""}, which Nix does not see; run `git add` on new files, or `kiln check` to find a wrong name"
+else
+  map (section: {
+    inherit (section) title;
+    source = sourceOf section;
+  }) (filter (section: any isCompiled section.src) sections)

@@ -7,11 +7,12 @@ from kernel_kiln.cli.copy import copy_to_build
 from kernel_kiln.cli.fetch_script import fetch_chosen
 from kernel_kiln.cli.upload import find_target, upload
 from kernel_kiln.pins.flake import Flake
+from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.reader import read_project
 
 
 def build(arguments: argparse.Namespace) -> int:
-    flake = _flake(arguments)
+    flake = _flake(arguments, builds=True)
     package = flake.package(arguments.variant)
     flake.fetch(*package)
     return flake.run("build", *package)
@@ -20,7 +21,7 @@ def build(arguments: argparse.Namespace) -> int:
 def build_and_copy(arguments: argparse.Namespace) -> int:
     if status := build(arguments):
         return status
-    copy_to_build(arguments.dir / "result", arguments.dir)
+    copy_to_build(arguments.dir / "result", arguments.dir, force=arguments.force)
     return 0
 
 
@@ -31,8 +32,9 @@ def build_and_upload(arguments: argparse.Namespace) -> int:
 
 
 def shell(arguments: argparse.Namespace) -> int:
-    flake = _flake(arguments)
-    kind, attribute = flake.shell(arguments.variant, test=arguments.subcommand == "testshell")
+    is_test = arguments.subcommand == "testshell"
+    flake = _flake(arguments, builds=is_test)
+    kind, attribute = flake.shell(arguments.variant, test=is_test)
     command = ["--command", *arguments.command] if arguments.command else []
     flake.fetch(kind, attribute)
     # From here on, Ctrl-C belongs to the shell.
@@ -54,11 +56,18 @@ def fetch(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _flake(arguments: argparse.Namespace) -> Flake:
+def _flake(arguments: argparse.Namespace, *, builds: bool = False) -> Flake:
     # Kiln's own reader names a fault in build.toml better than a Nix trace does.
     project = read_project(arguments.dir)
     options = ["--print-build-logs"] if getattr(arguments, "print_build_logs", False) else []
     for name in ("max-jobs", "cores"):
         if (value := getattr(arguments, name.replace("-", "_"), None)) is not None:
             options += [f"--{name}", str(value)]
-    return Flake(project.root, options)
+    needed = []
+    if builds:
+        compiled = {"binding", *{"cpu", "cuda"} & set(project.backends)}
+        sections = [s for s in (project.binding, *project.sections) if s.backend in compiled]
+        check_sources(project, sections)
+        needed = [path for section in sections for path in section.src]
+        needed.append(str(project.package.relative_to(project.root) / "__init__.py"))
+    return Flake(project.root, options, needed)

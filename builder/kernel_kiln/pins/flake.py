@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.fetch import fetch_into_store
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
+from kernel_kiln.process import capture
+from kernel_kiln.variant.ownership import some_of
 from kernel_kiln.variant.provenance import git_source, untracked_files
 
 SYSTEM = "x86_64-linux"
@@ -21,7 +24,10 @@ _NIX = ["nix", "--extra-experimental-features", "nix-command flakes"]
 
 
 class Flake:
-    def __init__(self, root: Path, nix_options: Sequence[str] = ()) -> None:
+    def __init__(
+        self, root: Path, nix_options: Sequence[str] = (), needed: Sequence[str] = ()
+    ) -> None:
+        """`needed` are the files without which the command would fail inside Nix."""
         machine = os.uname().machine
         if f"{machine}-linux" != SYSTEM:
             raise KilnError(
@@ -34,12 +40,8 @@ class Flake:
                 "`python setup.py build_kernel` builds without it"
             )
         read_lock(root / PROJECT_LOCK)
-        unseen = untracked_files(root) if (root / "flake.nix").is_file() else []
-        if PROJECT_LOCK in unseen:
-            raise KilnError(f"Nix sees only what git tracks; run `git add {PROJECT_LOCK}`")
-        if unseen := [name for name in unseen if not name.endswith(_NOT_NEEDED_IN_GIT)]:
-            more = f" and {len(unseen) - 3} more" * (len(unseen) > 3)
-            warn(f"Nix does not see {', '.join(unseen[:3])}{more}; `git add` what the kernel needs")
+        if (root / "flake.nix").is_file():
+            _check_tracked(root, ["flake.nix", "build.toml", PROJECT_LOCK, *needed])
         self.root = root
         self._options = list(nix_options)
 
@@ -102,6 +104,24 @@ class Flake:
                 f"Nix could not evaluate the kernel in {self.root}; its reason is above"
             )
         return json.loads(result.stdout)
+
+
+def _check_tracked(root: Path, needed: list[str]) -> None:
+    # git compares each file with each pattern, so give it only the top folders.
+    tops = sorted({path.partition("/")[0] for path in needed})
+    git = ["git", "--literal-pathspecs", "-C", str(root), "ls-files", "-z", "--others"]
+    try:
+        absent = sorted(set(capture([*git, "--", *tops]).split("\0")) & set(needed))
+    except KilnError:
+        # Outside git, Nix sees every file.
+        return
+    if absent:
+        visible = capture([*git, "--exclude-standard", "--", *tops]).split("\0")
+        add = ["git", "add", *["--force"] * bool(set(absent) - set(visible)), *absent[:10]]
+        more = f", and the same for {len(absent) - 10} more" * (len(absent) > 10)
+        raise KilnError(f"Nix sees only what git tracks; run `{shlex.join(add)}`{more}")
+    if unseen := [name for name in untracked_files(root) if not name.endswith(_NOT_NEEDED_IN_GIT)]:
+        warn(f"Nix does not see {some_of(unseen)}; `git add` what the kernel needs")
 
 
 def _check_variant(variant: str, known: list[str]) -> None:

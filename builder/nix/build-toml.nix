@@ -1,0 +1,71 @@
+# A kernel's build.toml, with the types that the other files here rely on. Nix cannot catch a
+# type error, so those values are checked first. All else is for Kiln's own reader.
+file:
+let
+  inherit (builtins) attrNames concatMap filter isAttrs isList isString match;
+  byteOrderMark = builtins.fromJSON ''"\ufeff"'';
+  toml =
+    if builtins.pathExists file then
+      builtins.fromTOML (builtins.replaceStrings [ byteOrderMark ] [ "" ] (builtins.readFile file))
+    else
+      throw "kiln: the flake has no build.toml; if it is there, run `git add` on the kernel's files";
+
+  # A check takes a dotted key and its value, and gives a list of faults.
+  expect = expected: holds: key: value: if holds value then [ ] else [ "${key} must be ${expected}" ];
+  fits = pattern: value: isString value && match pattern value != null;
+  listOf = holds: value: isList value && builtins.all holds value;
+  text = expect "a string" isString;
+  texts = expect "an array of strings" (listOf isString);
+  version = expect ''a version in quotes, such as "12.8"'' (fits "[0-9]{1,4}\\.[0-9]{1,4}");
+  each =
+    checkOf: key: value:
+    if isAttrs value then
+      concatMap (name: checkOf name "${key}.${name}" value.${name}) (attrNames value)
+    else
+      [ "${key} must be a table" ];
+  table = fields: each (name: fields.${name} or (_: _: [ ]));
+  needing =
+    names: check: key: value:
+    map (name: "${key}.${name} is missing") (filter (name: isAttrs value && !value ? ${name}) names)
+    ++ check key value;
+
+  backends = [ "cann" "cpu" "cuda" "metal" "neuron" "rocm" "tpu" "xpu" ];
+  bounds = {
+    minver = version;
+    maxver = version;
+  };
+  files = {
+    src = texts;
+    include = texts;
+  };
+  depends = {
+    python-depends = texts;
+    kernel-depends = expect "an array of tables" (listOf isAttrs);
+  };
+  general = depends // (import ./util.nix).keyedBy (name: name) (_: table (depends // bounds)) backends // {
+    name = expect "2 to 96 lower-case letters, digits and inner dashes" (fits "[a-z][-a-z0-9]{0,94}[a-z0-9]");
+    backends = expect "an array with some of: ${toString backends}" (
+      value: value != [ ] && listOf (name: builtins.elem name backends) value
+    );
+    hub = table { repo-id = text; };
+  };
+  section = files // {
+    language = text;
+    backend = text;
+    depends = texts;
+    cuda-minver = version;
+  };
+  stableAbi = key: value: (if isAttrs value then each (_: version) else version) key value;
+  frameworks = filter (name: toml ? ${name}) [ "torch" "torch-noarch" "mlx-noarch" "tvm-ffi" ];
+
+  faults =
+    needing [ "name" "backends" ] (table general) "general" (toml.general or { })
+    ++ table (files // bounds // { stable-abi = stableAbi; }) "torch" (toml.torch or { })
+    ++ each (_: table section) "kernel" (toml.kernel or { })
+    ++ each (_: table { path = text; }) "header-library" (toml.header-library or { })
+    ++ expect "there once, such as [torch]" (found: builtins.length found == 1) "a framework table" frameworks;
+in
+if faults == [ ] then
+  toml
+else
+  throw "kiln: in build.toml, ${builtins.concatStringsSep "; " faults}; `kiln check` lists every fault with its line"

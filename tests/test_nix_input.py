@@ -1,0 +1,87 @@
+"""What Nix, and Kiln's commands around it, make of a kernel in a bad state. Nothing is built."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import error_line, git
+from nix_store import CPU_ROW, KILN, with_flake
+from vendored import vendor
+
+pytestmark = pytest.mark.nix
+
+EVALUATE = ("nix", "eval", ".#packages.x86_64-linux.default.drvPath")
+
+
+def nixs_error(store, kernel):
+    output = store.run(*EVALUATE, cwd=kernel.root, status=1)
+    assert ".nix:" not in output, output
+    (line,) = [line for line in output.splitlines() if line.startswith("error: kiln: ")]
+    return line
+
+
+def test_a_mistake_in_build_toml_gives_one_line_and_no_trace(bare_store, checkout, tiny):
+    with_flake(tiny, checkout)
+    original = (tiny.root / "build.toml").read_text()
+    for old, new, cause in [
+        ('name = "tiny"', 'name = "my op"', "general.name must be 2 to 96 lower-case"),
+        ("[general]", "[generl]", "general.name is missing; general.backends is missing"),
+        ('["cpu", "cuda"]', '"cpu"', "general.backends must be an array"),
+        ("[torch]", "[torch]\nminver = 2.10", "torch.minver must be a version in quotes"),
+        ("[torch]", "[torch]\nstable-abi = { cpu = 2.9 }", "torch.stable-abi.cpu must be"),
+        ("cuda-flags = []", "cuda-minver = 12.8", "kernel.cuda.cuda-minver must be a version"),
+        ('["src/answer.cpp"]', '"src/answer.cpp"', "kernel.cpu.src must be an array of strings"),
+        ("[kernel.cpu]", "[[kernel.cpu]]", "kernel.cpu must be a table"),
+        ("[torch]", "[pytorch]", "a framework table"),
+        ("answer.cpp", "answr.cpp", "lists src/answr.cpp, which Nix does not see"),
+    ]:
+        tiny.write("build.toml", original.replace(old, new))
+        line = nixs_error(bare_store, tiny)
+        assert cause in line
+        assert "`kiln check`" in line
+    # The command that the message names must still be at hand.
+    tiny.write("build.toml", original.replace('["cpu", "cuda"]', "1"))
+    for app in ("default", "fetch"):
+        bare_store.evaluate(f".#apps.x86_64-linux.{app}.program", tiny.root)
+    assert ":7: general.backends" in error_line(bare_store.run(*KILN, "build", tiny.root, status=1))
+
+
+def test_a_file_that_is_not_in_git_is_named_with_its_mend(bare_store, checkout, tiny):
+    with_flake(tiny, checkout)
+    (tiny.root / "src/answer.cpp").rename(tiny.root / "src/new one.cpp")
+    tiny.edit("build.toml", "answer.cpp", "new one.cpp")
+    assert "src/new one.cpp, which Nix does not see; run `git add`" in nixs_error(bare_store, tiny)
+
+    def mend(command):
+        return error_line(bare_store.run(*KILN, command, tiny.root, status=1))
+
+    assert "`git add 'src/new one.cpp'`" in mend("build")
+    tiny.write(".gitignore", "new*")
+    assert "`git add --force 'src/new one.cpp'`" in mend("build")
+    git(tiny.root, "rm", "--cached", "flake.nix")
+    assert "`git add flake.nix`" in mend("list-variants")
+
+
+def test_kiln_needs_neither_a_commit_nor_flakes_enabled(bare_store, checkout, tiny):
+    with_flake(tiny, checkout)
+    config = bare_store.variables["NIX_CONFIG"].replace("nix-command flakes", "")
+    assert "experimental" in bare_store.run(*EVALUATE, cwd=tiny.root, NIX_CONFIG=config, status=1)
+    (tiny.root / ".git").rename(tiny.root.parent / "old.git")
+    git(tiny.root, "init")
+    git(tiny.root, "add", ".")
+    assert CPU_ROW in bare_store.run(*KILN, "list-variants", tiny.root, NIX_CONFIG=config)
+    assert ".drv" in bare_store.run(*EVALUATE, cwd=tiny.root)
+
+
+def test_a_section_sees_a_whole_vendored_library_whatever_its_name(bare_store, checkout, tiny):
+    headers = vendor(tiny)
+    tiny.edit("build.toml", "[kernel.cpu]", '[kernel."a ${b} é\'"]')
+    text = (tiny.root / "build.toml").read_text()
+    (tiny.root / "build.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    with_flake(tiny, checkout)
+    shown = bare_store.run("nix", "show-derivation", "-r", ".#default", cwd=tiny.root)
+    derivations = json.loads(shown[shown.index("{") :])
+    (section,) = [v for k, v in derivations.items() if f"{CPU_ROW}-section-kernel.a" in k]
+    (source,) = [path for path in section["inputSrcs"] if path.endswith("section-source")]
+    assert all(Path(source, name).is_file() for name in headers)
