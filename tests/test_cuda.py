@@ -5,6 +5,7 @@ import re
 import pytest
 
 from helpers import CUDA_WHEELS, command_for, compiled, error_line, run, script
+from toolkits import fake_driver, linked_toolkit
 
 pytestmark = pytest.mark.compile
 
@@ -14,21 +15,6 @@ ANSWER = "src/answer.cu"
 def machine_code(library):
     """The architectures of the cubins in a library, as ptxas noted them there."""
     return {code.decode() for code in re.findall(rb"-arch sm_(\w+)", library.read_bytes())}
-
-
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    """A stand-in for NVIDIA's driver, with one GPU of capability 8.9."""
-    folder = tmp_path_factory.mktemp("driver")
-    (folder / "driver.c").write_text(
-        "int cuInit(unsigned flags) { return 0; }\n"
-        "int cuDeviceGetCount(int* count) { *count = 1; return 0; }\n"
-        "int cuDeviceGet(int* device, int index) { *device = index; return 0; }\n"
-        "int cuDeviceGetAttribute(int* value, int which, int device) {\n"
-        "  *value = which == 75 ? 8 : which == 76 ? 9 : -1; return 0; }\n"
-    )
-    run("gcc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1", cwd=folder)
-    return folder
 
 
 def test_the_binary_holds_what_the_metadata_says(tiny_cuda):
@@ -71,7 +57,8 @@ def test_cxx_is_nvccs_host_compiler_too(tiny_cuda, tmp_path):
     assert f"-ccbin={compiler}" in command_for(ANSWER, output)
 
 
-def test_a_build_aims_at_the_local_gpu(tiny_cuda, driver):
+def test_a_build_aims_at_the_local_gpu(tiny_cuda, tmp_path):
+    driver = fake_driver(tmp_path / "driver")
     tiny_cuda.build(TORCH_CUDA_ARCH_LIST=None, LD_LIBRARY_PATH=driver)
     assert machine_code(tiny_cuda.library) == {"89"}
 
@@ -87,10 +74,7 @@ def test_without_a_gpu_the_cpu_variant_is_kept_fresh_too(tiny_cuda):
 
 
 def test_a_bare_nvcc_gets_library_headers_from_torchs_wheels(tiny_cuda, tmp_path):
-    bare = tmp_path / "bare"
-    run("cp", "-r", "--symbolic-link", CUDA_WHEELS, bare)
-    (bare / "bin/nvcc").unlink()
-    run("cp", CUDA_WHEELS / "bin/nvcc", bare / "bin")
+    bare = linked_toolkit(tmp_path / "bare")
     for header in bare.glob("include/cublas*"):
         header.unlink()
     tiny_cuda.write("include/value.h", '#include <cublas_v2.h>\n#define VALUE "found"\n')

@@ -2,8 +2,8 @@
 
 import os
 import re
-import sys
-from collections.abc import Iterator
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,23 @@ from typing import Any
 from kernel_kiln.errors import KilnError
 from kernel_kiln.process import capture
 from kernel_kiln.settings import label
+from kernel_kiln.toolchain.findings import Finding, ToolchainError, export
 from kernel_kiln.toolchain.host import HostCompiler
+from kernel_kiln.toolchain.nvccs import (
+    NAMING_VARIABLES,
+    Nvcc,
+    candidates,
+    every_nvcc,
+    release_in,
+    version_of,
+)
+from kernel_kiln.toolchain.packages import install_nvcc
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.toolchain.torch import Torch, pip_site
 from kernel_kiln.versions import Version
 
-_STANDARD_NVCC = Path("/usr/local/cuda/bin/nvcc")
 
-
-class NoNvccError(KilnError):
+class NoNvccError(ToolchainError):
     """Nobody named a toolkit, and none was found."""
 
 
@@ -34,27 +42,35 @@ class CudaToolkit:
     cudart: Path
     identity: str
     takes_seed: bool = False
+    origin: str = "PATH"
+    ptxas: Path | None = None
+    cicc: Path | None = None
+
+    @property
+    def wheel_site(self) -> Path | None:
+        """The site-packages that holds this toolkit, if it came in wheels."""
+        layout = r"(.*)/nvidia/cu\d+/bin/ptxas"
+        found = re.fullmatch(layout, os.path.normpath(self.ptxas or ""))
+        return Path(found[1]) if found else None
+
+    def find_header(self, name: str, more: Sequence[Path] = ()) -> Path | None:
+        folders = [*more, *self.include, *map(Path, self.host.system_include)]
+        paths = (folder / name for folder in folders)
+        return next((path for path in paths if path.is_file()), None)
 
 
 def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolkit:
     assert torch.cuda is not None
     mismatched = []
-    for nvcc in _candidates(probes, torch):
+    for found in candidates(probes, torch):
+        nvcc = found.path
         answer = _ask_nvcc(probes, nvcc, host)
         version = Version.leading(answer["version"])
         if version.major == torch.cuda.major:
             break
-        mismatched.append(f"{nvcc} is CUDA {version}")
+        mismatched.append((found, version))
     else:
-        mend = f"set CUDA_HOME to a CUDA {torch.cuda.major} toolkit"
-        if torch.cuda.major >= 13:
-            # Unless they are named, pip takes the newest nvvm and crt, which do not fit.
-            wheels = f"cuda-toolkit[nvcc,nvvm,crt,cccl]=={torch.cuda}.*"
-            mend = f"run `{sys.executable} -m pip install '{wheels}'`, or {mend}"
-        needs = f"Torch {torch.full_version} was built for CUDA {torch.cuda}"
-        if mismatched:
-            raise KilnError(f"{needs}, but {mismatched[0]}; {mend}")
-        raise NoNvccError(f"{needs}, and there is no nvcc; {mend}")
+        raise _no_fitting_nvcc(probes, torch, mismatched)
 
     libraries = [*map(Path, answer["libraries"]), *torch.wheel_folders("lib")]
     runtimes = [folder / f"libcudart.so.{version.major}" for folder in libraries]
@@ -73,37 +89,60 @@ def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolki
         cudart=cudart,
         identity=answer["identity"],
         takes_seed=answer["takes_seed"],
+        origin=found.origin,
+        ptxas=Path(answer["ptxas"]),
+        cicc=Path(answer["cicc"]),
     )
 
 
-def _candidates(probes: Probes, torch: Torch) -> Iterator[Path]:
-    """Yield the nvcc that the user named, or else each one that is to be found."""
-    for variable in ("CUDA_HOME", "CUDACXX", "CUDA_PATH"):
-        if value := probes.variables.get(variable):
-            nvcc = probes.which(value if variable == "CUDACXX" else f"{value}/bin/nvcc")
-            if nvcc is None:
-                raise KilnError(
-                    f"{label(variable)} is {value!r}, where there is no nvcc; "
-                    "point it at a CUDA toolkit, or unset it"
-                )
-            yield nvcc
-            return
-    wheels = [folder / "nvcc" for folder in torch.wheel_folders("bin")]
-    for place in ("nvcc", *wheels, _STANDARD_NVCC):
-        if nvcc := probes.which(str(place)):
-            yield nvcc
+def get_toolkit(torch: Torch, named: Sequence[str], *, must_be_named: bool = False) -> str:
+    """A command that installs a toolkit for this Torch, and has builds take it.
+
+    `named` are the variables that point at another one.
+    """
+    assert torch.cuda is not None
+    command, sets_home = install_nvcc(torch, with_runtime=must_be_named)
+    if sets_home:
+        return command
+    if must_be_named:
+        home = pip_site() / f"nvidia/cu{torch.cuda.major}"
+        return f"{command} && {export('CUDA_HOME', home)}"
+    return f"{command} && {shlex.join(['unset', *named])}" if named else command
+
+
+def _no_fitting_nvcc(
+    probes: Probes, torch: Torch, mismatched: list[tuple[Nvcc, Version]]
+) -> ToolchainError:
+    assert torch.cuda is not None
+    command = get_toolkit(torch, [name for name in NAMING_VARIABLES if name in probes.variables])
+    others = {nvcc.path: version_of(probes, nvcc.path) for nvcc in every_nvcc(probes, torch)}
+    fitting = [path for path, v in others.items() if v and v.major == torch.cuda.major]
+    for path in sorted(fitting, key=lambda path: others[path] != torch.cuda):
+        if path.match("bin/nvcc"):
+            command = export("CUDA_HOME", path.parent.parent)
+            break
+    needs = f"{torch} was built for CUDA {torch.cuda}"
+    advice = f"set CUDA_HOME to any CUDA {torch.cuda.major} toolkit"
+    if not mismatched:
+        return NoNvccError(Finding("no-nvcc", f"{needs}, and there is no nvcc", command, advice))
+    nvcc, version = mismatched[0]
+    cause = f"{needs}, but {nvcc} is CUDA {version}"
+    return ToolchainError(Finding("cuda-major", cause, command, advice))
 
 
 def _ask_nvcc(probes: Probes, nvcc: Path, host: HostCompiler) -> dict[str, Any]:
     def probe() -> tuple[dict[str, Any], list[str]]:
         env = {**os.environ, **probes.variables}
-        release = re.search(r"release (\d+\.\d+)", capture([nvcc, "--version"], env=env))
+        release = release_in(capture([nvcc, "--version"], env=env))
+        impostor = KilnError(f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit")
         if not release:
-            raise KilnError(f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit")
+            raise impostor
         # nvcc may be a wrapper script, so only its own report says where the toolkit is.
         dry_run = [str(nvcc), "--dryrun", f"-ccbin={host.path}", "-x", "cu", "-c", os.devnull]
         report = capture(dry_run, env=env, stderr_too=True)
         places = dict(re.findall(r"^#\$ (\w+)=(.*)", report, re.MULTILINE))
+        if "_HERE_" not in places:
+            raise impostor
         here = Path(places["_HERE_"].strip())
         top = here.parent
         named = places.get("INCLUDES", "") + places.get("SYSTEM_INCLUDES", "")
@@ -111,16 +150,18 @@ def _ask_nvcc(probes: Probes, nvcc: Path, host: HostCompiler) -> dict[str, Any]:
         libraries = re.findall(r'"-L([^"]*)"', places.get("LIBRARIES", ""))
         libraries += [top / "lib64", top / "lib", f"/usr/lib/{os.uname().machine}-linux-gnu"]
         usage = capture([nvcc, "--help"], env=env)
+        cicc = Path(places.get("CICC_PATH", top / "nvvm/bin"), "cicc")
         answer = {
-            "version": release[1],
+            "version": str(release),
+            "ptxas": str(here / "ptxas"),
+            "cicc": str(cicc),
             "codes": sorted(set(re.findall(r"'sm_(\d+[af]?)'", usage))),
             "takes_seed": "--frandom-seed" in usage,
             "include": _existing_folders(include),
             "libraries": _existing_folders(libraries),
         }
         tools = ("nvcc", "nvcc.profile", "cudafe++", "ptxas", "fatbinary")
-        files = [nvcc, *(here / tool for tool in tools)]
-        files.append(Path(places.get("CICC_PATH", top / "nvvm/bin"), "cicc"))
+        files = [nvcc, *(here / tool for tool in tools), cicc]
         files.append(Path(places.get("NVVMIR_LIBRARY_DIR", top), "libdevice.10.bc"))
         return answer, [str(file) for file in files]
 

@@ -1,16 +1,34 @@
-"""The compute capabilities of this machine's GPUs, from the driver."""
+"""NVIDIA's driver, and the GPUs that it sees."""
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_kiln import storage
-from kernel_kiln.toolchain.architectures import Arch, parse_arch_list, show
+from kernel_kiln.toolchain.architectures import Arch
 from kernel_kiln.versions import Version
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
-def local_gpus(store: Path) -> tuple[Arch, ...]:
+class Gpu(NamedTuple):
+    name: str
+    capability: Version
+
+
+class Driver(NamedTuple):
+    # The newest CUDA that it runs, or None if there is no driver.
+    cuda: Version | None = None
+    gpus: tuple[Gpu, ...] = ()
+    # What cuInit returned.
+    status: int = 0
+
+    @property
+    def archs(self) -> tuple[Arch, ...]:
+        return tuple(sorted({Arch(gpu.capability) for gpu in self.gpus}))
+
+
+def local_driver(store: Path) -> Driver:
     """Starting the driver can take a second, so its answer is kept while the GPUs stay."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     machine = [
@@ -22,31 +40,40 @@ def local_gpus(store: Path) -> tuple[Arch, ...]:
         ],
     ]
     saved = storage.load(store)
-    if saved and saved["machine"] == machine:
-        return parse_arch_list(saved["gpus"])
-    gpus = _ask_driver()
-    if gpus:
-        storage.save(store, {"machine": machine, "gpus": show(gpus)})
-    return gpus
+    if saved and saved["machine"] == machine and "cuda" in saved:
+        gpus = tuple(Gpu(name, Version(*capability)) for name, capability in saved["gpus"])
+        return Driver(Version(*saved["cuda"]) if saved["cuda"] else None, gpus)
+    driver = ask_driver()
+    if driver.gpus:
+        storage.save(store, {"machine": machine, "cuda": driver.cuda, "gpus": driver.gpus})
+    return driver
 
 
-def _ask_driver() -> tuple[Arch, ...]:
+def ask_driver() -> Driver:
     import ctypes
 
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return ()
-    count, device, major, minor = (ctypes.c_int() for _ in range(4))
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return ()
-    found = set()
+        return Driver()
+    number, count, device, major, minor = (ctypes.c_int() for _ in range(5))
+    cuda = None
+    if hasattr(driver, "cuDriverGetVersion") and not driver.cuDriverGetVersion(
+        ctypes.byref(number)
+    ):
+        cuda = Version(number.value // 1000, number.value % 1000 // 10)
+    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return Driver(cuda, (), status)
+    gpus = []
     for index in range(count.value):
         failed = (
             driver.cuDeviceGet(ctypes.byref(device), index)
             or driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
             or driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
         )
+        name = ctypes.create_string_buffer(256)
         if not failed:
-            found.add(Arch(Version(major.value, minor.value)))
-    return tuple(sorted(found))
+            if hasattr(driver, "cuDeviceGetName"):
+                driver.cuDeviceGetName(name, len(name), device)
+            gpus.append(Gpu(name.value.decode(errors="replace"), Version(major.value, minor.value)))
+    return Driver(cuda, tuple(gpus))

@@ -9,6 +9,7 @@ from typing import Any
 from kernel_kiln.errors import KilnError
 from kernel_kiln.process import capture
 from kernel_kiln.settings import label
+from kernel_kiln.toolchain.findings import Finding, ToolchainError
 from kernel_kiln.toolchain.probes import Probes
 
 
@@ -20,6 +21,12 @@ class HostCompiler:
     identity: str
     linker_lists_inputs: bool = True
     has_gold: bool = False
+    version: str = ""
+    # The variable that named it, or PATH.
+    origin: str = "PATH"
+
+    def __str__(self) -> str:
+        return f"{self.version or 'the compiler'} at {self.path}"
 
 
 def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
@@ -31,7 +38,8 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
             "with its flags in CXXFLAGS and its cache in KILN_CACHE"
         )
     if path is None:
-        raise KilnError("there is no C++ compiler on PATH; install g++, or name one in CXX")
+        cause = "there is no C++ compiler on PATH"
+        raise ToolchainError(Finding("compiler", cause, "sudo apt install g++", "name one in CXX"))
 
     def probe() -> tuple[dict[str, Any], list[str]]:
         env = {**os.environ, **probes.variables, "LC_ALL": "C"}
@@ -57,7 +65,9 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
         files += [str(gold)] if has_gold else []
         ambient = ":".join(probes.variables.get(v, "") for v in ("CPATH", "CPLUS_INCLUDE_PATH"))
         folders = [line.strip() for line in search[1].splitlines()]
+        version = re.search(r"(gcc|clang) version (\d[\d.]*)", report)
         answer = {
+            "version": " ".join(version.groups()) if version else "",
             "linker_lists_inputs": "--dependency-file" in linker_help,
             "has_gold": bool(has_gold) and os.uname().machine == "x86_64",
             "is_gcc": "gcc version" in report,
@@ -66,7 +76,8 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
         return answer, [str(probes.which(file) or file) for file in files]
 
     answer = probes.ask(["c++", str(path)], probe)
-    return HostCompiler(path, **{**answer, "system_include": tuple(answer["system_include"])})
+    answer["system_include"] = tuple(answer["system_include"])
+    return HostCompiler(path, **answer, origin=variable if name else "PATH")
 
 
 def _version(linker: Path | None, env: dict[str, str]) -> list[str]:

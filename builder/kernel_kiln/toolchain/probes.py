@@ -12,6 +12,8 @@ from kernel_kiln.settings import COMPILER_VARIABLES
 
 # A probe returns its answer, and the files that the answer depends on.
 Probe = Callable[[], tuple[dict[str, Any], list[str]]]
+# Raise it when an answer gains a key.
+_FORMAT = 2
 
 
 class Probes:
@@ -29,11 +31,16 @@ class Probes:
         found = shutil.which(name, path=Path(sys.executable).parent)
         return Path(found) if found else self.which(name)
 
+    def forget(self) -> None:
+        """After a refusal: its cause may pass without any of these files changing."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
     def ask(self, question: list[str], probe: Probe) -> dict[str, Any]:
         """Return the probe's answer, with an `identity` that covers the contents of its files."""
         # A wrapper script may pick the real compiler from any of these.
         context = [self.variables.get(name) for name in ("PATH", "CUDA_HOME", *COMPILER_VARIABLES)]
-        store = self._folder / f"{storage.fingerprint([__version__, question, context])[:16]}.json"
+        key = storage.fingerprint([__version__, _FORMAT, question, context])
+        store = self._folder / f"{key[:16]}.json"
         saved = storage.load(store)
         if not saved or any(self._digests.of(p) != digest for p, digest in saved["files"].items()):
             answer, files = probe()

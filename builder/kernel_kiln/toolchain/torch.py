@@ -2,11 +2,11 @@
 
 import importlib.util
 import re
-import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.toolchain.findings import Finding, ToolchainError, pip_install
 from kernel_kiln.versions import Version
 
 
@@ -25,23 +25,32 @@ class Torch:
     def version(self) -> Version:
         return Version.leading(self.full_version)
 
+    def __str__(self) -> str:
+        return f"Torch {self.full_version} in {self.root.parent}"
+
     def wheel_folders(self, name: str) -> list[Path]:
-        """The `include`, `lib` or `bin` folders of the NVIDIA wheels beside this Torch."""
+        """The `include`, `lib` or `bin` folders of the NVIDIA wheels that serve this Torch."""
         assert self.cuda is not None
         # CUDA 13 wheels share `nvidia/cu13`; CUDA 12 wheels have a folder each.
         shared = f"cu{self.cuda.major}"
         folders = [
             folder
-            for folder in sorted(self.root.parent.glob(f"nvidia/*/{name}"))
+            for site in dict.fromkeys([self.root.parent, pip_site()])
+            for folder in sorted(site.glob(f"nvidia/*/{name}"))
             if folder.parent.name == shared or not re.fullmatch(r"cu\d+", folder.parent.name)
         ]
         return sorted(folders, key=lambda folder: folder.parent.name != shared)
 
 
+def pip_site() -> Path:
+    """Where pip installs. Torch may come from elsewhere, such as the system's packages."""
+    return Path(sysconfig.get_path("platlib"))
+
+
 def find_torch() -> Torch:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
-        raise KilnError(f"Torch is not installed; run `{sys.executable} -m pip install torch`")
+        raise ToolchainError(Finding("torch", "Torch is not installed", pip_install("torch")))
     return read_torch(Path(spec.origin).parent)
 
 
@@ -53,8 +62,10 @@ def version_values(text: str) -> dict[str, str]:
 
 def read_torch(root: Path) -> Torch:
     values = version_values(_text(root / "version.py"))
-    if "__version__" not in values or not (root / "include/torch/library.h").is_file():
-        raise KilnError(f"the Torch in {root} lacks its version or headers; reinstall it")
+    has_version = re.match(r"\d+\.\d+", values.get("__version__", ""))
+    if not has_version or not (root / "include/torch/library.h").is_file():
+        cause = f"the Torch in {root} lacks its version or headers"
+        raise ToolchainError(Finding("torch", cause, pip_install("--force-reinstall", "torch")))
     targets = _text(root / "share/cmake/Caffe2/Caffe2Targets.cmake")
     return Torch(
         root=root,
