@@ -1,0 +1,140 @@
+"""Take a build's steps up to its plan, with nothing remembered and nothing left behind."""
+
+import platform
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from kernel_kiln.compile.plan import make_plan
+from kernel_kiln.digests import Digests
+from kernel_kiln.doctor import surroundings
+from kernel_kiln.doctor.cuda import examine_driver, examine_toolkit, list_nvccs
+from kernel_kiln.doctor.report import Report
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.model import Project
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.settings import VARIABLES, Settings, label, read_settings
+from kernel_kiln.toolchain import discover
+from kernel_kiln.toolchain.cuda import NoNvccError, find_toolkit
+from kernel_kiln.toolchain.gpus import ask_driver
+from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
+from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.toolchain.torch import Torch, find_torch
+
+
+def examine(root: Path, environment: Mapping[str, str]) -> Report:
+    report = Report()
+    settings = _settings(report, environment)
+    project = _project(report, root, settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        probes = Probes(Path(scratch), Digests(None), settings.variables)
+        start = len(report.findings)
+        _toolchain(report, project, settings, probes)
+        if project and project.noarch:
+            # It builds with no toolchain at all.
+            report.findings[start:] = [finding.as_warning() for finding in report.findings[start:]]
+        surroundings.caches(report, project, settings, probes, environment)
+        surroundings.nix(report, probes)
+    surroundings.local_kernels(report, project, environment)
+    return report
+
+
+def _settings(report: Report, environment: Mapping[str, str]) -> Settings:
+    """Report each bad setting, and go on without it."""
+    kept: dict[str, str] = {}
+    for name in filter(environment.__contains__, VARIABLES):
+        with report.checking("settings"):
+            read_settings({**kept, name: environment[name]})
+            kept[name] = environment[name]
+    return read_settings(kept)
+
+
+def _project(report: Report, root: Path, settings: Settings) -> Project | None:
+    project = None
+    with report.checking("project"):
+        if not root.is_dir():
+            raise KilnError(f"{root} is not a folder; name a kernel's folder, or none")
+        if (root / "build.toml").exists():
+            project = read_project(root)
+            if settings.backend and settings.backend not in project.backends:
+                raise KilnError(
+                    f"{label('KILN_BACKEND')} is {settings.backend!r}, but build.toml lists only "
+                    f"{', '.join(project.backends)}; choose one of those"
+                )
+    if project is None:
+        report.add("project", None, "Kernel")
+        return None
+    fact = {"name": project.name, "path": str(project.root), "backends": project.backends}
+    line = f"{project.name} ({', '.join(project.backends)}) in {project.root}"
+    report.add("project", fact, "Kernel", line)
+    return project
+
+
+def _toolchain(report: Report, project: Project | None, settings: Settings, probes: Probes) -> None:
+    version = platform.python_version()
+    fact = {"version": version, "path": sys.executable}
+    report.add("python", fact, "Python", f"{version} at {sys.executable}")
+    include = cuda = None
+    with report.checking("python"):
+        include = discover.python_include()
+    torch = _torch(report)
+    cxx = _compiler(report, probes, "CXX", "compiler", "C++ compiler")
+    has_own_host = "CUDAHOSTCXX" in settings.variables
+    host = (
+        _compiler(report, probes, "CUDAHOSTCXX", "host_compiler", "nvcc's host")
+        if has_own_host
+        else cxx
+    )
+    report.facts.setdefault("host_compiler", report.facts["compiler"])
+
+    driver = ask_driver()
+    listed = project.backends if project else ("cuda", "cpu")
+    backends = []
+    if torch and not (project and project.noarch):
+        with report.checking("backend"):
+            backends = discover.possible_backends(listed, settings, torch)
+        would_use_cuda = "cuda" in listed and not settings.backend
+        if backends and would_use_cuda and not torch.cuda and (driver.gpus or settings.arch_list):
+            report.findings.append(discover.cpu_only_torch(torch).as_warning())
+    if torch and host and "cuda" in backends:
+        with report.checking("nvcc"):
+            try:
+                cuda = find_toolkit(probes, torch, host)
+            except NoNvccError as error:
+                is_fault = discover.needs_nvcc(backends, settings, driver)
+                report.findings.append(error.finding._replace(is_fault=is_fault))
+    list_nvccs(report, probes, torch, cuda)
+    examine_toolkit(report, project, settings, probes, torch, cuda)
+    examine_driver(report, driver, torch if "cuda" in backends else None, cuda)
+
+    tools = surroundings.build_tools(report, probes)
+    if project and torch and cxx and include and backends and report.verdict != "fault":
+        gpus = () if settings.release or settings.arch_list else driver.archs
+        toolchain = discover.Toolchain(torch, include, cxx, tools["cmake"], None, None, cuda, gpus)
+        with report.checking("project"):
+            make_plan(project, toolchain, settings)
+
+
+def _torch(report: Report) -> Torch | None:
+    with report.checking("torch"):
+        torch = find_torch()
+        cuda = str(torch.cuda) if torch.cuda else None
+        fact = {"version": torch.full_version, "path": str(torch.root), "cuda": cuda}
+        built_for = f"CUDA {cuda}" if cuda else "the CPU only"
+        report.add("torch", fact, "Torch", f"{torch.full_version} for {built_for}, in {torch.root}")
+        return torch
+    report.add("torch", None, "Torch")
+    return None
+
+
+def _compiler(
+    report: Report, probes: Probes, variable: str, key: str, title: str
+) -> HostCompiler | None:
+    with report.checking("compiler"):
+        found = find_host_compiler(probes, variable)
+        fact = {"version": found.version, "path": str(found.path), "origin": found.origin}
+        report.add(key, fact, title, f"{found} (from {found.origin})")
+        return found
+    report.add(key, None, title)
+    return None

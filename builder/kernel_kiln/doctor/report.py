@@ -1,0 +1,75 @@
+"""What the doctor found, for people and for programs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernel_kiln import __version__
+from kernel_kiln.errors import KilnError
+from kernel_kiln.toolchain.findings import Finding, ToolchainError
+
+FORMAT = 1
+
+
+@dataclass
+class Report:
+    # The JSON's keys, and the same facts as labelled lines.
+    facts: dict[str, Any] = field(default_factory=dict)
+    lines: list[tuple[str, str]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def add(self, key: str, fact: Any, title: str, *lines: str) -> None:
+        self.facts[key] = fact
+        self.lines += [("" if n else title, line) for n, line in enumerate(lines or ["none"])]
+
+    @contextmanager
+    def checking(self, check: str) -> Iterator[None]:
+        """Turn what would stop a build into a finding."""
+        try:
+            yield
+        except ToolchainError as error:
+            self.findings.append(error.finding)
+        except (KilnError, OSError) as error:
+            self.findings.append(Finding(check, str(error)))
+
+    @property
+    def verdict(self) -> str:
+        if any(finding.is_fault for finding in self.findings):
+            return "fault"
+        return "warning" if self.findings else "ok"
+
+    def as_json(self) -> dict[str, Any]:
+        findings = [
+            {
+                "check": finding.check,
+                "severity": _severity(finding),
+                "cause": finding.cause,
+                "command": finding.command,
+                "advice": finding.advice,
+            }
+            for finding in self._worst_first()
+        ]
+        head = {"format": FORMAT, "kiln": __version__, "verdict": self.verdict}
+        return {**head, **self.facts, "findings": findings}
+
+    def as_text(self) -> str:
+        width = max(len(title) for title, _ in self.lines)
+        lines = [f"{title:{width}}  {line}" for title, line in self.lines]
+        for finding in self._worst_first():
+            lines += ["", f"{_severity(finding)}: {finding.cause}"]
+            if finding.command:
+                lines.append(f"  run: {finding.command}")
+            if finding.advice:
+                lines.append(f"  {'or: ' if finding.command else ''}{finding.advice}")
+        faults = sum(finding.is_fault for finding in self.findings)
+        counts = {"fault": faults, "warning": len(self.findings) - faults}
+        words = [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
+        return "\n".join([*lines, "", f"verdict: {', '.join(words) or 'all is well'}"])
+
+    def _worst_first(self) -> list[Finding]:
+        return sorted(self.findings, key=lambda finding: not finding.is_fault)
+
+
+def _severity(finding: Finding) -> str:
+    return "fault" if finding.is_fault else "warning"

@@ -1,0 +1,115 @@
+"""Build tools, caches, Nix and the loader's overrides."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from kernel_kiln.doctor.report import Report
+from kernel_kiln.errors import KilnError
+from kernel_kiln.process import capture
+from kernel_kiln.project.model import Project
+from kernel_kiln.settings import Settings
+from kernel_kiln.toolchain.discover import build_tool, find_cache
+from kernel_kiln.toolchain.findings import Finding, export, pip_install
+from kernel_kiln.toolchain.probes import Probes
+
+
+def build_tools(report: Report, probes: Probes) -> dict[str, Path]:
+    found = {}
+    for name, title in (("cmake", "CMake"), ("ninja", "Ninja")):
+        with report.checking("build-tools"):
+            found[name] = build_tool(probes, name)
+        if not _add_program(report, name, title, found.get(name)):
+            command = pip_install("--force-reinstall", name)
+            report.findings.append(Finding("build-tools", f"{found[name]} does not run", command))
+    return found
+
+
+def caches(
+    report: Report,
+    project: Project | None,
+    settings: Settings,
+    probes: Probes,
+    environment: Mapping[str, str],
+) -> None:
+    program = None
+    with report.checking("cache"):
+        program = find_cache(probes, settings)
+    if not _add_program(report, "compiler_cache", "Compiler cache", program):
+        cause = f"{program} does not run, so builds go on without it"
+        report.findings.append(
+            Finding("cache", cause, export("KILN_CACHE", "none"), is_fault=False)
+        )
+    home = environment.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folders = [Path(home, "kiln"), *(sorted(project.root.glob("_cmake_build*")) if project else [])]
+    sizes = {folder: _size(folder) for folder in folders if os.access(folder, os.R_OK)}
+    facts = [{"path": str(folder), "bytes": size} for folder, size in sizes.items()]
+    lines = [f"{size / 1e6:.0f} MB in {folder}" for folder, size in sizes.items()]
+    report.add("caches", facts, "Kiln's caches", *lines)
+
+
+def nix(report: Report, probes: Probes) -> None:
+    program = probes.which("nix")
+    if not _add_program(report, "nix", "Nix", program):
+        cause = f"{program} does not run, and releases need it"
+        report.findings.append(Finding("nix", cause, advice="reinstall Nix", is_fault=False))
+
+
+def local_kernels(report: Report, project: Project | None, environment: Mapping[str, str]) -> None:
+    """Read it as `kernels` does, which raises on any entry without `=`, even an empty one."""
+    value = environment.get("LOCAL_KERNELS")
+    entries = [entry.partition("=") for entry in value.split(":")] if value is not None else []
+    paths = {repo: path for repo, equals, path in entries if equals}
+    facts = [{"repo_id": repo, "path": path} for repo, path in paths.items()]
+    report.add("local_kernels", facts, "LOCAL_KERNELS", *(f"{r} = {p}" for r, p in paths.items()))
+    sound = ":".join(map("=".join, paths.items()))
+    if bad := [text for text, equals, _ in entries if not equals]:
+        cause = f"LOCAL_KERNELS holds {bad[0]!r}, which is not ORG/NAME=PATH, so get_kernel fails"
+        command = export("LOCAL_KERNELS", sound) if sound else "unset LOCAL_KERNELS"
+        report.findings.append(Finding("local-kernels", cause, command))
+    for repo, path in paths.items():
+        place = Path(os.path.realpath(path))
+        if not os.access(place, os.R_OK):
+            cause = f"LOCAL_KERNELS maps {repo} to {shlex.quote(path)}, which is not there"
+            advice = "build that kernel, or correct the path"
+        elif project and repo == project.repo_id and not _is_inside(path, project.root):
+            cause = f"LOCAL_KERNELS maps this kernel, {repo}, to {place}, outside its folder"
+            advice = f"to test this one, map it to {project.root / 'build'}"
+        else:
+            continue
+        report.findings.append(Finding("local-kernels", cause, advice=advice, is_fault=False))
+
+
+def _is_inside(path: str, root: Path) -> bool:
+    """A Nix shell gives a store path, to which `result` links."""
+    place = Path(os.path.realpath(path))
+    return place.is_relative_to(root.resolve()) or place.is_relative_to("/nix/store")
+
+
+def _add_program(report: Report, key: str, title: str, path: Path | None) -> bool:
+    """Return False if it is there and does not run."""
+    if path is None:
+        report.add(key, None, title)
+        return True
+    try:
+        found = re.search(r"\d+(\.\d+)+", capture([path, "--version"]))
+    except KilnError:
+        report.add(key, {"version": None, "path": str(path)}, title, f"does not run, at {path}")
+        return False
+    version = found[0] if found else None
+    line = f"{version} at {path}" if version else str(path)
+    report.add(key, {"version": version, "path": str(path)}, title, line)
+    return True
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            try:
+                total += Path(parent, name).lstat().st_size
+            except OSError:
+                continue
+    return total
