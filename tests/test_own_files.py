@@ -120,6 +120,15 @@ def test_a_users_folder_with_the_build_folders_name(tiny):
     assert clean(tiny.root, force=True) == [tiny.root / "_cmake_build"]
 
 
+@pytest.mark.compile
+def test_force_holds_for_one_build_only(tiny):
+    tiny.write("_cmake_build/notes.txt", "mine")
+    tiny.build("--force")
+    (tiny.variant() / "notes.txt").touch()
+    output = tiny.run("ninja", "-C", "_cmake_build", "local_install", status=1)
+    assert "did not make notes.txt" in error_line(output)
+
+
 @pytest.mark.parametrize("name", ["", "kiln-state", "CMakeFiles"])
 def test_links_at_or_in_the_cmake_folder_are_not_followed(tiny, outside, name):
     link = tiny.root / "_cmake_build" / name
