@@ -25,7 +25,8 @@ def make(tmp_path):
         metadata |= {"python-depends": [], "backend": {"type": "cpu", **backend}}
         files = {"__init__.py": "", **(files or {})}
         files = {k: v.encode() if isinstance(v, str) else v for k, v in files.items()}
-        install(Variant(name, "cpu", metadata, files), tmp_path / "build", Digests(None).of)
+        variant = Variant(name, "cpu", metadata, files)
+        install(variant, tmp_path / "build", Digests(None).of, force=True)
         return tmp_path / "build" / name
 
     return make

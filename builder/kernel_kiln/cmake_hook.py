@@ -34,8 +34,12 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
         else:
             refuse_copy_of(folder)
             # A folder keeps its settings, except those that do not shape the result.
-            passing = ("MAX_JOBS", "KILN_MAX_MEMORY", "KILN_CACHE", *REPORTING_VARIABLES)
-            now = {name: os.environ[name] for name in passing if name in os.environ}
+            passing = ("MAX_JOBS", "KILN_MAX_MEMORY", "KILN_CACHE", "KILN_FORCE", "KILN_STRICT")
+            now = {
+                name: os.environ[name]
+                for name in (*passing, *REPORTING_VARIABLES)
+                if name in os.environ
+            }
             build_kernel(root, read_settings({**saved, **now}), folder)
 
 

@@ -40,7 +40,8 @@ def _create_pyproject(arguments: argparse.Namespace) -> int:
 
 
 def _clean(arguments: argparse.Namespace) -> int:
-    print("\n".join(f"removed {path}" for path in clean(arguments.dir)) or "nothing to remove")
+    removed = clean(arguments.dir, force=arguments.force)
+    print("\n".join(f"removed {path}" for path in removed) or "nothing to remove")
     return 0
 
 
