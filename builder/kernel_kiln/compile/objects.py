@@ -56,7 +56,12 @@ class Objects:
         command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{self.plan.jobs}", target]
         if self.settings.show_commands:
             say(shlex.join(command))
-        if not run_build_tool(command, folder.path, folder.environment(self.settings)):
+        failure = run_build_tool(command, folder.path, folder.environment(self.settings))
+        if failure is not None:
+            from kernel_kiln.compile.hints import hints
+
+            for hint in hints(failure, folder.root, self.toolchain):
+                say(f"hint: {hint}")
             raise KilnError(f"{activity} failed; the errors are above")
 
     def files_of(self, target: str) -> list[Path]:

@@ -24,11 +24,12 @@ _CHATTER = (
     "-- Generating done",
     "-- Build files have been written",
 )
+_KEPT_BYTES = 8 << 20
 _PR_SET_PDEATHSIG = 1
 
 
-def run_build_tool(command: list[str], folder: Path, env: dict[str, str]) -> bool:
-    """Return whether it succeeded."""
+def run_build_tool(command: list[str], folder: Path, env: dict[str, str]) -> str | None:
+    """Return None if it succeeded, or else all that it and the compilers said."""
     units = folder / STATE_FOLDER / "units"
     for leftover in units.glob("*.running"):
         leftover.unlink(missing_ok=True)
@@ -47,23 +48,26 @@ def run_build_tool(command: list[str], folder: Path, env: dict[str, str]) -> boo
         ) as tool,
     ):
         assert tool.stdout is not None
-        display, unfinished = _Display(), b""
+        display, unfinished, said = _Display(), b"", bytearray()
         sources = [tool.stdout.fileno(), *messages]
         while True:
             readable = select.select(sources, [], [], _QUIET_SECONDS)[0]
             if not readable:
                 _show(f"still {_running(units)}")
             elif messages and messages[0] in readable:
-                sys.stderr.buffer.write(os.read(messages[0], 1 << 16))
+                chunk = os.read(messages[0], 1 << 16)
+                said += chunk[: _KEPT_BYTES - len(said)]
+                sys.stderr.buffer.write(chunk)
                 sys.stderr.flush()
             elif chunk := os.read(sources[0], 1 << 16):
+                said += chunk[: _KEPT_BYTES - len(said)]
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for line in lines:
                     display.take(line.decode(errors="replace"))
             else:
                 if unfinished:
                     display.take(unfinished.decode(errors="replace"))
-                return tool.wait() == 0
+                return said.decode(errors="replace") if tool.wait() else None
 
 
 @contextmanager

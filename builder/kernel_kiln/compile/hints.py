@@ -1,0 +1,112 @@
+"""Name the causes of well-known compiler and linker failures."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernel_kiln.compile.job import COLOUR
+from kernel_kiln.toolchain.discover import Toolchain
+from kernel_kiln.toolchain.headers import missing_header
+from kernel_kiln.toolchain.packages import package_of
+
+_STABLE_ONLY = r"error.*should not be included when.*TORCH_STABLE_ONLY"
+_PYBIND11 = r"^.*/pybind11/\S+\.h(?::\d+:\d+|\(\d+\)): error"
+_NO_HEADER = r"fatal error: (?:(\S+): No such file or directory|'(\S+)' file not found)"
+# A pattern for a line of the failure, and the hint, in which \1 is the pattern's group.
+_KNOWN = {
+    _STABLE_ONLY: (
+        "build.toml sets stable-abi, which allows only the headers in torch/csrc/stable and "
+        "torch/headeronly; include those, or remove stable-abi"
+    ),
+    _PYBIND11: (
+        "pybind11, which torch/extension.h includes, cannot compile for Python's stable ABI "
+        "(abi3), and kernels are built for that; include torch/all.h and torch/library.h in its "
+        "place, and register ops with TORCH_LIBRARY_EXPAND, not PYBIND11_MODULE"
+    ),
+    r"error.*unsupported (?:GNU|clang) version": (
+        "nvcc refuses this host compiler; name an older one in CUDAHOSTCXX, or add "
+        "-allow-unsupported-compiler to CUDAFLAGS at your own risk"
+    ),
+    r"Unsupported \.version|error: macro .__cudaLaunch.|error.*toolkit headers are incompatible": (
+        "the parts of the CUDA toolkit come from different releases; `kiln doctor` lists them, "
+        "with the command that mends it"
+    ),
+    r"error +: .* requires \.target sm_(\d+)(\d[af]?) or higher": (
+        r"that instruction needs capability \1.\2; list only such GPUs in the section's "
+        "cuda-capabilities, or guard the code with __CUDA_ARCH__"
+    ),
+    r"error +: .* not supported on \.target 'sm_(\d+)(\d[af]?)'": (
+        r"capability \1.\2 lacks that instruction; list the ones that have it in the section's "
+        "cuda-capabilities, where some need a suffix, as 9.0a does for wgmma"
+    ),
+    r"error +: .* uses too much shared data": (
+        "a kernel can have only 48 KB of static shared memory; use `extern __shared__`, and raise "
+        "cudaFuncAttributeMaxDynamicSharedMemorySize with cudaFuncSetAttribute"
+    ),
+    r"ptxas fatal +: Unresolved extern function": (
+        "a __device__ function is not defined in the file that calls it, and each .cu is compiled "
+        "alone; define it inline in a header"
+    ),
+    r"^(\S.*?):\d+:\d+: error: .*\b__(?:global|device)__. does not name a type": (
+        r"\1 holds CUDA code, but went to the C++ compiler; only .cu files go to nvcc"
+    ),
+    r"error: inlining failed in call to .always_inline.*target specific option mismatch": (
+        "that intrinsic needs an instruction set that is not enabled; add its flag, such as "
+        "-mavx2 or -mfma, to the section's cxx-flags"
+    ),
+    r"multiple definition of [`'](.+?)'": (
+        r"\1 is defined in more than one source; if it is in a header, mark it inline"
+    ),
+    r"(?:cannot find|unable to find library) -l([^\s:]+)": (
+        r"the linker finds no lib\1.so or lib\1.a; add its folder to LDFLAGS with -L"
+    ),
+    r"recompile with -fPIC": (
+        "a kernel is a shared library, so all that it links must be compiled with -fPIC"
+    ),
+    r"relocation truncated to fit|error: relocation overflow": (
+        "the library is over 2 GB; build fewer cuda-capabilities, or add "
+        "-Xfatbin=-compress-all to cuda-flags"
+    ),
+    r"No space left on device": (
+        "the disk of the build folder or of TMPDIR is full; `kiln clean` frees Kiln's share"
+    ),
+}
+
+
+def hints(output: str, root: Path, toolchain: Toolchain) -> list[str]:
+    """One for each known failure in `output`."""
+    # A template's name can fill megabytes, and the patterns would crawl over it.
+    text = "\n".join(line[:2000] for line in re.sub(COLOUR, "", output).splitlines())
+    found = {pattern: re.search(pattern, text, re.MULTILINE) for pattern in _KNOWN}
+    said = [match.expand(_KNOWN[pattern]) for pattern, match in found.items() if match]
+    for header in dict.fromkeys("".join(groups) for groups in re.findall(_NO_HEADER, text)):
+        said += _header_hints(header, root, toolchain)
+    return said
+
+
+def _header_hints(header: str, root: Path, toolchain: Toolchain) -> Iterator[str]:
+    if folder := _folder_with(header, root):
+        yield f'{header} is in {folder}; add "{folder}" to the section\'s include in build.toml'
+    elif header.startswith(("cutlass/", "cute/")):
+        yield f'{header} is CUTLASS; add one, such as "cutlass_3_8", to the section\'s depends'
+    elif toolchain.cuda:
+        yield from map(str, missing_header(header, "the kernel", toolchain.torch, toolchain.cuda))
+    elif package_of(header) or header == "c10/cuda/impl/cuda_cmake_macros.h":
+        yield (
+            f"{header} is for CUDA, and this is the CPU build; put the code that needs it "
+            "under `#ifdef CUDA_KERNEL`, or in a CUDA section"
+        )
+
+
+def _folder_with(header: str, root: Path) -> str | None:
+    if header.startswith(("/", "..")):
+        return None
+    for folder, children, files in os.walk(root):
+        if "pyvenv.cfg" in files:
+            children.clear()
+        elif Path(folder, header).is_file():
+            return os.path.relpath(folder, root)
+        ours = (".", "_cmake_build")
+        children[:] = sorted(c for c in children if c != "build" and not c.startswith(ours))
+    return None
