@@ -162,6 +162,7 @@ def test_an_unsupported_gcc_may_be_allowed(tiny_cuda, tmp_path):
     assert found(doctor(tiny_cuda, NVCC_APPEND_FLAGS=allow)) == []
     tiny_cuda.edit("build.toml", "cuda-flags = []", f'cuda-flags = ["{allow}"]')
     assert found(doctor(tiny_cuda)) == []
+    assert "src/answer.cu" in compiled(tiny_cuda.build())
 
 
 def test_mixed_parts_stop_a_build_only_if_they_fail(tiny_cuda, tmp_path, cuda_12):

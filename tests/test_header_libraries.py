@@ -115,6 +115,11 @@ def test_a_declaration_that_pins_nothing_is_refused(tiny, table, fault):
     assert fault in error_line(tiny.build(status=1))
 
 
+def test_a_name_that_kiln_does_not_supply_is_refused(tiny):
+    tiny.edit("build.toml", '["torch"]', '["sycl_tla"]')
+    assert "depends on sycl_tla, which Kiln does not supply" in error_line(tiny.build(status=1))
+
+
 def test_cutlass_from_pypi_is_the_named_release(tiny_cuda):
     tiny_cuda.edit("build.toml", '["torch"]', '["cutlass_3_6"]')
     code = """

@@ -182,7 +182,6 @@ def test_maxver_admits_patch_releases(tiny):
         ("cuda-flags = []", 'cuda-minver = "13.2"', "no CUDA section remains"),
         ("src/answer.cu", "src/gone.cu", "there is no file 'src/gone.cu'"),
         ("src/answer.cu", "../answer.cu", "must lie inside"),
-        ('["torch"]', '["cutlass_4_0"]', "depends on cutlass_4_0"),
     ],
 )
 def test_what_cannot_be_built_is_refused_before_compiling(tiny, old, new, message):

@@ -38,6 +38,8 @@ macro(_kiln_enable_languages)
     set(CMAKE_CUDA_ARCHITECTURES OFF)
     # CMake links a test program, and the nvcc of NVIDIA's wheels does not know its libraries.
     set(ENV{LIBRARY_PATH} "${KILN_CUDA_LIBRARIES}:$ENV{LIBRARY_PATH}")
+    # Only while CMake identifies nvcc, which it does without a section's own flags.
+    set(ENV{NVCC_APPEND_FLAGS} "$ENV{NVCC_APPEND_FLAGS} -allow-unsupported-compiler")
     _kiln_enable_language(CUDA "${KILN_NVCC}")
     # Or CMake adds a -std of its own, and nvcc warns about the second.
     set(CMAKE_CUDA_STANDARD_DEFAULT "")
