@@ -140,7 +140,7 @@ def test_the_header_and_every_way_of_importing_name_one_build(op, run_pytest):
         """,
     )
     header = f"kiln: acme/my-op is build/torch-cpu ({op.metadata('torch-cpu')['id']})"
-    assert header in run_pytest(op.root, "--strict-markers")
+    assert header in run_pytest(op.root, "--strict-markers", "-Werror")
     assert header in run_pytest(op.root, PYTHONPATH=OLD_LOADER)
 
 
@@ -247,6 +247,11 @@ def test_a_loader_that_ignores_local_builds_stops_the_run(op, run_pytest):
 def test_asking_for_something_else_stops_the_run(op, run_pytest, lines, cause):
     write_test(op, *lines)
     assert stops(run_pytest(op.root, status=1), cause)
+
+
+def test_a_stop_during_collection_is_said_once(op, run_pytest):
+    op.write("tests/test_it.py", "import kernels; kernels.get_kernel('other/my-op', version=1)")
+    assert run_pytest(op.root, status=2).count("would load from the Hub") == 1
 
 
 def test_a_cached_copy_stops_the_run_even_if_it_is_equal(op, run_pytest, tmp_path):

@@ -54,7 +54,7 @@ class Guard:
         except KilnError as error:
             self.fault = self.fault or f"kiln: {error}"
         if self.fault:
-            pytest.fail(self.fault, pytrace=False)
+            raise pytest.fail.Exception(self.fault, pytrace=False) from None
 
     def loader(self) -> Any:
         mend = f'run `{sys.executable} -m pip install "kernels>={_OLDEST_LOADER}"`'
