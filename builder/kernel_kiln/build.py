@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernel_kiln.compile.cmake_data import noarch_data, plan_data
@@ -39,21 +40,22 @@ class _LinkedObjects(Objects):
         return self.last
 
 
-def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = None) -> None:
-    """Bring `build/` up to date. `local_install` names the CMake folder that it runs in."""
+def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = None) -> list[Path]:
+    """Bring `build/` up to date, and return its variants. `local_install` names its own folder."""
     project = _buildable_project(root, settings)
     path = cmake_folder or project.root / settings.build_folder
     with locked(project.root), _reporting(settings, [path, path / "cpu"]):
         package = read_package(project)
         if project.noarch:
-            _build_noarch(project, settings, package)
-            return
-        folder = CMakeFolder(project.root, path, started_by_cmake=cmake_folder is not None)
-        toolchain = _build_arch(project, settings, package, folder)
+            return _build_noarch(project, settings, package)
+        folder_at = partial(CMakeFolder, project.root, force=settings.force)
+        folder = folder_at(path, started_by_cmake=cmake_folder is not None)
+        used = [toolchain := _build_arch(project, settings, package, folder)]
         if toolchain.cuda and _only_cpu_can_run(project, toolchain, settings):
             say("no GPU found, so the CPU variant is built too (--backend chooses one)")
-            beside = CMakeFolder(project.root, path / "cpu", started_by_cmake=False)
-            _build_arch(project, replace(settings, backend="cpu"), package, beside)
+            beside = folder_at(path / "cpu", started_by_cmake=False)
+            used.append(_build_arch(project, replace(settings, backend="cpu"), package, beside))
+        return [project.root / "build" / arch_name(project, each) for each in used]
 
 
 def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
@@ -130,11 +132,13 @@ def _plan(
     return make_plan(project, toolchain, settings, only, libraries)
 
 
-def _build_noarch(project: Project, settings: Settings, package: dict[str, bytes]) -> None:
-    for backend in [settings.backend] if settings.backend else project.backends:
+def _build_noarch(project: Project, settings: Settings, package: dict[str, bytes]) -> list[Path]:
+    backends = [settings.backend] if settings.backend else project.backends
+    for backend in backends:
         archs = project.noarch_archs.get(backend, ())
         draft = Draft(project, settings, noarch_name(project, backend), backend, archs, package)
         _install(project, settings, draft.finish(draft.id_for()), Digests(None).of, None)
+    return [project.root / "build" / noarch_name(project, backend) for backend in backends]
 
 
 def _build_arch(
@@ -179,14 +183,15 @@ def _install(
     torch: Torch | None,
 ) -> bool:
     build = project.root / "build"
-    changed = install(variant, build, digest_of, _audit if settings.audit else None)
+    audit = partial(_audit, project, settings) if settings.audit else None
+    changed = install(variant, build, digest_of, audit, force=settings.force)
     clear_rivals(build, variant.name, variant.backend, project.backends, torch)
     state = "built" if changed else "up to date:"
     print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
     return changed
 
 
-def _audit(variant: Path) -> None:
+def _audit(project: Project, settings: Settings, variant: Path) -> None:
     from kernel_kiln.audit.run import require_passing_here
 
-    require_passing_here(variant)
+    require_passing_here(variant, project, strict=settings.strict)
