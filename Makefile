@@ -11,7 +11,7 @@ ON_CUDA = CUDA_HOME=$(or $(CUDA_HOME),$(wildcard $(CURDIR)/.venv-cuda/lib/*/site
 
 example: .venv/ready
 	cd kernels-example/swiglu && $(BIN)/python setup.py build_kernel --backend cpu
-	cd kernels-example/swiglu && LOCAL_KERNELS=kiln-examples/swiglu=build $(BIN)/python -m pytest
+	cd kernels-example/swiglu && $(BIN)/python -m pytest
 
 test: .venv/dev-ready .venv-cuda/ready
 	.ci/install-packages nix-bin busybox-static ccache sccache git openssh-server shellcheck

@@ -27,7 +27,7 @@ LITTER = shutil.ignore_patterns("build", "_cmake_build*", "compile_commands.json
 
 def environment(**variables):
     """This process's environment, less everything that steers a build."""
-    steering = {*VARIABLES, "LOCAL_KERNELS", "CMAKE_GENERATOR", "MAKEFLAGS"}
+    steering = {*VARIABLES, "LOCAL_KERNELS", "PYTEST_PLUGINS", "CMAKE_GENERATOR", "MAKEFLAGS"}
     env = {name: value for name, value in os.environ.items() if name not in steering}
     env |= {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",

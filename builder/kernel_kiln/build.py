@@ -13,7 +13,7 @@ from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.library import Library
 from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.plan import Plan, make_plan, wanted_libraries
-from kernel_kiln.compile.records import STATE_FOLDER, Record, Records
+from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say, warn
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
@@ -28,16 +28,6 @@ from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import clear_rivals, install
 from kernel_kiln.variant.names import arch_name, noarch_name
 from kernel_kiln.variant.sources import compiled_sources
-
-
-class _LinkedObjects(Objects):
-    """Keeps the records that the library was made from; judging them twice would slow a no-op."""
-
-    last: tuple[Records, list[Record]]
-
-    def build(self) -> tuple[Records, list[Record]]:
-        self.last = super().build()
-        return self.last
 
 
 def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = None) -> list[Path]:
@@ -152,10 +142,9 @@ def _build_arch(
         folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
         name, archs = arch_name(project, toolchain), sorted(map(str, plan.archs))
         draft = Draft(project, settings, name, toolchain.backend, archs, package)
-        objects = _LinkedObjects(folder, plan, toolchain, settings)
-        library = Library(objects)
-        variant_id = library.build(draft.id_for)
-        compiled = compiled_sources(folder, plan, *objects.last, settings.release)
+        library = Library(Objects(folder, plan, toolchain, settings))
+        variant_id, records, units = library.build(draft.id_for)
+        compiled = compiled_sources(folder, plan, records, units, settings.release)
         variant = draft.finish(variant_id, library.path, compiled)
         changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
     finally:

@@ -33,8 +33,8 @@ class Library:
         self._store = self._folder.state / f"linked-{backend}.json"
         self._depfile = f"{STATE_FOLDER}/link-{backend}.d"
 
-    def build(self, name_for: Callable[[str], str]) -> str:
-        """Return the library's op name: `name_for` of a hash of all that shaped the library."""
+    def build(self, name_for: Callable[[str], str]) -> tuple[str, Records, list[Record]]:
+        """Return the op name, which is `name_for` of a hash of all inputs, and their records."""
         for _ in range(_ATTEMPTS):
             records, units = self._objects.build()
             shape = self._shape(units)
@@ -44,7 +44,7 @@ class Library:
             if is_linked or (self._link(name, records, units) and self._shape(units) == shape):
                 if self._objects.settings.strict or not is_linked:
                     mention_unwritten(self._objects, self.path, [unit["shape"] for unit in units])
-                return name
+                return name, records, units
         raise KilnError("the library's inputs keep changing; build again when they rest")
 
     def _shape(self, units: list[Record]) -> str:

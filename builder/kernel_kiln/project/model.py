@@ -1,7 +1,7 @@
 """A kernel, as its `build.toml` describes it, whatever the edition."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_kiln.versions import Bounds, Version
@@ -63,6 +63,8 @@ class Project:
     binding: Section
     sections: tuple[Section, ...]
     header_libraries: Mapping[str, HeaderLibrary]
+    # A hash of what build.toml says, however it was saved, and whichever Kiln reads it.
+    fingerprint: str = field(compare=False)
 
     @property
     def python_name(self) -> str:

@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from kernel_kiln import storage
 from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import HeaderLibrary, Project, Section
 from kernel_kiln.project.schema import FRAMEWORKS, find_faults
@@ -62,6 +63,7 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
             _section(f"kernel.{name}", entry) for name, entry in document.get("kernel", {}).items()
         ),
         header_libraries=header_libraries(document),
+        fingerprint=storage.fingerprint([document, list(document.get("kernel", ()))]),
     )
 
 

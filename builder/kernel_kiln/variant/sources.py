@@ -6,7 +6,6 @@ Nothing here may differ between two checkouts of one commit: it is part of a rel
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -34,7 +33,6 @@ class Compiled(TypedDict):
 
 
 class Sources(TypedDict):
-    # A hash of what build.toml says, however it was saved.
     config: str
     package: dict[str, str]
     compiled: NotRequired[Compiled]
@@ -42,7 +40,7 @@ class Sources(TypedDict):
 
 def python_sources(project: Project, package: Mapping[str, bytes]) -> Sources:
     return Sources(
-        config=_short(repr(replace(project, root=Path())).encode()),
+        config=project.fingerprint[:_DIGITS],
         package={path: _short(package[path]) for path in sorted(package)},
     )
 
