@@ -85,17 +85,68 @@ def test_what_only_looks_like_a_definition_is_none(problems, source):
         "#define OP(name) void name(at::Tensor& x, double f) {}\nOP(scale)",
         "#define OP(a, b) void a##b(at::Tensor& x, double f) {}\nOP(sc, ale)",
         "#define ARGUMENTS at::Tensor& x, double f\nvoid scale(ARGUMENTS) {}",
+        "void scale(ARGUMENTS_FROM_ELSEWHERE) {}",
         "#define mine scale\nvoid mine(at::Tensor& x, double f) {}",
         f"namespace MY_NAMESPACE {{ {DEFINITION} }}",
         "EXPORT MAYBE(1) void scale(at::Tensor& x, double f) {}",
         f"#if A\nvoid f(int) {{\n#else\nvoid f(long) {{\n#endif\n}}\n{DEFINITION}",
         "#define PART <part.h>\n#include PART",
         '#include "shared.inc"',
+        f'const char* text = R"(\n#if 0\n)"; wchar_t quote = L\'"\';\n{DEFINITION} // "',
     ],
 )
 def test_code_that_defines_it_or_cannot_be_followed_never_fails(problems, tiny, source):
     tiny.write("include/shared.inc", DEFINITION)
     assert not [found for found in problems(source) if found.startswith("error")]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"#define BEGIN namespace my {{\n#define END }}\nBEGIN using at::Tensor; {DEFINITION} END",
+        'namespace my {\n#include "shared.inc"\n}',
+        f"#ifdef WRAP\nnamespace my {{\n#endif\n{DEFINITION}\n#ifdef WRAP\n}}\n#endif",
+    ],
+)
+def test_a_namespace_that_the_parser_cannot_see_is_no_fault(problems, tiny, source):
+    tiny.write("include/shared.inc", DEFINITION)
+    binding = BINDING.replace("&scale", "&my::scale")
+    assert problems(source, f"namespace my {{ {HEADER} }}", binding) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "fails"),
+    [
+        ("void gpu(int); void f(int x) { if (x > 1) C10_CHECK(gpu(x)); }", True),
+        ("void gpu(int); void f() { if constexpr (kGpu) gpu(1); }", False),
+        ("void gpu(int);\n#define IF_CUDA(x)\nvoid f() { IF_CUDA(gpu(1)); }", False),
+        ("int gpu(int); void f() { decltype(gpu(1)) x; }", False),
+        ("void gpu(int); void f() { auto gpu = [](int) {}; gpu(1); }", False),
+        ("void gpu(int); void f(Callback gpu) { gpu(1); }", False),
+        ("namespace gpu { float sqrt(float); } void f() { sqrt(1.f); }", False),
+        ("Tensor empty_like(Tensor, int); void f(Tensor x) { empty_like(x, x.options()); }", False),
+        ("void hook(int) __attribute__((weak)); void f() { hook(1); }", False),
+        ("static Functor run(settings); void f() { run(1); }", False),
+    ],
+)
+def test_only_a_call_that_is_sure_to_be_compiled_fails(problems, code, fails):
+    found = problems("", header="", binding=code)
+    assert any(problem.startswith("error") for problem in found) == fails
+
+
+def test_what_is_left_to_the_build_is_named(problems, tiny):
+    problems("#define OP(name) void name(at::Tensor& x, double f) {}\nOP(scale)")
+    assert "only a build can decide on scale" in kiln("check", "--backend=cpu", tiny.root)
+
+
+@pytest.mark.compile
+def test_a_missing_instantiation_and_a_dropped_definition_are_explained(tiny):
+    declared = "template <class T> void launch(T*); int twice(int);\n"
+    tiny.write("torch-ext/report.cpp", declared + "void f(double* x) { launch(x); twice(1); }")
+    tiny.write("src/answer.cpp", "inline int twice(int x) { return 2 * x; }")
+    output = tiny.build(status=1)
+    assert "add `template void launch<double>(double*);`" in output
+    assert "inline int twice(int x) (src/answer.cpp:1): it is inline" in output
 
 
 def test_cuda_is_read_as_it_is_written(problems):
@@ -141,7 +192,7 @@ def test_a_subset_only_warns_unless_the_check_is_strict(problems, tiny):
     output = kiln("check", tiny.root)
     assert "warning: scale: 0 of 1 definition found, and the binding does not use it" in output
     assert "warning: scale: has no implementation for cpu" in output
-    assert "cuda: nothing is missing" in output
+    assert "cuda: found nothing missing" in output
     assert "for cpu are incomplete" in error_line(kiln("check", tiny.root, "--strict", status=1))
     kiln("check", tiny.root, "--strict", "--backend=cuda")
 
@@ -269,11 +320,20 @@ def test_the_dispatcher_is_asked(tiny):
     for source in ("src/answer.cpp", "src/answer.cu"):
         tiny.write(source, f"const char* schema() {{ return {json.dumps(schema)}; }}")
     wrappers = "from ._ops import ops\ndef f(x):\n return ops.same(x), ops.gpu_only(x)\n"
+    wrappers += """if True:
+        import torch
+        try:
+            fast = ops.fast
+        except AttributeError:
+            pass
+        @torch.library.custom_op(f"{__name__}::in_python", mutates_args=())
+        def in_python(x: torch.Tensor) -> torch.Tensor: ...
+    """
     tiny.write("torch-ext/tiny/__init__.py", wrappers)
     output = kiln("check", "--load", tiny.root)
     assert "later: a schema, and no implementation for cpu" in output
     assert "Python calls gpu_only, which this build for cpu does not have" in output
-    assert "same: no fake kernel" in output
+    assert "in_python, same: no fake kernel" in output
 
     tiny.edit("torch-ext/tiny/__init__.py", "ops.same", "ops.smae")
     for output in (kiln("check", "--load", tiny.root, status=1), tiny.build("--release", status=1)):

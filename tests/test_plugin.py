@@ -365,6 +365,17 @@ def test_needs_skip_with_their_reasons_and_strict_mode_wants_a_gpu_test(op, run_
         assert expected in output
     assert "1 passed, 2 skipped" in run_pytest(op.root, "--kiln-strict", "-kplain or gpu", status=1)
     assert "3 passed, 5 skipped" in run_pytest(op.root, KILN_BACKEND="cpu")
+    devices = '["cpu", pytest.param("cuda", marks=pytest.mark.skip)]'
+    marked = f'@pytest.mark.parametrize("device", {devices})\ndef test_it(device): ...'
+    op.write("tests/test_it.py", f"import pytest\n{marked}")
+    assert "1 passed, 1 skipped" in run_pytest(op.root, "--kiln-strict", status=1)
+
+
+def test_a_kernel_too_deep_to_be_served_stops_the_run(op, run_pytest, tmp_path):
+    deep = shutil.copytree(op.root, tmp_path / "all/kernels/deep")
+    (deep / "tests").mkdir(exist_ok=True)
+    (deep / "tests/test_deep.py").write_text("def test_it(): ...")
+    assert "is a kernel of its own" in run_pytest(tmp_path / "all", status=4)
 
 
 def test_a_version_typed_as_a_number_is_named(op, run_pytest):

@@ -55,6 +55,17 @@ def test_another_checkout_records_the_same_and_no_place(built, clone):
 
 
 @pytest.mark.compile
+def test_a_header_that_only_an_include_line_leads_to_counts(tiny):
+    tiny.write("../common/shared.h", "")
+    tiny.edit("src/answer.cpp", '"value.h"', '"value.h"\n#include "../../common/shared.h"')
+    tiny.build()
+    proven(tiny.root, tiny.variant())
+    tiny.write("../common/shared.h", "// Edited.")
+    with pytest.raises(KilnError, match=r"common/shared\.h changed"):
+        proven(tiny.root, tiny.variant())
+
+
+@pytest.mark.compile
 def test_what_shapes_nothing_leaves_the_build_fresh(built, clone):
     for name in ("CMakeLists.txt", "setup.py"):
         (clone.root / name).unlink()

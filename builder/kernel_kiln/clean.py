@@ -5,12 +5,12 @@ from pathlib import Path
 
 from kernel_kiln.compile.folder_ownership import foreign_entries, is_ours
 from kernel_kiln.compile.records import STATE_FOLDER
-from kernel_kiln.console import warn
+from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.lock import locked
 from kernel_kiln.removal import discard
 from kernel_kiln.variant.install import STAGING, is_development_build, remove_variant
-from kernel_kiln.variant.ownership import foreign_files, some_of
+from kernel_kiln.variant.ownership import foreign_files
 
 
 def clean(root: Path, *, force: bool = False) -> list[Path]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
 
 from kernel_kiln.audit.elf import Library, show_symbols
-from kernel_kiln.audit.findings import Finding, some_of
+from kernel_kiln.audit.findings import Finding
+from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
 from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.versions import Version

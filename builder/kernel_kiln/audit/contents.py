@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.audit.findings import Finding, some_of
+from kernel_kiln.audit.findings import Finding
+from kernel_kiln.console import some_of
 from kernel_kiln.variant.names import read_name
 
 LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")

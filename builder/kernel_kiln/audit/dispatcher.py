@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.audit.findings import Finding, some_of
+from kernel_kiln.audit.findings import Finding
+from kernel_kiln.console import some_of
 from kernel_kiln.project.model import Project
 
 _MISMATCH = re.compile(
@@ -72,26 +73,42 @@ def op_findings(
 
 
 def op_calls(variant: Path, modules: Mapping[Path, ast.Module]) -> dict[str, str]:
-    """Where each `ops.<name>` is first used, unless the code asks whether it exists."""
+    """Where each `ops.<name>` is first used, unless the code is ready for its absence."""
     calls: dict[str, str] = {}
+    has_own_ops = any((variant / name).exists() for name in ("ops", "ops.py"))
     for path, module in modules.items():
         nodes = list(ast.walk(module))
-        aliases = {"_ops.ops"} | {
-            alias.asname or alias.name
-            for node in nodes
-            if isinstance(node, ast.ImportFrom) and node.level and node.module == "_ops"
-            for alias in node.names
-            if alias.name == "ops"
-        }
-        asked = {
-            ast.unparse(node.args[1]).strip("'")
-            for node in nodes
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "hasattr" and node.args[1:]
-        }
+        aliases = _names_of_ops(nodes, is_reexported=path.parent == variant and not has_own_ops)
+        expected = {"name", *_guarded_attributes(nodes)}
         for node in (node for node in nodes if isinstance(node, ast.Attribute)):
-            if not (node.attr in asked or node.attr == "name" or node.attr.startswith("__")):
-                owner = node.value
-                is_simple = isinstance(getattr(owner, "value", owner), ast.Name)
-                if is_simple and ast.unparse(owner) in aliases:
-                    calls.setdefault(node.attr, f"{path.relative_to(variant)}:{node.lineno}")
+            owner = node.value
+            is_simple = isinstance(getattr(owner, "value", owner), ast.Name)
+            is_needed = node.attr not in expected and not node.attr.startswith("__")
+            if is_simple and is_needed and ast.unparse(owner) in aliases:
+                calls.setdefault(node.attr, f"{path.relative_to(variant)}:{node.lineno}")
     return calls
+
+
+def _names_of_ops(nodes: list[ast.AST], *, is_reexported: bool) -> set[str]:
+    aliases, rebound = {"_ops.ops"}, set()
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.level:
+            if node.module == "_ops" or (is_reexported and not node.module):
+                wanted = ("ops", "*") if node.module else ("ops",)
+                aliases.update(
+                    alias.asname or "ops" for alias in node.names if alias.name in wanted
+                )
+        elif isinstance(node, ast.arg):
+            rebound.add(node.arg)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            rebound.add(node.id)
+    return aliases - rebound
+
+
+def _guarded_attributes(nodes: list[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("getattr", "hasattr"):
+            yield from (ast.unparse(name).strip("'") for name in node.args[1:2])
+        elif isinstance(node, ast.Try) and node.handlers:
+            inside = (inner for statement in node.body for inner in ast.walk(statement))
+            yield from (inner.attr for inner in inside if isinstance(inner, ast.Attribute))

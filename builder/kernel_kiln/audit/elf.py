@@ -7,8 +7,8 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from kernel_kiln.audit.findings import some_of
 from kernel_kiln.check.symbols import demangled
+from kernel_kiln.console import some_of
 
 
 @dataclass(frozen=True)

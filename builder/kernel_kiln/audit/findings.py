@@ -7,7 +7,6 @@ from kernel_kiln.versions import Version
 
 # These depend on the toolchain alone, and only a pinned one is sure to pass them.
 TOOLCHAIN_AUDITS = ("manylinux", "paths")
-_LISTED = 5
 
 
 class Policy(NamedTuple):
@@ -55,8 +54,3 @@ class Report:
             for finding in findings
             if not finding.is_fault
         ]
-
-
-def some_of(names: list[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more

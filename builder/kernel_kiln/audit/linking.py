@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernel_kiln.audit.elf import Library, show_symbols
-from kernel_kiln.audit.findings import Finding, some_of
+from kernel_kiln.audit.findings import Finding
+from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
 
 # Importing Torch has loaded these, so they need no search path.

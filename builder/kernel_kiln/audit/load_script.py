@@ -15,6 +15,13 @@ from pathlib import Path
 from typing import Any
 
 _REPOSITORY = "kiln/audited"
+_ANY_DEVICE = (
+    "Autograd",
+    "BackendSelect",
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+    "CompositeImplicitAutograd",
+)
 _PREFIXER = "add_op_namespace_prefix"
 _MODULES = {"tvm-ffi": "tvm_ffi", "nvidia-cutlass-dsl": "cutlass", "onednn": "sys"}
 
@@ -55,7 +62,10 @@ def load(variant: Path, answer: dict[str, Any]) -> None:
 def _ask_dispatcher(torch: Any, prefix: str, backend: str) -> dict[str, Any]:
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     device = {"rocm": "CUDA", "metal": "MPS", "cuda": "CUDA", "xpu": "XPU"}.get(backend, "CPU")
-    composite = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
+    serving = (device, f"Autograd{device}", f"Quantized{device}", f"Sparse{device}", *_ANY_DEVICE)
+    # `custom_op` registers a fake kernel that only raises, until it is given a real one.
+    in_python = getattr(torch._library.custom_ops, "OPDEFS", {})
+    unfaked = {name for name, op in in_python.items() if getattr(op, "_abstract_fn", 1) is None}
     dangling = re.findall(r"name: (\S+)", "\n".join(torch._C._dispatch_find_dangling_impls()))
     without_schema = {name for name in dangling if name.startswith(prefix)}
     ops = {}
@@ -63,9 +73,10 @@ def _ask_dispatcher(torch: Any, prefix: str, backend: str) -> dict[str, Any]:
         if name.startswith(prefix):
             base, _, overload = name.partition(".")
             ops[name.removeprefix(prefix)] = {
-                "implemented": any(has_kernel(name, key) for key in (device, *composite)),
+                "implemented": any(has_kernel(name, key) for key in serving),
                 # Torch makes up the fake kernel of an op that returns nothing.
-                "has_fake": any(has_kernel(name, key) for key in ("Meta", composite[0]))
+                "has_fake": (has_kernel(name, "Meta") and name not in unfaked)
+                or has_kernel(name, "CompositeImplicitAutograd")
                 or not torch._C._get_schema(base, overload).returns,
             }
     return {"ops": ops, "without_schema": sorted(n.removeprefix(prefix) for n in without_schema)}

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit import dispatcher
-from kernel_kiln.audit.findings import Finding, Policy, some_of
+from kernel_kiln.audit.findings import Finding, Policy
+from kernel_kiln.console import some_of
 
 _SCRIPT = Path(__file__).with_name("load_script.py")
 

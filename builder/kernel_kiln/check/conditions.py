@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-_LITERAL = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+\'"""
+_LITERAL = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9A-Fa-f])'(?:\\.|[^'\\\n])+\'"""
 _COMMENT_OR_LITERAL = re.compile(rf"//(?:\\\n|[^\n])*|/\*.*?\*/|{_LITERAL}", re.DOTALL)
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(.*)", re.DOTALL)
+_GUARD = re.compile(r"(?:ifndef |if !\s*defined[ (]*)(\w+)[ )]*")
 _OF_BACKEND = {
     "cpu": ["CPU_KERNEL"],
     "cuda": ["CUDA_KERNEL", "USE_CUDA"],
@@ -24,6 +25,8 @@ class Active:
     # Each as written, with its quotes or brackets.
     includes: list[tuple[str, bool]] = field(default_factory=list)
     macros: dict[str, str] = field(default_factory=dict)
+    # Whether a namespace may open under a condition, or around an include.
+    hides_scopes: bool = False
 
 
 def backend_macros(backend: str) -> dict[str, bool]:
@@ -38,7 +41,7 @@ def active_code(text: str, known: Mapping[str, bool]) -> Active:
     # For each open #if: whether this branch is taken, and whether an earlier one was.
     branches: list[tuple[bool | None, bool | None]] = []
     state: bool | None = True
-    index = 0
+    index = depth = 0
     while index < len(lines):
         start, line = index, lines[index]
         index += 1
@@ -47,6 +50,8 @@ def active_code(text: str, known: Mapping[str, bool]) -> Active:
                 lines[start] = ""
             elif state is None:
                 active.doubtful_lines.add(index)
+                active.hides_scopes |= bool(re.search(r"(?<!using )\bnamespace\b", line))
+            depth += lines[start].count("{") - lines[start].count("}")
             continue
         word, rest = directive[1], directive[2]
         while rest.endswith("\\") and index < len(lines):
@@ -54,10 +59,10 @@ def active_code(text: str, known: Mapping[str, bool]) -> Active:
         lines[start:index] = [""] * (index - start)
         if word in ("if", "ifdef", "ifndef"):
             following = "\n".join(lines[index : index + 3]).split()
-            is_guard = word == "ifndef" and following[:2] == ["#define", rest.strip()]
+            guard = _GUARD.fullmatch(f"{word} {rest.strip()}")
             test = {"if": "{}", "ifdef": "defined({})", "ifndef": "!defined({})"}[word]
-            is_new = is_guard and rest.strip() not in known
-            branches.append((is_new or _truth(test.format(rest.strip()), known), False))
+            is_new = guard and following[:2] == ["#define", guard[1]] and guard[1] not in known
+            branches.append((bool(is_new) or _truth(test.format(rest.strip()), known), False))
         elif word.startswith("el") and branches:
             earlier = _any([*branches.pop()])
             own = True if word == "else" else _truth(rest, known) if word == "elif" else None
@@ -66,6 +71,7 @@ def active_code(text: str, known: Mapping[str, bool]) -> Active:
             branches.pop()
         elif word == "include" and state is not False:
             active.includes.append((rest.strip(), state is None))
+            active.hides_scopes |= depth > 0
         elif word in ("define", "undef") and state is not False:
             name = re.split(r"\W", rest)[0]
             active.macros[name] = f"{active.macros.get(name, '')} {rest[len(name) :]}"
@@ -81,7 +87,10 @@ def without_literals(code: str) -> str:
 
 
 def _without_comment(found: re.Match[str]) -> str:
-    return " " + "\n" * found[0].count("\n") if found[0][0] == "/" else found[0]
+    if found[0][0] == "/":
+        return " " + "\n" * found[0].count("\n")
+    # A raw string may hold lines that look like directives.
+    return found[0].replace("#", " ") if found[0][0] == "R" else found[0]
 
 
 def _truth(condition: str, known: Mapping[str, bool]) -> bool | None:

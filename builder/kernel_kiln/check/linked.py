@@ -38,7 +38,11 @@ def undefined_error(
         missing.setdefault(function.name, []).append(function)
     defined = _defined(library)
     declared = ops.declared if ops else {}
-    neighbours = Neighbours(f for f in defined if f.name in missing or f.name not in declared)
+    # The compiler drops what is static or inline and unused, so only the sources have those.
+    dropped = missing.keys() - {function.name for function in defined}
+    written = [f for name in dropped for f in (ops.definitions.get(name, ()) if ops else ())]
+    spare = [f for f in defined if f.name in missing or f.name not in declared]
+    neighbours = Neighbours([*spare, *written])
     problems = []
     for name, absent in missing.items():
         expected = max(len(absent), len(declared.get(name, ())))
@@ -95,8 +99,12 @@ def _details(wanted: Function, declared: list[Function], neighbours: Neighbours)
     causes = [cause for pattern, cause in _FOREIGN.items() if re.match(pattern, wanted.signature)]
     if causes:
         yield f"cause:    {causes[0]}"
+    elif wanted.is_template:
+        yield "cause:    it is not instantiated for these arguments; put its body in the header,"
+        yield f"          or add `template {wanted.signature};` after it"
     elif near := neighbours.nearest(wanted):
-        yield f"nearest:  {near.signature}: {'; '.join(_exact_differences(wanted, near))}"
+        said = differences(wanted, near) if near.place else _exact_differences(wanted, near)
+        yield f"nearest:  {located(near)}: {'; '.join(said or ['it is inline, or not compiled'])}"
 
 
 def _exact_differences(wanted: Function, near: Function) -> list[str]:
@@ -111,7 +119,9 @@ def _exact_differences(wanted: Function, near: Function) -> list[str]:
     said += [
         f"parameter {n} is {theirs}, not {ours}" for n, (ours, theirs) in pairs if ours != theirs
     ]
-    return said or ["it is static, or returns another type"]
+    if wanted.signature.endswith(" const") != near.signature.endswith(" const"):
+        said.append("only one of them is const")
+    return said or ["it returns another type"]
 
 
 def _defined(library: SharedLibrary) -> list[Function]:
@@ -130,5 +140,6 @@ def _function(text: str) -> Function:
     if parts := _SIGNATURE.fullmatch(text):
         scope = tuple(filter(None, parts[1].split("::")))
         return Function(parts[2], scope, tuple(split_list(parts[3])), text)
-    named = re.search(r"(\w+)(?:<.*>)?\(", text)
-    return Function(named[1] if named else text, (), (), text)
+    named = re.search(r"(\w+)(?:<[^(]*>)?\(", text)
+    is_template = bool(re.search(r">(?:::~?\w+)?\(", text))
+    return Function(named[1] if named else text, (), (), text, is_template=is_template)

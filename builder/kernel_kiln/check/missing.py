@@ -7,24 +7,25 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
-from kernel_kiln.check.parsing import Registration, Use
+from kernel_kiln.check.parsing import Use
 from kernel_kiln.check.problems import Problem, counted, located
+from kernel_kiln.check.schemas import schema_problems
 from kernel_kiln.check.signatures import (
     Function,
     Neighbours,
     differences,
     parameter_differences,
-    split_list,
 )
 from kernel_kiln.check.sources import Sources
+from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
+from kernel_kiln.toolchain.torch import find_torch
 
 _T = TypeVar("_T", Function, Use)
-_LIBRARY_SCOPES = ("at", "c10", "std", "torch", "?")
-_DEVICES = re.compile(r"CPU|CUDA|HIP|MPS|XPU|Meta")
-_BOXED = re.compile(r"StableIValue|OperatorHandle|DispatchKeySet|\.\.\.")
+_LIBRARY_SCOPES = {"at", "c10", "std", "torch", "?"}
 
 
 class Ops:
@@ -46,10 +47,18 @@ class Ops:
         self.declared = _by_name(declared.values())
         certain = [path for path, in_doubt in sources.binding.items() if not in_doubt]
         self._uses = _by_name(use for path in certain for use in sources.parsed(path).uses)
+        # Once `problems` is read: the names with no definition in sight, and no verdict.
+        self.undecided: set[str] = set()
 
     @cached_property
     def problems(self) -> list[Problem]:
-        return [*self._undefined(), *self._undeclared(), *self._schema_problems()]
+        of_schemas = schema_problems(
+            self._registrations,
+            self._backend,
+            self._sole_function,
+            are_all_seen=not self._sources.registers_unseen,
+        )
+        return [*self._undefined(), *self._undeclared(), *of_schemas]
 
     def schemas(self, function: str) -> list[str]:
         return [f"schema:   {schema}" for schema in self._schemas_by_function.get(function, ())]
@@ -64,11 +73,11 @@ class Ops:
         # A function that only a wrapper calls has the schema of the op that the wrapper serves.
         for name, uses in self._uses.items():
             for use in uses if name not in found else ():
-                found[name] = found.get(name, {}) | found.get(use.caller, {})
+                found[name] = found.get(name, {}) | found.get(use.caller.name, {})
         return {name: list(texts) for name, texts in found.items()}
 
     @cached_property
-    def _definitions(self) -> dict[str, list[Function]]:
+    def definitions(self) -> dict[str, list[Function]]:
         registered = [each.function.name for each in self._registrations if each.function]
         paths = self._sources.mentioning([*self.declared, *registered])
         return _by_name(self._definitions_in(paths))
@@ -78,24 +87,30 @@ class Ops:
             for function in self._sources.parsed(path).definitions:
                 # The binding sees what is static in its own files, and inline may be emitted.
                 is_seen = path in self._sources.binding or "inline" in function.signature
-                yield replace(function, is_internal=False) if is_seen else function
+                scope = ("?",) if self._sources.hides_scopes else function.scope
+                is_internal = function.is_internal and not is_seen
+                yield replace(function, scope=scope, is_internal=is_internal)
 
     def _undefined(self) -> Iterator[Problem]:
         macros = self._sources.macros
-        missing = {}
+        missing: dict[str, list[Function]] = {}
         for name, declarations in self.declared.items():
-            definitions = self._definitions.get(name, [])
-            if absent := [
-                wanted
-                for wanted in declarations
-                if not (wanted.is_template or wanted.in_doubt)
-                and not set(wanted.scope).intersection(_LIBRARY_SCOPES)
-                and all(not f.in_doubt and differences(wanted, f, macros) for f in definitions)
-            ]:
-                missing[name] = absent
+            by_scope: dict[tuple[str, ...], list[Function]] = {}
+            for function in (definitions := self.definitions.get(name, [])):
+                by_scope.setdefault(function.scope, []).append(function)
+            for wanted in declarations:
+                # Its own namespace first, so that many namespaces with one name cost no more.
+                candidates = chain(by_scope.get(wanted.scope, ()), definitions)
+                if any(f.in_doubt or not differences(wanted, f, macros) for f in candidates):
+                    continue
+                if wanted.is_template or wanted.in_doubt or {*wanted.scope} & _LIBRARY_SCOPES:
+                    self.undecided.update({name} & self._uses.keys())
+                else:
+                    missing.setdefault(name, []).append(wanted)
         if not missing:
             return
         unfollowed = self._sources.unfollowed(missing)
+        self.undecided |= unfollowed
         neighbours = self._spare_definitions(missing)
         for name in (name for name in missing if name not in unfollowed):
             absent, expected = missing[name], len(self.declared[name])
@@ -105,7 +120,7 @@ class Ops:
                 if near := neighbours.nearest(wanted):
                     how = "; ".join(differences(wanted, near, macros))
                     details.append(f"nearest:  {located(near)}: {how}")
-            is_used = any(self._is_used(f, absent) for f in absent) and not self._sources.is_partial
+            is_used = self._is_used(absent) and not self._sources.is_partial
             text = counted(expected - len(absent), expected)
             text += "" if name in self._uses else ", and the binding does not use it"
             yield Problem(name, text, is_used, [*details, *self.schemas(name)], expected)
@@ -120,19 +135,22 @@ class Ops:
             if function.name in missing or function.name not in self.declared
         )
 
-    def _is_used(self, wanted: Function, absent: list[Function]) -> bool:
-        """Whether some use can mean only functions that are absent."""
-        rivals = [*self.declared[wanted.name], *self._definitions.get(wanted.name, ())]
-        rivals = [f for f in rivals if f.place.rpartition(":")[0] in self._sources.binding]
+    def _is_used(self, absent: list[Function]) -> bool:
+        """Whether some use that is sure to be compiled can mean only these functions."""
+        name, binding = absent[0].name, self._sources.binding
+        rivals = {*self.declared[name], *self.definitions.get(name, ())} - {*absent}
+        rivals = {f for f in rivals if f.place.rpartition(":")[0] in binding}
         return any(
-            _can_mean(use, wanted)
-            and (not use.may_vanish or use.caller in self._uses)
-            and not any(_can_mean(use, f) for f in rivals if f not in absent)
-            for use in self._uses.get(wanted.name, ())
+            self._sources.macros.keys().isdisjoint(use.macros)
+            and (not use.caller.is_internal or use.caller.name in self._uses)
+            and any(_can_mean(use, f) and _is_in_sight(use, f) for f in absent)
+            and not any(_can_mean(use, f) for f in rivals)
+            and not (use.arguments and _is_torch_op(name))
+            for use in self._uses.get(name, ())
         )
 
     def _undeclared(self) -> Iterator[Problem]:
-        known = {*self.declared, *self._definitions}
+        known = {*self.declared, *self.definitions}
         unknown = {
             each.function.name: each
             for each in self._registrations
@@ -145,35 +163,13 @@ class Ops:
             text = f"{counted(0, 1)}: {unknown[name].place} registers it, and nothing declares it"
             yield Problem(name, text, True, self.schemas(name), 1)
 
-    def _schema_problems(self) -> Iterator[Problem]:
-        device = self._backend.upper()
-        implemented: dict[str | None, list[Registration]] = {}
-        for each in self._registrations:
-            if each.implements and (device in each.key or not _DEVICES.search(each.key)):
-                implemented.setdefault(each.op, []).append(each)
-        is_followed = None not in implemented and not self._sources.registers_unseen
-        for each in (each for each in self._registrations if each.schema and not each.in_doubt):
-            assert each.op and each.schema
-            details = [f"schema:   {each.schema} ({each.place})"]
-            if each.op not in implemented and is_followed:
-                yield Problem(each.op, f"has no implementation for {self._backend}", False, details)
-            for function in self._sole_functions(implemented.get(each.op, [])):
-                arguments = _argument_count(each.schema)
-                if arguments != len(function.parameters):
-                    text = f"its schema has {arguments} arguments, and its function "
-                    text += f"{len(function.parameters)}"
-                    yield Problem(each.op, text, True, [*details, f"function: {located(function)}"])
-
-    def _sole_functions(self, registrations: list[Registration]) -> Iterator[Function]:
-        for each in registrations:
-            name = each.function.name if each.function and not each.in_doubt else ""
-            found = self.declared.get(name) or self._definitions.get(name, [])
-            if len(found) == 1 and not (found[0].in_doubt or found[0].is_template):
-                words = re.findall(r"\w+", found[0].signature)
-                has_macros = any(word in self._sources.macros for word in words)
-                assert each.function
-                if not (has_macros or _BOXED.search(found[0].signature)):
-                    yield from (f for f in found if _can_mean(each.function, f))
+    def _sole_function(self, use: Use) -> Function | None:
+        found = self.declared.get(use.name) or self.definitions.get(use.name, [])
+        if len(found) != 1 or found[0].in_doubt or found[0].is_template or found[0].is_internal:
+            return None
+        has_macros = any(w in self._sources.macros for w in re.findall(r"\w+", found[0].signature))
+        has_macros |= any(parameter.isupper() for parameter in found[0].parameters)
+        return found[0] if _can_mean(use, found[0]) and not has_macros else None
 
 
 def _by_name(items: Iterable[_T]) -> dict[str, list[_T]]:
@@ -184,13 +180,24 @@ def _by_name(items: Iterable[_T]) -> dict[str, list[_T]]:
 
 
 def _can_mean(use: Use, function: Function) -> bool:
-    if use.qualifier and function.scope[-len(use.qualifier) :] != use.qualifier:
+    if (
+        use.qualifier
+        and "?" not in function.scope
+        and function.scope[-len(use.qualifier) :] != use.qualifier
+    ):
         return False
     if use.cast is not None:
         return not parameter_differences(use.cast, function.parameters)
     return use.arguments is None or function.required <= use.arguments <= len(function.parameters)
 
 
-def _argument_count(schema: str) -> int:
-    listed = schema.partition("(")[2].rpartition("->")[0].rstrip().removesuffix(")")
-    return sum(argument != "*" for argument in split_list(listed))
+def _is_in_sight(use: Use, function: Function) -> bool:
+    return bool(use.qualifier) or use.caller.scope[: len(function.scope)] == function.scope
+
+
+def _is_torch_op(name: str) -> bool:
+    """A call with a tensor finds Torch's function of that name too."""
+    try:
+        return (find_torch().root / f"include/ATen/ops/{name}.h").is_file()
+    except KilnError:
+        return False

@@ -26,9 +26,9 @@ _CAST = re.compile(rf"static_cast<.*?\(\s*\*\s*\)\s*\((.*)\)\s*>\s*\(\s*&?\s*{_N
 class Use(NamedTuple):
     name: str
     qualifier: tuple[str, ...]
-    # The function whose body it is in, and whether the compiler drops that one if it is unused.
-    caller: str
-    may_vanish: bool
+    caller: Function
+    # The calls around it that look like macros, which may drop their arguments.
+    macros: tuple[str, ...]
     # Of a call, or the parameters that a cast names.
     arguments: int | None = None
     cast: tuple[str, ...] | None = None
@@ -138,6 +138,14 @@ def _function(
     parameters = [child for child in listed.named_children if _text(child) != "void"]
     head = " ".join((node.text or b"")[: declarator.end_byte - node.start_byte].decode().split())
     lines = range(_line(node), declarator.end_point[0] + 2)
+    is_declaration = node.child_by_field_name("body") is None
+    # `Table table(size);` reads as a function too.
+    may_be_variable = bool(parameters) and all(
+        re.fullmatch(r"[\w:]+", _text(child)) and child.children[0].type != "primitive_type"
+        for child in parameters
+    )
+    may_be_variable &= _text(node.child_by_field_name("type")) != "void"
+    is_optional = is_declaration and (may_be_variable or bool(re.search(r"\bweak\b", _text(node))))
     return Function(
         name=named[2],
         # A qualified name may lean on `using namespace`.
@@ -148,7 +156,7 @@ def _function(
         required=sum(child.type == "parameter_declaration" for child in parameters),
         is_internal="" in scope or bool(re.match(r"[^(]*\b(static|inline|constexpr)\b", head)),
         is_template=is_template,
-        in_doubt=declarator.has_error or any(line in active.doubtful_lines for line in lines),
+        in_doubt=is_optional or declarator.has_error or not active.doubtful_lines.isdisjoint(lines),
     )
 
 
@@ -167,32 +175,47 @@ def _read_body(
 ) -> None:
     is_impl_block = is_macro and "LIBRARY_IMPL" in owner.name and len(owner.parameters) == 3
     block_key = owner.parameters[1] if is_impl_block else ""
-    within = (owner.name, owner.is_internal)
-    pending = [body]
+    own_names = set(re.findall(r"\w+", owner.signature.partition("(")[2]))
+    pending: list[tuple[Node, bool, tuple[str, ...]]] = [(body, owner.is_template, ())]
     while pending:
-        node = pending.pop()
-        pending += reversed(node.named_children)
+        node, in_doubt, macros = pending.pop()
         callee, listed = map(node.child_by_field_name, ("function", "arguments"))
+        in_doubt = in_doubt or _may_be_dropped(node)
+        is_macro_call = callee and callee.type == "identifier" and _text(callee).isupper()
+        inner = (*macros, _text(callee)) if is_macro_call else macros
+        pending += [(child, in_doubt, inner) for child in reversed(node.named_children)]
+        if node.type in ("declaration", "parameter_declaration"):
+            declarators = node.children_by_field_name("declarator")
+            own_names.update(word for d in declarators for word in re.findall(r"\w+", _text(d))[:1])
         if node.type != "call_expression" or not callee or not listed:
             continue
         arguments = listed.named_children
-        in_doubt = _line(node) in active.doubtful_lines or listed.has_error
+        lines = range(_line(node), node.end_point[0] + 2)
+        in_doubt |= listed.has_error or not active.doubtful_lines.isdisjoint(lines)
         use = None
         if _text(callee.child_by_field_name("field")) in ("def", "impl") and arguments:
             is_def = _text(callee.child_by_field_name("field")) == "def"
-            found = _registration(is_def, arguments, block_key, within)
-            by_address = "&" in _text(arguments[-1])
-            place = f"{path}:{_line(node)}"
-            parsed.registrations.append(Registration(*found, by_address, place, in_doubt))
-            use = found[-1]
+            *found, use = _registration(is_def, arguments, block_key, (owner, macros))
+            use = None if use and use.name in own_names else use
+            where = ("&" in _text(arguments[-1]), f"{path}:{_line(node)}", in_doubt or bool(macros))
+            parsed.registrations.append(Registration._make([*found, use, *where]))
         elif callee.type != "field_expression" and (named := re.fullmatch(_NAME, _text(callee))):
-            use = Use(named[2], _qualifier(named[1]), *within, len(arguments))
-        if use and not in_doubt and not owner.is_template:
+            use = Use(named[2], _qualifier(named[1]), owner, macros, len(arguments))
+        if use and not in_doubt and use.name not in own_names:
             parsed.uses.append(use)
 
 
+def _may_be_dropped(node: Node) -> bool:
+    """Whether what is inside may leave no call in the object."""
+    if node.type in ("if_statement", "conditional_expression"):
+        condition = _text(node.child_by_field_name("condition"))
+        is_constant = re.fullmatch(r"\(?\s*!?[\w:]+\s*\)?", condition)
+        return bool(is_constant) or any(child.type == "constexpr" for child in node.children)
+    return node.type in ("decltype", "sizeof_expression", "requires_expression")
+
+
 def _registration(
-    is_def: bool, arguments: list[Node], block_key: str, within: tuple[str, bool]
+    is_def: bool, arguments: list[Node], block_key: str, within: tuple[Function, tuple[str, ...]]
 ) -> tuple[str | None, str | None, bool, str, Use | None]:
     first, rest = _text(arguments[0]), [_text(argument) for argument in arguments[1:]]
     # Tags come in braces, or by name.

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 _NAMESPACES = re.compile(r"(?:::\s*)?\b(?:(?:torch|at|c10|std|stable|headeronly|__cxx11)\s*::\s*)+")
+_MACRO = re.compile(r"[A-Z_][A-Z_0-9]+")
 _SAME = {"int64_t": "long", "int32_t": "int", "IntArrayRef": "ArrayRef < long >"}
 _PLAIN = {"ArrayRef", "Scalar", "ScalarType", "Tensor", "optional", "string", "vector"}
 _PLAIN |= {"bool", "double", "float", "int", "long", "void", "<", ">", "&", "*", "const"}
@@ -50,7 +51,9 @@ def differences(wanted: Function, found: Function, macros: Collection[str] = ())
 def parameter_differences(
     wanted: Sequence[str], found: Sequence[str], macros: Collection[str] = ()
 ) -> list[str]:
-    if any(word in macros for word in re.findall(r"\w+", " ".join((*wanted, *found)))):
+    words = re.findall(r"\w+", " ".join((*wanted, *found)))
+    # A macro may stand for several parameters, and come from a header that was not read.
+    if any(word in macros for word in words) or any(map(_MACRO.fullmatch, (*wanted, *found))):
         return []
     if len(wanted) != len(found):
         return [f"it takes {len(found)} parameter{'s' * (len(found) != 1)}, not {len(wanted)}"]

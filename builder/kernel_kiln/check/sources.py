@@ -40,6 +40,17 @@ class Sources:
         self.binding = self._read(project.binding)
         for section in sections:
             self._read(section)
+        self.is_partial |= any(self._known.keys() & a.macros.keys() for a in self.files.values())
+
+    @cached_property
+    def hides_scopes(self) -> bool:
+        """Whether a function may be in another namespace than it seems to be."""
+        bodies = self.macros.values()
+        return (
+            any(active.hides_scopes for active in self.files.values())
+            or any("namespace" in body or body.count("{") != body.count("}") for body in bodies)
+            or any("NAMESPACE" in word for word in self.all_words())
+        )
 
     @cached_property
     def macros(self) -> dict[str, str]:
@@ -140,5 +151,6 @@ class Sources:
 def _links_more(root: Path) -> bool:
     lists = root / "CMakeLists.txt"
     text = lists.read_text(errors="replace") if lists.is_file() else ""
-    flags = os.environ.get("LDFLAGS", "") + os.environ.get("CMAKE_ARGS", "")
-    return bool(flags.strip() or text.partition("kiln_add_kernel()")[2].strip())
+    flags = " ".join(os.environ.get(name, "") for name in ("LDFLAGS", "CMAKE_ARGS"))
+    has_library = re.search(r"(^|[\s=,\"'])-l|\.(a|o|so)\b", flags)
+    return bool(has_library or text.partition("kiln_add_kernel()")[2].strip())

@@ -21,6 +21,7 @@ def unresolved(library: SharedLibrary, torch: Torch, linked: Sequence[Path]) -> 
     usual = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/lib64", "/usr/lib"]
     usual.append(f"/usr/lib/{os.uname().machine}-linux-gnu")
     folders = [*of_torch, *(path.parent for path in linked), *map(Path, filter(None, usual))]
+    folders += library.search_folders()
     direct = library.needed()
     pending = [(name, folders) for name in (*direct, _GLOBAL)]
     seen = set()

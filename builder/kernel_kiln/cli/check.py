@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 
 from kernel_kiln.check.problems import report
+from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.model import Project
@@ -45,8 +46,11 @@ def _sources_pass(project: Project, backend: str, strict: bool) -> bool:
 
     sections = [section for section in project.sections if section.backend == backend]
     check_sources(project, [project.binding, *sections])
-    problems = Ops(project, backend).problems
-    print(report(f"{backend}:", problems) if problems else f"{backend}: nothing is missing")
+    ops = Ops(project, backend)
+    problems = ops.problems
+    print(report(f"{backend}:", problems) if problems else f"{backend}: found nothing missing")
+    if ops.undecided:
+        print(f"  only a build can decide on {some_of(sorted(ops.undecided))}")
     return not any(problem.is_error or strict for problem in problems)
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from kernel_kiln import storage
 from kernel_kiln.compile.objects import Objects
-from kernel_kiln.console import warn
+from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
 
-_NAMED = 5
 _CUDA_LIBRARIES = ("cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl", "nvrtc")
 
 
@@ -61,5 +60,4 @@ def mention_unwritten(objects: Objects, path: Path, shapes: Sequence[str]) -> No
         title = f"the ops for {backend} are incomplete; mend these, or build without --strict:"
         raise KilnError("\n  ".join([title, *(text for _, text in saved["problems"])]))
     if names:
-        more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-        warn(f"incomplete for {backend}: {', '.join(names[:_NAMED])}{more}; `kiln check` says how")
+        warn(f"incomplete for {backend}: {some_of(names)}; `kiln check` says how")

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln import resources
-from kernel_kiln.console import warn
+from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.fetch import fetch_into_store
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.process import capture
-from kernel_kiln.variant.ownership import some_of
 from kernel_kiln.variant.provenance import git_source, untracked_files
 
 SYSTEM = "x86_64-linux"

@@ -30,6 +30,9 @@ def unmet_need(item: pytest.Item, subject: Subject) -> str | None:
 
 def is_gpu_test(item: pytest.Item) -> bool:
     """Existing suites say so with a `gpu` marker, or in the reason of a `skipif`."""
+    device = getattr(getattr(item, "callspec", None), "params", {}).get("device")
+    if str(device) in ("cpu", "meta"):
+        return False
     return "device" in getattr(item, "fixturenames", ()) or any(
         mark.name in (*_ON_CUDA, "gpu")
         or (mark.name == "skipif" and re.search("(?i)cuda|gpu", str(mark.kwargs.get("reason"))))

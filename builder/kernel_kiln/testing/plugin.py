@@ -9,6 +9,7 @@ import pytest
 from kernel_kiln.errors import KilnError
 
 _RUN = "kiln-run"
+_UNSERVED = pytest.StashKey[list[Path]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,6 +40,18 @@ def pytest_configure(config: pytest.Config) -> None:
     _start(config)
 
 
+def pytest_collect_directory(path: Path, parent: pytest.Collector) -> None:
+    """Deeper kernels are found too late to be served, and their tests would load any copy."""
+    if _is_kernel(path) and path.resolve() not in _kernel_folders(parent.config):
+        parent.config.stash.setdefault(_UNSERVED, []).append(path)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for root in config.stash.get(_UNSERVED, []):
+        if any(item.path.is_relative_to(root) for item in items):
+            raise pytest.UsageError(f"kiln: {root} is a kernel of its own; run `pytest {root}`")
+
+
 def _start(config: pytest.Config) -> None:
     if config.pluginmanager.has_plugin(_RUN) or not (roots := _kernel_folders(config)):
         return
@@ -61,9 +74,10 @@ def _kernel_folders(config: pytest.Config) -> list[Path]:
     roots = []
     for path in [(here / word).resolve() for word in named or ["."]]:
         above = next(filter(_is_kernel, (path, *path.parents)), None)
-        below = (tests.parent for tests in path.glob("[!.]*/tests"))
+        below = (tests.parent for tests in path.glob("[!.]*/test*"))
         roots += [above] if above else sorted(filter(_is_kernel, below))
-    return list(dict.fromkeys(roots))
+    ignored = [(here / word).resolve() for word in config.known_args_namespace.ignore or ()]
+    return [root for root in dict.fromkeys(roots) if root not in ignored]
 
 
 def _is_kernel(folder: Path) -> bool:

@@ -1,11 +1,11 @@
 """Tell what Kiln put in `build/` from what it did not, which only --force may replace."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kernel_kiln import storage
+from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
 
 
@@ -52,7 +52,3 @@ def require_replaceable(target: Path, kernel_name: str) -> None:
     else:
         return
     raise KilnError(f"{fault}; move that away, or pass --force to lose it")
-
-
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)

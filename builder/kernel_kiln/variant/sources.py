@@ -1,6 +1,6 @@
 """Which of the project's files shaped a variant, so that a test run can tell a stale one.
 
-Nothing here may differ between two checkouts of one commit: it is part of a release's bytes.
+In a release, nothing here may differ between two checkouts of one commit.
 """
 
 import hashlib
@@ -55,16 +55,26 @@ def compiled_sources(
         read.update(unit["inputs"])
     beside = [f"{os.path.normpath(root / path)}/" for path in searched if path.startswith("..")]
     near = (f"{root}/", *beside)
+    # What an absolute include folder leads to stays put when the checkout moves.
+    fixed = tuple(f"{flag[2:]}/" for u in units for flag in u["command"] if flag.startswith("-I/"))
     files = {}
-    for path in records.own_files(p for p in read if p[0] != "/" or p.startswith(near)):
-        name = os.path.relpath(path, root) if path[0] == "/" else path
+    # A release names nothing that lies elsewhere.
+    for path in records.own_files(
+        p for p in read if p[0] != "/" or p.startswith(near) or not release
+    ):
+        is_relative = path[0] == "/" and (path.startswith(near) or not path.startswith(fixed))
+        name = os.path.relpath(path, root) if is_relative else path
         # Hidden folders hold environments and caches, which each checkout places as it likes.
         is_hidden = name.startswith(".") and not name.startswith("../")
         is_generated = f"{root}/{name}".startswith(f"{folder.path}/")
         if (digest := read[path]) and not (is_generated or (release and is_hidden)):
             files[name] = digest[:_DIGITS]
     files.pop(_CMAKE_LISTS, None)
-    folders = {"csrc", *searched, *(name.rpartition("/")[0] for name in files)} - {""}
+    folders = {
+        "csrc",
+        *searched,
+        *(name.rpartition("/")[0] for name in files if _is_near(name, searched)),
+    } - {""}
     return Compiled(
         files=dict(sorted(files.items())),
         cmake=_cmake_additions(root),
@@ -99,6 +109,10 @@ def differences(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str
             yield f"{path} was removed"
         elif now[path] != then.get(path):
             yield f"{path} changed" if path in then else f"{path} was added"
+
+
+def _is_near(name: str, searched: list[str]) -> bool:
+    return not name.startswith(("/", "../")) or name.startswith(tuple(searched))
 
 
 def _short(content: bytes) -> str:
