@@ -343,3 +343,11 @@ def test_the_dispatcher_is_asked(tiny):
     output = kiln("check", "--load", tiny.root, status=1)
     assert "the schema same(Tensor x, int f) -> Tensor disagrees with its C++ function" in output
     assert "(Tensor _0, float _1)" in output
+
+
+def test_python_that_a_release_would_refuse_is_named_at_once(noarch):
+    noarch.write("torch-ext/soft_cap/more.py", "\nimport soft_cap\ncustom_op('fixed::op')")
+    for output in (noarch.build(), kiln("check", noarch.root)):
+        assert output.count("warning: torch-ext/soft_cap/more.py:2: imports soft_cap by") == 1
+        assert "more.py:3: custom_op uses the fixed namespace 'fixed'" in output
+    assert "release would refuse" in error_line(kiln("check", "--strict", noarch.root, status=1))

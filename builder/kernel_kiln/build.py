@@ -173,8 +173,15 @@ def _install(
 ) -> bool:
     build = project.root / "build"
     audit = partial(_audit, project, settings) if settings.audit else None
+    # A noarch kernel's variants all hold the same package.
+    is_first = not project.noarch or variant.backend == (settings.backend or project.backends[0])
     changed = install(variant, build, digest_of, audit, force=settings.force)
     clear_rivals(build, variant.name, variant.backend, project.backends, torch)
+    if changed and not settings.release and is_first:
+        from kernel_kiln.audit.quick import package_faults
+
+        for fault in package_faults(project, read_package(project)):
+            warn(f"{fault.place}: {fault.text}")
     state = "built" if changed else "up to date:"
     print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
     return changed

@@ -25,9 +25,7 @@ def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Ite
             for imported in _absolute_names(node):
                 top = imported.partition(".")[0]
                 if top == name:
-                    faults.append(
-                        f"imports {imported} by a name that it lacks once loaded; {_MEND}"
-                    )
+                    faults.append(_by_own_name(imported))
                 # Only a note, since a file may be named after the library that it wraps.
                 elif top and top not in _LIBRARIES and _is_module(variant / top):
                     text = f"{place} imports {top}; if that is the kernel's own, {_MEND}"
@@ -35,6 +33,20 @@ def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Ite
             for fault in faults:
                 text = fault if path in used else f"{place}, which nothing imports, {fault}"
                 yield Finding("imports", place, text, is_fault=path in used)
+
+
+def own_name_imports(
+    root: Path, modules: Mapping[Path, ast.Module], name: str
+) -> Iterator[Finding]:
+    for path, module in modules.items():
+        for node in _needed_imports(module):
+            for imported in (each for each in _absolute_names(node) if each.split(".")[0] == name):
+                place = f"{path.relative_to(root)}:{node.lineno}"
+                yield Finding("imports", place, _by_own_name(imported))
+
+
+def _by_own_name(imported: str) -> str:
+    return f"imports {imported} by a name that it lacks once loaded; {_MEND}"
 
 
 def _used_modules(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> set[Path]:

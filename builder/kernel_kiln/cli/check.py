@@ -4,10 +4,11 @@ import argparse
 import os
 from dataclasses import replace
 
+from kernel_kiln.audit.quick import package_faults
 from kernel_kiln.check.problems import report
 from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
-from kernel_kiln.project.files import check_sources
+from kernel_kiln.project.files import check_sources, read_package
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
@@ -28,12 +29,17 @@ def check(arguments: argparse.Namespace) -> int:
         raise KilnError(f"build.toml lists only {', '.join(project.backends)}; choose one of those")
     wanted = [arguments.backend] if arguments.backend else project.backends
     backends = [] if project.noarch else [backend for backend in _COMPILED if backend in wanted]
+    python_faults = package_faults(project, read_package(project))
+    for fault in python_faults:
+        print(f"warning: {fault.place}: {fault.text}")
     failed = [name for name in backends if not _sources_pass(project, name, arguments.strict)]
     if failed:
         raise KilnError(
             f"the ops for {' and '.join(failed)} are incomplete; define what is listed above, or "
             "add its source to a section of build.toml"
         )
+    if python_faults and arguments.strict:
+        raise KilnError("a release would refuse the Python above; mend it, or drop --strict")
     if arguments.load:
         _build_and_load(project, arguments)
     elif not backends:
