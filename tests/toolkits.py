@@ -22,10 +22,12 @@ def install_cuda_12(folder):
 
 
 def linked_toolkit(folder):
-    """CUDA 13.0 as links, any of which a test may replace. nvcc looks beside its real file."""
+    """CUDA 13.0 as links, any of which a test may replace."""
     run("cp", "-r", "--symbolic-link", CUDA_WHEELS, folder)
-    (folder / "bin/nvcc").unlink()
-    shutil.copy(CUDA_WHEELS / "bin/nvcc", folder / "bin")
+    # nvcc looks beside its real file. So does gcc for a header, if that path is the shorter.
+    for name in ("bin/nvcc", "include/cuda_runtime.h"):
+        (folder / name).unlink()
+        shutil.copy(CUDA_WHEELS / name, folder / name)
     return folder
 
 
