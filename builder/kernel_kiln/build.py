@@ -102,8 +102,6 @@ def _buildable_project(root: Path, settings: Settings) -> Project:
             f"{label('KILN_BACKEND')} is {settings.backend!r}, but build.toml lists only "
             f"{', '.join(project.backends)}; choose one of those"
         )
-    if settings.release and project.build_layout == "zip":
-        warn("Kiln does not write the zip layout; this release holds plain files")
     return project
 
 

@@ -51,6 +51,10 @@ class Draft:
             files["_ops.py"] = ops_module.encode()
         if library:
             files[f"{variant_id}.abi3.so"] = library
+        if self._is_zipped:
+            from kernel_kiln.variant.archive import zipped
+
+            files = zipped(files, variant_id)
         metadata: dict[str, Any] = {"id": variant_id, **self._metadata()}
         sources = python_sources(self.project, self.package)
         if compiled:
@@ -62,6 +66,10 @@ class Draft:
             metadata["provenance"] = provenance(source)
         return Variant(self.name, self.backend, metadata, files)
 
+    @property
+    def _is_zipped(self) -> bool:
+        return self.settings.release and self.project.build_layout == "zip"
+
     def _ops_template(self) -> str:
         path = resources.TEMPLATES / "variant" / f"_ops.{self.project.framework}.py.in"
         return path.read_text() if self.project.framework != "mlx-noarch" else ""
@@ -69,12 +77,14 @@ class Draft:
     def _metadata(self) -> dict[str, Any]:
         project = self.project
         kernel_depends = list(project.kernel_depends[self.backend])
+        loader = "0.19.0" if self._is_zipped else "0.17.0" if kernel_depends else "0.14.0"
         return {
             "name": project.name,
             "version": project.version,
             "license": project.license,
             **project.urls,
-            "kernels-minver": "0.17.0" if kernel_depends else "0.14.0",
+            **({"build-layout": "zip"} if self._is_zipped else {}),
+            "kernels-minver": loader,
             "python-depends": list(dict.fromkeys(project.python_depends[self.backend])),
             "kernel-depends": kernel_depends,
             "backend": {
