@@ -7,10 +7,9 @@ from pathlib import Path
 
 from kernel_kiln import __version__
 from kernel_kiln.clean import clean
-from kernel_kiln.cli import check, doctor, nix_commands, release_commands, testing, upload
+from kernel_kiln.cli import check, doctor, init, nix_commands, release_commands, testing, upload
 from kernel_kiln.cli.fetch_script import add_fetch_options
 from kernel_kiln.cli.reporting import reported
-from kernel_kiln.scaffold.init import INIT_BACKENDS, init_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
 
 
@@ -23,14 +22,6 @@ def main(argv: list[str] | None = None) -> None:
     arguments.pytest_arguments = for_pytest
     with reported():
         sys.exit(arguments.handler(arguments))
-
-
-def _init(arguments: argparse.Namespace) -> int:
-    root = init_project(
-        arguments.dir, arguments.name, arguments.backends, arguments.license, force=arguments.force
-    )
-    print(f"created {root}; in it, run `python setup.py build_kernel` and then `pytest`")
-    return 0
 
 
 def _create_pyproject(arguments: argparse.Namespace) -> int:
@@ -69,19 +60,9 @@ def _parser() -> argparse.ArgumentParser:
         )
         return command
 
-    init = add("init", _init, "start a kernel that builds and passes its tests")
-    init.add_argument("--name", required=True, metavar="ORG/NAME", help="its repository id")
-    init.add_argument(
-        "--backends",
-        nargs="+",
-        choices=[*INIT_BACKENDS, "all"],
-        default=["all"],
-        help="default: all",
-    )
-    init.add_argument("--license", default="Apache-2.0", help="default: %(default)s")
+    init.add_init_options(add("init", init.init, "start a kernel that builds and passes its tests"))
     prepare = add("create-pyproject", _create_pyproject, "prepare a kernel for `build_kernel`")
-    for command in (init, prepare):
-        command.add_argument("-f", "--force", action="store_true", help="replace other files")
+    prepare.add_argument("-f", "--force", action="store_true", help="replace other files")
 
     test = add("test", testing.test, "build, then run pytest with the arguments after --")
     test.add_argument("--watch", action="store_true", help="do it again on each save")
