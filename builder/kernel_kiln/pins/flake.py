@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -19,6 +20,9 @@ from kernel_kiln.variant.provenance import git_source, untracked_files
 
 SYSTEM = "x86_64-linux"
 _NOT_NEEDED_IN_GIT = ("setup.py", "pyproject.toml", "CMakeLists.txt", "flake.lock")
+_NAMES_KERNEL_BUILDER = re.compile(
+    r'(?im)^[^#\n]*\burl\s*=\s*"[^"]*huggingface/kernel(s|-builder)(\.git)?["/?]'
+)
 _NIX = ["nix", "--extra-experimental-features", "nix-command flakes"]
 
 
@@ -39,7 +43,10 @@ class Flake:
                 "`python setup.py build_kernel` builds without it"
             )
         read_lock(root / PROJECT_LOCK)
-        if (root / "flake.nix").is_file():
+        flake = root / "flake.nix"
+        text = flake.read_text(errors="replace") if flake.is_file() else None
+        self._is_kilns = text is not None and not _NAMES_KERNEL_BUILDER.search(text)
+        if self._is_kilns:
             _check_tracked(root, ["flake.nix", "build.toml", PROJECT_LOCK, *needed])
         self.root = root
         self._options = list(nix_options)
@@ -89,7 +96,7 @@ class Flake:
 
     def _installable(self, kind: str, attribute: str) -> list[str]:
         path = f"{kind}.{SYSTEM}.{attribute}"
-        if (self.root / "flake.nix").is_file():
+        if self._is_kilns:
             return [f".#{path}"]
         standalone = str(resources.NIX / "standalone.nix")
         return ["--file", standalone, "--argstr", "path", str(self.root), path]
