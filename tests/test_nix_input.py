@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from helpers import error_line, git
-from nix_store import CPU_ROW, KILN, with_flake
+from nix_store import CPU_ROW, CUDA_ROW, KILN, with_flake
 from vendored import vendor
 
 pytestmark = pytest.mark.nix
@@ -76,6 +76,8 @@ def test_kiln_needs_neither_a_commit_nor_flakes_enabled(bare_store, checkout, ti
 
 def test_a_section_sees_a_whole_vendored_library_whatever_its_name(bare_store, checkout, tiny):
     headers = vendor(tiny)
+    tiny.write("src/c++ (2)/[é]/more.cc", "")
+    tiny.edit("build.toml", '"src/answer.cpp"', '"src/*.cpp", "*/c++ (?)/**/*.cc"')
     tiny.edit("build.toml", "[kernel.cpu]", '[kernel."a ${b} é\'"]')
     text = (tiny.root / "build.toml").read_text()
     (tiny.root / "build.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
@@ -85,3 +87,37 @@ def test_a_section_sees_a_whole_vendored_library_whatever_its_name(bare_store, c
     (section,) = [v for k, v in derivations.items() if f"{CPU_ROW}-section-kernel.a" in k]
     (source,) = [path for path in section["inputSrcs"] if path.endswith("section-source")]
     assert all(Path(source, name).is_file() for name in headers)
+    assert {path.name for path in Path(source).rglob("*.c*")} == {"answer.cpp", "more.cc"}
+
+
+REFERENCE_FLAKE = """{
+  inputs.self.submodules = true;
+  inputs.builder.url = "github:huggingface/kernels";
+  outputs = { self, builder }: builder.lib.genKernelFlakeOutputs {
+    inherit self;
+    path = ./.;
+    torchVersions = builtins.filter (row: row ? cpu);
+  };
+}"""
+
+
+def test_kiln_stands_in_for_the_builder_that_a_flake_names(bare_store, tiny):
+    tiny.write("flake.nix", REFERENCE_FLAKE)
+    tiny.write("flake.lock", "not read")
+    assert bare_store.run(*KILN, "list-variants", tiny.root).split() == [CPU_ROW]
+    assert (tiny.root / "flake.lock").read_text() == "not read"
+    tiny.edit("flake.nix", "{ self, builder }", "{ self, builder, nixpkgs }")
+    output = bare_store.run(*KILN, "list-variants", tiny.root)
+    assert "its settings are not used" in output
+    assert CUDA_ROW in output
+
+
+def test_other_backends_give_no_variant_and_block_none(bare_store, checkout, tiny):
+    tiny.edit("build.toml", '["cpu", "cuda"]', '["rocm", "cpu", "metal"]')
+    rocm = '[kernel.rocm]\nlanguage = "cpp-rocm"\ndepends = ["sycl_tla"]\nsrc = ["absent.hip"]\n'
+    tiny.edit("build.toml", "[torch]", f"{rocm}[torch]")
+    with_flake(tiny, checkout)
+    assert bare_store.evaluate(".#variants", tiny.root) == [CPU_ROW]
+    assert ".drv" in bare_store.run(*EVALUATE, cwd=tiny.root)
+    tiny.edit("build.toml", '"cpu", "metal"', '"metal"')
+    assert "build.toml has no such backend" in nixs_error(bare_store, tiny)

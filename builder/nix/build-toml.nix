@@ -56,11 +56,12 @@ let
     cuda-minver = version;
   };
   stableAbi = key: value: (if isAttrs value then each (_: version) else version) key value;
-  frameworks = filter (name: toml ? ${name}) [ "torch" "torch-noarch" "mlx-noarch" "tvm-ffi" ];
+  frameworks = filter (name: toml ? ${name}) (import ./util.nix).frameworks;
 
   faults =
     needing [ "name" "backends" ] (table general) "general" (toml.general or { })
     ++ table (files // bounds // { stable-abi = stableAbi; }) "torch" (toml.torch or { })
+    ++ table files "tvm-ffi" (toml.tvm-ffi or { })
     ++ each (_: table section) "kernel" (toml.kernel or { })
     ++ each (_: table { path = text; }) "header-library" (toml.header-library or { })
     ++ expect "there once, such as [torch]" (found: builtins.length found == 1) "a framework table" frameworks;

@@ -1,31 +1,41 @@
 # What Nix must know of a kernel before it builds.
 { root, folder }:
 let
-  inherit (import ./util.nix) cleanSource unique;
+  inherit (import ./util.nix) cleanSource frameworks optional unique;
   inherit (builtins) attrValues concatMap filter;
   path = if folder == "." then root else root + "/${folder}";
   toml = import ./build-toml.nix (path + "/build.toml");
 
+  framework = builtins.head (filter (name: toml ? ${name}) frameworks);
   tables = attrValues (toml.kernel or { });
+  rustBackend =
+    table:
+    optional (builtins.match "rust-.*" (table.language or "") != null) (
+      if table.language == "rust-cpu" then "cpu" else "cuda"
+    );
   libraries = toml.header-library or { };
   listed =
-    concatMap (table: table.src or [ ] ++ table.include or [ ]) ([ (toml.torch or { }) ] ++ tables)
+    concatMap (table: table.src or [ ] ++ table.include or [ ]) ([ toml.${framework} ] ++ tables)
     ++ map (library: library.path or "") (attrValues libraries);
   isListed = name: builtins.any (file: builtins.match "(.*/)?${name}(/.*)?" file != null) listed;
   unusedFolders = filter (name: !isListed name) [ "tests" "benchmarks" "docs" ];
 in
 rec {
-  inherit folder toml;
-  inherit (toml.general) name backends;
+  inherit folder toml framework;
+  inherit (toml.general) name;
+  # As project/backends.py has it: without its Rust, a backend's library would be incomplete.
+  backends = filter (backend: noarch || !builtins.elem backend (concatMap rustBackend tables)) toml.general.backends;
   noarch = toml ? torch-noarch || toml ? mlx-noarch;
   repoId = toml.general.hub.repo-id or name;
   source = cleanSource "kernel-source" path (file: !builtins.elem file unusedFolders);
   wholeSource = cleanSource "kernel-folder" path (_: true);
-  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml unusedFolders; };
+  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml framework unusedFolders; };
 
   tablesFor =
     backend: filter (table: (table.language or "cpp-${table.backend or ""}") == "cpp-${backend}") tables;
   dependsOf = tables: unique (concatMap (table: table.depends or [ ]) tables);
   declaresLibrary = name: libraries ? ${name};
+  # What the variant needs of Python to load.
+  pythonDepends = backend: generalList "python-depends" backend ++ optional (framework == "tvm-ffi") "tvm-ffi";
   generalList = key: backend: toml.general.${key} or [ ] ++ toml.general.${backend}.${key} or [ ];
 }

@@ -28,7 +28,7 @@ let
     let
       kernel = import ./kernel.nix { inherit root folder; };
     in
-    kernel // import ./select.nix toolbox.rows kernel
+    kernel // import ./select.nix toolbox kernel
   ) folders;
   buildVariant = import ./variant.nix { inherit toolbox doGetKernelCheck; };
   commands = import ./commands.nix { inherit toolbox kernels; };
@@ -39,7 +39,11 @@ let
       checkInputs (toolbox.packages.setFor callerFile)
     );
   };
-  noRowFits = throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; change those, or for cpu or cuda, add a row with `kiln lock --torch VERSION`";
+  noRowFits =
+    if builtins.any (kernel: kernel.isBuilt) kernels then
+      throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; change those, or add a row with `kiln lock --torch VERSION`"
+    else
+      throw "kiln: Kiln compiles C++ and CUDA for cpu and cuda, and build.toml has no such backend; build this kernel with Hugging Face's builder";
 
   # One folder with the variants that `choose` picks: <variant>, or <kernel>/<variant> for several.
   collectWith =

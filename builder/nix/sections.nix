@@ -3,6 +3,7 @@
 {
   path,
   toml,
+  framework,
   unusedFolders,
 }:
 backend:
@@ -17,21 +18,20 @@ let
 
   named = title: table: {
     inherit title;
-    src = map normal (table.src or [ ]);
+    src = import ./patterns.nix (attrNames kinds) (map normal (table.src or [ ]));
   };
   isForBackend = table: (table.language or "cpp-${table.backend or ""}") == "cpp-${backend}";
   tables = toml.kernel or { };
   sections =
-    [ (named "torch" (toml.torch or { })) ]
+    [ (named framework toml.${framework}) ]
     ++ map (name: named "kernel.${name}" tables.${name}) (
       filter (name: isForBackend tables.${name}) (attrNames tables)
     );
 
-  # A source can reach any header by a relative path, and a link may lead to headers.
-  headersIn =
+  filesIn =
     prefix:
     let
-      kinds = builtins.readDir (path + "/${prefix}");
+      here = builtins.readDir (path + "/${prefix}");
     in
     concatMap (
       name:
@@ -40,14 +40,21 @@ let
       in
       if isLitter file || elem file unusedFolders then
         [ ]
-      else if kinds.${name} == "directory" then
-        headersIn "${file}/"
+      else if here.${name} == "directory" then
+        filesIn "${file}/"
       else
-        filter (_: isHeader file || isScript file || kinds.${name} == "symlink") [ file ]
-    ) (attrNames kinds);
+        [
+          {
+            name = file;
+            value = here.${name};
+          }
+        ]
+    ) (attrNames here);
+  kinds = builtins.listToAttrs (filesIn "");
+  # A source can reach any header by a relative path, and a link may lead to headers.
   shared =
     [ "build.toml" "kiln.lock" ]
-    ++ headersIn ""
+    ++ filter (file: isHeader file || isScript file || kinds.${file} == "symlink") (attrNames kinds)
     ++ filter (file: !isCompiled file) (concatMap (section: section.src) sections);
 
   # Other folders stay out, or making one would change every section.

@@ -1,6 +1,7 @@
 # Which variants a kernel has among `rows`, which come newest first. Each build checks that it
 # agrees with Kiln on the variant's name.
-rows: kernel:
+{ rows, tvmFfiVersion, ... }:
+kernel:
 let
   inherit (import ./util.nix)
     system
@@ -20,6 +21,8 @@ let
       declared = toml.torch.stable-abi or { };
     in
     if builtins.isAttrs declared then declared.${backend} or null else declared;
+  isTvmFfi = kernel.framework == "tvm-ffi";
+  servesEveryTorch = backend: isTvmFfi || stableAbi backend != null;
   major = row: builtins.head (builtins.splitVersion row.cudaVersion);
   rowsFor = backend: filter (row: row.backend == backend) rows;
 
@@ -45,7 +48,13 @@ let
     backend: row:
     let
       abi = stableAbi backend;
-      framework = if abi == null then "torch${digits row.torchVersion}-cxx11" else "torch-stable-abi${digits abi}";
+      framework =
+        if isTvmFfi then
+          "tvm-ffi${digits tvmFfiVersion}"
+        else if abi == null then
+          "torch${digits row.torchVersion}-cxx11"
+        else
+          "torch-stable-abi${digits abi}";
     in
     {
       inherit row backend;
@@ -84,7 +93,7 @@ let
     in
     if kernel.noarch then
       [ (uncompiled backend) ]
-    else if stableAbi backend == null then
+    else if !servesEveryTorch backend then
       map (compiled backend) fitting
     else
       map (compiled backend) (if backend == "cuda" then stableCudaRows else firstOf (preferred fitting));
@@ -110,13 +119,14 @@ let
       optional (fits backend row) (uncompiled backend)
     else
       firstOf (
-        (if elem backend kernel.backends && stableAbi backend != null && torchFits backend row then newestToolkitFirst else [ ])
+        (if elem backend kernel.backends && servesEveryTorch backend && torchFits backend row then newestToolkitFirst else [ ])
         ++ optional (fits backend row) (compiled backend row)
       );
-  backends = unique kernel.backends;
+  backends = filter (backend: kernel.noarch || backend == "cpu" || backend == "cuda") (unique kernel.backends);
 in
 {
   inherit loadedBy;
+  isBuilt = backends != [ ];
   released = concatMap releasesOf backends;
   bundled = concatMap bundleOf backends;
   best = concatMap (backend: firstOf (bundleOf backend)) backends;

@@ -13,7 +13,7 @@ let
     shellQuote
     ;
   compilers = row.compilers (builtins.any (kernel: !kernel.noarch) kernels);
-  dependencies = builtins.concatMap (kernel: kernel.generalList "python-depends" row.backend) kernels;
+  dependencies = builtins.concatMap (kernel: kernel.pythonDepends row.backend) kernels;
   python = row.pythonWith (builtins.concatMap toolbox.packages.named dependencies ++ checkPackages);
   spec = {
     inherit built;

@@ -79,7 +79,7 @@ let
     row
     // {
       torchRequirement = "torch==${torchPin.version}";
-      buildPython = pythonWith [ (layerOf "torch") ] [ layers.build-tools layers.parser ];
+      buildPythonWith = packages: pythonWith (packages ++ [ (layerOf "torch") ]) [ layers.build-tools layers.parser ];
       pythonWith = packages: pythonWith (packages ++ [ (layerOf "torch") ]) ([ layers.build-tools ] ++ tools);
       compilers =
         withNvcc:
@@ -107,6 +107,12 @@ in
   inherit (layers) base;
   cli = pythonWith [ ] tools;
   rows = map withTools (import ./matrix.nix { inherit own lock torchVersions; });
+  tvmFfiVersion =
+    let
+      isIt = pin: pin.name == "apache-tvm-ffi";
+      pin = builtins.head (builtins.filter isIt (own.layers // lock.layers).python-apache-tvm-ffi);
+    in
+    builtins.head (builtins.match "([0-9]+\\.[0-9]+).*" pin.version);
   packages = import ./python-packages.nix {
     inherit own;
     layers = layers // layersOf lock;

@@ -1,6 +1,7 @@
 # The few helpers that nixpkgs would otherwise supply.
 rec {
   system = "x86_64-linux";
+  frameworks = [ "torch" "torch-noarch" "mlx-noarch" "tvm-ffi" ];
 
   optional = condition: value: if condition then [ value ] else [ ];
   unique = builtins.foldl' (seen: item: seen ++ optional (!builtins.elem item seen) item) [ ];

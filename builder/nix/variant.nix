@@ -5,7 +5,8 @@ kernel: variant:
 let
   inherit (import ./util.nix) needing;
   inherit (variant) row backend;
-  python = if kernel.noarch then toolbox.cli else row.buildPython;
+  frameworkPackages = if kernel.framework == "tvm-ffi" then toolbox.packages.named "tvm-ffi" else [ ];
+  python = if kernel.noarch then toolbox.cli else row.buildPythonWith frameworkPackages;
   compilers =
     if kernel.noarch then
       {
@@ -45,9 +46,9 @@ let
 
   # The kernels that this one depends on are on the Hub, which a build cannot reach.
   loads = doGetKernelCheck && row != null && kernel.generalList "kernel-depends" backend == [ ];
-  packages = builtins.concatMap toolbox.packages.named (kernel.generalList "python-depends" backend);
+  packages = builtins.concatMap toolbox.packages.named (kernel.pythonDepends backend);
   # Even without loading, Torch's headers tell the age of each stable function.
-  auditor = if kernel.noarch && !loads then toolbox.cli else row.pythonWith (if loads then packages else [ ]);
+  auditor = if kernel.noarch && !loads then toolbox.cli else row.pythonWith (if loads then packages else frameworkPackages);
 in
 needing ([ python compilers auditor ] ++ headers) (
   toolbox.runWith auditor "audit_variant" title {

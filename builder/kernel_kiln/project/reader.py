@@ -8,6 +8,7 @@ from typing import Any
 from kernel_kiln import storage
 from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import HeaderLibrary, Project, Section
+from kernel_kiln.project.patterns import expand
 from kernel_kiln.project.schema import FRAMEWORKS, find_faults
 from kernel_kiln.project.sources import document_source_faults
 from kernel_kiln.project.syntax import parse, read_text
@@ -37,6 +38,9 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
             for backend in backends
         }
 
+    tables = {framework: {**binding, "backend": "binding"}}
+    tables |= {f"kernel.{name}": table for name, table in document.get("kernel", {}).items()}
+    sections = [_section(root, title, table) for title, table in tables.items()]
     return Project(
         root=root,
         name=general["name"],
@@ -58,12 +62,10 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
             "cuda": tuple(binding.get("cuda_capabilities", ())),
             "rocm": tuple(binding.get("rocm_archs", ())),
         },
-        binding=_section(framework, {**binding, "backend": "binding"}),
-        sections=tuple(
-            _section(f"kernel.{name}", entry) for name, entry in document.get("kernel", {}).items()
-        ),
+        binding=sections[0],
+        sections=tuple(sections[1:]),
         header_libraries=header_libraries(document),
-        fingerprint=storage.fingerprint([document, list(document.get("kernel", ()))]),
+        fingerprint=storage.fingerprint([document, [(each.title, each.src) for each in sections]]),
     )
 
 
@@ -84,11 +86,11 @@ def _version(table: dict[str, Any], key: str) -> Version | None:
     return Version.leading(table[key]) if key in table else None
 
 
-def _section(title: str, table: dict[str, Any]) -> Section:
+def _section(root: Path, title: str, table: dict[str, Any]) -> Section:
     return Section(
         title=title,
         language=table.get("language") or f"cpp-{table['backend']}",
-        src=tuple(map(os.path.normpath, table.get("src", ()))),
+        src=expand(root, table.get("src", ())),
         include=tuple(map(os.path.normpath, table.get("include", ()))),
         depends=tuple(table.get("depends", ())),
         cxx_flags=tuple(table.get("cxx-flags", ())),

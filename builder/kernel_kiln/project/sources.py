@@ -1,12 +1,14 @@
 """Whether the files that `src` lists are there, and inside the kernel."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from kernel_kiln.project.checks import closest
 from kernel_kiln.project.faults import Fault, Key, shown
+from kernel_kiln.project.patterns import is_pattern, matches
 
 # Comparing a name with every file of a vast folder would delay the report.
 _NEIGHBOURS = 50
@@ -19,15 +21,17 @@ def source_faults(root: Path, section: Key, src: Iterable[Any]) -> Iterator[Faul
         key, path = (*section, "src", index), os.path.normpath(written)
         if path.startswith("/") or path.split("/")[0] == "..":
             yield Fault(key, f"{shown(path)} must lie inside the kernel's folder")
+        elif is_pattern(root, path):
+            yield from _pattern_faults(root, key, path)
         elif path.startswith(("-", "@")):
-            yield Fault(key, f"a compiler would take {shown(path)} for an option; rename it")
+            yield _like_an_option(key, path)
         elif not os.path.isfile(root / path):  # noqa: PTH113 - pathlib raises on a long name
             yield Fault(key, f"there is no file {shown(path)}; {_mend(root, path)}")
 
 
 def document_source_faults(root: Path, document: dict[str, Any]) -> Iterator[Fault]:
     """The same for a document with other faults, in the sections that Kiln compiles."""
-    tables: dict[Key, Any] = {("torch",): document.get("torch")}
+    tables: dict[Key, Any] = {(name,): document.get(name) for name in ("torch", "tvm-ffi")}
     if isinstance(sections := document.get("kernel"), dict):
         for name, table in sections.items():
             kind = table.get("language", table.get("backend")) if isinstance(table, dict) else None
@@ -38,11 +42,24 @@ def document_source_faults(root: Path, document: dict[str, Any]) -> Iterator[Fau
             yield from source_faults(root, key, table["src"])
 
 
+def _pattern_faults(root: Path, key: Key, pattern: str) -> Iterator[Fault]:
+    found = matches(root, pattern)
+    if not found:
+        deeper = re.sub(r"^([^*?]*/)?", r"\1**/", pattern, count=1)
+        mend = f"did you mean {deeper!r}?" if matches(root, deeper) else "mend or remove it"
+        yield Fault(key, f"no file matches {shown(pattern)}; {mend}")
+    for path in found:
+        if path.startswith(("-", "@")):
+            yield _like_an_option(key, path)
+
+
+def _like_an_option(key: Key, path: str) -> Fault:
+    return Fault(key, f"a compiler would take {shown(path)} for an option; rename it")
+
+
 def _mend(root: Path, path: str) -> str:
     if "\\" in path:
         return "write / between folders"
-    if "*" in path:
-        return "list each file by its name"
     found = ""
     for part in path.split("/"):
         try:

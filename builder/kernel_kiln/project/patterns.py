@@ -1,0 +1,66 @@
+"""Wildcards in `src`. `nix/patterns.nix` finds at least the same files."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+# Nix leaves these out of a build, so a wildcard that entered them would differ there.
+_SKIPPED_AT_THE_TOP = re.compile(r"build|_cmake_build.*|result(-.*)?|tests|benchmarks|docs")
+GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", "kiln-state"}
+
+
+def is_pattern(root: Path, path: str) -> bool:
+    """A file that really has such a name keeps the meaning that it has for kernel-builder."""
+    is_inside = not path.startswith("/") and path.split("/")[0] != ".."
+    return ("*" in path or "?" in path) and is_inside and not os.path.lexists(root / path)
+
+
+def expand(root: Path, src: Iterable[str]) -> tuple[str, ...]:
+    """A pattern that matches nothing stays, to be reported if its section is built."""
+    paths: list[str] = []
+    for path in map(os.path.normpath, src):
+        paths += (matches(root, path) if is_pattern(root, path) else None) or [path]
+    return tuple(paths)
+
+
+def matches(root: Path, pattern: str) -> list[str]:
+    parts = pattern.split("/")
+    if parts[-1] == "**":
+        parts.append("*")
+    # A set at each step, so that a run of `**` cannot multiply the work.
+    found = {""}
+    for part in parts:
+        found = {path for folder in found for path in _step(root, folder, part)}
+    return sorted(path for path in found if os.path.isfile(root / path))  # noqa: PTH113
+
+
+def _step(root: Path, folder: str, part: str) -> Iterator[str]:
+    if part == "**":
+        yield folder
+        for path, entry in _visible(root, folder):
+            # Links can form loops.
+            if entry.is_dir(follow_symlinks=False):
+                yield from _step(root, path, part)
+    elif "*" in part or "?" in part:
+        literal_brackets = part.replace("[", "[[]")
+        entries = _visible(root, folder)
+        yield from (path for path, entry in entries if fnmatchcase(entry.name, literal_brackets))
+    elif os.path.lexists(root / (path := f"{folder}/{part}".lstrip("/"))):
+        yield path
+
+
+def _visible(root: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    try:
+        entries = list(os.scandir(root / folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for entry in entries:
+        if entry.name.startswith((".", "__pycache__")):
+            continue
+        if not folder and _SKIPPED_AT_THE_TOP.fullmatch(entry.name):
+            continue
+        marks = (f"{entry.path}/{mark}" for mark in GENERATED_FOLDER_MARKS)
+        if not (entry.is_dir() and any(map(os.path.lexists, marks))):
+            yield f"{folder}/{entry.name}".lstrip("/"), entry
