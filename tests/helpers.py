@@ -18,7 +18,9 @@ from kernel_kiln.scaffold.pyproject import create_pyproject
 from kernel_kiln.settings import VARIABLES
 
 REPO = Path(__file__).resolve().parents[1]
-EXAMPLES = ("swiglu", "rms-norm", "soft-cap")
+EXAMPLES = ("swiglu", "rms-norm", "soft-cap", "softmax")
+# No release takes these.
+DEVELOPMENT_EXAMPLES = ("ema",)
 CUDA_PYTHON = REPO / ".venv-cuda/bin/python"
 CUDA_WHEELS = next(REPO.glob(".venv-cuda/lib/*/site-packages"), REPO) / "nvidia/cu13"
 OLD_LOADER = REPO / ".venv/old-loader"

@@ -2,7 +2,15 @@
 
 import pytest
 
-from helpers import CUDA_PYTHON, CUDA_WHEELS, EXAMPLES, OLD_LOADER, REPO, Kernel
+from helpers import (
+    CUDA_PYTHON,
+    CUDA_WHEELS,
+    DEVELOPMENT_EXAMPLES,
+    EXAMPLES,
+    OLD_LOADER,
+    REPO,
+    Kernel,
+)
 from kernel_kiln.scaffold.pyproject import pyproject_files
 
 OPS = {"swiglu": "swiglu", "rms-norm": "forward"}
@@ -44,7 +52,7 @@ def test_it_builds_for_cuda_and_registers_its_op(name, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [*EXAMPLES, *DEVELOPMENT_EXAMPLES])
 def test_its_generated_files_are_current(name):
     for file, content in pyproject_files().items():
         assert (REPO / "kernels-example" / name / file).read_bytes() == content

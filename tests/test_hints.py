@@ -22,7 +22,7 @@ def test_compiling_cpp(tiny):
     sources = {
         "int answer = ;": None,
         "#include <nowhere.h>": None,
-        "#include <pybind11/pybind11.h>": "cannot compile for Python's stable ABI (abi3)",
+        "#define BOUND <pybind11/pytypes.h>\n#include BOUND": "Kiln did not see that this kernel",
         "#include <lib/deep.h>": 'add "third party" to the section\'s include',
         "#include <cutlass/cutlass.h>": "to the section's depends",
         "#include <cusparse.h>": "cusparse.h is for CUDA, and this is the CPU build",

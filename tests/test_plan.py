@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_kiln.compile.ops_name import DEFERRED_FLAG, needs_real_name
+from kernel_kiln.compile.ops_name import TORCH_MACRO, name_flag, needs_real_name
 from kernel_kiln.compile.plan import make_plan
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
@@ -220,16 +220,18 @@ def test_which_siblings_the_loader_would_prefer(other, wins):
     ],
 )
 def test_which_sources_need_the_real_name(text, needed):
-    assert needs_real_name([DEFERRED_FLAG], [text]) == needed
+    assert needs_real_name([name_flag(TORCH_MACRO)], [text]) == needed
 
 
 def test_a_flag_can_need_the_real_name():
-    assert needs_real_name([DEFERRED_FLAG, "-DNS=TORCH_EXTENSION_NAME"], [""])
+    assert needs_real_name([name_flag(TORCH_MACRO), "-DNS=TORCH_EXTENSION_NAME"], [""])
 
 
 def test_a_block_comment_does_not_need_the_name_but_a_raw_string_hides_nothing():
-    assert not needs_real_name([], ["/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m)\n*/"])
-    assert needs_real_name([], ['R"(\n/*)"; TORCH_EXTENSION_NAME; /* */'])
+    assert not needs_real_name(
+        [name_flag(TORCH_MACRO)], ["/*\nTORCH_LIBRARY(TORCH_EXTENSION_NAME, m)\n*/"]
+    )
+    assert needs_real_name([name_flag(TORCH_MACRO)], ['R"(\n/*)"; TORCH_EXTENSION_NAME; /* */'])
 
 
 def test_a_release_gives_each_file_a_definition_where_nvcc_takes_no_seed(tiny):

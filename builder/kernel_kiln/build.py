@@ -13,21 +13,27 @@ from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.library import Library
 from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.plan import Plan, make_plan, wanted_libraries
+from kernel_kiln.compile.pybind11 import pybind11_source
 from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say, warn
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.files import HEADER_SUFFIXES, read_package
 from kernel_kiln.project.lock import locked
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.settings import Settings, label
-from kernel_kiln.toolchain.discover import Toolchain, discover
+from kernel_kiln.settings import Settings
+from kernel_kiln.toolchain.discover import Toolchain, discover, wanted_backends
 from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import clear_rivals, install
 from kernel_kiln.variant.names import arch_name, noarch_name
 from kernel_kiln.variant.sources import compiled_sources
+
+_Package = dict[str, bytes]
+# Each variant's name, and whether this build changed it.
+_Installed = dict[str, bool]
 
 
 def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = None) -> list[Path]:
@@ -37,15 +43,12 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
     with locked(project.root), _reporting(settings, [path, path / "cpu"]):
         package = read_package(project)
         if project.noarch:
-            return _build_noarch(project, settings, package)
-        folder_at = partial(CMakeFolder, project.root, force=settings.force)
-        folder = folder_at(path, started_by_cmake=cmake_folder is not None)
-        used = [toolchain := _build_arch(project, settings, package, folder)]
-        if toolchain.cuda and _only_cpu_can_run(project, toolchain, settings):
-            say("no GPU found, so the CPU variant is built too (--backend chooses one)")
-            beside = folder_at(path / "cpu", started_by_cmake=False)
-            used.append(_build_arch(project, replace(settings, backend="cpu"), package, beside))
-        return [project.root / "build" / arch_name(project, each) for each in used]
+            installed = _build_noarch(project, settings, package)
+        else:
+            installed = _build_compiled(project, settings, package, path, cmake_folder is not None)
+        if any(installed.values()):
+            _mention_once(project, settings, package)
+        return [project.root / "build" / name for name in installed]
 
 
 def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
@@ -57,7 +60,7 @@ def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
     if not plan.units:
         return []
     folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
-    records, units = Objects(folder, plan, toolchain, settings).build()
+    records, units = Objects(project, folder, plan, toolchain, settings).build()
     # A section lacks some files, and only headers are watched for coming and going.
     known = ("", *HEADER_SUFFIXES)
     units = [unit for unit in units if all(Path(p).suffix in known for p in unit["probed"])]
@@ -95,13 +98,7 @@ def _reporting(settings: Settings, folders: list[Path]) -> Iterator[None]:
 
 def _buildable_project(root: Path, settings: Settings) -> Project:
     project = read_project(root)
-    if project.framework == "tvm-ffi":
-        raise KilnError("Kiln does not build [tvm-ffi] kernels; it builds [torch] and noarch ones")
-    if settings.backend and settings.backend not in project.backends:
-        raise KilnError(
-            f"{label('KILN_BACKEND')} is {settings.backend!r}, but build.toml lists only "
-            f"{', '.join(project.backends)}; choose one of those"
-        )
+    wanted_backends(project, settings)
     return project
 
 
@@ -117,21 +114,45 @@ def _plan(
         from kernel_kiln.pins.headers import header_folders
 
         libraries = header_folders(project, names, folder.state)
-    return make_plan(project, toolchain, settings, only, libraries)
+    plan = make_plan(project, toolchain, settings, only, libraries)
+    source = plan.kind.name == "torch" and pybind11_source(plan, toolchain, settings, folder)
+    if source and settings.release:
+        raise KilnError(
+            f"{source} uses pybind11, which serves one Python version, and a release must serve "
+            "all (abi3); include torch/all.h and torch/library.h in place of torch/extension.h, "
+            "and register ops with TORCH_LIBRARY_EXPAND in place of PYBIND11_MODULE"
+        )
+    return (
+        make_plan(project, toolchain, settings, only, libraries, pybind11=True) if source else plan
+    )
 
 
-def _build_noarch(project: Project, settings: Settings, package: dict[str, bytes]) -> list[Path]:
-    backends = [settings.backend] if settings.backend else project.backends
-    for backend in backends:
+def _build_noarch(project: Project, settings: Settings, package: _Package) -> _Installed:
+    installed = {}
+    for backend in wanted_backends(project, settings):
         archs = project.noarch_archs.get(backend, ())
         draft = Draft(project, settings, noarch_name(project, backend), backend, archs, package)
-        _install(project, settings, draft.finish(draft.id_for()), Digests(None).of, None)
-    return [project.root / "build" / noarch_name(project, backend) for backend in backends]
+        variant = draft.finish(draft.id_for())
+        installed[draft.name] = _install(project, settings, variant, Digests(None).of, None)
+    return installed
+
+
+def _build_compiled(
+    project: Project, settings: Settings, package: _Package, path: Path, started_by_cmake: bool
+) -> _Installed:
+    folder_at = partial(CMakeFolder, project.root, force=settings.force)
+    folder = folder_at(path, started_by_cmake=started_by_cmake)
+    toolchain, installed = _build_arch(project, settings, package, folder)
+    if toolchain.cuda and _only_cpu_can_run(project, toolchain, settings):
+        say("no GPU found, so the CPU variant is built too (--backend chooses one)")
+        beside = folder_at(path / "cpu", started_by_cmake=False)
+        installed |= _build_arch(project, replace(settings, backend="cpu"), package, beside)[1]
+    return installed
 
 
 def _build_arch(
-    project: Project, settings: Settings, package: dict[str, bytes], folder: CMakeFolder
-) -> Toolchain:
+    project: Project, settings: Settings, package: _Package, folder: CMakeFolder
+) -> tuple[Toolchain, _Installed]:
     try:
         toolchain = discover(project, settings, folder.state, folder.digests)
         plan = _plan(project, toolchain, settings, folder)
@@ -139,17 +160,40 @@ def _build_arch(
             say(note)
         folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
         name, archs = arch_name(project, toolchain), sorted(map(str, plan.archs))
-        draft = Draft(project, settings, name, toolchain.backend, archs, package)
-        library = Library(Objects(folder, plan, toolchain, settings))
+        draft = Draft(project, settings, name, toolchain.backend, archs, package, plan.kind)
+        library = Library(Objects(project, folder, plan, toolchain, settings))
         variant_id, records, units = library.build(draft.id_for)
         compiled = compiled_sources(folder, plan, records, units, settings.release)
         variant = draft.finish(variant_id, library.path, compiled)
         changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
     finally:
         folder.digests.save()
-    if changed and toolchain.torch.cuda and not toolchain.cuda:
-        say('this Torch is a CUDA build, so load that variant with get_kernel(..., backend="cpu")')
-    return toolchain
+    if changed:
+        _mention_loading(toolchain, plan)
+    return toolchain, {name: changed}
+
+
+def _mention_loading(toolchain: Toolchain, plan: Plan) -> None:
+    torch = toolchain.torch
+    gpu = torch and ("CUDA" if torch.cuda else torch.other_gpu)
+    if gpu and not toolchain.cuda:
+        kind = f"{'an' if gpu == 'XPU' else 'a'} {gpu} build"
+        say(f'this Torch is {kind}, so load that variant with get_kernel(..., backend="cpu")')
+    elif torch and toolchain.cuda and not torch.cuda:
+        say(f"this Torch is for {torch.built_for}, so get_kernel will not take that variant here")
+    if plan.kind.name == "pybind11":
+        say("it uses pybind11, so it is for this Python version alone, and cannot be released")
+
+
+def _mention_once(project: Project, settings: Settings, package: _Package) -> None:
+    """What holds for all variants, and is not worth repeating when nothing changed."""
+    if not_built := split_backends(project).not_built:
+        say(f"not built by Kiln: {', '.join(not_built.values())}")
+    if not settings.release:
+        from kernel_kiln.audit.quick import package_faults
+
+        for fault in package_faults(project, package):
+            warn(f"{fault.place}: {fault.text}")
 
 
 def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings) -> bool:
@@ -158,7 +202,7 @@ def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings
     return (
         not is_aimed
         and any(section.backend == "cpu" for section in project.sections)
-        and "cpu" in project.backends
+        and "cpu" in split_backends(project).built
     )
 
 
@@ -171,15 +215,8 @@ def _install(
 ) -> bool:
     build = project.root / "build"
     audit = partial(_audit, project, settings) if settings.audit else None
-    # A noarch kernel's variants all hold the same package.
-    is_first = not project.noarch or variant.backend == (settings.backend or project.backends[0])
     changed = install(variant, build, digest_of, audit, force=settings.force)
-    clear_rivals(build, variant.name, variant.backend, project.backends, torch)
-    if changed and not settings.release and is_first:
-        from kernel_kiln.audit.quick import package_faults
-
-        for fault in package_faults(project, read_package(project)):
-            warn(f"{fault.place}: {fault.text}")
+    clear_rivals(build, variant.name, variant.backend, split_backends(project).built, torch)
     state = "built" if changed else "up to date:"
     print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
     return changed

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import EXAMPLES, REPO, Kernel, kiln, run
+from helpers import DEVELOPMENT_EXAMPLES, EXAMPLES, REPO, Kernel, kiln, run
 from shortcuts import build_both_ways
 
 # The other tests hide the GPU.
@@ -32,8 +32,11 @@ def passes_its_tests(kernel, local=None):
     return "passed" in summary and "skipped" not in summary
 
 
-@pytest.mark.parametrize("origin", ["build_kernel", *(["release"] if RESULT else [])])
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    ("name", "origin"),
+    [(name, "build_kernel") for name in (*EXAMPLES, *DEVELOPMENT_EXAMPLES)]
+    + [(name, "release") for name in EXAMPLES if RESULT],
+)
 def test_example(name, origin, tmp_path):
     kernel = Kernel.copy(REPO / "kernels-example" / name, tmp_path / name, **ON_GPU, **TOOLKIT)
     if origin == "release":

@@ -39,6 +39,7 @@ def names_in_sources(project: Project) -> frozenset[str]:
             text = (project.root / path).read_text(errors="replace")
             if "def(" in text.replace(" ", ""):
                 words.update(re.findall(r'"\s*(?:\w+::)?(\w+)[.("]', text))
+            words.update(re.findall(r"TVM_FFI_DLL_EXPORT_TYPED_FUNC\s*\(\s*(\w+)", text))
     return frozenset(words)
 
 
@@ -51,15 +52,15 @@ def op_findings(
     strict: bool,
 ) -> Iterator[Finding]:
     """`other_ops` may exist for another backend. Where that is not known, any may."""
-    ops = answer["ops"]
+    ops = answer.get("ops", {})
     if names := [name for name, op in ops.items() if not op["implemented"]]:
         text = f"{some_of(names)}: a schema, and no implementation for {backend}"
         yield Finding("dispatcher", "ops", text, is_fault=strict)
-    for name in answer["without_schema"]:
+    for name in answer.get("without_schema", ()):
         text = f"{name} has an implementation and no schema; add its def, or mend the name"
         yield Finding("dispatcher", "ops", text, is_fault=strict)
-    defined = {name.partition(".")[0] for name in ops}
-    absent = [name for name in calls if name not in defined]
+    defined = {name.partition(".")[0] for name in ops} | {*answer.get("functions", ())}
+    absent = [name for name in calls if name not in (*defined, *answer.get("methods", ()))]
     if elsewhere := [name for name in absent if other_ops is None or name in other_ops]:
         text = f"Python calls {some_of(elsewhere)}, which this build for {backend} does not have"
         yield Finding("dispatcher", "ops", text, is_fault=strict)

@@ -11,7 +11,7 @@ from kernel_kiln.audit.findings import Finding
 from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
 
-# Importing Torch has loaded these, so they need no search path.
+# Importing Torch or tvm-ffi has loaded these, so they need no search path.
 _FROM_TORCH = r"ld-linux-.*|lib(torch|torch_cpu|c10|gomp|tvm_ffi)\.so(\.\d+)*"
 _FROM_BACKEND = {
     "cuda": r"torch_cuda|c10_cuda|cuda|cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse"
@@ -89,7 +89,7 @@ def exports(library: Library) -> Iterator[Finding]:
             "exports",
             library.place,
             f"exports {show_symbols(stray)}, which another kernel's could replace; "
-            "export only PyInit_*, with a version script",
+            "export only PyInit_* and __tvm_ffi_*, with a version script",
         )
 
 

@@ -12,6 +12,7 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 _REPOSITORY = "kiln/audited"
@@ -28,35 +29,59 @@ _MODULES = {"tvm-ffi": "tvm_ffi", "nvidia-cutlass-dsl": "cutlass", "onednn": "sy
 
 def load(variant: Path, answer: dict[str, Any]) -> None:
     metadata = json.loads((variant / "metadata.json").read_bytes())
-    for package in ("torch", "kernels", *metadata["python-depends"]):
+    framework = "tvm-ffi" if variant.name.startswith("tvm-ffi") else "torch"
+    for package in (framework, "kernels", *metadata["python-depends"]):
         if not importlib.util.find_spec(_MODULES.get(package, package)):
             answer["unfit"] = f"{package} is not installed"
             return
-    kernels, torch = map(importlib.import_module, ("kernels", "torch"))
+    kernels = importlib.import_module("kernels")
+    torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
     backend = "cpu" if metadata["backend"]["type"] == "cpu" else None
     # So that the last line of a crash is its own.
     logging.disable(logging.WARNING)
     if not _fits(kernels, backend):
-        answer["unfit"] = f"get_kernel does not take that name under Torch {torch.__version__}"
+        where = f"under Torch {torch.__version__}" if torch else "here"
+        answer["unfit"] = f"get_kernel does not take that name {where}"
         return
-    # Each library first, alone: importing the package may register other packages' ops too.
-    ops = answer["ops"] = {}
-    for library in sorted(variant.rglob("*.so")):
+    libraries = sorted(variant.rglob("*.so"))
+    if torch:
+        answer["ops"] = _library_ops(torch, variant, libraries)
+        _watch_python_ops(torch, variant, answer["ops"])
+    # This machine's GPU need not be one of the kernel's. Older loaders do not ask.
+    can_skip = "check_arch" in inspect.signature(kernels.get_kernel).parameters
+    options = {"check_arch": False} if can_skip else {}
+    kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
+    # Other builders give a noarch kernel a namespace that is not its id.
+    generated = sys.modules.get(f"{metadata['id']}._ops")
+    if prefixed := getattr(generated, _PREFIXER, None):
+        answer["prefix"] = prefixed("")
+    prefix = answer.get("prefix", f"{metadata['id']}::")
+    found = _ask_dispatcher(torch, prefix, metadata["backend"]["type"]) if torch else {}
+    answer["dispatcher"] = {**found, **_plain_functions(getattr(generated, "ops", None), libraries)}
+
+
+def _library_ops(torch: Any, variant: Path, libraries: list[Path]) -> dict[str, list[str]]:
+    """Load each library first, alone: importing the package may register other packages' ops."""
+    ops = {}
+    for library in libraries:
         before = set(torch._C._dispatch_get_all_op_names())
         with suppress(OSError):
             ctypes.CDLL(str(library), os.RTLD_NOW)
         new = set(torch._C._dispatch_get_all_op_names()) - before
         ops[str(library.relative_to(variant))] = sorted(new)
-    # This machine's GPU need not be one of the kernel's. Older loaders do not ask.
-    can_skip = "check_arch" in inspect.signature(kernels.get_kernel).parameters
-    options = {"check_arch": False} if can_skip else {}
-    _watch_python_ops(torch, variant, ops)
-    kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
-    # Other builders give a noarch kernel a namespace that is not its id.
-    if prefixed := getattr(sys.modules.get(f"{metadata['id']}._ops"), _PREFIXER, None):
-        answer["prefix"] = prefixed("")
-    prefix = answer.get("prefix", f"{metadata['id']}::")
-    answer["dispatcher"] = _ask_dispatcher(torch, prefix, metadata["backend"]["type"])
+    return ops
+
+
+def _plain_functions(ops: Any, libraries: list[Path]) -> dict[str, list[str]]:
+    """What `ops` offers without Torch's dispatcher, as a pybind11 or tvm-ffi module does."""
+    if type(ops) is ModuleType:
+        return {"functions": [name for name in vars(ops) if not name.startswith("__")]}
+    if not hasattr(type(ops), "implements_function"):
+        return {}
+    # A tvm-ffi module cannot list its functions.
+    symbols = (re.findall(rb"__tvm_ffi_(\w+)\0", path.read_bytes()) for path in libraries)
+    names = sorted({name.decode() for each in symbols for name in each})
+    return {"functions": [*filter(ops.implements_function, names)], "methods": dir(type(ops))}
 
 
 def _ask_dispatcher(torch: Any, prefix: str, backend: str) -> dict[str, Any]:

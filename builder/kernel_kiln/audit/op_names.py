@@ -1,6 +1,7 @@
 """Find Python ops with a fixed namespace. Two versions of such a kernel cannot share a process."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -25,6 +26,10 @@ _FIRST_PARAMETERS = ("name", "op", "qualname", "ns")
 def op_names(variant: Path, modules: Mapping[Path, ast.Module]) -> Iterator[Finding]:
     for path, module in modules.items():
         constants = _assigned_once(module)
+        # Either a variant's name, or the package's folder in a project, tells the framework.
+        folders = (variant.name, path.relative_to(variant).parts[0])
+        is_tvm_ffi = any(re.match(r"tvm-ffi(-ext$|-?\d)", folder) for folder in folders)
+        prefixer = f"{'torch_' * is_tvm_ffi}add_op_namespace_prefix"
         imported = {
             alias.asname or alias.name: f"{node.module}.{alias.name}"
             for node in ast.walk(module)
@@ -38,7 +43,7 @@ def op_names(variant: Path, modules: Mapping[Path, ast.Module]) -> Iterator[Find
                     "op names",
                     f"{path.relative_to(variant)}:{call.lineno}",
                     f"{written} uses the fixed namespace {namespace!r}; "
-                    "name the op with add_op_namespace_prefix(...) from ._ops",
+                    f"name the op with {prefixer}(...) from ._ops",
                 )
 
 

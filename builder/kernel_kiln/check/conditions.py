@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-_LITERAL = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9A-Fa-f])'(?:\\.|[^'\\\n])+\'"""
-_COMMENT_OR_LITERAL = re.compile(rf"//(?:\\\n|[^\n])*|/\*.*?\*/|{_LITERAL}", re.DOTALL)
+from kernel_kiln.check.literals import COMMENT_OR_LITERAL
+
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(.*)", re.DOTALL)
 _GUARD = re.compile(r"(?:ifndef |if !\s*defined[ (]*)(\w+)[ )]*")
 _OF_BACKEND = {
@@ -29,14 +29,15 @@ class Active:
     hides_scopes: bool = False
 
 
-def backend_macros(backend: str) -> dict[str, bool]:
+def backend_macros(backend: str, framework: str) -> dict[str, bool]:
     """Whether each macro that Kiln answers for is defined."""
     known = {name: owner == backend for owner, names in _OF_BACKEND.items() for name in names}
+    known["USE_CUDA"] &= framework == "torch"
     return known | {"__cplusplus": True}
 
 
 def active_code(text: str, known: Mapping[str, bool]) -> Active:
-    text = _COMMENT_OR_LITERAL.sub(_without_comment, text.removeprefix("\ufeff"))
+    text = COMMENT_OR_LITERAL.sub(_without_comment, text.removeprefix("\ufeff"))
     lines, active, known = text.split("\n"), Active(), dict(known)
     # For each open #if: whether this branch is taken, and whether an earlier one was.
     branches: list[tuple[bool | None, bool | None]] = []
@@ -83,7 +84,7 @@ def active_code(text: str, known: Mapping[str, bool]) -> Active:
 
 def without_literals(code: str) -> str:
     """Keep every offset."""
-    return _COMMENT_OR_LITERAL.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), code)
+    return COMMENT_OR_LITERAL.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), code)
 
 
 def _without_comment(found: re.Match[str]) -> str:

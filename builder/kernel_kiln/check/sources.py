@@ -8,9 +8,8 @@ from pathlib import Path
 
 from kernel_kiln.check.conditions import Active, active_code, backend_macros, without_literals
 from kernel_kiln.check.parsing import Parsed, parse
-from kernel_kiln.project.model import Project, Section
+from kernel_kiln.project.model import LANGUAGES, Project, Section
 
-_COMPILED = (".cpp", ".cc", ".cxx", ".cu")
 _REGISTRATION = re.compile(r"(?:\.|->)\s*(?:def|impl)\s*\(")
 _LOOKS_DEFINED = re.compile(r"\s*\([^;{}]*\)\s*(?:noexcept\s*)?\{")
 
@@ -18,7 +17,7 @@ _LOOKS_DEFINED = re.compile(r"\s*\([^;{}]*\)\s*(?:noexcept\s*)?\{")
 class Sources:
     def __init__(self, project: Project, backend: str) -> None:
         self._root = project.root
-        self._known = backend_macros(backend)
+        self._known = backend_macros(backend, project.framework)
         self.files: dict[str, Active] = {}
         self._parsed: dict[str, Parsed] = {}
         sections = [section for section in project.sections if section.backend == backend]
@@ -130,7 +129,7 @@ class Sources:
     def _read(self, section: Section) -> dict[str, bool]:
         folders = [*section.include, *self._shared_folders]
         reached: dict[str, bool] = {}
-        pending = [(path, False) for path in section.src if path.endswith(_COMPILED)]
+        pending = [(path, False) for path in section.src if Path(path).suffix in LANGUAGES]
         while pending:
             path, in_doubt = pending.pop()
             if reached.get(path, 2) <= in_doubt:

@@ -7,17 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln.check.symbols import SharedLibrary
-from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.toolchain.torch import Torch, wheel_folders
 
 _FROM_PYTHON = re.compile(r"_?Py[A-Z_]")
 # Importing Torch loads this for the whole process, with all that it needs, OpenMP included.
+# tvm-ffi imports Torch too, where there is one.
 _GLOBAL = "libtorch_global_deps.so"
 
 
-def unresolved(library: SharedLibrary, torch: Torch, linked: Sequence[Path]) -> list[str] | None:
+def unresolved(
+    library: SharedLibrary, torch: Torch | None, linked: Sequence[Path]
+) -> list[str] | None:
     """`linked` are the libraries that the linker read. None if a needed one cannot be found."""
     wanted = {name for name in library.unversioned_imports() if not _FROM_PYTHON.match(name)}
-    of_torch = [torch.root / "lib", *(torch.wheel_folders("lib") if torch.cuda else [])]
+    of_torch = [torch.root / "lib"] if torch else []
+    of_torch += wheel_folders("lib", torch.cuda, torch) if torch and torch.cuda else []
     usual = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/lib64", "/usr/lib"]
     usual.append(f"/usr/lib/{os.uname().machine}-linux-gnu")
     folders = [*of_torch, *(path.parent for path in linked), *map(Path, filter(None, usual))]

@@ -8,17 +8,16 @@ from kernel_kiln.audit.quick import package_faults
 from kernel_kiln.check.problems import report
 from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
 from kernel_kiln.project.files import check_sources, read_package
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
 
-_COMPILED = ("cpu", "cuda")
-
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--backend", choices=_COMPILED, help="default: each that build.toml lists")
+    add("--backend", choices=COMPILED_BACKENDS, help="default: each that build.toml lists")
     add("--strict", action="store_true", help="fail on warnings too")
     add("--load", action="store_true", help="then build, load, and ask Torch's dispatcher")
 
@@ -28,7 +27,10 @@ def check(arguments: argparse.Namespace) -> int:
     if arguments.backend not in (None, *project.backends):
         raise KilnError(f"build.toml lists only {', '.join(project.backends)}; choose one of those")
     wanted = [arguments.backend] if arguments.backend else project.backends
-    backends = [] if project.noarch else [backend for backend in _COMPILED if backend in wanted]
+    built, not_built = split_backends(project)
+    backends = [] if project.noarch else sorted({*built} & {*wanted})
+    if others := [not_built[backend] for backend in wanted if backend in not_built]:
+        print(f"not built by Kiln: {', '.join(others)}")
     python_faults = package_faults(project, read_package(project))
     for fault in python_faults:
         print(f"warning: {fault.place}: {fault.text}")

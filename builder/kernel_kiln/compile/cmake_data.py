@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernel_kiln import resources
-from kernel_kiln.compile.plan import LIMITED_API_FLAG, Plan, Unit
+from kernel_kiln.compile.plan import Plan, Unit
 from kernel_kiln.errors import KilnError
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.discover import Toolchain
@@ -26,7 +26,7 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         "BACKEND": [toolchain.backend],
         "BUILD_TYPE": ["Debug" if settings.profile == "debug" else "Release"],
         "CXX": [str(toolchain.cxx.path)],
-        "MODULE_FLAGS": _flags([LIMITED_API_FLAG, "-isystem", str(toolchain.python_include)]),
+        "MODULE_FLAGS": _flags(plan.kind.module_flags),
         "UNITS": [str(index) for index in first_order(plan)],
     }
     if toolchain.cuda and plan.archs:

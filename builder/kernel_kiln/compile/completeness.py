@@ -4,43 +4,49 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernel_kiln import storage
+from kernel_kiln.check.symbols import SharedLibrary
 from kernel_kiln.compile.objects import Objects
+from kernel_kiln.compile.ops_name import PLACEHOLDER, TORCH_MACRO
 from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
-from kernel_kiln.project.reader import read_project
 
 _CUDA_LIBRARIES = ("cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl", "nvrtc")
 
 
-def calls_cuda_libraries(path: Path) -> bool:
-    """Whether it needs cuBLAS or the like, and lacks the libtorch_cuda that brings those."""
-    from kernel_kiln.check.symbols import SharedLibrary
-
-    library = SharedLibrary(path)
+def calls_cuda_libraries(library: SharedLibrary, provider: Path) -> bool:
+    """Whether it needs cuBLAS or the like, and lacks the `provider` that brings those."""
     is_calling = any(name.startswith(_CUDA_LIBRARIES) for name in library.unversioned_imports())
-    return is_calling and "libtorch_cuda.so" not in library.needed()
+    return is_calling and provider.name not in library.needed()
 
 
-def refuse_undefined(objects: Objects, path: Path, linked: Sequence[Path]) -> None:
+def refuse_misnamed_module(objects: Objects, library: SharedLibrary, name: str) -> None:
+    """Python would import Kiln's empty module in its place."""
+    if objects.plan.kind.name != "pybind11":
+        return
+    modules = {f.removeprefix("PyInit_") for f in library.functions() if f.startswith("PyInit_")}
+    if others := sorted(m for m in modules - {name, PLACEHOLDER} if m.isidentifier()):
+        raise KilnError(
+            f"the sources name their module {others[0]}, and each build needs a name of its own; "
+            f"write PYBIND11_MODULE({TORCH_MACRO}, ...)"
+        )
+
+
+def refuse_undefined(objects: Objects, library: SharedLibrary, linked: Sequence[Path]) -> None:
     """A shared library may leave any symbol undefined, so the linker does not object."""
-    from kernel_kiln.check.symbols import SharedLibrary
     from kernel_kiln.check.unresolved import unresolved
 
-    library = SharedLibrary(path)
-    symbols = unresolved(library, objects.toolchain.torch, linked)
+    symbols = unresolved(library, objects.toolchain.torch, [*objects.plan.kind.libraries, *linked])
     if symbols is None:
         warn("undefined symbols were not checked, since a library that is linked cannot be found")
     elif symbols:
         from kernel_kiln.check.linked import undefined_error
 
-        project = read_project(objects.folder.root)
-        raise undefined_error(project, objects.toolchain.backend, library, symbols)
+        raise undefined_error(objects.project, objects.toolchain.backend, library, symbols)
 
 
-def mention_unwritten(objects: Objects, path: Path, shapes: Sequence[str]) -> None:
+def mention_unwritten(objects: Objects, library: SharedLibrary, shapes: Sequence[str]) -> None:
     """Warn of what is declared and not written. The sources are parsed only after they change."""
     from kernel_kiln.check import linked
-    from kernel_kiln.check.symbols import SharedLibrary
 
     backend, strict = objects.toolchain.backend, objects.settings.strict
     if not linked.has_parser():
@@ -52,7 +58,7 @@ def mention_unwritten(objects: Objects, path: Path, shapes: Sequence[str]) -> No
     store, key = objects.folder.state / f"unwritten-{backend}.json", storage.fingerprint(shapes)
     saved = storage.load(store)
     if not saved or saved["key"] != key:
-        found = linked.warnings(read_project(objects.folder.root), backend, SharedLibrary(path))
+        found = linked.warnings(objects.project, backend, library)
         saved = {"key": key, "problems": [[problem.name, str(problem)] for problem in found]}
         storage.save(store, saved)
     names = list(dict.fromkeys(name for name, _ in saved["problems"]))

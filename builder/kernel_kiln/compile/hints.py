@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_kiln.compile.job import COLOUR
+from kernel_kiln.project.model import STABLE_ABI_SHIM, Project
 from kernel_kiln.toolchain.discover import Toolchain
 from kernel_kiln.toolchain.headers import missing_header
 from kernel_kiln.toolchain.packages import package_of
 
 _STABLE_ONLY = r"error.*should not be included when.*TORCH_STABLE_ONLY"
-_PYBIND11 = r"^.*/pybind11/\S+\.h(?::\d+:\d+|\(\d+\)): error"
+_PYBIND11 = r"^.*/pybind11/\S+\.h(?::\d+:\d+|\(\d+\)): error.*(?:_typeobject|PyTuple_GET_)"
 _NO_HEADER = r"fatal error: (?:(\S+): No such file or directory|'(\S+)' file not found)"
 # A pattern for a line of the failure, and the hint, in which \1 is the pattern's group.
 _KNOWN = {
@@ -20,9 +21,8 @@ _KNOWN = {
         "torch/headeronly; include those, or remove stable-abi"
     ),
     _PYBIND11: (
-        "pybind11, which torch/extension.h includes, cannot compile for Python's stable ABI "
-        "(abi3), and kernels are built for that; include torch/all.h and torch/library.h in its "
-        "place, and register ops with TORCH_LIBRARY_EXPAND, not PYBIND11_MODULE"
+        "pybind11 cannot compile for Python's stable ABI, and Kiln did not see that this kernel "
+        "uses it; include torch/extension.h by that name in a source that build.toml lists"
     ),
     r"error.*unsupported (?:GNU|clang) version": (
         "nvcc refuses this host compiler; name an older one in CUDAHOSTCXX, or add "
@@ -74,22 +74,29 @@ _KNOWN = {
 }
 
 
-def hints(output: str, root: Path, toolchain: Toolchain) -> list[str]:
+def hints(output: str, project: Project, toolchain: Toolchain) -> list[str]:
     """One for each known failure in `output`."""
     # A template's name can fill megabytes, and the patterns would crawl over it.
     text = "\n".join(line[:2000] for line in re.sub(COLOUR, "", output).splitlines())
     found = {pattern: re.search(pattern, text, re.MULTILINE) for pattern in _KNOWN}
     said = [match.expand(_KNOWN[pattern]) for pattern, match in found.items() if match]
     for header in dict.fromkeys("".join(groups) for groups in re.findall(_NO_HEADER, text)):
-        said += _header_hints(header, root, toolchain)
+        said += _header_hints(header, project, toolchain)
     return said
 
 
-def _header_hints(header: str, root: Path, toolchain: Toolchain) -> Iterator[str]:
-    if folder := _folder_with(header, root):
+def _header_hints(header: str, project: Project, toolchain: Toolchain) -> Iterator[str]:
+    if folder := _folder_with(header, project.root):
         yield f'{header} is in {folder}; add "{folder}" to the section\'s include in build.toml'
     elif header.startswith(("cutlass/", "cute/")):
         yield f'{header} is CUTLASS; add one, such as "cutlass_3_8", to the section\'s depends'
+    elif toolchain.tvm_ffi and header.startswith(("ATen/", "c10/", "torch/", "Python.h")):
+        yield f"a [tvm-ffi] kernel sees no header of Torch's or Python's; do without {header}"
+    elif not package_of(header) and any(STABLE_ABI_SHIM in s.depends for s in project.sections):
+        yield (
+            f"if {header} is part of {STABLE_ABI_SHIM}, which Kiln does not supply, copy it into "
+            "a folder that the section's include names"
+        )
     elif toolchain.cuda:
         yield from map(str, missing_header(header, "the kernel", toolchain.torch, toolchain.cuda))
     elif package_of(header) or header == "c10/cuda/impl/cuda_cmake_macros.h":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernel_kiln import storage
 from kernel_kiln.compile.job import COMPILED, Job
-from kernel_kiln.compile.ops_name import DEFERRED_FLAG, needs_real_name
+from kernel_kiln.compile.ops_name import deferred_macro, needs_real_name
 from kernel_kiln.compile.records import Record, Records, read_depfile
 from kernel_kiln.compile.trim.attempt import compile_source
 
@@ -30,12 +30,12 @@ def launch(folder: Path, arguments: list[str]) -> int:
 
 def _bring_up_to_date(job: Job) -> int:
     records = job.records
-    store = records.path(job.source, "record" if DEFERRED_FLAG in job.command else "named")
+    store = records.path(job.source, "record" if deferred_macro(job.command) else "named")
     previous: Record | None = storage.load(store)
     before = records.afresh()
     why = before.why_stale(previous)
     if previous and previous["command"] != _shaping(job.command):
-        why = "its command changed" if DEFERRED_FLAG in job.command else "it holds the id"
+        why = "its command changed" if deferred_macro(job.command) else "it holds the id"
     elif previous and not why and records.folder / previous["object"] == job.target:
         job.target.touch()
         return 0

@@ -6,13 +6,15 @@ import shlex
 from collections.abc import Callable
 
 from kernel_kiln import resources, storage
+from kernel_kiln.check.symbols import SharedLibrary
 from kernel_kiln.compile.completeness import (
     calls_cuda_libraries,
     mention_unwritten,
+    refuse_misnamed_module,
     refuse_undefined,
 )
 from kernel_kiln.compile.objects import HOOK, Objects
-from kernel_kiln.compile.ops_name import DEFERRED_FLAG, MACRO
+from kernel_kiln.compile.ops_name import name_flag
 from kernel_kiln.compile.records import STATE_FOLDER, Record, Records
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
@@ -43,7 +45,9 @@ class Library:
             # Only linking shows which static libraries the user's flags bring in.
             if is_linked or (self._link(name, records, units) and self._shape(units) == shape):
                 if self._objects.settings.strict or not is_linked:
-                    mention_unwritten(self._objects, self.path, [unit["shape"] for unit in units])
+                    mention_unwritten(
+                        self._objects, SharedLibrary(self.path), [unit["shape"] for unit in units]
+                    )
                 return name, records, units
         raise KilnError("the library's inputs keep changing; build again when they rest")
 
@@ -92,15 +96,17 @@ class Library:
         for path in (self._store, self.path, module_store, *stale):
             path.unlink(missing_ok=True)
         self._objects.make("kiln_library", "linking")
-        toolchain = self._objects.toolchain
-        if toolchain.cuda and calls_cuda_libraries(self.path):
-            arguments += ["-Wl,--no-as-needed", str(toolchain.torch.root / "lib/libtorch_cuda.so")]
+        provider = self._objects.plan.kind.cuda_provider
+        if provider and calls_cuda_libraries(SharedLibrary(self.path), provider):
+            arguments += ["-Wl,--no-as-needed", str(provider)]
             storage.write_if_changed(state / "link.rsp", shlex.join(arguments))
             self.path.unlink()
             self._objects.make("kiln_library", "linking")
         storage.save(module_store, setting)
         shared = [self._folder.path / path for path in self._linker_inputs(r"\.so[.\d]*")]
-        refuse_undefined(self._objects, self.path, shared)
+        library = SharedLibrary(self.path)
+        refuse_undefined(self._objects, library, shared)
+        refuse_misnamed_module(self._objects, library, name)
         storage.save(self._store, [name, self._folder.digests.of(self.path)])
         return True
 
@@ -115,8 +121,9 @@ class Library:
 
         def compile_named(unit: Record) -> Record | None:
             source = unit["source"]
-            say(f"{source} uses {MACRO} outside Kiln's registration.h, so it needs the id")
-            command = [f"-D{MACRO}={name}" if w == DEFERRED_FLAG else w for w in unit["command"]]
+            say(f"{source} uses {macro} outside Kiln's registration.h, so it needs the id")
+            deferred, real = name_flag(macro), name_flag(macro, name)
+            command = [real if word == deferred else word for word in unit["command"]]
             output = records.path(source, "named.o").relative_to(records.folder)
             launch = [*HOOK, "compile", str(records.folder), *command, "-o", str(output)]
             if subprocess.run(launch, env=env, check=False).returncode != 0:
@@ -125,6 +132,7 @@ class Library:
             is_same = record and record["inputs"] == unit["inputs"]
             return record if is_same and not records.afresh().why_stale(record) else None
 
+        macro = self._objects.plan.kind.name_macro
         env = self._folder.environment(self._objects.settings)
         self._objects.prepare_launchers(records)
         with ThreadPoolExecutor(self._objects.plan.jobs) as pool:

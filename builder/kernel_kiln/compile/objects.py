@@ -14,6 +14,7 @@ from kernel_kiln.compile.records import Context, Record, Records
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import list_headers
+from kernel_kiln.project.model import Project
 from kernel_kiln.settings import COMPILER_VARIABLES, Settings
 from kernel_kiln.toolchain.capacity import available_memory
 from kernel_kiln.toolchain.discover import Toolchain
@@ -24,8 +25,14 @@ HOOK = [sys.executable, "-I", "-S", str(resources.PACKAGE / "cmake_hook.py")]
 
 class Objects:
     def __init__(
-        self, folder: CMakeFolder, plan: Plan, toolchain: Toolchain, settings: Settings
+        self,
+        project: Project,
+        folder: CMakeFolder,
+        plan: Plan,
+        toolchain: Toolchain,
+        settings: Settings,
     ) -> None:
+        self.project = project
         self.folder = folder
         self.plan = plan
         self.toolchain = toolchain
@@ -60,7 +67,7 @@ class Objects:
         if failure is not None:
             from kernel_kiln.compile.hints import hints
 
-            for hint in hints(failure, folder.root, self.toolchain):
+            for hint in hints(failure, self.project, self.toolchain):
                 say(f"hint: {hint}")
             raise KilnError(f"{activity} failed; the errors are above")
 
@@ -119,7 +126,8 @@ class Objects:
         machine = [_processor(), toolchain.gpus] if any("=native" in f for f in flags) else None
         switches = [settings.trim, settings.precompile, settings.split_nvcc]
         key = [__version__, toolchain.identity, variables, place, unreported, machine, switches]
-        system = [toolchain.torch.root, toolchain.python_include, resources.CMAKE]
+        kind = self.plan.kind
+        system = [kind.root, *kind.include, resources.CMAKE]
         system += toolchain.cuda.include if toolchain.cuda else ()
         hosts = [toolchain.cxx, *([toolchain.cuda.host] if toolchain.cuda else [])]
         system += (Path(folder) for host in hosts for folder in host.system_include)
@@ -130,7 +138,7 @@ class Objects:
             variables=variables,
             headers=list_headers(root, self.plan.search_folders),
             system_folders=[os.path.normpath(folder) for folder in system],
-            torch_include=str(toolchain.torch.root / "include"),
+            torch_include=str(kind.root / "include"),
             trim=settings.trim,
             precompile=settings.precompile and all(host.is_gcc for host in hosts),
             split_nvcc=settings.split_nvcc and settings.nvcc_threads == 1,

@@ -1,27 +1,38 @@
 """Keep the op namespace off the command lines, so that a new id recompiles nothing.
 
-`registration.h` reads the name from a symbol that is defined at link time. A source that uses
-`TORCH_EXTENSION_NAME` in any other way is compiled a second time, with the real name.
+`registration.h` reads the name from a symbol that is defined at link time, and `stamp.cpp` gives
+a pybind11 module its name. A source that uses the name's macro in any other way is compiled a
+second time, with the real name.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-MACRO = "TORCH_EXTENSION_NAME"
-DEFERRED_FLAG = f"-D{MACRO}=kiln_deferred_name"
+TORCH_MACRO, TVM_FFI_MACRO = "TORCH_EXTENSION_NAME", "TVM_FFI_EXTENSION_NAME"
+PLACEHOLDER = "kiln_deferred_name"
 
-_REGISTRATION = r"(?:(?:STABLE_)?TORCH_LIBRARY(?:_IMPL)?_EXPAND|REGISTER_EXTENSION)"
-_SERVED_USE = rf"\b{_REGISTRATION}\s*\(\s*{MACRO}\s*[,)]"
+_REGISTRATION = r"(?:(?:STABLE_)?TORCH_LIBRARY(?:_IMPL)?_EXPAND|REGISTER_EXTENSION|PYBIND11_MODULE)"
+_SERVED_USE = rf"\b{_REGISTRATION}\s*\(\s*{TORCH_MACRO}\s*[,)]"
 _OWN_REGISTRATION = rf"#\s*define\s+{_REGISTRATION}\b"
 # Only comments that start their lines: those cannot be inside an ordinary string.
 _COMMENT = r"(?m)^[ \t]*(?://.*|/\*(?s:.*?)\*/)"
 
 
-def needs_real_name(flags: Iterable[str], texts: Iterable[str]) -> bool:
+def name_flag(macro: str, name: str = PLACEHOLDER) -> str:
+    return f"-D{macro}={name}"
+
+
+def deferred_macro(command: Collection[str]) -> str | None:
+    """The macro that holds the placeholder, or None if the command has the real name."""
+    return next((m for m in (TORCH_MACRO, TVM_FFI_MACRO) if name_flag(m) in command), None)
+
+
+def needs_real_name(flags: Collection[str], texts: Iterable[str]) -> bool:
     """Decide from a unit's flags and the text of its own sources. When in doubt, say yes."""
-    if any(MACRO in flag and flag != DEFERRED_FLAG for flag in flags):
+    macro = deferred_macro(flags)
+    if not macro or any(macro in flag and flag != name_flag(macro) for flag in flags):
         return True
     code = "\n".join(text if 'R"' in text else re.sub(_COMMENT, "", text) for text in texts)
-    if MACRO not in code:
+    if macro not in code:
         return False
-    return bool(re.search(_OWN_REGISTRATION, code)) or MACRO in re.sub(_SERVED_USE, "", code)
+    return bool(re.search(_OWN_REGISTRATION, code)) or macro in re.sub(_SERVED_USE, "", code)

@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_kiln import resources, storage
-from kernel_kiln.compile.ops_name import DEFERRED_FLAG
+from kernel_kiln.compile.kinds import Kind, kind_of
+from kernel_kiln.compile.ops_name import name_flag
 from kernel_kiln.compile.section_archs import section_archs
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
-from kernel_kiln.project.model import Project, Section
+from kernel_kiln.project.model import LANGUAGES, STABLE_ABI_SHIM, Project, Section
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.architectures import Arch, merged
 from kernel_kiln.toolchain.discover import Toolchain
-
-_LANGUAGES = {".cpp": "CXX", ".cc": "CXX", ".cxx": "CXX", ".cu": "CUDA"}
-LIMITED_API_FLAG = "-DPy_LIMITED_API=0x03090000"
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,7 @@ class Unit:
 
 @dataclass(frozen=True)
 class Plan:
+    kind: Kind
     units: tuple[Unit, ...]
     link_flags: tuple[str, ...]
     search_folders: tuple[str, ...]
@@ -47,6 +46,8 @@ def make_plan(
     settings: Settings,
     only: str | None = None,
     libraries: Sequence[str] = (),
+    *,
+    pybind11: bool = False,
 ) -> Plan:
     """With `only`, plan just that section's sources; those of the others need not exist.
 
@@ -59,7 +60,7 @@ def make_plan(
     archs: dict[str, tuple[Arch, ...]] = {}
     for section in sections:
         for source in dict.fromkeys(section.src):
-            if Path(source).suffix in _LANGUAGES:
+            if Path(source).suffix in LANGUAGES:
                 owners.setdefault(source, []).append(section)
         if cuda_sources := [source for source in section.src if source.endswith(".cu")]:
             if toolchain.cuda is None:
@@ -77,26 +78,28 @@ def make_plan(
             "or use [torch-noarch] for a kernel in Python alone"
         )
 
-    common = _common_flags(project, toolchain)
+    kind = kind_of(project, toolchain, pybind11=pybind11)
+    common = _common_flags(kind, toolchain)
     units = []
     for source, sharing in owners.items():
-        language = _LANGUAGES[Path(source).suffix]
+        language = LANGUAGES[Path(source).suffix]
         own_folders = [folder for section in sharing for folder in section.include]
         folders = dict.fromkeys([*own_folders, "csrc", *libraries])
         if language == "CUDA":
             own = [flag for section in sharing for flag in section.cuda_flags]
             targets = merged(arch for section in sharing for arch in archs[section.title])
-            flags = _nvcc_flags(toolchain, settings, targets, own)
+            flags = _nvcc_flags(kind, toolchain, settings, targets, own)
             flags = [*_same_bytes_flags(source, toolchain, settings), *flags]
         else:
             own = [flag for section in sharing for flag in section.cxx_flags]
-            flags = _cxx_flags(toolchain, settings, own)
+            flags = _cxx_flags(kind, toolchain, settings, own)
         includes = [f"-I{project.root / folder}" for folder in folders]
         units.append(Unit(source, language, (*includes, *common, *flags)))
     search_folders = {folder for section in sections for folder in section.include}
     return Plan(
+        kind=kind,
         units=tuple(unit for unit in units if only in (None, owners[unit.source][0].title)),
-        link_flags=_link_flags(toolchain, settings),
+        link_flags=_link_flags(kind, toolchain, settings, units),
         search_folders=tuple(sorted(search_folders | {str(Path(s).parent) for s in owners})),
         unreported_inputs=_unreported_inputs(sections, units),
         archs=merged(arch for chosen in archs.values() for arch in chosen),
@@ -108,7 +111,8 @@ def make_plan(
 def wanted_libraries(project: Project, toolchain: Toolchain) -> list[str]:
     """The header libraries that this build's sections depend on."""
     sections, _ = _select_sections(project, toolchain)
-    return list(dict.fromkeys(n for section in sections for n in section.depends if n != "torch"))
+    names = dict.fromkeys(name for section in sections for name in section.depends)
+    return [name for name in names if name not in ("torch", STABLE_ABI_SHIM)]
 
 
 def _same_bytes_flags(source: str, toolchain: Toolchain, settings: Settings) -> list[str]:
@@ -125,7 +129,7 @@ def _same_bytes_flags(source: str, toolchain: Toolchain, settings: Settings) -> 
 
 
 def _unreported_inputs(sections: list[Section], units: list[Unit]) -> tuple[str, ...]:
-    known = (*_LANGUAGES, *HEADER_SUFFIXES)
+    known = (*LANGUAGES, *HEADER_SUFFIXES)
     paths = {path for section in sections for path in section.src if not path.endswith(known)}
     flags = "\n".join(flag for unit in units for flag in unit.flags)
     paths.update(re.findall(r"(?m)^(?:@|(?:--options-file|-optf)[=\n])(.+)", flags))
@@ -134,13 +138,13 @@ def _unreported_inputs(sections: list[Section], units: list[Unit]) -> tuple[str,
 
 def _check_bounds(project: Project, toolchain: Toolchain) -> None:
     torch, cuda = toolchain.torch, toolchain.cuda
-    if not project.torch_bounds.admits(torch.version):
+    if torch and not project.torch_bounds.admits(torch.version):
         raise KilnError(
             f"build.toml asks for Torch {project.torch_bounds}, but {torch.full_version} is "
             "installed; install one of those, or change minver and maxver in [torch]"
         )
     stable_abi = project.stable_abi.get(toolchain.backend)
-    if stable_abi and stable_abi > torch.version:
+    if torch and stable_abi and stable_abi > torch.version:
         raise KilnError(
             f"build.toml targets the stable ABI of Torch {stable_abi}, but {torch.full_version} "
             "is installed; upgrade Torch, or lower stable-abi"
@@ -158,10 +162,6 @@ def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Secti
     for section in project.sections:
         if section.backend != toolchain.backend:
             continue
-        if not section.language.startswith("cpp-"):
-            raise KilnError(
-                f"{section.title} is {section.language}; Kiln compiles only C++ and CUDA"
-            )
         if cuda and section.cuda_minver and section.cuda_minver > cuda.version:
             needs = f"it needs CUDA {section.cuda_minver}, and nvcc is {cuda.version}"
             notes.append(f"{section.title} is left out: {needs}")
@@ -182,34 +182,19 @@ def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Secti
     return [project.binding, *selected], notes
 
 
-def _common_flags(project: Project, toolchain: Toolchain) -> list[str]:
-    torch = toolchain.torch
-    defines = [*torch.cpu_defines, f"_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}"]
-    system = [torch.root / "include", torch.root / "include/torch/csrc/api/include"]
-    system.append(toolchain.python_include)
-    if toolchain.cuda:
-        defines += ["CUDA_KERNEL", "USE_CUDA=1", *torch.cuda_defines]
-        system += toolchain.cuda.include
-    else:
-        defines.append("CPU_KERNEL")
-    if stable_abi := project.stable_abi.get(toolchain.backend):
-        defines.append(f"TORCH_TARGET_VERSION={stable_abi.major << 56 | stable_abi.minor << 48:#x}")
+def _common_flags(kind: Kind, toolchain: Toolchain) -> list[str]:
+    system = [*kind.include, *(toolchain.cuda.include if toolchain.cuda else ())]
     return [
         # The folder's name also lets "../torch-ext/registration.h" find the header.
         f"-I{resources.CMAKE / 'include/torch-ext'}",
         *(word for folder in system for word in ("-isystem", str(folder))),
-        DEFERRED_FLAG,
-        LIMITED_API_FLAG,
-        *(f"-D{define}" for define in defines),
+        name_flag(kind.name_macro),
+        *(f"-D{define}" for define in (*kind.defines, f"{toolchain.backend.upper()}_KERNEL")),
     ]
 
 
-def _standard(toolchain: Toolchain) -> int:
-    return 20 if toolchain.torch.version >= (2, 12) else 17
-
-
-def _cxx_flags(toolchain: Toolchain, settings: Settings, own: list[str]) -> list[str]:
-    flags = [f"-std=gnu++{_standard(toolchain)}", "-fPIC"]
+def _cxx_flags(kind: Kind, toolchain: Toolchain, settings: Settings, own: list[str]) -> list[str]:
+    flags = [f"-std=gnu++{kind.standard}", "-fPIC"]
     if toolchain.cxx.is_gcc:
         # Or two kernels in one process would share the statics of inline functions.
         flags.append("-fno-gnu-unique")
@@ -219,14 +204,14 @@ def _cxx_flags(toolchain: Toolchain, settings: Settings, own: list[str]) -> list
 
 
 def _nvcc_flags(
-    toolchain: Toolchain, settings: Settings, archs: Iterable[Arch], own: list[str]
+    kind: Kind, toolchain: Toolchain, settings: Settings, archs: Iterable[Arch], own: list[str]
 ) -> list[str]:
     assert toolchain.cuda is not None
     flags = ["--expt-relaxed-constexpr", "--expt-extended-lambda", "-Xcompiler=-fPIC"]
     flags += ["-DENABLE_FP8", "-DONNX_NAMESPACE=onnx_c2"]
     # nvcc warns about a second -std.
     if not any(flag.startswith(("-std", "--std")) for flag in own):
-        flags.append(f"-std=c++{_standard(toolchain)}")
+        flags.append(f"-std=c++{kind.standard}")
     if toolchain.cuda.host.is_gcc:
         flags.append("-Xcompiler=-fno-gnu-unique")
     flags += {"debug": ["-G"], "lineinfo": ["-lineinfo", "-Xcompiler=-g1"]}.get(
@@ -240,11 +225,11 @@ def _nvcc_flags(
     return [*flags, *own]
 
 
-def _link_flags(toolchain: Toolchain, settings: Settings) -> tuple[str, ...]:
-    names = ["torch", "torch_cpu", "c10", *(["torch_cuda", "c10_cuda"] if toolchain.cuda else [])]
-    libraries = [toolchain.torch.root / f"lib/lib{name}.so" for name in names]
-    if toolchain.cuda:
-        libraries.append(toolchain.cuda.cudart)
+def _link_flags(
+    kind: Kind, toolchain: Toolchain, settings: Settings, units: list[Unit]
+) -> tuple[str, ...]:
+    libraries = [*kind.libraries, *([toolchain.cuda.cudart] if toolchain.cuda else [])]
+    has_openmp = any("-fopenmp" in re.split("[=,]", flag) for u in units for flag in u.flags)
     exports = f"--version-script={resources.CMAKE / 'exports.map'}"
     return (
         # Most of a link is reading Torch's symbols, which gold does in half the time.
@@ -256,4 +241,5 @@ def _link_flags(toolchain: Toolchain, settings: Settings) -> tuple[str, ...]:
         "-Wl,--push-state,--as-needed",
         *map(str, libraries),
         "-Wl,--pop-state",
+        *(["-fopenmp"] if has_openmp and not kind.brings_openmp else []),
     )

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_kiln import resources
+from kernel_kiln.check.literals import COMMENT_OR_LITERAL
 from kernel_kiln.compile.records import can_normalise
 
 _REGISTRATION = str(resources.CMAKE / "include/torch-ext/registration.h")
-_LITERAL = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+\'"""
-_COMMENT_OR_LITERAL = re.compile(rf"//[^\n]*|/\*.*?\*/|{_LITERAL}", re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
 _GUARD = r"\w+_(?:H|HPP|CUH)_*"
 # Macros that come from the command line or the compiler, and so no header can change.
@@ -34,7 +33,7 @@ class SourceText:
         while pending:
             path = pending.pop()
             if path not in self.files:
-                self.files[path] = _without_comments(Path(path).read_text(errors="replace"))
+                self.files[path] = without_comments(Path(path).read_text(errors="replace"))
                 for include in _INCLUDE.finditer(self.files[path]):
                     if found := self._find(path, include):
                         pending.append(found)
@@ -44,7 +43,7 @@ class SourceText:
         own = [text for path, text in self.files.items() if path != _REGISTRATION]
         code = "\n".join([*own, *macros])
         # Without includes and literals: only what the compiler looks up.
-        self.code = _COMMENT_OR_LITERAL.sub('""', _INCLUDE.sub("", code))
+        self.code = COMMENT_OR_LITERAL.sub('""', _INCLUDE.sub("", code))
 
     def tested_macros(self) -> list[str]:
         """The names in `#if` lines whose values may come from a header."""
@@ -87,9 +86,9 @@ def _normal(path: Path) -> str:
     return os.path.normpath(path) if can_normalise(str(path)) else os.path.realpath(path)
 
 
-def _without_comments(text: str) -> str:
+def without_comments(text: str) -> str:
     joined = text.removeprefix("\ufeff").replace("\\\n", "")
-    return _COMMENT_OR_LITERAL.sub(lambda found: " " if found[0][0] == "/" else found[0], joined)
+    return COMMENT_OR_LITERAL.sub(lambda found: " " if found[0][0] == "/" else found[0], joined)
 
 
 def _unsettled(condition: str) -> list[str]:

@@ -16,7 +16,7 @@ from kernel_kiln.toolchain.headers import absent_packages, check_includes
 from kernel_kiln.toolchain.nvccs import every_nvcc, version_of
 from kernel_kiln.toolchain.packages import install_headers
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.toolchain.torch import Torch, wanted_cuda
 
 # What cuInit's statuses mean. 100 is no fault: there is no GPU, or it is hidden.
 _NO_DEVICE = 100
@@ -49,7 +49,7 @@ def examine_toolkit(
     torch: Torch | None,
     cuda: CudaToolkit | None,
 ) -> None:
-    if not (torch and cuda):
+    if not cuda:
         report.facts["toolkit_parts"] = None
         return
     sections = checks.cuda_sections(project, cuda) if project else []
@@ -67,15 +67,13 @@ def examine_toolkit(
     if not needed and (absent := absent_packages(settings, cuda)):
         headers = ", ".join(f"{package.header} ({package.title})" for package in absent)
         cause = f"neither the toolkit nor the wheels beside Torch have {headers}"
-        report.findings.append(
-            Finding("missing-header", cause, *install_headers(absent, torch), is_fault=False)
-        )
+        mends = install_headers(absent, wanted_cuda(torch, cuda.version))
+        report.findings.append(Finding("missing-header", cause, *mends, is_fault=False))
 
 
 def examine_driver(
-    report: Report, driver: Driver, torch: Torch | None, cuda: CudaToolkit | None
+    report: Report, driver: Driver, torch: Torch | None, cuda: CudaToolkit | None, *, for_gpu: bool
 ) -> None:
-    """`torch` is None if nothing is built for a GPU."""
     if driver.cuda:
         version = _driver_version()
         line = f"{version or 'present'}, for CUDA {driver.cuda} at most"
@@ -85,7 +83,7 @@ def examine_driver(
     facts = [{"name": gpu.name, "capability": str(gpu.capability)} for gpu in driver.gpus]
     lines = [f"{gpu.name}, capability {gpu.capability}" for gpu in driver.gpus]
     report.add("gpus", facts, "GPUs", *lines)
-    if torch is None:
+    if not for_gpu:
         return
 
     def warn(check: str, cause: str, advice: str) -> None:

@@ -3,7 +3,7 @@
 import platform
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from kernel_kiln.compile.plan import make_plan
@@ -12,15 +12,17 @@ from kernel_kiln.doctor import surroundings
 from kernel_kiln.doctor.cuda import examine_driver, examine_toolkit, list_nvccs
 from kernel_kiln.doctor.report import Report
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.settings import VARIABLES, Settings, label, read_settings
+from kernel_kiln.settings import VARIABLES, Settings, read_settings
 from kernel_kiln.toolchain import discover
 from kernel_kiln.toolchain.cuda import NoNvccError, find_toolkit
 from kernel_kiln.toolchain.gpus import ask_driver
 from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.toolchain.torch import Torch, find_torch
+from kernel_kiln.toolchain.torch import Torch, find_torch, optional_torch
+from kernel_kiln.toolchain.tvm_ffi import TvmFfi, find_tvm_ffi
 
 
 def examine(root: Path, environment: Mapping[str, str]) -> Report:
@@ -57,17 +59,15 @@ def _project(report: Report, root: Path, settings: Settings) -> Project | None:
             raise KilnError(f"{root} is not a folder; name a kernel's folder, or none")
         if (root / "build.toml").exists():
             project = read_project(root)
-            if settings.backend and settings.backend not in project.backends:
-                raise KilnError(
-                    f"{label('KILN_BACKEND')} is {settings.backend!r}, but build.toml lists only "
-                    f"{', '.join(project.backends)}; choose one of those"
-                )
+            discover.wanted_backends(project, settings)
     if project is None:
         report.add("project", None, "Kernel")
         return None
     fact = {"name": project.name, "path": str(project.root), "backends": project.backends}
     line = f"{project.name} ({', '.join(project.backends)}) in {project.root}"
-    report.add("project", fact, "Kernel", line)
+    not_built = split_backends(project).not_built
+    others = [f"not built by Kiln: {', '.join(not_built.values())}"] if not_built else []
+    report.add("project", fact, "Kernel", line, *others)
     return project
 
 
@@ -76,9 +76,12 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
     fact = {"version": version, "path": sys.executable}
     report.add("python", fact, "Python", f"{version} at {sys.executable}")
     include = cuda = None
+    is_tvm_ffi = bool(project and project.framework == "tvm-ffi")
     with report.checking("python"):
-        include = discover.python_include()
-    torch = _torch(report)
+        include = None if is_tvm_ffi else discover.python_include()
+    torch = _torch(report, optional_torch if is_tvm_ffi else find_torch)
+    tvm_ffi = _tvm_ffi(report) if is_tvm_ffi else None
+    report.facts.setdefault("tvm_ffi", None)
     cxx = _compiler(report, probes, "CXX", "compiler", "C++ compiler")
     has_own_host = "CUDAHOSTCXX" in settings.variables
     host = (
@@ -89,15 +92,16 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
     report.facts.setdefault("host_compiler", report.facts["compiler"])
 
     driver = ask_driver()
-    listed = project.backends if project else ("cuda", "cpu")
+    listed = split_backends(project).built if project else ("cuda", "cpu")
+    is_refused = any(finding.check == "project" for finding in report.findings) and project
     backends = []
-    if torch and not (project and project.noarch):
+    if (torch or is_tvm_ffi) and not is_refused and not (project and project.noarch):
         with report.checking("backend"):
-            backends = discover.possible_backends(listed, settings, torch)
-        would_use_cuda = "cuda" in listed and not settings.backend
-        if backends and would_use_cuda and not torch.cuda and (driver.gpus or settings.arch_list):
+            backends = discover.possible_backends(project, settings, torch)
+        would_use_cuda = "cuda" in listed and not settings.backend and backends == ["cpu"]
+        if torch and would_use_cuda and (driver.gpus or settings.arch_list):
             report.findings.append(discover.cpu_only_torch(torch).as_warning())
-    if torch and host and "cuda" in backends:
+    if host and "cuda" in backends:
         with report.checking("nvcc"):
             try:
                 cuda = find_toolkit(probes, torch, host)
@@ -106,25 +110,37 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
                 report.findings.append(error.finding._replace(is_fault=is_fault))
     list_nvccs(report, probes, torch, cuda)
     examine_toolkit(report, project, settings, probes, torch, cuda)
-    examine_driver(report, driver, torch if "cuda" in backends else None, cuda)
+    examine_driver(report, driver, torch, cuda, for_gpu="cuda" in backends)
 
     tools = surroundings.build_tools(report, probes)
-    if project and torch and cxx and include and backends and report.verdict != "fault":
+    if project and cxx and backends and report.verdict != "fault":
         gpus = () if settings.release or settings.arch_list else driver.archs
-        toolchain = discover.Toolchain(torch, include, cxx, tools["cmake"], None, None, cuda, gpus)
+        toolchain = discover.Toolchain(
+            torch, include, cxx, tools["cmake"], None, None, cuda, gpus, tvm_ffi
+        )
         with report.checking("project"):
             make_plan(project, toolchain, settings)
 
 
-def _torch(report: Report) -> Torch | None:
+def _torch(report: Report, find: Callable[[], Torch | None]) -> Torch | None:
     with report.checking("torch"):
-        torch = find_torch()
-        cuda = str(torch.cuda) if torch.cuda else None
-        fact = {"version": torch.full_version, "path": str(torch.root), "cuda": cuda}
-        built_for = f"CUDA {cuda}" if cuda else "the CPU only"
-        report.add("torch", fact, "Torch", f"{torch.full_version} for {built_for}, in {torch.root}")
-        return torch
+        if torch := find():
+            cuda = str(torch.cuda) if torch.cuda else None
+            fact = {"version": torch.full_version, "path": str(torch.root), "cuda": cuda}
+            line = f"{torch.full_version} for {torch.built_for}, in {torch.root}"
+            report.add("torch", fact, "Torch", line)
+            return torch
     report.add("torch", None, "Torch")
+    return None
+
+
+def _tvm_ffi(report: Report) -> TvmFfi | None:
+    with report.checking("tvm-ffi"):
+        found = find_tvm_ffi()
+        fact = {"version": found.full_version, "path": str(found.root)}
+        report.add("tvm_ffi", fact, "tvm-ffi", f"{found.full_version} in {found.root}")
+        return found
+    report.add("tvm_ffi", None, "tvm-ffi")
     return None
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 from kernel_kiln.testing.machine import native_backend
-from kernel_kiln.toolchain.torch import find_torch
-from kernel_kiln.variant.names import noarch_name, outranks, read_name
+from kernel_kiln.toolchain.torch import find_torch, optional_torch
+from kernel_kiln.toolchain.tvm_ffi import find_tvm_ffi
+from kernel_kiln.variant.names import noarch_name, outranks, read_name, tvm_ffi_version
 
 
 def choose_variant(project: Project, place: Path, backend: str) -> Path:
@@ -21,16 +22,22 @@ def choose_variant(project: Project, place: Path, backend: str) -> Path:
         groups.append([place.resolve()])
     plain = noarch_name(project, backend)
     needs_torch = any(path.name != plain for group in groups for path in group)
-    torch = find_torch() if needs_torch and project.framework != "mlx-noarch" else None
+    torch = tvm_ffi = None
+    if project.framework == "tvm-ffi":
+        torch, tvm_ffi = optional_torch(), find_tvm_ffi().version
+    elif needs_torch and project.framework != "mlx-noarch":
+        torch = find_torch()
     for group in groups:
         best = next((path for path in group if path.name == plain), None)
         for path in group:
-            if outranks(path.name, best.name if best else plain, backend, torch):
+            fits = not tvm_ffi or tvm_ffi_version(path.name) in (None, tvm_ffi)
+            if fits and outranks(path.name, best.name if best else plain, backend, torch):
                 best = path
         if best:
             return best.resolve()
+    installed = f"tvm-ffi {tvm_ffi}" if tvm_ffi else "this Torch"
     others = ", ".join(path.name for group in groups for path in group)
-    found = f"only {others}, and no {backend} variant for this Torch" if others else "no variant"
+    found = f"only {others}, and no {backend} variant for {installed}" if others else "no variant"
     raise KilnError(
         f"{place} has {found}; run `python setup.py build_kernel --backend {backend}` in "
         f"{project.root}" + ("" if place == project.root / "build" else ", and unset LOCAL_KERNELS")

@@ -5,6 +5,7 @@ import importlib.util
 import os
 from typing import Any
 
+from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.model import Project
 
 DEVICES = {"cann": "npu", "metal": "mps", "rocm": "cuda"}
@@ -14,10 +15,17 @@ def torch() -> Any:
     return importlib.import_module("torch")
 
 
+def _has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
 def native_backend() -> str:
     """The backend that this Torch was built for, with or without its hardware."""
-    if importlib.util.find_spec("torch") is None:
-        return "cpu"
+    if not _has_torch():
+        from ctypes.util import find_library
+
+        # Then the loader goes by whether there is a CUDA runtime.
+        return "cuda" if find_library("cudart") else "cpu"
     for attribute, backend in (("cuda", "cuda"), ("hip", "rocm"), ("xpu", "xpu")):
         if getattr(torch().version, attribute, None):
             return backend
@@ -27,6 +35,10 @@ def native_backend() -> str:
 def can_run(backend: str) -> bool:
     if backend == "cpu":
         return True
+    if not _has_torch():
+        from kernel_kiln.toolchain.gpus import ask_driver
+
+        return backend == native_backend() and bool(ask_driver().gpus)
     name = DEVICES.get(backend, backend)
     return backend == native_backend() and bool(getattr(torch(), name).is_available())
 
@@ -34,8 +46,8 @@ def can_run(backend: str) -> bool:
 def backend_to_test(project: Project) -> str:
     if chosen := os.environ.get("KILN_BACKEND", "").strip().lower():
         return chosen
-    native = native_backend()
-    if native not in project.backends:
-        return "cpu" if "cpu" in project.backends else project.backends[0]
+    native, built = native_backend(), split_backends(project).built or project.backends
+    if native not in built:
+        return "cpu" if "cpu" in built else built[0]
     has_cpu_code = project.noarch or any(section.backend == "cpu" for section in project.sections)
-    return "cpu" if "cpu" in project.backends and has_cpu_code and not can_run(native) else native
+    return "cpu" if "cpu" in built and has_cpu_code and not can_run(native) else native

@@ -13,7 +13,7 @@ from kernel_kiln.toolchain.headers import missing_header
 from kernel_kiln.toolchain.nvccs import NAMING_VARIABLES, Nvcc
 from kernel_kiln.toolchain.packages import install_nvcc
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.toolchain.torch import Torch, pip_site
+from kernel_kiln.toolchain.torch import Torch, pip_site, wanted_cuda
 from kernel_kiln.toolchain.trial import Trial, try_toolkit
 
 _ALLOW = "-allow-unsupported-compiler"
@@ -27,8 +27,11 @@ def cuda_sections(project: Project, cuda: CudaToolkit) -> list[Section]:
     return [project.binding, *(s for s in own if (s.cuda_minver or cuda.version) <= cuda.version)]
 
 
-def check_minor(project: Project | None, torch: Torch, cuda: CudaToolkit) -> Iterator[Finding]:
-    assert torch.cuda is not None
+def check_minor(
+    project: Project | None, torch: Torch | None, cuda: CudaToolkit
+) -> Iterator[Finding]:
+    if not (torch and torch.cuda):
+        return
     # A stable-ABI kernel serves many Torch releases, so an older toolkit is its right choice.
     is_meant = project and "cuda" in project.stable_abi and cuda.version < torch.cuda
     if cuda.version != torch.cuda and not is_meant:
@@ -40,8 +43,8 @@ def check_minor(project: Project | None, torch: Torch, cuda: CudaToolkit) -> Ite
         yield Finding("cuda-minor", cause, advice=advice, is_fault=False)
 
 
-def check_driver(torch: Torch, driver: Driver) -> Iterator[Finding]:
-    if torch.cuda and driver.cuda and driver.cuda.major < torch.cuda.major:
+def check_driver(torch: Torch | None, driver: Driver) -> Iterator[Finding]:
+    if torch and torch.cuda and driver.cuda and driver.cuda.major < torch.cuda.major:
         first = _FIRST_DRIVERS.get(torch.cuda.major)
         wanted = f"{first} or later" if first else f"for CUDA {torch.cuda.major}"
         cause = (
@@ -74,7 +77,9 @@ def run_trial(
     return try_toolkit(probes, cuda, flags, whole=whole)
 
 
-def check_trial(probes: Probes, torch: Torch, cuda: CudaToolkit, trial: Trial) -> Iterator[Finding]:
+def check_trial(
+    probes: Probes, torch: Torch | None, cuda: CudaToolkit, trial: Trial
+) -> Iterator[Finding]:
     """Name the cause of a failure, if it is a known one."""
     failure = trial.failure or ""
     if refusal := re.search(r"unsupported (?:GNU|clang) version! ([^!.]*)", failure):
@@ -90,13 +95,14 @@ def check_trial(probes: Probes, torch: Torch, cuda: CudaToolkit, trial: Trial) -
         yield Finding("mixed-toolkit", cause, *mend_toolkit(probes, torch, cuda), bool(failure))
 
 
-def mend_toolkit(probes: Probes, torch: Torch, cuda: CudaToolkit) -> tuple[str, str]:
+def mend_toolkit(probes: Probes, torch: Torch | None, cuda: CudaToolkit) -> tuple[str, str]:
     """Return a command that gives a whole toolkit of one release, and the other way."""
     advice = "set CUDA_HOME to a toolkit of one release"
+    wanted = wanted_cuda(torch, cuda.version)
     if cuda.wheel_site and cuda.wheel_site.resolve() == pip_site().resolve():
-        return install_nvcc(torch, with_runtime=True)[0], advice
+        return install_nvcc(wanted, torch, with_runtime=True)[0], advice
     named = [name for name in NAMING_VARIABLES if name in probes.variables]
-    return get_toolkit(torch, named, must_be_named=True), advice
+    return get_toolkit(wanted, torch, named, must_be_named=True), advice
 
 
 def _refused_host(probes: Probes, cuda: CudaToolkit, rule: str) -> Finding:

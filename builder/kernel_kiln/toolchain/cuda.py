@@ -23,8 +23,11 @@ from kernel_kiln.toolchain.nvccs import (
 )
 from kernel_kiln.toolchain.packages import install_nvcc
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.toolchain.torch import Torch, pip_site
+from kernel_kiln.toolchain.torch import Torch, pip_site, wheel_folders
 from kernel_kiln.versions import Version
+
+# What to suggest where no Torch decides: the first release whose wheels hold nvcc.
+_SUGGESTED = Version(13, 0)
 
 
 class NoNvccError(ToolchainError):
@@ -59,20 +62,20 @@ class CudaToolkit:
         return next((path for path in paths if path.is_file()), None)
 
 
-def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolkit:
-    assert torch.cuda is not None
+def find_toolkit(probes: Probes, torch: Torch | None, host: HostCompiler) -> CudaToolkit:
+    """Without a CUDA Torch to suit, the first nvcc will do."""
     mismatched = []
     for found in candidates(probes, torch):
         nvcc = found.path
         answer = _ask_nvcc(probes, nvcc, host)
         version = Version.leading(answer["version"])
-        if version.major == torch.cuda.major:
+        if not (torch and torch.cuda) or version.major == torch.cuda.major:
             break
         mismatched.append((found, version))
     else:
         raise _no_fitting_nvcc(probes, torch, mismatched)
 
-    libraries = [*map(Path, answer["libraries"]), *torch.wheel_folders("lib")]
+    libraries = [*map(Path, answer["libraries"]), *wheel_folders("lib", version, torch)]
     runtimes = [folder / f"libcudart.so.{version.major}" for folder in libraries]
     cudart = next((path for path in runtimes if path.is_file()), None)
     if cudart is None:
@@ -84,7 +87,9 @@ def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolki
         codes=frozenset(answer["codes"]),
         # The toolkit's own headers come first: the wheels only fill its gaps.
         include=tuple(
-            dict.fromkeys([*map(Path, answer["include"]), *torch.wheel_folders("include")])
+            dict.fromkeys(
+                [*map(Path, answer["include"]), *wheel_folders("include", version, torch)]
+            )
         ),
         cudart=cudart,
         identity=answer["identity"],
@@ -95,26 +100,30 @@ def find_toolkit(probes: Probes, torch: Torch, host: HostCompiler) -> CudaToolki
     )
 
 
-def get_toolkit(torch: Torch, named: Sequence[str], *, must_be_named: bool = False) -> str:
-    """A command that installs a toolkit for this Torch, and has builds take it.
+def get_toolkit(
+    cuda: Version, torch: Torch | None, named: Sequence[str], *, must_be_named: bool = False
+) -> str:
+    """A command that installs a toolkit of this release, and has builds take it.
 
     `named` are the variables that point at another one.
     """
-    assert torch.cuda is not None
-    command, sets_home = install_nvcc(torch, with_runtime=must_be_named)
+    command, sets_home = install_nvcc(cuda, torch, with_runtime=must_be_named)
     if sets_home:
         return command
     if must_be_named:
-        home = pip_site() / f"nvidia/cu{torch.cuda.major}"
+        home = pip_site() / f"nvidia/cu{cuda.major}"
         return f"{command} && {export('CUDA_HOME', home)}"
     return f"{command} && {shlex.join(['unset', *named])}" if named else command
 
 
 def _no_fitting_nvcc(
-    probes: Probes, torch: Torch, mismatched: list[tuple[Nvcc, Version]]
+    probes: Probes, torch: Torch | None, mismatched: list[tuple[Nvcc, Version]]
 ) -> ToolchainError:
-    assert torch.cuda is not None
-    command = get_toolkit(torch, [name for name in NAMING_VARIABLES if name in probes.variables])
+    named = [name for name in NAMING_VARIABLES if name in probes.variables]
+    if not (torch and torch.cuda):
+        command, advice = get_toolkit(_SUGGESTED, None, named), "set CUDA_HOME to a CUDA toolkit"
+        return NoNvccError(Finding("no-nvcc", "there is no nvcc", command, advice))
+    command = get_toolkit(torch.cuda, torch, named)
     others = {nvcc.path: version_of(probes, nvcc.path) for nvcc in every_nvcc(probes, torch)}
     fitting = [path for path, v in others.items() if v and v.major == torch.cuda.major]
     for path in sorted(fitting, key=lambda path: others[path] != torch.cuda):

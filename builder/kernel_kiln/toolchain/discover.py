@@ -8,6 +8,7 @@ from pathlib import Path
 from kernel_kiln.console import say, warn
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings, label
 from kernel_kiln.toolchain import checks
@@ -19,19 +20,22 @@ from kernel_kiln.toolchain.headers import check_includes
 from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
 from kernel_kiln.toolchain.packages import install_cuda_torch
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.toolchain.torch import Torch, find_torch
+from kernel_kiln.toolchain.torch import Torch, find_torch, optional_torch
+from kernel_kiln.toolchain.tvm_ffi import TvmFfi, find_tvm_ffi
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    torch: Torch
-    python_include: Path
+    # A tvm-ffi kernel needs neither of these. For it, Torch only says what the loader will take.
+    torch: Torch | None
+    python_include: Path | None
     cxx: HostCompiler
     cmake: Path
     ninja: Path | None
     cache: Path | None
     cuda: CudaToolkit | None = None
     gpus: tuple[Arch, ...] = ()
+    tvm_ffi: TvmFfi | None = None
 
     @property
     def backend(self) -> str:
@@ -41,13 +45,17 @@ class Toolchain:
     def identity(self) -> list[str]:
         """What shapes an object or the library without being a flag or a header."""
         cuda = [self.cuda.identity, self.cuda.host.identity] if self.cuda else []
+        if self.tvm_ffi:
+            return ["tvm-ffi", self.tvm_ffi.full_version, self.cxx.identity, *cuda]
+        assert self.torch is not None
         return [self.torch.full_version, self.torch.commit, self.cxx.identity, *cuda]
 
 
 def discover(project: Project, settings: Settings, state: Path, digests: Digests) -> Toolchain:
     probes = Probes(state / "probes", digests, settings.variables)
-    torch = find_torch()
-    backends = possible_backends(project.backends, settings, torch)
+    tvm_ffi = find_tvm_ffi() if project.framework == "tvm-ffi" else None
+    torch = optional_torch() if tvm_ffi else find_torch()
+    backends = possible_backends(project, settings, torch)
     cxx = find_host_compiler(probes, "CXX")
     cuda = None
     driver = Driver()
@@ -66,14 +74,15 @@ def discover(project: Project, settings: Settings, state: Path, digests: Digests
             _check(project, settings, probes, torch, cuda, driver)
     cmake, ninja = build_tool(probes, "cmake"), probes.beside_python_or_on_path("ninja")
     cache = find_cache(probes, settings)
-    return Toolchain(torch, python_include(), cxx, cmake, ninja, cache, cuda, driver.archs)
+    include = None if tvm_ffi else python_include()
+    return Toolchain(torch, include, cxx, cmake, ninja, cache, cuda, driver.archs, tvm_ffi)
 
 
 def _check(
     project: Project,
     settings: Settings,
     probes: Probes,
-    torch: Torch,
+    torch: Torch | None,
     cuda: CudaToolkit,
     driver: Driver,
 ) -> None:
@@ -105,19 +114,44 @@ def build_tool(probes: Probes, name: str) -> Path:
     return path
 
 
-def possible_backends(listed: Sequence[str], settings: Settings, torch: Torch) -> list[str]:
-    wanted = [settings.backend] if settings.backend else listed
-    supported = [backend for backend in ("cuda", "cpu") if backend in wanted]
-    if not supported:
-        raise KilnError(f"Kiln compiles for cpu and cuda only, not for {', '.join(wanted)}")
-    possible = [backend for backend in supported if backend == "cpu" or torch.cuda]
-    if not possible:
-        raise ToolchainError(cpu_only_torch(torch))
-    return possible
+def wanted_backends(project: Project | None, settings: Settings) -> Sequence[str]:
+    """Those that Kiln builds, of the ones that build.toml and the settings ask for."""
+    listed = project.backends if project else COMPILED_BACKENDS
+    if project and settings.backend not in (None, *listed):
+        raise KilnError(
+            f"{label('KILN_BACKEND')} is {settings.backend!r}, but build.toml lists only "
+            f"{', '.join(listed)}; choose one of those"
+        )
+    built, not_built = split_backends(project) if project else (listed, {})
+    asked = [settings.backend] if settings.backend else listed
+    if wanted := [backend for backend in asked if backend in built]:
+        return wanted
+    names = ", ".join(not_built.get(backend, backend) for backend in asked)
+    mend = f"choose {' or '.join(built)}" if built else "add such a backend, or use another builder"
+    raise KilnError(f"Kiln does not build {names}, only C++ for cpu and cuda; {mend}")
+
+
+def possible_backends(
+    project: Project | None, settings: Settings, torch: Torch | None
+) -> list[str]:
+    """The first is the one to build, if its toolchain is there."""
+    wanted = [
+        backend for backend in ("cuda", "cpu") if backend in wanted_backends(project, settings)
+    ]
+    if not torch or torch.cuda:
+        return wanted
+    if "cpu" in wanted:
+        return ["cpu"]
+    if project and project.framework == "tvm-ffi":
+        return wanted
+    raise ToolchainError(cpu_only_torch(torch))
 
 
 def cpu_only_torch(torch: Torch) -> Finding:
-    cause = f"a CUDA build needs a CUDA Torch, but {torch} is for the CPU only"
+    cause = f"a CUDA build needs a CUDA Torch, but {torch} is for {torch.built_for}"
+    if torch.other_gpu:
+        advice = f"Kiln builds nothing for {torch.other_gpu}; `kiln build` brings its own Torch"
+        return Finding("cpu-torch", cause, advice=advice)
     return Finding("cpu-torch", cause, install_cuda_torch(torch), "build with Nix (`kiln build`)")
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernel_kiln.project.model import Project, Section
+from kernel_kiln.project.model import LANGUAGES, Project, Section
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.cuda import CudaToolkit
 from kernel_kiln.toolchain.findings import Finding
 from kernel_kiln.toolchain.packages import USUAL, Package, install_headers, package_of
-from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.toolchain.torch import Torch, wanted_cuda
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:(if)|(endif)|include[ \t]*[<"]([^>"]+))', re.MULTILINE)
@@ -23,21 +23,26 @@ def absent_packages(settings: Settings, cuda: CudaToolkit) -> list[Package]:
     return [package for package in USUAL if not cuda.find_header(package.header, more)]
 
 
-def missing_header(header: str, user: str, torch: Torch, cuda: CudaToolkit) -> Iterator[Finding]:
+def missing_header(
+    header: str, user: str, torch: Torch | None, cuda: CudaToolkit
+) -> Iterator[Finding]:
     """Yield nothing for a header that no package of CUDA's has."""
     if package := package_of(header):
+        wheels = f"beside {torch}" if torch else "in NVIDIA's wheels"
         cause = (
             f"{user} needs {header}, from {package.title}, which is neither in the CUDA "
-            f"{cuda.version} of {cuda.nvcc} nor beside {torch}"
+            f"{cuda.version} of {cuda.nvcc} nor {wheels}"
         )
-        yield Finding("missing-header", cause, *install_headers([package], torch))
+        # The wheels follow Torch, which shares them.
+        mends = install_headers([package], wanted_cuda(torch, cuda.version))
+        yield Finding("missing-header", cause, *mends)
 
 
 def check_includes(
     project: Project,
     sections: Sequence[Section],
     settings: Settings,
-    torch: Torch,
+    torch: Torch | None,
     cuda: CudaToolkit,
 ) -> Iterator[Finding]:
     """Name the absent packages that a source is sure to include."""
@@ -49,7 +54,7 @@ def check_includes(
         return
     own = ["csrc", *(folder for section in sections for folder in section.include)]
     sources = [path for section in sections for path in section.src]
-    for source in (path for path in sources if path.endswith((".cu", ".cpp", ".cc", ".cxx"))):
+    for source in (path for path in sources if Path(path).suffix in LANGUAGES):
         folders = [project.root / folder for folder in (*own, str(Path(source).parent))]
         for header in _sure_includes(project.root / source):
             package = package_of(header)

@@ -11,7 +11,7 @@ from kernel_kiln.process import capture
 from kernel_kiln.settings import label
 from kernel_kiln.toolchain.findings import Finding, ToolchainError
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.toolchain.torch import Torch, pip_site
+from kernel_kiln.toolchain.torch import Torch, pip_site, wheel_folders
 from kernel_kiln.versions import Version
 
 NAMING_VARIABLES = ("CUDA_HOME", "CUDACXX", "CUDA_PATH")
@@ -28,7 +28,7 @@ class Nvcc(NamedTuple):
         return f"{self.path} (from {origins.get(self.origin, self.origin)})"
 
 
-def candidates(probes: Probes, torch: Torch) -> Iterator[Nvcc]:
+def candidates(probes: Probes, torch: Torch | None) -> Iterator[Nvcc]:
     """Yield the nvcc that the user named, or else each one that a build may take."""
     for variable in NAMING_VARIABLES:
         if value := probes.variables.get(variable):
@@ -72,7 +72,7 @@ def _named(probes: Probes, variable: str) -> Nvcc | None:
 
 
 def _unnamed(probes: Probes, torch: Torch | None) -> Iterator[Nvcc]:
-    wheels = torch.wheel_folders("bin") if torch and torch.cuda else []
+    wheels = wheel_folders("bin", torch.cuda, torch) if torch and torch.cuda else []
     wheels += sorted(pip_site().glob("nvidia/cu[0-9]*/bin"))
     places = [("nvcc", "PATH"), *((f"{folder}/nvcc", "wheel") for folder in dict.fromkeys(wheels))]
     for place, origin in (*places, (f"{SYSTEM}/cuda/bin/nvcc", "system")):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernel_kiln.toolchain.findings import pip_install
-from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.toolchain.torch import Torch, wheel_folders
 from kernel_kiln.versions import Version
 
 
@@ -51,32 +51,30 @@ def package_of(header: str) -> Package | None:
     return next((p for p in reversed((*USUAL, *_OTHERS)) if re.fullmatch(p.pattern, header)), None)
 
 
-def install_headers(packages: Sequence[Package], torch: Torch) -> tuple[str, str]:
-    """Return a command, and the other way. The wheels follow Torch, which shares them."""
-    assert torch.cuda is not None
+def install_headers(packages: Sequence[Package], cuda: Version) -> tuple[str, str]:
+    """Return a command, and the other way."""
     names = " ".join(package.conda for package in packages)
     return (
-        _wheels([package.extra for package in packages], torch.cuda),
+        _wheels([package.extra for package in packages], cuda),
         f"install {names} from conda-forge beside nvcc",
     )
 
 
-def install_nvcc(torch: Torch, *, with_runtime: bool = False) -> tuple[str, bool]:
-    """Return a command that gives an nvcc for this Torch, and whether it sets CUDA_HOME."""
-    assert torch.cuda is not None
-    if torch.cuda.major < 13:
+def install_nvcc(
+    cuda: Version, torch: Torch | None, *, with_runtime: bool = False
+) -> tuple[str, bool]:
+    """Return a command that gives an nvcc of this release, and whether it sets CUDA_HOME."""
+    if cuda.major < 13:
         # Those wheels hold ptxas, but no nvcc.
-        home = f"~/cuda-{torch.cuda}"
-        create = (
-            f"conda create -y -p {home} -c conda-forge cuda-nvcc-impl cuda-version={torch.cuda}"
-        )
+        home = f"~/cuda-{cuda}"
+        create = f"conda create -y -p {home} -c conda-forge cuda-nvcc-impl cuda-version={cuda}"
         return f"{create} && export CUDA_HOME={home}", True
     # Unless they are named, pip takes the newest of each, and those do not fit.
     extras = ["nvcc", "nvvm", "crt", "cccl"]
-    runtimes = [folder / "cuda_runtime.h" for folder in torch.wheel_folders("include")]
+    runtimes = [folder / "cuda_runtime.h" for folder in wheel_folders("include", cuda, torch)]
     if with_runtime or not any(path.is_file() for path in runtimes):
         extras.append("cudart")
-    return _wheels(extras, torch.cuda), False
+    return _wheels(extras, cuda), False
 
 
 def install_cuda_torch(torch: Torch) -> str:

@@ -20,6 +20,12 @@ class Torch:
     # The macros that Torch's CMake package gives to users of each backend's library.
     cpu_defines: tuple[str, ...]
     cuda_defines: tuple[str, ...]
+    # "ROCm" or "XPU", if it was built for one of those.
+    other_gpu: str | None = None
+
+    @property
+    def built_for(self) -> str:
+        return f"CUDA {self.cuda}" if self.cuda else self.other_gpu or "the CPU only"
 
     @property
     def version(self) -> Version:
@@ -28,18 +34,23 @@ class Torch:
     def __str__(self) -> str:
         return f"Torch {self.full_version} in {self.root.parent}"
 
-    def wheel_folders(self, name: str) -> list[Path]:
-        """The `include`, `lib` or `bin` folders of the NVIDIA wheels that serve this Torch."""
-        assert self.cuda is not None
-        # CUDA 13 wheels share `nvidia/cu13`; CUDA 12 wheels have a folder each.
-        shared = f"cu{self.cuda.major}"
-        folders = [
-            folder
-            for site in dict.fromkeys([self.root.parent, pip_site()])
-            for folder in sorted(site.glob(f"nvidia/*/{name}"))
-            if folder.parent.name == shared or not re.fullmatch(r"cu\d+", folder.parent.name)
-        ]
-        return sorted(folders, key=lambda folder: folder.parent.name != shared)
+
+def wanted_cuda(torch: Torch | None, toolkit: Version) -> Version:
+    """The release that this environment runs: Torch's, or else the toolkit's own."""
+    return (torch.cuda if torch else None) or toolkit
+
+
+def wheel_folders(name: str, cuda: Version, torch: Torch | None) -> list[Path]:
+    """The `include`, `lib` or `bin` folders of NVIDIA's wheels, beside Torch or from pip."""
+    # CUDA 13 wheels share `nvidia/cu13`; CUDA 12 wheels have a folder each.
+    shared = f"cu{cuda.major}"
+    folders = [
+        folder
+        for site in dict.fromkeys([*([torch.root.parent] if torch else []), pip_site()])
+        for folder in sorted(site.glob(f"nvidia/*/{name}"))
+        if folder.parent.name == shared or not re.fullmatch(r"cu\d+", folder.parent.name)
+    ]
+    return sorted(folders, key=lambda folder: folder.parent.name != shared)
 
 
 def pip_site() -> Path:
@@ -52,6 +63,14 @@ def find_torch() -> Torch:
     if spec is None or spec.origin is None:
         raise ToolchainError(Finding("torch", "Torch is not installed", pip_install("torch")))
     return read_torch(Path(spec.origin).parent)
+
+
+def optional_torch() -> Torch | None:
+    """For a kernel that needs none. The loader still goes by it, if it is there."""
+    try:
+        return find_torch()
+    except ToolchainError:
+        return None
 
 
 def version_values(text: str) -> dict[str, str]:
@@ -75,6 +94,7 @@ def read_torch(root: Path) -> Torch:
         cxx11_abi="CXX11_ABI=0" not in _text(root / "share/cmake/Torch/TorchConfig.cmake"),
         cpu_defines=_defines(targets, "torch_cpu"),
         cuda_defines=_defines(targets, "torch_cuda"),
+        other_gpu="ROCm" if values.get("hip") else "XPU" if values.get("xpu") else None,
     )
 
 

@@ -10,6 +10,7 @@ from string import Template
 from typing import Any
 
 from kernel_kiln import __version__, resources, storage
+from kernel_kiln.compile.kinds import Kind
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.variant.provenance import git_source, provenance
@@ -36,21 +37,25 @@ class Draft:
     backend: str
     archs: Sequence[str]
     package: Mapping[str, bytes]
+    # None for a kernel with no library.
+    kind: Kind | None = None
 
     def id_for(self, library_shape: str = "") -> str:
         package = {path: hashlib.sha256(data).hexdigest() for path, data in self.package.items()}
         shape = [self.name, self._metadata(), package, self._ops_template(), library_shape]
+        shape += [self.kind.library_suffix] if self.kind else []
         return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(shape)[:16]}"
 
     def finish(
         self, variant_id: str, library: Path | None = None, compiled: Compiled | None = None
     ) -> Variant:
         files: dict[str, bytes | Path] = dict(self.package)
+        suffix = self.kind.library_suffix if self.kind else ""
         if template := self._ops_template():
-            ops_module = Template(template).substitute(id=variant_id, backend=self.backend)
-            files["_ops.py"] = ops_module.encode()
+            values = {"id": variant_id, "backend": self.backend, "library_suffix": suffix}
+            files["_ops.py"] = Template(template).substitute(values).encode()
         if library:
-            files[f"{variant_id}.abi3.so"] = library
+            files[f"{variant_id}{suffix}"] = library
         if self._is_zipped:
             from kernel_kiln.variant.archive import zipped
 
@@ -71,7 +76,8 @@ class Draft:
         return self.settings.release and self.project.build_layout == "zip"
 
     def _ops_template(self) -> str:
-        path = resources.TEMPLATES / "variant" / f"_ops.{self.project.framework}.py.in"
+        name = self.kind.name if self.kind else self.project.framework
+        path = resources.TEMPLATES / "variant" / f"_ops.{name}.py.in"
         return path.read_text() if self.project.framework != "mlx-noarch" else ""
 
     def _metadata(self) -> dict[str, Any]:

@@ -111,7 +111,7 @@ def clear_rivals(
         if outranks(other.name, name, backend, torch):
             fault = f"get_kernel would prefer to {name}"
         elif ours and ours["backend"]["type"] not in listed:
-            fault = "is for a backend that build.toml no longer lists"
+            fault = "is for a backend that build.toml no longer lists, or Kiln does not build"
         else:
             continue
         if is_development_build(other) and not foreign_files(other):

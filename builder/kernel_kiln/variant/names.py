@@ -6,9 +6,14 @@ from typing import NamedTuple
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.discover import Toolchain
-from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.toolchain.torch import Torch, wanted_cuda
+from kernel_kiln.versions import Version
 
-_ARCH_NAME = r"torch(-stable-abi)?(\d)(\d+)(?:-cxx\d\d)?-(?:cpu|cu(\d+)(\d))-(\w+)-linux"
+# The loader's order of preference, worst first.
+_FRAMEWORKS = ("tvm-ffi", "torch", "torch-stable-abi")
+_TVM_FFI, _TORCH, _STABLE_ABI = range(len(_FRAMEWORKS))
+_ARCH_NAME = rf"({'|'.join(_FRAMEWORKS)})(\d)(\d+)(-cxx\d\d)?-(?:cpu|cu(\d+)(\d))-(\w+)-linux"
+_NO_CUDA = Version(0, 0)
 
 # Every form that `kernels` reads, less the details after the backend.
 _ANY_NAME = re.compile(
@@ -24,6 +29,28 @@ class Named(NamedTuple):
     is_compiled: bool
 
 
+class _Arch(NamedTuple):
+    """Of two that it can load, the loader takes the greater."""
+
+    framework: int
+    version: Version
+    is_untagged: bool
+    cuda: Version
+    machine: str
+
+    @property
+    def backend(self) -> str:
+        return "cpu" if self.cuda == _NO_CUDA else "cuda"
+
+
+def _read_arch(name: str) -> _Arch | None:
+    match = re.fullmatch(_ARCH_NAME, name)
+    if not match:
+        return None
+    version, cuda = (Version(int(match[n] or 0), int(match[n + 1] or 0)) for n in (2, 5))
+    return _Arch(_FRAMEWORKS.index(match[1]), version, not match[4], cuda, match[7])
+
+
 def read_name(name: str) -> Named | None:
     """None for a name that the loader would skip."""
     match = _ANY_NAME.fullmatch(name)
@@ -36,17 +63,19 @@ def read_name(name: str) -> Named | None:
 
 def shadows(other: str, ours: str) -> bool:
     """Say whether some Torch that could load our variant would be given `other`."""
-    theirs, own = (re.fullmatch(_ARCH_NAME, name) for name in (other, ours))
+    theirs, own = _read_arch(other), _read_arch(ours)
     if not theirs or other == ours:
         return False
     if not own:
-        return ours in ("torch-cuda" if theirs[4] else "torch-cpu", "torch-universal")
-    if (theirs[4], theirs[6]) != (own[4], own[6]):
+        return ours in (f"torch-{theirs.backend}", "torch-universal")
+    if (theirs.cuda.major, theirs.machine) != (own.cuda.major, own.machine):
         return False
-    their_torch, own_torch = ((int(match[2]), int(match[3])) for match in (theirs, own))
-    if (theirs[1], their_torch) == (own[1], own_torch):
-        return int(theirs[5] or 0) > int(own[5] or 0)
-    return bool(theirs[1]) and (their_torch > own_torch if own[1] else their_torch <= own_torch)
+    if (theirs.framework, theirs.version) == (own.framework, own.version):
+        return theirs.cuda > own.cuda
+    if own.framework == _TVM_FFI:
+        return theirs.framework != _TVM_FFI
+    is_newer = theirs.version > own.version
+    return theirs.framework == _STABLE_ABI and is_newer == (own.framework == _STABLE_ABI)
 
 
 def noarch_name(project: Project, backend: str) -> str:
@@ -55,35 +84,47 @@ def noarch_name(project: Project, backend: str) -> str:
 
 def arch_name(project: Project, toolchain: Toolchain) -> str:
     torch = toolchain.torch
-    if stable_abi := project.stable_abi.get(toolchain.backend):
+    if toolchain.tvm_ffi:
+        framework = f"tvm-ffi{toolchain.tvm_ffi.version.digits}"
+    elif stable_abi := project.stable_abi.get(toolchain.backend):
         framework = f"torch-stable-abi{stable_abi.digits}"
     else:
+        assert torch is not None
         framework = f"torch{torch.version.digits}-{'cxx11' if torch.cxx11_abi else 'cxx98'}"
     backend = "cpu"
-    if toolchain.cuda and torch.cuda:
+    if cuda := toolchain.cuda:
         # The loader refuses a minor version above Torch's, although such a build runs.
-        backend = f"cu{min(toolchain.cuda.version, torch.cuda).digits}"
+        backend = f"cu{min(cuda.version, wanted_cuda(torch, cuda.version)).digits}"
     return f"{framework}-{backend}-{os.uname().machine}-linux"
+
+
+def tvm_ffi_version(name: str) -> Version | None:
+    arch = _read_arch(name)
+    return arch.version if arch and arch.framework == _TVM_FFI else None
 
 
 def outranks(other: str, ours: str, backend: str, torch: Torch | None) -> bool:
     """Say whether the loader, under `torch`, would pass over our variant for `other`."""
-    theirs = _rank(other, backend, torch)
-    if torch is None and theirs and not theirs[0] and re.fullmatch(_ARCH_NAME, ours):
+    theirs, own = _loadable(other, backend, torch), _read_arch(ours)
+    if not theirs or other == ours:
+        return False
+    if own and own.framework == _TVM_FFI:
+        return shadows(other, ours)
+    if own and torch is None and theirs.framework != _STABLE_ABI:
         # Without a Torch to judge by, two ordinary variants may each serve their own.
         return False
-    return other != ours and theirs is not None and theirs >= (_rank(ours, backend, torch) or ())
+    return theirs >= (_loadable(ours, backend, torch) or ())
 
 
-def _rank(name: str, backend: str, torch: Torch | None) -> tuple[int, ...] | None:
-    """The loader's preference for an arch variant, or None if it would not take it at all."""
-    match = re.fullmatch(_ARCH_NAME, name)
-    if not match or match[6] != os.uname().machine or backend != ("cuda" if match[4] else "cpu"):
+def _loadable(name: str, backend: str, torch: Torch | None) -> _Arch | None:
+    """None if the loader would not take it at all."""
+    arch = _read_arch(name)
+    if not arch or (arch.machine, arch.backend) != (os.uname().machine, backend):
         return None
-    stable, version = bool(match[1]), (int(match[2]), int(match[3]))
-    cuda = (int(match[4] or 0), int(match[5] or 0))
-    if torch and (version > torch.version or (not stable and version != torch.version)):
-        return None
-    if torch and match[4] and not (torch.cuda and (torch.cuda.major, 0) <= cuda <= torch.cuda):
-        return None
-    return (stable, *version, "-cxx" not in name, *cuda)
+    if not torch:
+        return arch
+    fits = {_TORCH: arch.version == torch.version, _STABLE_ABI: arch.version <= torch.version}
+    fits_cuda = backend == "cpu" or (
+        torch.cuda and (torch.cuda.major, 0) <= arch.cuda <= torch.cuda
+    )
+    return arch if fits.get(arch.framework, True) and fits_cuda else None

@@ -31,6 +31,8 @@ class Shims:
             raise UntrimmableError("it opens or renames namespace torch")
         if other := next(filter(parts.UNSERVED.fullmatch, text.foreign), None):
             raise UntrimmableError(f"it includes {other}")
+        if "torch/torch.h" in text.foreign and "TORCH_API_INCLUDE_EXTENSION_H" in self._code:
+            raise UntrimmableError("its torch/torch.h brings pybind11's type casters")
         self._functions = self._installed("ATen/Functions.h")
         self._known_ops = set(re.findall(r"#include <ATen/ops/(\w+)\.h>", self._functions))
         self._in_torch = set(re.findall(r"\btorch\s*::\s*(\w*)", self._code))

@@ -1,0 +1,91 @@
+"""All that differs between a Torch kernel, a pybind11 one and a tvm-ffi one."""
+
+import sysconfig
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernel_kiln.compile.ops_name import TORCH_MACRO, TVM_FFI_MACRO
+from kernel_kiln.project.model import Project
+from kernel_kiln.toolchain.discover import Toolchain
+from kernel_kiln.toolchain.tvm_ffi import TvmFfi
+
+_LIMITED_API = "Py_LIMITED_API=0x03090000"
+
+
+@dataclass(frozen=True)
+class Kind:
+    # It names the template of `_ops.py` too.
+    name: str
+    # The macro that gives sources the id, and what follows the id in the library's name.
+    name_macro: str
+    library_suffix: str
+    # The framework's folder.
+    root: Path
+    standard: int
+    include: tuple[Path, ...]
+    defines: tuple[str, ...]
+    libraries: tuple[Path, ...]
+    # For Kiln's own Python module. Empty if the library is none.
+    module_flags: tuple[str, ...] = ()
+    # Whether importing the framework loads an OpenMP runtime.
+    brings_openmp: bool = False
+    # The library that brings cuBLAS and the like with it.
+    cuda_provider: Path | None = None
+
+
+def kind_of(project: Project, toolchain: Toolchain, *, pybind11: bool = False) -> Kind:
+    if toolchain.tvm_ffi:
+        return _tvm_ffi(toolchain.tvm_ffi)
+    kind = _torch(project, toolchain)
+    return _with_pybind11(kind) if pybind11 else kind
+
+
+def _torch(project: Project, toolchain: Toolchain) -> Kind:
+    torch, python = toolchain.torch, toolchain.python_include
+    assert torch is not None
+    assert python is not None
+    defines = [_LIMITED_API, *torch.cpu_defines, f"_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}"]
+    names = ["torch", "torch_cpu", "c10"]
+    if toolchain.cuda:
+        defines += ["USE_CUDA=1", *torch.cuda_defines]
+        names += ["torch_cuda", "c10_cuda"]
+    if stable_abi := project.stable_abi.get(toolchain.backend):
+        defines.append(f"TORCH_TARGET_VERSION={stable_abi.major << 56 | stable_abi.minor << 48:#x}")
+    return Kind(
+        name="torch",
+        name_macro=TORCH_MACRO,
+        library_suffix=".abi3.so",
+        root=torch.root,
+        standard=20 if torch.version >= (2, 12) else 17,
+        include=(torch.root / "include", torch.root / "include/torch/csrc/api/include", python),
+        defines=tuple(defines),
+        libraries=tuple(torch.root / f"lib/lib{name}.so" for name in names),
+        module_flags=(f"-D{_LIMITED_API}", "-isystem", str(python)),
+        brings_openmp=True,
+        cuda_provider=torch.root / "lib/libtorch_cuda.so" if toolchain.cuda else None,
+    )
+
+
+def _with_pybind11(torch: Kind) -> Kind:
+    defines = [define for define in torch.defines if define != _LIMITED_API]
+    return replace(
+        torch,
+        name="pybind11",
+        library_suffix=sysconfig.get_config_var("EXT_SUFFIX"),
+        # As torch.utils.cpp_extension does. Without it, torch/torch.h lacks the tensor's caster.
+        defines=(*defines, "TORCH_API_INCLUDE_EXTENSION_H"),
+        libraries=(torch.root / "lib/libtorch_python.so", *torch.libraries),
+    )
+
+
+def _tvm_ffi(tvm_ffi: TvmFfi) -> Kind:
+    return Kind(
+        name="tvm-ffi",
+        name_macro=TVM_FFI_MACRO,
+        library_suffix=".so",
+        root=tvm_ffi.root,
+        standard=20,
+        include=(tvm_ffi.root / "include",),
+        defines=(),
+        libraries=(tvm_ffi.root / "lib/libtvm_ffi.so",),
+    )

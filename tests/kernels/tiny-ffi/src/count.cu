@@ -1,0 +1,3 @@
+__global__ void fill(int* out) { *out = 1; }
+
+int count() { return CUDART_VERSION; }
