@@ -10,6 +10,11 @@ from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME
 Check = Callable[[Any, Key], Iterator[Fault]]
 
 
+def as_table(value: Any) -> dict[str, Any]:
+    """For looking into a document that has not been checked."""
+    return value if isinstance(value, dict) else {}
+
+
 def closest(word: str, choices: Iterable[str]) -> str | None:
     import difflib
 

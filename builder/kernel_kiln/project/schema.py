@@ -3,10 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kernel_kiln.project.checks import Check, array, matching, named, one_of, table, whole_number
+from kernel_kiln.project.checks import (
+    Check,
+    array,
+    as_table,
+    matching,
+    named,
+    one_of,
+    table,
+    whole_number,
+)
+from kernel_kiln.project.editions import older_edition, optional_in_3
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME, MAX_SOURCES
 from kernel_kiln.project.model import BACKENDS
+from kernel_kiln.versions import Version
 
 FRAMEWORKS = ("torch", "torch-noarch", "tvm-ffi", "mlx-noarch")
 NAME_PATTERN = rf"[a-z][-a-z0-9]{{0,{MAX_NAME - 2}}}[a-z0-9]"
@@ -20,7 +31,7 @@ _NAME = matching(
 # It goes into LOCAL_KERNELS and into the card's Python, where other signs have a meaning.
 _REPO_ID = matching(r"[A-Za-z0-9_./-]+", 'a repository such as "my-org/my-op"')
 _VERSION = matching(r"[0-9]{1,4}\.[0-9]{1,4}", 'a version of two numbers, such as "12.8"')
-_URL = matching(
+GIT_URL = matching(
     r"(https?|git|ssh|git\+ssh|git\+https?)://[^\s/]\S*|[^\s@/:]+@[^\s/:]+:\S+", "a git URL"
 )
 _CAPABILITIES = array(
@@ -37,6 +48,13 @@ _HEADER_LIBRARY = {
     "commit": matching(r"[0-9a-f]{40}", "all 40 digits of a commit, since a tag can move"),
     "include": array(_INNER_FOLDER),
 }
+
+
+def _tileiras_version(value: Any, key: Key) -> Iterator[Fault]:
+    if any(_VERSION(value, key)) or Version.leading(value) < (13, 2):
+        yield Fault(key, f'expected "13.2" or a later version; found {shown(value)}')
+
+
 _CPP = {"src": _SOURCES, "depends": _TEXTS, "include": _TEXTS, "cxx-flags": _TEXTS}
 _RUST = {"src": _SOURCES, "cargo-manifest": _TEXT}
 _LANGUAGES: dict[str, dict[str, Check]] = {
@@ -52,7 +70,7 @@ _LANGUAGES: dict[str, dict[str, Check]] = {
     "cpp-xpu": {**_CPP, "sycl-flags": _TEXTS},
     "rust-cpu": _RUST,
     "rust-cuda-oxide": {**_RUST, "cuda-capabilities": _CAPABILITIES},
-    "rust-cutile": {**_RUST, "tileiras-minver": _VERSION},
+    "rust-cutile": {**_RUST, "tileiras-minver": _tileiras_version},
 }
 _REQUIRED_IN_SECTION = ("src", "depends", "cargo-manifest", "tileiras-minver")
 # The loader refuses any other name, and a name that belongs to another backend.
@@ -66,13 +84,29 @@ _BACKEND_PYTHON_DEPENDS = {
 
 
 def find_faults(document: dict[str, Any]) -> Iterator[Fault]:
-    general = _as_table(document.get("general"))
-    sections = [_as_table(section) for section in _as_table(document.get("kernel")).values()]
+    edition = older_edition(document)
+    if edition is None:
+        yield from _faults(document)
+    elif edition < 3 or len(optional_in_3(document)) > 1:
+        mend = "run `kiln update-build`, which keeps its comments"
+        yield Fault((), f"this file is of edition {edition}, and Kiln builds 4 and later; {mend}")
+    else:
+        # One omission is as likely a slip in a file of edition 4.
+        (omitted,) = optional_in_3(document)
+        for key, text in _faults(document):
+            if key == (() if omitted == "framework" else ("general", omitted)):
+                text += " (if this file is of edition 3, run `kiln update-build`)"
+            yield Fault(key, text)
+
+
+def _faults(document: dict[str, Any]) -> Iterator[Fault]:
+    general = as_table(document.get("general"))
+    sections = [as_table(section) for section in as_table(document.get("kernel")).values()]
     edition = general.get("edition", 4)
     if "edition" in general and any(_edition(edition, ())):
         # The rest can still be checked, as the edition that it looks like.
         edition = 5 if any("backend" in section for section in sections) else 6
-    libraries = [name[:MAX_NAME] for name in _as_table(document.get("header-library"))]
+    libraries = [name[:MAX_NAME] for name in as_table(document.get("header-library"))]
     yield from _document(edition, libraries[:MAX_ENTRIES])(document, ())
     frameworks = [name for name in FRAMEWORKS if name in document]
     if len(frameworks) != 1:
@@ -85,16 +119,16 @@ def find_faults(document: dict[str, Any]) -> Iterator[Fault]:
     listed = backends if isinstance(backends, list) else []
     if frameworks == ["mlx-noarch"] and any(backend != "metal" for backend in listed):
         yield Fault(key, 'an [mlx-noarch] kernel may list only "metal"')
-    lists = [each.get("src") for each in (_as_table(document.get("torch")), *sections)]
+    for name, section in as_table(document.get("kernel")).items():
+        is_rust = str(as_table(section).get("language")).startswith("rust-")
+        if is_rust and "tvm-ffi" not in document:
+            yield Fault(("kernel", name, "language"), "Rust needs the framework table [tvm-ffi]")
+    lists = [each.get("src") for each in (as_table(document.get("torch")), *sections)]
     counts = [len(src) for src in lists if isinstance(src, list)]
     # A single list that is too long has been named already.
     if max(counts, default=0) <= MAX_SOURCES < sum(counts):
         limit = f"Kiln takes at most {MAX_SOURCES:,}; headers need not be listed"
         yield Fault(("kernel",), f"the sections list {sum(counts):,} sources, and {limit}")
-
-
-def _as_table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def _edition(value: Any, key: Key) -> Iterator[Fault]:
@@ -120,15 +154,15 @@ def _document(edition: int, libraries: list[str]) -> Check:
 
 
 def _general(edition: int, bounds: dict[str, Check]) -> Check:
-    kernel_depends = {"kernel-depends": array(_kernel_dependency)} if edition >= 5 else {}
+    kernel_depends = {"kernel-depends": array(kernel_dependency)} if edition >= 5 else {}
     fields = {
         "name": _NAME,
         "version": whole_number,
         "edition": _edition,
         "license": _TEXT,
         "backends": array(one_of(*BACKENDS)),
-        "upstream": _URL,
-        "source": _URL,
+        "upstream": GIT_URL,
+        "source": GIT_URL,
         "python-depends": array(one_of(*_PYTHON_DEPENDS)),
         "hub": table({"repo-id": _REPO_ID, "branch": _TEXT}),
         **kernel_depends,
@@ -147,7 +181,7 @@ def _general(edition: int, bounds: dict[str, Check]) -> Check:
     return table(fields, required=["name", "version", "license", "backends"])
 
 
-def _kernel_dependency(value: Any, key: Key) -> Iterator[Fault]:
+def kernel_dependency(value: Any, key: Key) -> Iterator[Fault]:
     fields = {"repo-id": _TEXT, "version": whole_number, "revision": _TEXT}
     yield from table(fields, required=["repo-id"])(value, key)
     if isinstance(value, dict) and ("version" in value) == ("revision" in value):
@@ -187,7 +221,7 @@ def _sections(edition: int, depends: Check) -> Check:
         kinds = {name[4:]: keys for name, keys in _LANGUAGES.items() if name.startswith("cpp-")}
 
     def section(value: Any, key: Key) -> Iterator[Fault]:
-        given = _as_table(value)
+        given = as_table(value)
         kind = given.get(selector)
         if isinstance(kind, str) and kind in kinds:
             keys = dict(kinds[kind])
