@@ -3,6 +3,7 @@
 import argparse
 import os
 
+from kernel_kiln.cli.ignored import add_ignored
 from kernel_kiln.errors import KilnError
 from kernel_kiln.variant.folders import choose_builds, variants_in
 from kernel_kiln.versions import Version
@@ -41,6 +42,7 @@ def add_audit_options(parser: argparse.ArgumentParser) -> None:
     version = {"type": _version, "metavar": "VERSION"}
     add("-p", "--python-abi", default="3.9", help="default: %(default)s", **version)  # type: ignore[arg-type]
     add("--torch-stable-abi", help="default: what each variant's name says", **version)  # type: ignore[arg-type]
+    add_ignored(parser, "--macos", "VERSION", reason="Kiln reads only Linux's libraries")
     add("--no-load", action="store_true", help="run none of the variants' code")
 
 

@@ -18,14 +18,24 @@ def pyproject_files() -> dict[str, bytes]:
     return {name: (folder / name).read_bytes() for name in _MARKS}
 
 
-def create_pyproject(root: Path, *, force: bool) -> None:
+def create_pyproject(root: Path, *, force: bool, target: Path | None = None) -> None:
     # Nix runs this for each section, on just that section's files.
-    root = read_project(root, has_sources=False).root
+    read_project(root, has_sources=False)
+    root = (target or root).resolve()
     files = pyproject_files()
     for name, mark in _MARKS.items():
         if (root / name).is_file() and mark.encode() in (root / name).read_bytes():
             del files[name]
     write_files(root, files, force=force)
+
+
+def generated_files(folder: Path) -> dict[Path, bool]:
+    """The files with the names that `create_pyproject` writes, and whether each is as written."""
+    return {
+        path: not path.is_symlink() and path.read_bytes() == content
+        for name, content in pyproject_files().items()
+        if (path := folder / name).is_file()
+    }
 
 
 def write_files(root: Path, files: dict[str, bytes], *, force: bool) -> None:

@@ -1,0 +1,81 @@
+"""Whether the loader can parse a variant's `metadata.json`, whichever builder wrote it."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln import storage
+from kernel_kiln.audit.contents import required_keys
+from kernel_kiln.audit.findings import Finding, Report
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.checks import Check, array, matching, one_of, table, whole_number
+from kernel_kiln.project.faults import Fault, Key, shown
+from kernel_kiln.project.model import BACKENDS
+from kernel_kiln.project.schema import GIT_URL, NAME_PATTERN, kernel_dependency
+
+_TEXT = matching(r"(?s).*", "a string")
+_BASE64 = matching(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", "base64")
+_COMMIT = matching(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", "a whole commit id")
+
+
+def read_metadata(variants: list[Path]) -> dict[Path, dict[str, Any]]:
+    """Report the faults of all variants at once."""
+    found = {variant: storage.load(variant / "metadata.json") for variant in variants}
+    report = Report({variant.name: _findings(metadata) for variant, metadata in found.items()})
+    if faults := report.faults():
+        raise KilnError(faults)
+    return found
+
+
+def _findings(metadata: Any) -> list[Finding]:
+    return list(required_keys(metadata)) or [
+        Finding("metadata", "metadata.json", f"{'.'.join(map(str, key))}: {text}")
+        for key, text in _METADATA(metadata, ())
+    ]
+
+
+def _object(fields: Mapping[str, Check], required: tuple[str, ...] = ()) -> Check:
+    """The loader ignores unknown keys, and takes null for an absent one."""
+
+    def check(value: Any, key: Key) -> Iterator[Fault]:
+        if isinstance(value, dict):
+            value = {name: value[name] for name in fields if value.get(name) is not None}
+        return table(fields, required)(value, key)
+
+    return check
+
+
+def _hashes(value: Any, key: Key) -> Iterator[Fault]:
+    names = value if isinstance(value, dict) else ()
+    return table(dict.fromkeys(names, _BASE64))(value, key)
+
+
+def _boolean(value: Any, key: Key) -> Iterator[Fault]:
+    if not isinstance(value, bool):
+        yield Fault(key, f"expected true or false; found {shown(value)}")
+
+
+_ORIGIN = {"commit": _COMMIT, "sha": _COMMIT, "dirty": _boolean}
+_METADATA = _object(
+    {
+        "name": matching(NAME_PATTERN, "lower-case letters, digits and inner dashes"),
+        "version": whole_number,
+        "python-depends": array(_TEXT),
+        "backend": _object({"type": one_of(*BACKENDS, "agnostic")}),
+        "build-layout": one_of("files", "zip"),
+        "kernels-minver": matching(r"[0-9]+\.[0-9]+\.[0-9]+", 'three numbers, such as "0.14.0"'),
+        "kernel-depends": array(kernel_dependency),
+        "upstream": GIT_URL,
+        "source": GIT_URL,
+        "digest": _object(
+            {"algorithm": one_of("sha256", "sha512"), "files": _hashes}, ("algorithm", "files")
+        ),
+        "provenance": _object(
+            {
+                "kernel-builder": _object({"version": _TEXT}, ("version",)),
+                "kernel": _object(_ORIGIN, ("dirty",)),
+            },
+            ("kernel-builder",),
+        ),
+    }
+)

@@ -1,0 +1,134 @@
+"""`kiln update-build`: rewrite a `build.toml` of any edition in the newest."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tomlkit.exceptions import TOMLKitError
+
+from kernel_kiln import storage
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.checks import as_table
+from kernel_kiln.project.editing import Editor
+from kernel_kiln.project.editions import NEWEST_EDITION, older_edition
+from kernel_kiln.project.faults import first_faults, report
+from kernel_kiln.project.old_editions import edition_1_to_2, edition_2_to_3
+from kernel_kiln.project.schema import FRAMEWORKS, NAME_PATTERN, find_faults
+from kernel_kiln.project.syntax import parse, read_text
+
+_Step = Callable[[dict[str, Any], Editor], Iterable[str]]
+
+
+class Update(NamedTuple):
+    old_edition: int
+    notes: list[str]
+
+
+def update_build(root: Path, license_name: str | None = None) -> Update:
+    draft = _Draft(root.resolve() / "build.toml")
+    general = as_table(draft.document.get("general"))
+    edition = older_edition(draft.document) or general.get("edition", 4)
+    if license_name is not None and general.get("license", license_name) != license_name:
+        draft.notes.append("--license has no effect, since build.toml has a licence")
+    if edition == 1:
+        draft.apply(edition_1_to_2)
+    if edition in (1, 2):
+        draft.apply(edition_2_to_3)
+    if edition in (1, 2, 3):
+        draft.apply(_edition_3_to_4)
+    if "edition" not in general and "name" in general:
+        draft.apply(_use_current_names)
+        if "license" not in general:
+            draft.apply(partial(_add_license, license_name))
+    # Faults are named in the terms that the author used, before `backend` becomes `language`.
+    draft.check()
+    if edition != NEWEST_EDITION:
+        draft.apply(_to_edition_6)
+        draft.check()
+        draft.save()
+    return Update(edition, draft.notes)
+
+
+class _Draft:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._original = self._text = read_text(path)
+        self.document = parse(path, self._text)
+        self.notes: list[str] = []
+
+    def apply(self, step: _Step) -> None:
+        try:
+            editor = Editor(self._text)
+            self.notes += step(self.document, editor)
+        except (KilnError, TOMLKitError) as error:
+            raise KilnError(f"{self._path}: {error}") from None
+        self._text = editor.text
+        try:
+            self.document = parse(self._path, self._text)
+        except KilnError:
+            raise KilnError(
+                f"{self._path} cannot be updated as it is laid out; give each table a [header] "
+                "of its own, and use the keys of one edition only"
+            ) from None
+
+    def check(self) -> None:
+        if faults := first_faults(find_faults(self.document)):
+            # The lines are those of the file as it still is.
+            raise report(self._path, self._original, faults)
+
+    def save(self) -> None:
+        path = self._path
+        if path.is_symlink():
+            raise KilnError(f"{path} is a link; update {path.resolve()} in its own folder")
+        mark = codecs.BOM_UTF8 * path.read_bytes().startswith(codecs.BOM_UTF8)
+        mode = path.stat().st_mode
+        storage.write_atomically(path, mark + self._text.encode())
+        path.chmod(mode)
+
+
+def _edition_3_to_4(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+    if "version" not in document["general"]:
+        editor.insert("version", 1, beside=("general", "name"))
+        yield "added version = 1, which makes v1 the branch for uploads"
+    if not document.keys() & FRAMEWORKS:
+        editor.append_table(("torch-noarch",), {})
+        unused = "; its [kernel] sections are not compiled" if document.get("kernel") else ""
+        yield f"added [torch-noarch], since there was no framework table{unused}"
+
+
+def _use_current_names(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+    old = str(document["general"]["name"])
+    new = old.replace("_", "-")
+    if new != old and re.fullmatch(NAME_PATTERN, new):
+        editor.replace(("general", "name"), value=new)
+        yield f"renamed the kernel {old} to {new}; its Python package keeps the underscores"
+    for name, section in as_table(document.get("kernel")).items():
+        depends = as_table(section).get("depends")
+        if isinstance(depends, list) and "cutlass_sycl" in depends:
+            index = depends.index("cutlass_sycl")
+            editor.replace_entry(("kernel", name, "depends"), index, "sycl_tla")
+            yield f"renamed cutlass_sycl to sycl_tla in kernel.{name}.depends"
+
+
+def _add_license(name: str | None, document: dict[str, Any], editor: Editor) -> Iterator[str]:
+    if not name:
+        raise KilnError(
+            "general.license is required since edition 4; pass it, as in `--license Apache-2.0`"
+        )
+    neighbour = "version" if type(document["general"].get("version")) is int else "name"
+    editor.insert("license", name, beside=("general", neighbour))
+    yield f"added the licence {name}"
+
+
+def _to_edition_6(document: dict[str, Any], editor: Editor) -> Iterable[str]:
+    if "edition" in document["general"]:
+        editor.replace(("general", "edition"), value=NEWEST_EDITION)
+    else:
+        editor.insert("edition", NEWEST_EDITION, beside=("general", "version"))
+    for name, section in document.get("kernel", {}).items():
+        language = f"cpp-{section['backend']}"
+        editor.replace(("kernel", name, "backend"), name="language", value=language)
+    return ()
