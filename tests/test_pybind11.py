@@ -79,6 +79,12 @@ def test_trimming_keeps_the_casters_that_torch_h_brings(tmp_path):
         Shims(SourceText(tmp_path, "a.cpp", ["-DTORCH_API_INCLUDE_EXTENSION_H"]), include)
 
 
+def test_check_finds_a_bound_function_that_nothing_defines(tmp_path):
+    kernel = Kernel.copy(REPO / "kernels-example/ema", tmp_path / "ema")
+    kernel.edit("csrc/ema_cpu.cpp", "ema_cpu(", "ema_host(")
+    assert "error: ema_cpu: 0 of 1 definition found" in kiln("check", kernel.root, status=1)
+
+
 def test_the_example_passes_its_tests_and_checks(ema):
     assert ema.library.name == ema.id + sysconfig.get_config_var("EXT_SUFFIX")
     assert " 12 passed" in kiln("test", ema.root).splitlines()[-1]
@@ -111,9 +117,9 @@ def test_a_new_id_compiles_nothing_and_loads_beside_the_old(ema, tmp_path):
 
 
 def test_a_fixed_module_name_is_refused(tiny):
-    tiny.edit(
-        "src/answer.cpp", "const char*", f"{INCLUDE}\nPYBIND11_MODULE(mine, m) {{}}\nconst char*"
-    )
-    line = error_line(tiny.build("--debug", status=1))
+    # The entry point of PYBIND11_MODULE(mine, m), without the half that is slow to compile.
+    module = "#include <pybind11/pytypes.h>\nPYBIND11_PLUGIN_IMPL(mine) { return nullptr; }"
+    tiny.edit("src/answer.cpp", "const char*", f"{module}\nconst char*")
+    line = error_line(tiny.build(status=1))
     assert "name their module mine" in line
     assert "PYBIND11_MODULE(TORCH_EXTENSION_NAME, ...)" in line

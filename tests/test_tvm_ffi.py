@@ -154,6 +154,14 @@ def test_check_finds_a_missing_kernel_and_a_fixed_namespace(tmp_path):
     assert "with torch_add_op_namespace_prefix(...)" in output
 
 
+def test_check_finds_an_exported_function_that_nothing_defines(ffi):
+    binding = "void scale(int n);\nTVM_FFI_DLL_EXPORT_TYPED_FUNC(scale_op, scale);\n"
+    ffi.write("tvm-ffi-ext/binding.cpp", binding)
+    assert "error: scale: 0 of 1 definition found" in kiln("check", ffi.root, status=1)
+    ffi.write("src/count.cpp", "void scale(int n) {}")
+    assert "found nothing missing" in kiln("check", "--strict", "--backend=cpu", ffi.root)
+
+
 @pytest.mark.parametrize(
     ("other", "ours", "wins"),
     [

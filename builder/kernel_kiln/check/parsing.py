@@ -21,6 +21,8 @@ _FOREIGN = re.compile(
 _NAME = r"(?:::)?((?:\w+::)*)(\w+)"
 _POINTER = re.compile(rf"(?:(?:TORCH_BOX|TORCH_FN)\()?&?{_NAME}\)?")
 _CAST = re.compile(rf"static_cast<.*?\(\s*\*\s*\)\s*\((.*)\)\s*>\s*\(\s*&?\s*{_NAME}\s*\)", re.S)
+_EXPORT = re.compile(rf"(?m)^ *TVM_FFI_DLL_EXPORT_TYPED_FUNC\(\s*\w+\s*,\s*&?{_NAME}\s*\);?")
+_EXPORTER = Function("TVM_FFI_DLL_EXPORT_TYPED_FUNC", (), (), "")
 
 
 class Use(NamedTuple):
@@ -65,7 +67,7 @@ class Parsed:
 
 
 def parse(path: str, active: Active, *, with_bodies: bool) -> Parsed:
-    code = _FOREIGN.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), active.code)
+    code = _EXPORT.sub(_blank, _FOREIGN.sub(_blank, active.code))
     # One byte for each character, so that offsets agree with the text's.
     tree = _parser().parse(code.encode("ascii", errors="replace"))
     parsed = Parsed()
@@ -85,7 +87,16 @@ def parse(path: str, active: Active, *, with_bodies: bool) -> Parsed:
             parsed.understood += [node.start_byte, node.end_byte]
             is_defaulted = node.type == "function_definition"
             (parsed.definitions if is_defaulted else parsed.declarations).append(function)
+    for export in _EXPORT.finditer(active.code):
+        parsed.understood += export.span()
+        if active.code.count("\n", 0, export.start()) + 1 not in active.doubtful_lines:
+            parsed.uses.append(Use(export[2], _qualifier(export[1]), _EXPORTER, ()))
+    parsed.understood.sort()
     return parsed
+
+
+def _blank(found: re.Match[str]) -> str:
+    return re.sub(r"[^\n]", " ", found[0])
 
 
 @cache
@@ -195,6 +206,8 @@ def _read_body(
         use = None
         if _text(callee.child_by_field_name("field")) in ("def", "impl") and arguments:
             is_def = _text(callee.child_by_field_name("field")) == "def"
+            # pybind11 takes the function second, and then its doc and its arguments' names.
+            arguments = arguments[:2] if owner.name == "PYBIND11_MODULE" else arguments
             *found, use = _registration(is_def, arguments, block_key, (owner, macros))
             use = None if use and use.name in own_names else use
             where = ("&" in _text(arguments[-1]), f"{path}:{_line(node)}", in_doubt or bool(macros))

@@ -16,7 +16,7 @@ from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.plan import Plan, Unit
 from kernel_kiln.compile.source_text import SourceText, without_comments
 from kernel_kiln.project.files import list_headers
-from kernel_kiln.settings import Settings
+from kernel_kiln.settings import COMPILER_VARIABLES, Settings
 from kernel_kiln.toolchain.discover import Toolchain
 
 _WORDS = (b"pybind", b"PYBIND11_MODULE", b"torch/extension.h", b"python")
@@ -34,23 +34,25 @@ def pybind11_source(
 ) -> str | None:
     """The first source of an abi3 plan that needs pybind11, if any does."""
     root = folder.root
-    paths = [*(unit.source for unit in plan.units), *list_headers(root, plan.search_folders)]
+    headers = list_headers(root, plan.search_folders)
+    paths = [*(unit.source for unit in plan.units), *headers]
     suspects = set(_mentioning(root / path for path in paths))
     for unit in plan.units:
         is_forced = _MENTION.search(" ".join(f for f in unit.flags if not f.startswith("-I")))
         if not (suspects or is_forced):
             continue
-        files = SourceText(root, unit.source, list(unit.flags)).files
-        if suspects.isdisjoint(map(os.path.realpath, files)) and not is_forced:
-            continue
         command = _preprocessing(unit, toolchain, settings)
-        digests = {path: folder.digests.of(path) for path in files}
-        question = storage.fingerprint([command, toolchain.identity, digests])
+        ambient = [settings.variables.get(name) for name in COMPILER_VARIABLES]
+        question = storage.fingerprint([command, ambient, toolchain.identity, headers])
         store = folder.state / "pybind11" / storage.fingerprint([toolchain.backend, unit.source])
-        asked, answer = storage.load(store) or (None, None)
-        if asked != question or answer is None:
-            answer = _needs_pybind11(command, root, folder.environment(settings))
-            storage.save(store, [question, answer])
+        asked, files, answer = storage.load(store) or (None, {}, None)
+        has_changed = any(folder.digests.of(path) != digest for path, digest in files.items())
+        if asked != question or has_changed or answer is None:
+            reached = SourceText(root, unit.source, list(unit.flags)).files
+            files = {path: folder.digests.of(path) for path in reached}
+            may_need = bool(is_forced or suspects.intersection(map(os.path.realpath, files)))
+            answer = may_need and _needs_pybind11(command, root, folder.environment(settings))
+            storage.save(store, [question, files, answer])
         if answer:
             return unit.source
     return None
