@@ -130,6 +130,7 @@ let
     ci-test = commands.ciTest (testShell defaultRow);
     ciTests = packages.ci-test // mapAttrs (_: commands.ciTest) testShells;
     kernels = toolbox.cli // { meta.mainProgram = "kernels"; };
+    kernel-builder = toolbox.cli // { meta.mainProgram = "kernel-builder"; };
   };
   publishing = {
     build-and-copy = commands.buildAndCopy bundle;

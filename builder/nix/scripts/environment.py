@@ -29,7 +29,7 @@ def make_environment(folder: Path, layers: list[str]) -> None:
             link.unlink()
     venv.create(folder, symlinks=True)
 
-    scripts = {"kiln": ("kernel_kiln.cli.main", "main")}
+    scripts = dict.fromkeys(("kiln", "kernel-builder"), ("kernel_kiln.cli.main", "main"))
     for distribution in distributions(path=sites):
         for entry in distribution.entry_points.select(group="console_scripts"):
             scripts.setdefault(entry.name, (entry.module, entry.attr))
