@@ -1,4 +1,4 @@
-"""`python setup.py build_kernel`."""
+"""`python setup.py`: `build_kernel`, and on demand the commands that pip runs."""
 
 import os
 from pathlib import Path
@@ -47,6 +47,13 @@ class _KernelDistribution(setuptools.Distribution):
 
     def parse_config_files(self, *_: Any, **__: Any) -> None:
         """Skip pyproject.toml and setup.cfg, which may describe some other package."""
+
+    def get_command_class(self, command: str) -> Any:
+        if command not in self.cmdclass:
+            from kernel_kiln.cli.pip_commands import COMMANDS
+
+            self.cmdclass.update(COMMANDS)
+        return super().get_command_class(command)
 
 
 def run_setup(script: str) -> None:

@@ -1,0 +1,1 @@
+"""A variant as a wheel, for `pip install` and `pip wheel`."""

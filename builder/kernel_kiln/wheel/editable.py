@@ -1,0 +1,47 @@
+"""`pip install -e`: a module that imports a variant from `build/`, unless that is stale."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from kernel_kiln.console import some_of
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.variant.ownership import own_metadata
+from kernel_kiln.variant.sources import changes
+
+
+def stand_in(variant: Path) -> bytes:
+    """Installed copies of this outlive an upgrade of Kiln, so `import_variant` must stay."""
+    return (
+        '"""Written by Kiln, for `pip install -e`."""\n\n'
+        f"from {__name__} import import_variant\n\n"
+        f"import_variant(__name__, {str(variant)!a})\n"
+    ).encode()
+
+
+def import_variant(name: str, folder: str) -> None:
+    """Replace the module `name`, which is being imported, with the package in `folder`."""
+    variant = Path(folder)
+    try:
+        _require_current(variant)
+    except KilnError as error:
+        raise ImportError(f"kiln: {error}", name=name) from None
+    spec = importlib.util.spec_from_file_location(name, variant / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+
+
+def _require_current(variant: Path) -> None:
+    root = variant.parents[1]
+    metadata = own_metadata(variant)
+    if not metadata or not (variant / "__init__.py").is_file():
+        raise KilnError(
+            f"{variant} holds no development build; run `pip install --no-build-isolation -e .` "
+            f"in {root} again"
+        )
+    if stale := list(changes(read_project(root), metadata["kiln"]["sources"])):
+        raise KilnError(
+            f"{variant} is stale: {some_of(stale)}; run `python setup.py build_kernel` in {root}"
+        )
