@@ -75,12 +75,34 @@ def test_init_refuses_a_bad_name(tmp_path, name):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_without_a_name_the_folder_gives_one(tmp_path):
+    kiln("init", "My_Op", cwd=tmp_path)
+    project = read_project(tmp_path / "My_Op")
+    Build.open(project.root)
+    assert (project.name, project.repo_id, project.backends) == ("my-op", None, ("cpu", "cuda"))
+    (tmp_path / "here").mkdir()
+    kiln("init", cwd=tmp_path / "here")
+    assert read_project(tmp_path / "here").name == "here"
+    assert "pass --name" in error_line(kiln("init", "9", cwd=tmp_path, status=1))
+
+
+def test_init_leaves_out_the_backends_that_kiln_does_not_compile(tmp_path):
+    refusal = kiln("init", "--name=a/bc", "--backends", "metal", "xpu", cwd=tmp_path, status=1)
+    assert "does not compile for metal or xpu" in error_line(refusal)
+    assert list(tmp_path.iterdir()) == []
+    output = kiln("init", "--name=a/bc", "--backends", "rocm", "cuda", cwd=tmp_path)
+    assert "does not compile for rocm, so the kernel is for cuda only" in output
+    assert read_project(tmp_path / "bc").backends == ("cuda",)
+
+
 def test_init_loses_no_file(tmp_path):
     (tmp_path / "README.md").write_text("mine")
     assert "already has its own README.md" in error_line(
         kiln("init", "--name=a/bc", tmp_path, status=1)
     )
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    kiln("init", "--name=a/bc", "--overwrite", tmp_path)
+    assert (tmp_path / "README.md").read_text().startswith("# bc")
 
 
 def test_create_pyproject_replaces_only_when_forced(noarch):

@@ -1,27 +1,51 @@
 """`kiln init`."""
 
 import argparse
+from pathlib import Path
 
-from kernel_kiln.scaffold.init import INIT_BACKENDS, init_project
+from kernel_kiln.scaffold.init import (
+    DEFAULT_LICENSE,
+    INIT_BACKENDS,
+    UNCOMPILED_BACKENDS,
+    init_project,
+)
+
+_NEXT_STEPS = "run `python setup.py build_kernel` and then `pytest`"
 
 
 def add_init_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--name", required=True, metavar="ORG/NAME", help="its repository id")
+    add("--name", metavar="ORG/NAME", help="its repository id (default: none; named after DIR)")
+    add(
+        "--from",
+        dest="source",
+        type=Path,
+        metavar="PROJECT",
+        help="draft it from this cpp_extension project, whose setup.py is run",
+    )
     add(
         "--backends",
         nargs="+",
-        choices=[*INIT_BACKENDS, "all"],
-        default=["all"],
-        help="default: all",
+        action="extend",
+        choices=["all", *INIT_BACKENDS, *UNCOMPILED_BACKENDS],
+        help="default: all that Kiln compiles for, which are cpu and cuda",
     )
-    add("--license", default="Apache-2.0", help="default: %(default)s")
-    add("-f", "--force", action="store_true", help="replace other files")
+    add("--license", help=f"default: {DEFAULT_LICENSE}, or with --from the project's")
+    add("-f", "--force", "--overwrite", action="store_true", help="replace other files")
 
 
 def init(arguments: argparse.Namespace) -> int:
-    root = init_project(
-        arguments.dir, arguments.name, arguments.backends, arguments.license, force=arguments.force
-    )
-    print(f"created {root}; in it, run `python setup.py build_kernel` and then `pytest`")
+    given = (arguments.dir, arguments.name, arguments.backends or ["all"])
+    if arguments.source is None:
+        root = init_project(*given, arguments.license or DEFAULT_LICENSE, force=arguments.force)
+        print(f"created {root.absolute() if root == Path() else root}; in it, {_NEXT_STEPS}")
+        return 0
+    from kernel_kiln.adopt.draft import CHORES_FILE, adopt_project
+
+    root, chores = adopt_project(arguments.source, *given, arguments.license, force=arguments.force)
+    if chores:
+        print(f"drafted {root}; left to do by hand, as its {CHORES_FILE} says too:")
+        print(*(f"  {chore}" for chore in chores), f"after that, {_NEXT_STEPS}", sep="\n")
+    else:
+        print(f"drafted {root}, and found nothing to do by hand; in it, {_NEXT_STEPS}")
     return 0

@@ -15,26 +15,56 @@ from kernel_kiln.project.schema import NAME_PATTERN
 from kernel_kiln.scaffold.pyproject import pyproject_files, write_files
 
 INIT_BACKENDS = ("cpu", "cuda")
+UNCOMPILED_BACKENDS = ("metal", "rocm", "xpu")
+DEFAULT_LICENSE = "Apache-2.0"
+_NAME_RULE = "starts with a letter and has two or more letters, digits and inner dashes"
 
 
 def init_project(
-    root: Path | None, repo_id: str, backends: list[str], license_name: str, *, force: bool
+    root: Path | None, repo_id: str | None, backends: list[str], license_name: str, *, force: bool
 ) -> Path:
-    match = re.fullmatch(r"[A-Za-z0-9][\w.-]*/([\w-]+)", repo_id, re.ASCII)
-    name = match[1].lower().replace("_", "-") if match else ""
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise KilnError(
-            f"--name is {repo_id!r}; write ORG/NAME, where NAME starts with a letter and has "
-            "two or more letters, digits and inner dashes"
-        )
+    name = kernel_name(repo_id, [(root or Path()).resolve().name])
+    backends = compiled_backends(backends)
+    root = root or Path(name if repo_id else ".")
+    parts = ["common", *(["hub"] if repo_id else []), "relu", *backends]
+    write_project(root, template_files(parts, name, repo_id, backends, license_name), force=force)
+    return root
+
+
+def kernel_name(repo_id: str | None, candidates: list[str]) -> str:
+    """The name in `repo_id`, or without one the first usable candidate."""
+    if repo_id is not None:
+        match = re.fullmatch(r"[A-Za-z0-9][\w.-]*/([\w-]+)", repo_id, re.ASCII)
+        candidates = [match[1]] if match else []
+    for name in (candidate.lower().replace("_", "-") for candidate in candidates):
+        if re.fullmatch(NAME_PATTERN, name):
+            return name
+    cause = f"--name is {repo_id!r}; write"
+    if repo_id is None:
+        cause = f"a kernel cannot be named after {candidates[0]!r}; pass --name"
+    raise KilnError(f"{cause} ORG/NAME, where NAME {_NAME_RULE}")
+
+
+def compiled_backends(wanted: list[str]) -> list[str]:
+    backends = [backend for backend in INIT_BACKENDS if {backend, "all"} & set(wanted)]
+    if others := " or ".join(backend for backend in UNCOMPILED_BACKENDS if backend in wanted):
+        cause = f"Kiln does not compile for {others}"
+        if not backends:
+            raise KilnError(f"{cause}; give --backends cpu, cuda or both")
+        warn(f"{cause}, so the kernel is for {' and '.join(backends)} only")
+    return backends
+
+
+def template_files(
+    parts: list[str], name: str, repo_id: str | None, backends: list[str], license_name: str
+) -> dict[str, bytes]:
+    """Those of `create-pyproject`, and of each of these folders of `templates/init`."""
     if not license_name.isprintable():
         raise KilnError(f"--license is {license_name!r}; write it on one line, such as MIT")
-    backends = [backend for backend in INIT_BACKENDS if {backend, "all"} & set(backends)]
-    root = root or Path(name)
     values = {
         "NAME": name,
         "PYTHON_NAME": name.replace("-", "_"),
-        "REPO_ID": repo_id,
+        "REPO_ID": repo_id or "the repo-id that you give in build.toml's [general.hub]",
         # JSON's strings and arrays are valid TOML and Python.
         "LICENSE": json.dumps(license_name, ensure_ascii=False),
         "BACKENDS": json.dumps(backends),
@@ -45,19 +75,22 @@ def init_project(
         return re.sub(r"@([A-Z_]+)@", lambda slot: values[slot[1]], text)
 
     files = pyproject_files()
-    for part in ("common", *backends):
+    for part in parts:
         folder = resources.TEMPLATES / "init" / part
         for template in sorted(folder.rglob("*.in")):
             path = fill(template.relative_to(folder).with_suffix("").as_posix())
             # Packaging leaves hidden files out, so the templates have no dot.
             path = f".{path}" if path.startswith(("gitignore", "github/")) else path
-            # Each backend adds its section to build.toml.
+            # Each part adds its tables to build.toml.
             files[path] = files.get(path, b"") + fill(template.read_text("utf-8")).encode()
+    return files
+
+
+def write_project(root: Path, files: dict[str, bytes], *, force: bool) -> None:
     write_files(root, files, force=force)
     _show_to_nix(root, list(files))
     if resources.ROOT.is_relative_to(os.environ.get("NIX_STORE_DIR", "/nix/store")):
         warn("flake.nix takes Kiln from the Nix store, which may drop it; put Kiln's URL there")
-    return root
 
 
 def _kiln_flake_url() -> str:
@@ -70,7 +103,7 @@ def _show_to_nix(root: Path, names: list[str]) -> None:
     """In a git repository Nix sees only tracked files; outside one it copies every build folder."""
     if not shutil.which("git"):
         return
-    git = ["git", "-C", str(root)]
+    git = ["git", "--literal-pathspecs", "-C", str(root)]
     try:
         if not any((folder / ".git").exists() for folder in (root / "_").resolve().parents):
             capture([*git, "init", "--quiet"])

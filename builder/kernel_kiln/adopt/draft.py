@@ -1,0 +1,124 @@
+"""Draft a kernel in a folder of its own. The old project is only read."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.adopt import document, package
+from kernel_kiln.adopt.chores import Chores
+from kernel_kiln.adopt.cpp import adopt_sources
+from kernel_kiln.adopt.python import Renaming
+from kernel_kiln.adopt.recording import Setup, copy_of, record
+from kernel_kiln.errors import KilnError
+from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
+from kernel_kiln.wheel.archive import LICENSE_FILES
+
+CHORES_FILE = "TODO.md"
+# Kiln must not put another's code under a licence of its own choosing.
+_NO_LICENSE = "unknown"
+
+
+def adopt_project(
+    source: Path,
+    root: Path | None,
+    repo_id: str | None,
+    backends: list[str],
+    license_name: str | None,
+    *,
+    force: bool,
+) -> tuple[Path, list[str]]:
+    """Return the kernel's folder, and what is left to do by hand."""
+    source = source.resolve()
+    if not (source / "setup.py").is_file():
+        raise KilnError(f"there is no setup.py in {source}; give --from a cpp_extension project")
+    # Before setup.py runs, all that can be checked is.
+    backends = compiled_backends(backends)
+    if repo_id is not None:
+        kernel_name(repo_id, [])
+    if root:
+        _require_apart(source, root)
+    chores = Chores(source)
+    with copy_of(source, left_out=root) as copy:
+        found = record(copy, chores)
+        setups = {backend: found[backend] for backend in backends if backend in found}
+        if not setups:
+            raise KilnError(f"{source} builds for {min(found)} only; leave out --backends")
+        name, files = _draft(copy, setups, repo_id, license_name, chores)
+    root = root or Path(name)
+    _require_apart(source, root)
+    if listed := chores.listed():
+        items = "".join(f"- [ ] {chore}\n" for chore in listed)
+        files[CHORES_FILE] = f"# Left to do by hand\n\n{items}".encode(errors="replace")
+    write_project(root, files, force=force)
+    return root, listed
+
+
+def _require_apart(source: Path, root: Path) -> None:
+    """Not even --force writes among the project's files. An earlier draft is not one of them."""
+    place = root.resolve()
+    is_new = not any(place.glob("*")) or (place / "build.toml").is_file()
+    if source.is_relative_to(place) or (place.is_relative_to(source) and not is_new):
+        raise KilnError(
+            f"{place} holds files of the old project, which the draft would replace; "
+            f"name a new folder, as in `kiln init {source}-kernel --from {source}`"
+        )
+
+
+def _draft(
+    copy: Path,
+    setups: dict[str, Setup],
+    repo_id: str | None,
+    license_name: str | None,
+    chores: Chores,
+) -> tuple[str, dict[str, bytes]]:
+    setup = _completed(list(setups.values())[-1], document.declared_project(copy))
+    extensions = list(dict.fromkeys(e.name for each in setups.values() for e in each.extensions))
+    tops = package.top_modules(copy, setup, extensions)
+    name = kernel_name(repo_id, [*tops, setup.name, copy.name])
+    python_name = name.replace("-", "_")
+    license_name = license_name or setup.license or _NO_LICENSE
+
+    general = {"name": name, "version": 1, "edition": 6, "license": license_name}
+    tables: document.Tables = {"general": {**general, "backends": list(setups)}}
+    if repo_id:
+        tables["general.hub"] = {"repo-id": repo_id}
+    document.add_python_depends(tables, setup.requires, chores)
+    tables |= document.source_tables(copy, setups, chores)
+    sources = adopt_sources(copy, tables, extensions, chores)
+
+    main = python_name if python_name in tops else next(iter(tops))
+    places = {top: () if top == main else (top,) for top in tops}
+    renaming = Renaming(python_name, places, sources.moved_namespaces)
+    modules = package.package_files(tops, extensions, renaming, has_pybind=sources.has_pybind)
+    if set(pyext := package.extensions_of(modules)) - {"py", "pyi"}:
+        tables["torch"]["pyext"] = pyext
+    python = {f"torch-ext/{python_name}/{path}": text for path, text in modules.items()}
+    python |= package.test_files(copy, renaming, chores)
+    package.name_leftovers(python, renaming, chores)
+
+    for path in sources.files:
+        if not (chores.source / path).exists():
+            chores.add(path, 1, "setup.py generated this file, and nothing will again; keep it")
+    if license_name == _NO_LICENSE:
+        line = list(general).index("license") + 2
+        chores.add("build.toml", line, "setup.py names no licence; give the project's")
+    licenses = (path for pattern in LICENSE_FILES for path in copy.glob(pattern) if path.is_file())
+    return name, {
+        **template_files(["common"], name, repo_id, list(setups), license_name),
+        **{path.name: path.read_bytes() for path in licenses},
+        **sources.files,
+        **python,
+        "build.toml": document.toml(tables),
+    }
+
+
+def _completed(setup: Setup, declared: dict[str, Any]) -> Setup:
+    stated = declared.get("license", setup.license)
+    stated = stated.get("text", "") if isinstance(stated, dict) else stated
+    return replace(
+        setup,
+        name=declared.get("name", setup.name),
+        # Some give the whole text.
+        license=stated if stated.isprintable() else "",
+        requires=[*setup.requires, *declared.get("dependencies", ())],
+    )

@@ -1,0 +1,119 @@
+"""Turn an extension's flags into the keys of a section, and name those that have none."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from kernel_kiln.adopt.chores import Chores
+from kernel_kiln.adopt.recording import Extension, Setup
+from kernel_kiln.toolchain.architectures import Arch, merged, parse_arch_list
+from kernel_kiln.versions import Version
+
+# Kiln passes these, or a setting decides them. The C++ standard must be the one that Torch needs.
+_SUPPLIED = re.compile(
+    r"-O3|-fPIC|-Xcompiler=-fPIC|-DNDEBUG|--?std=(c|gnu)\+\+(11|14|17)|-fdiagnostics-color.*"
+    r"|--expt-(relaxed-constexpr|extended-lambda)|(--threads|-t|-ccbin|--compiler-bindir)=.*"
+    r"|-D(Py_LIMITED_API|TORCH_EXTENSION_NAME|_GLIBCXX_USE_CXX11_ABI|TORCH_TARGET_VERSION)\b.*"
+)
+_LINKED = re.compile(
+    r"-l(torch\w*|c10\w*|cudart|m|stdc\+\+|gomp|pthread)|-(O.|g|s|fopenmp|pthread)"
+)
+_ARCHITECTURE = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|-code)=.*")
+_RELOCATABLE = re.compile(r"(-rdc|--relocatable-device-code)=true|-dc")
+_WITH_A_VALUE = (
+    *("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "-rdc", "-std"),
+    *("--threads", "-t", "-ccbin", "--compiler-bindir", "-Xcompiler"),
+)
+# cpp_extension defines these and Kiln does not. Without them, some code becomes ambiguous.
+_HALF_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
+
+
+def section_keys(setup: Setup, extension: Extension, chores: Chores) -> dict[str, list[str]]:
+    has_cuda = any(source.endswith(".cu") for source in extension.sources)
+    cxx, nvcc = list(_joined(extension.cxx)), list(_joined(extension.nvcc if has_cuda else []))
+    include = []
+    for folder in dict.fromkeys(os.path.normpath(f[2:]) for f in cxx + nvcc if f.startswith("-I")):
+        if is_outside(folder):
+            mend = "copy it in and add it to include, or make it a [header-library]"
+            text = f"the include folder {folder} is outside the project; {mend}"
+            chores.in_setup(extension.line, text, near=folder)
+        else:
+            include.append(folder)
+    _name_link_flags(extension, nvcc, chores)
+    keys = {"include": include, "cxx-flags": _own(cxx)}
+    if has_cuda:
+        halves = [f"__CUDA_NO_{name}__" for name in _HALF_MACROS]
+        keys["cuda-capabilities"] = _capabilities(setup, nvcc, extension, chores)
+        keys["cuda-flags"] = [
+            *(f"-D{macro}" for macro in halves if f"-U{macro}" not in nvcc),
+            *(flag for flag in _own(nvcc) if flag[2:] not in halves),
+        ]
+    return {key: values for key, values in keys.items() if values}
+
+
+def stable_abi(setup: Setup) -> Version | None:
+    """The version that every extension targets, if they all do."""
+    pattern = r"-DTORCH_TARGET_VERSION=(0x[0-9a-fA-F]+)"
+    found = [re.search(pattern, " ".join(_joined(each.cxx))) for each in setup.extensions]
+    if not all(found):
+        return None
+    highest = max(int(match[1], 16) for match in found if match)
+    return Version(highest >> 56, highest >> 48 & 0xFF)
+
+
+def is_outside(path: str) -> bool:
+    return path.split("/")[0] in ("", "..")
+
+
+def _joined(flags: list[str]) -> Iterator[str]:
+    """With each option that matters here as one word, however it was written."""
+    words = iter(flags)
+    for word in words:
+        if word in ("-I", "-isystem", "-D", "-U"):
+            word = word.replace("-isystem", "-I") + next(words, "")
+        elif word in _WITH_A_VALUE:
+            word = f"{word}={next(words, '')}"
+        yield re.sub(r"^(-gencode|-arch) +", r"\1=", word)
+
+
+def _own(flags: list[str]) -> list[str]:
+    patterns = (_SUPPLIED, _ARCHITECTURE, _RELOCATABLE)
+    return [
+        f for f in flags if not f.startswith("-I") and not any(p.fullmatch(f) for p in patterns)
+    ]
+
+
+def _capabilities(setup: Setup, nvcc: list[str], extension: Extension, chores: Chores) -> list[str]:
+    archs = []
+    for flag in filter(_ARCHITECTURE.fullmatch, nvcc):
+        codes = re.split(r"code=", flag)[-1]
+        for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", codes):
+            # `-arch=sm_80` keeps the PTX too.
+            has_ptx = kind == "compute" or "code=" not in flag
+            archs.append(Arch(Version(int(major), int(minor)), suffix, has_ptx))
+    if not archs:
+        # Torch would refuse a list that this does.
+        with suppress(ValueError):
+            archs = list(parse_arch_list(setup.arch_list))
+    if archs and setup.asked_for_gpu:
+        text = (
+            "the architectures depend on the local GPU, and so does Kiln's default; "
+            "if the code needs certain ones, list them in cuda-capabilities"
+        )
+        chores.in_setup(extension.line, text, near="get_device_")
+        return []
+    return list(map(str, merged(archs)))
+
+
+def _name_link_flags(extension: Extension, nvcc: list[str], chores: Chores) -> None:
+    for word in extension.link:
+        if not _LINKED.fullmatch(word):
+            text = (
+                f"build.toml cannot link with {word}; put it in LDFLAGS, or add "
+                "target_link_libraries(kiln_library PRIVATE ...) to CMakeLists.txt"
+            )
+            chores.in_setup(extension.line, text, near=word.removeprefix("-l"))
+    if extension.links_device_code or any(map(_RELOCATABLE.fullmatch, nvcc)):
+        text = "Kiln links no relocatable device code; move shared device functions into headers"
+        chores.in_setup(extension.line, text, near="rdc")

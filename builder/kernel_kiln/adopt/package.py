@@ -1,0 +1,97 @@
+"""Gather a project's Python modules into one package, and its tests into `tests/`."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from kernel_kiln import resources
+from kernel_kiln.adopt.chores import Chores
+from kernel_kiln.adopt.leftovers import leftovers
+from kernel_kiln.adopt.python import Renaming, rewritten
+from kernel_kiln.adopt.recording import Setup
+from kernel_kiln.project.files import HEADER_SUFFIXES
+
+_TEST_FOLDERS = ("tests", "test")
+_NOT_SHIPPED = (*_TEST_FOLDERS, "benchmark", "benchmarks", "docs", "examples", "setup")
+_NOT_DATA = (*HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".cu", ".a", ".o", ".so", ".pyc")
+
+
+def top_modules(copy: Path, setup: Setup, extensions: list[str]) -> dict[str, Path | None]:
+    """The top-level modules, likeliest main one first. An extension has no folder or file."""
+    tops = [name.split(".")[0] for name in extensions]
+    written = [name.split(".")[0] for name in setup.modules]
+    found: dict[str, Path | None] = {}
+    for top in (*tops, setup.name.replace("-", "_"), *written):
+        if top.isidentifier() and top not in (*_NOT_SHIPPED, *extensions):
+            bases = [copy / base / top for base in (setup.package_dir.get("", "."), "src")]
+            places = [copy / setup.package_dir[top]] if top in setup.package_dir else bases
+            places = [place for place in places if any(place.glob("**/*.py"))]
+            modules = filter(Path.is_file, (base.with_suffix(".py") for base in bases))
+            if place := next(iter([*places, *modules]), None):
+                found.setdefault(top, place)
+    return found | {top: None for top in tops if top not in found}
+
+
+def package_files(
+    tops: dict[str, Path | None], extensions: list[str], renaming: Renaming, *, has_pybind: bool
+) -> dict[str, bytes]:
+    """By their paths in the package."""
+    files: dict[str, bytes] = {}
+    for top, origin in tops.items():
+        place = Path(*renaming.places[top])
+        if origin and origin.is_dir():
+            data = (path for path in _files(origin) if not path.endswith(_NOT_DATA))
+            files |= {str(place / path): (origin / path).read_bytes() for path in data}
+        elif origin:
+            files[_module_file(place)] = origin.read_bytes()
+    for path in [path for path in files if path.endswith(".py")]:
+        files[path] = rewritten(files[path], renaming, path)
+    # Each extension's module lives on as a Python one, so that its imports still work.
+    template = "pybind11.py.in" if has_pybind else "library.py.in"
+    stand_in = (resources.TEMPLATES / "init/adopted" / template).read_text()
+    for top, *rest in (name.split(".") for name in extensions):
+        path = _module_file(Path(*renaming.places[top], *rest))
+        files[path] = stand_in.replace("@DOTS@", "." * (path.count("/") + 1)).encode()
+    files.setdefault("__init__.py", stand_in.replace("@DOTS@", ".").encode())
+    return files
+
+
+def test_files(copy: Path, renaming: Renaming, chores: Chores) -> dict[str, bytes]:
+    """By their paths in the kernel."""
+    folder = next((copy / name for name in _TEST_FOLDERS if (copy / name).is_dir()), None)
+    files = {}
+    for path in _files(folder) if folder else ():
+        text = Path(folder or "", path).read_bytes()
+        files[f"tests/{path}"] = rewritten(text, renaming, None) if path.endswith(".py") else text
+    for path in _files(copy):
+        is_test = Path(path).match("test*.py") or path.endswith("_test.py")
+        if is_test and path.count("/") < 2 and (copy / path).parent != folder:
+            chore = f"if this is a test, copy it into tests/, and import {renaming.package} there"
+            chores.add(chores.source / path, 1, chore)
+    return files
+
+
+def name_leftovers(files: dict[str, bytes], renaming: Renaming, chores: Chores) -> None:
+    for path, text in files.items():
+        is_test = path.startswith("tests/")
+        if path.endswith(".py"):
+            for line, chore in leftovers(text, renaming, is_test=is_test):
+                chores.add(path, line, chore)
+        elif not is_test and not Path(path).suffix:
+            chores.add(path, 1, "pyext cannot name a file without an extension; give it one")
+        if path in (f"torch-ext/{renaming.package}/{own}" for own in ("_ops.py", "metadata.json")):
+            chores.add(path, 1, "a build writes a file of this name; rename this one")
+
+
+def extensions_of(paths: Iterable[str]) -> list[str]:
+    return sorted({Path(path).suffix[1:] for path in paths} - {""})
+
+
+def _module_file(place: Path) -> str:
+    return f"{place}.py" if place.name else "__init__.py"
+
+
+def _files(folder: Path) -> Iterator[str]:
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        if path.is_file() and not any(part.startswith(".") for part in relative.parts):
+            yield str(relative)
