@@ -14,7 +14,7 @@ from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.flags import section_keys, stable_abi
 from kernel_kiln.adopt.leftovers import leftovers
 from kernel_kiln.adopt.python import Renaming, rewritten
-from kernel_kiln.adopt.recording import Extension, Setup
+from kernel_kiln.adopt.recording import DRAFT_MARK, Extension, Setup
 from kernel_kiln.project.reader import read_project
 
 OPS_PROJECT = {
@@ -45,24 +45,28 @@ OPS_PROJECT = {
             license="MIT",
             package_dir={"": "src"},
             packages=find_packages("src"),
-            install_requires=["torch>=2", "einops", "scipy"],
+            install_requires=["torch>=2", "apache-tvm-ffi", "scipy"],
             ext_modules=[extension],
             cmdclass={"build_ext": BuildExtension.with_options(use_ninja=False)},
         )
         """,
     "LICENSE": "the terms",
-    "include/word.h": "inline const char* word() { return WORD; }\n",
+    "include/word.h": "constexpr int64_t letters = sizeof(WORD) - 1;\n",
+    # The stable headers compile in a fraction of the time.
     "native/ops.cpp": """\
         // TORCH_LIBRARY(comment, m)
-        #include <torch/library.h>
+        #include <torch/csrc/stable/library.h>
         #include "word.h"
 
         namespace inner {
-        TORCH_LIBRARY(old_ns, m) { m.def("old_ns::twice(int x) -> int"); }
-        TORCH_LIBRARY_IMPL(old_ns, CompositeImplicitAutograd, m) {
-          m.impl("twice", [](int64_t x) { return 2 * x; });
+        void twice(StableIValue* stack, uint64_t, uint64_t) { stack[0] *= 2; }
+        void count(StableIValue* stack, uint64_t, uint64_t) { stack[0] = letters; }
+        STABLE_TORCH_LIBRARY(old_ns, m) { m.def("old_ns::twice(int x) -> int"); }
+        STABLE_TORCH_LIBRARY_FRAGMENT(old_ns, m) { m.def("count() -> int"); }
+        STABLE_TORCH_LIBRARY_IMPL(old_ns, CompositeExplicitAutograd, m) {
+          m.impl("twice", &twice);
+          m.impl("count", &count);
         }
-        TORCH_LIBRARY_FRAGMENT(old_ns, m) { m.def("word", [] { return std::string(word()); }); }
         }
         """,
     "native/device.cu": "__global__ void nothing() {}\n",
@@ -83,7 +87,7 @@ OPS_PROJECT = {
 
         def test_it():
             assert old_pkg.twice(old_pkg.VERSION) == 14
-            assert torch.ops.old_ns.word() == "a b"
+            assert torch.ops.old_ns.count() == len("a b")
         """,
 }
 PYBIND_PROJECT = {
@@ -127,7 +131,7 @@ def test_build_toml_says_what_setup_py_computes(drafted):
     Build.open(root)
     document = tomllib.loads((root / "build.toml").read_text())
     general, cpu, cuda = document["general"], *document["kernel"].values()
-    assert (general["license"], general["python-depends"]) == ("MIT", ["einops"])
+    assert (general["license"], general["python-depends"]) == ("MIT", ["tvm-ffi"])
     assert general["backends"] == ["cpu", "cuda"]
     assert document["torch"] == {"pyext": ["json", "py"]}
     assert (cpu["src"], cpu["include"]) == (["native/ops.cpp"], ["include"])
@@ -174,11 +178,38 @@ def test_a_pybind11_project_is_drafted_and_installs(tmp_path):
 
 @pytest.mark.parametrize("path", [".", "..", "src"])
 def test_not_even_force_drafts_among_the_projects_files(tmp_path, path):
-    old = write(tmp_path / "old", OPS_PROJECT)
+    old = write(tmp_path / "old", {**OPS_PROJECT, "src/build.toml": "# the project's own"})
     before = contents(tmp_path)
     refusal = kiln("init", path, "--from=.", "--force", cwd=old, status=1)
     assert "name a new folder" in error_line(refusal)
     assert contents(tmp_path) == before
+
+
+def test_a_cuda_only_project_is_drafted_again_inside_itself(tmp_path):
+    setup = """\
+        import setuptools, torch
+        from torch.utils.cpp_extension import CUDAExtension
+        assert torch.cuda.is_available(), "needs a GPU"
+        pair = [CUDAExtension("first", ["a.cu"]),
+                CUDAExtension("second", ["b.cu"], dlink=True)]
+        setuptools.setup(ext_modules=pair)
+        """
+    old = write(tmp_path, {"setup.py": setup, "a.cu": "", "b.cu": "", "test_a.py": ""})
+    write(old / "first", {"build.toml": DRAFT_MARK.decode(), "earlier.h": ""})
+    output = kiln("init", "--from=.", "--overwrite", cwd=old)
+    project = read_project(old / "first")
+    assert project.backends == ("cuda",)
+    assert [section.src for section in project.sections] == [("a.cu",), ("b.cu",)]
+    assert not (project.root / "first").exists()
+    assert (project.root / "build.toml").read_text().splitlines()[5] == 'license = "unknown"'
+    for chore in (
+        "build.toml:6: setup.py names no licence",
+        "setup.py:3: run as on a CPU machine, it stopped with AssertionError: needs a GPU",
+        "setup.py:5: second and first are now one library",
+        "setup.py:5: Kiln links no relocatable device code",
+        "test_a.py:1: if this is a test",
+    ):
+        assert chore in output
 
 
 def test_a_setup_py_that_is_missing_or_fails_is_named(tmp_path):
@@ -235,6 +266,18 @@ def test_cpp_that_is_not_certain_is_listed_and_left(tmp_path, chores, code, line
     tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
     assert adopt_sources(tmp_path, tables, ["pkg._C"], chores).files["b.inl"] == code.encode()
     assert [chore.split(": ")[0] for chore in chores.listed()] == [f"b.inl:{n}" for n in lines]
+
+
+def test_the_one_namespace_becomes_the_kernels(tmp_path, chores):
+    write(tmp_path, {"a.cpp": "// Mine.\nTORCH_LIBRARY(x, m) {}\nTORCH_LIBRARY_IMPL(x, CPU, m) {}"})
+    tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
+    assert adopt_sources(tmp_path, tables, ["pkg._C"], chores).files["a.cpp"].splitlines() == [
+        b"// Mine.",
+        b'#include "registration.h"',
+        b"TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}",
+        b"TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {}",
+    ]
+    assert chores.listed() == []
 
 
 def test_a_second_pybind11_module_is_listed(tmp_path, chores):

@@ -8,7 +8,7 @@ from kernel_kiln.adopt import document, package
 from kernel_kiln.adopt.chores import Chores
 from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.python import Renaming
-from kernel_kiln.adopt.recording import Setup, copy_of, record
+from kernel_kiln.adopt.recording import DRAFT_MARK, Setup, copy_of, is_draft, record
 from kernel_kiln.errors import KilnError
 from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
 from kernel_kiln.wheel.archive import LICENSE_FILES
@@ -38,7 +38,7 @@ def adopt_project(
     if root:
         _require_apart(source, root)
     chores = Chores(source)
-    with copy_of(source, left_out=root) as copy:
+    with copy_of(source) as copy:
         found = record(copy, chores)
         setups = {backend: found[backend] for backend in backends if backend in found}
         if not setups:
@@ -56,7 +56,7 @@ def adopt_project(
 def _require_apart(source: Path, root: Path) -> None:
     """Not even --force writes among the project's files. An earlier draft is not one of them."""
     place = root.resolve()
-    is_new = not any(place.glob("*")) or (place / "build.toml").is_file()
+    is_new = not any(place.glob("*")) or is_draft(place)
     if source.is_relative_to(place) or (place.is_relative_to(source) and not is_new):
         raise KilnError(
             f"{place} holds files of the old project, which the draft would replace; "
@@ -99,8 +99,9 @@ def _draft(
     for path in sources.files:
         if not (chores.source / path).exists():
             chores.add(path, 1, "setup.py generated this file, and nothing will again; keep it")
+    build_toml = DRAFT_MARK + document.toml(tables)
     if license_name == _NO_LICENSE:
-        line = list(general).index("license") + 2
+        line = build_toml.partition(b"\nlicense = ")[0].count(b"\n") + 2
         chores.add("build.toml", line, "setup.py names no licence; give the project's")
     licenses = (path for pattern in LICENSE_FILES for path in copy.glob(pattern) if path.is_file())
     return name, {
@@ -108,7 +109,7 @@ def _draft(
         **{path.name: path.read_bytes() for path in licenses},
         **sources.files,
         **python,
-        "build.toml": document.toml(tables),
+        "build.toml": build_toml,
     }
 
 

@@ -16,6 +16,7 @@ from kernel_kiln.adopt.chores import Chores
 from kernel_kiln.errors import KilnError
 from kernel_kiln.toolchain.torch import find_torch
 
+DRAFT_MARK = b"# Drafted by `kiln init --from`.\n"
 # Larger files are weights or data, which the copy only links to.
 _LARGEST_COPIED = 16 << 20
 _GENERATED_MARKS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
@@ -56,10 +57,9 @@ class Setup:
 
 
 @contextmanager
-def copy_of(source: Path, left_out: Path | None) -> Iterator[Path]:
+def copy_of(source: Path) -> Iterator[Path]:
     def ignored(folder: str, names: list[str]) -> list[str]:
-        paths = (Path(folder, name) for name in names)
-        return [path.name for path in paths if path == left_out or _is_litter(path, source)]
+        return [name for name in names if _is_litter(Path(folder, name), source)]
 
     def copy_file(original: str, copy: str) -> None:
         if Path(original).stat().st_size > _LARGEST_COPIED:
@@ -69,13 +69,17 @@ def copy_of(source: Path, left_out: Path | None) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         copy = Path(folder).resolve() / source.name
-        left_out = left_out and left_out.resolve()
         shutil.copytree(source, copy, symlinks=True, ignore=ignored, copy_function=copy_file)
         # So that a glob of `../common` finds what it would, and can be reported.
         for sibling in source.parent.glob("*"):
             if sibling != source:
                 copy.with_name(sibling.name).symlink_to(sibling)
         yield copy
+
+
+def is_draft(folder: Path) -> bool:
+    path = folder / "build.toml"
+    return path.is_file() and path.read_bytes().startswith(DRAFT_MARK)
 
 
 def _is_litter(path: Path, source: Path) -> bool:
@@ -85,7 +89,7 @@ def _is_litter(path: Path, source: Path) -> bool:
         # As a file it leads to the real repository.
         return not path.is_dir()
     is_generated = any(os.path.lexists(path / mark) for mark in _GENERATED_MARKS)
-    return is_generated or (path.name.startswith(".") and path.is_dir())
+    return is_generated or is_draft(path) or (path.name.startswith(".") and path.is_dir())
 
 
 def record(copy: Path, chores: Chores) -> dict[str, Setup]:
