@@ -134,8 +134,11 @@ def test_architectures_are_read_from_the_binary(make, library, tmp_path):
     ("code", "fault"),
     [
         ("import my_op.sub", "[imports] __init__.py:1: imports my_op.sub by a name"),
-        ("def f():\n from my_op import x", "__init__.py:2: imports my_op by a name"),
-        ("def f():\n from .gone import x", "imports .gone, which is not packaged"),
+        ("class C:\n from my_op import x", "__init__.py:2: imports my_op by a name"),
+        (
+            "try:\n from .gone import x\nexcept OSError:\n pass",
+            "imports .gone, which is not packaged",
+        ),
         ("from . import gone", "imports gone from ., which is not packaged"),
         ("from .sub import gone", "imports gone from .sub, which is not packaged"),
         ("importlib.import_module('my_op.sub')", "imports my_op.sub by a name"),
@@ -159,6 +162,7 @@ def test_a_fault_in_python(make, code, fault):
         "from . import sub, plain\nfrom .sub import x, leaf\nfrom .plain import anything",
         "from .sub.leaf import *\nimport my_operator",
         "try:\n from . import gone\nexcept ImportError:\n pass",
+        "with contextlib.suppress(ImportError):\n from . import gone",
         "if typing.TYPE_CHECKING:\n import my_op",
         "custom_op(add_op_namespace_prefix('op'))\nregister_fake(f'{ops_name}::op')",
         "op.register_kernel('cuda')\nother.define('a::b')\ntorch.library.Library('aten', 'IMPL')",
@@ -178,10 +182,27 @@ def test_a_bare_import_of_a_file_beside_it_is_noted(make):
     assert "json" not in output
 
 
-def test_a_broken_import_fails_only_where_the_package_leads(make):
-    files = {"sub/deep.py": "from . import gone"}
-    assert "sub/deep.py:1, which nothing imports," in kiln("check-abi", make(files), "--no-load")
-    assert faults(make({**files, "__init__.py": "def f():\n from .sub import deep"}))
+@pytest.mark.parametrize("broken", ["from . import gone", "import my_op", "print 'old'"])
+@pytest.mark.parametrize(
+    ("init", "breaks_loading"),
+    [
+        ("from .sub import deep", True),
+        ("", False),
+        ("def f():\n from .sub import deep", False),
+        ("if hip:\n from .sub import deep", False),
+        ("try:\n from .sub import deep\nexcept Exception:\n pass", False),
+    ],
+)
+def test_only_what_breaks_loading_is_a_fault(make, init, broken, breaks_loading):
+    report = audit([make({"__init__.py": init, "sub/deep.py": broken})], Policy(load="never"))
+    assert ("[imports] sub/deep.py" in report.faults()) == breaks_loading
+    assert ("warning: torch-cpu: sub/deep.py" in str(report.notes())) != breaks_loading
+
+
+def test_a_broken_import_inside_a_function_only_warns(make):
+    variant = make({"__init__.py": "def f():\n from .gone import x"})
+    output = kiln("check-abi", variant, "--no-load")
+    assert "warning: torch-cpu: __init__.py:2 imports .gone, which is not packaged" in output
 
 
 @pytest.mark.parametrize(

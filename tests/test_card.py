@@ -41,6 +41,7 @@ def test_the_repository_is_the_given_one_or_the_projects_or_its_name(noarch):
         ("", ""),
         ("__all__ = ['b', 'layers', 'a']", "b a"),
         ("__all__ = ['old']\n__all__: list[str] = ['a'] + ['b', *more]", "a b"),
+        ("__all__ = [a, 'b'] + more", "a b"),
         ("__all__ = ('a',)\n__all__ += ('b', 'a')", "a b"),
         ("__all__ = []\n__all__.append('a')\n__all__.extend(['b'])", "a b"),
     ],

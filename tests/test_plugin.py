@@ -5,57 +5,14 @@ Importing Torch takes seconds, so most runs are forks of one process that has do
 
 import json
 import shutil
-import subprocess
 import sys
 
 import pytest
 
-from helpers import CUDA_PYTHON, OLD_LOADER, REPO, Kernel, environment, run
-from kernel_kiln.build import build_kernel
-from kernel_kiln.settings import read_settings
+from forks import USAGE_ERROR, build, forked_pytest, new_kernel
+from helpers import CUDA_PYTHON, OLD_LOADER, REPO, Kernel, run
 from kernel_kiln.testing import PLUGIN
 
-FORKING = """
-import json, os, sys, traceback
-import huggingface_hub.hf_api, pytest, torch
-
-for line in sys.stdin:
-    cwd, env, arguments, log = json.loads(line)
-    if not os.fork():
-        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.chdir(cwd)
-        os.environ.update(env)
-        sys.path[:0] = filter(None, [env.get("PYTHONPATH")])
-        try:
-            status = int(pytest.main(arguments))
-        except BaseException:
-            status = traceback.print_exc() or 99
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
-    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
-"""
-BUILD_TOML = """\
-    [general]
-    name = "{name}"
-    version = 1
-    edition = 6
-    license = "MIT"
-    backends = ["cpu", "cuda"]
-    [general.hub]
-    repo-id = "acme/{name}"
-    [torch-noarch]
-"""
-INIT = """\
-    import torch
-    from ._ops import add_op_namespace_prefix, get_backend
-    from .twice import twice
-
-    # Defining it a second time is an error.
-    torch.library.define(add_op_namespace_prefix("op"), "() -> ()")
-"""
 CUDA_TORCH = """\
     import torch
     torch.version.cuda = "12.8"
@@ -66,39 +23,12 @@ GPU = f"""{CUDA_TORCH}
 """
 GET = "kernels.get_kernel('acme/my-op', version=1)"
 LAYER = "kernels.FuncRepository('acme/my-op', func_name='twice', revision='{commit}').load()"
-USAGE_ERROR = 4
 
 
 @pytest.fixture(scope="module")
 def run_pytest(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("forks")
-    env = environment(HF_HOME=folder, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, PYTEST_PLUGINS=PLUGIN)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", FORKING], env=env, **pipes) as parent:
-
-        def run_pytest(cwd, *arguments, status=0, **variables):
-            request = [cwd, variables, ["-rs", *arguments], folder / "log"]
-            print(json.dumps(request, default=str), file=parent.stdin, flush=True)
-            found, output = int(parent.stdout.readline()), (folder / "log").read_text()
-            assert found == status and "INTERNALERROR" not in output, output
-            return output
-
+    with forked_pytest(tmp_path_factory.mktemp("forks")) as run_pytest:
         yield run_pytest
-
-
-def build(kernel):
-    build_kernel(kernel.root, read_settings({}))
-
-
-def new_kernel(folder, name="my-op"):
-    kernel, package = Kernel(folder / name), f"torch-ext/{name.replace('-', '_')}"
-    kernel.write("build.toml", BUILD_TOML.format(name=name))
-    kernel.write(f"{package}/__init__.py", INIT)
-    kernel.write(f"{package}/twice.py", "def twice(x): return 2 * x")
-    kernel.write(f"{package}/lazy/__init__.py", "")
-    kernel.write(f"{package}/lazy/deep.py", "from .._ops import get_backend")
-    build(kernel)
-    return kernel
 
 
 @pytest.fixture
@@ -269,16 +199,18 @@ def test_a_cached_copy_stops_the_run_even_if_it_is_equal(op, run_pytest, tmp_pat
     assert stops(output, "loaded the Hub's acme/my-op")
 
 
-def test_the_whole_tree_of_dependencies_must_be_local(op, run_pytest, tmp_path):
-    middle, last = new_kernel(tmp_path, "middle"), new_kernel(tmp_path, "last")
-    for kernel, name in [(op, "middle"), (middle, "last")]:
-        depends = f'kernel-depends = [{{ repo-id = "acme/{name}", version = 1 }}]'
-        kernel.edit("build.toml", "edition = 6", f"edition = 6\n{depends}")
-        build(kernel)
-    local = f"acme/middle={middle.root}"
-    output = run_pytest(op.root, status=USAGE_ERROR, LOCAL_KERNELS=local)
-    assert "middle depends on acme/last, which would come from the Hub" in output
-    assert "2 passed" in run_pytest(op.root, LOCAL_KERNELS=f"{local}:acme/last={last.root}")
+def test_a_missing_python_package_is_named_with_its_pip_command(op, run_pytest):
+    depends = (
+        'python-depends = ["tvm-ffi"]\n[general.cuda]\npython-depends = ["nvidia-cutlass-dsl"]'
+    )
+    op.edit("build.toml", "[general.hub]", f"{depends}\n[general.hub]")
+    build(op)
+    assert op.metadata("torch-cpu")["python-depends"] == ["tvm-ffi"]
+    assert op.metadata("torch-cuda")["python-depends"] == ["tvm-ffi", "nvidia-cutlass-dsl"]
+    assert "2 passed" in run_pytest(op.root)
+    op.write("tests/conftest.py", f"{GPU}    import sys; sys.modules['tvm_ffi'] = None")
+    (line,) = run_pytest(op.root, status=USAGE_ERROR).strip().splitlines()
+    assert line.endswith("-m pip install apache-tvm-ffi nvidia-cutlass-dsl`")
 
 
 def test_a_rebuild_during_the_run_stops_it(op, run_pytest):

@@ -109,6 +109,17 @@ def raising(error):
     return action
 
 
+def test_get_kernel_loads_a_zipped_upload(kernel, hub):
+    kernel.edit("build.toml", "edition = 6", 'edition = 6\nbuild-layout = "zip"')
+    kernel.write("CARD.md", "{{ functions[0] }}")
+    kernel.build("--release", "--no-audit")
+    upload(kernel)
+    assert hub.files(ID, "main")["README.md"] == b"soft_cap"
+    code = f"import kernels; print(kernels.get_kernel({ID!r}, version=1, trust_remote_code=True))"
+    module = kernel.run(sys.executable, "-c", code, PYTHONPATH=None)
+    assert f"/{kernel.metadata('torch-cpu')['id']}.zip/__init__.py" in module
+
+
 def test_get_kernel_loads_an_upload(kernel, hub):
     del kernel.variables["PYTHONPATH"]
     expected = local(kernel)

@@ -3,15 +3,15 @@
 import base64
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit.findings import Finding
 from kernel_kiln.console import some_of
+from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.variant.names import read_name
 
-LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
 _REQUIRED = {
     "name": str,
     "id": str,
@@ -45,8 +45,15 @@ def required_keys(metadata: object) -> Iterator[Finding]:
         archs = backend.get("archs") or []
         has_archs = isinstance(archs, list) and all(isinstance(arch, str) for arch in archs)
         wrong += [] if isinstance(backend.get("type"), str) and has_archs else ["backend"]
+    entries = metadata.get("kernel-depends") or []
+    if not isinstance(entries, list) or not all(map(_names_a_repository, entries)):
+        wrong.append("kernel-depends")
     if wrong:
         yield Finding("metadata", "metadata.json", f"has no valid {some_of(wrong)}; build again")
+
+
+def _names_a_repository(entry: object) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("repo-id"), str)
 
 
 def folder_name(variant: Path, backend: str, files: Mapping[str, Path]) -> Iterator[Finding]:
@@ -62,8 +69,9 @@ def folder_name(variant: Path, backend: str, files: Mapping[str, Path]) -> Itera
     yield Finding("metadata", variant.name, text)
 
 
-def layout(variant: Path, name: str) -> Iterator[Finding]:
-    if not any((folder / "__init__.py").is_file() for folder in (variant, variant / name)):
+def layout(variant: Path, places: Iterable[Path]) -> Iterator[Finding]:
+    """`places` are where the loader looks for the package."""
+    if not any((folder / "__init__.py").is_file() for folder in places):
         yield Finding("metadata", "__init__.py", "is missing; it is what `kernels` imports")
     for link in (path for path in variant.rglob("*") if path.is_symlink()):
         text = "is a link, which the Hub does not keep; put the file itself there"

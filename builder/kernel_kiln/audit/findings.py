@@ -1,12 +1,15 @@
 """What the audits ask for, and what they report."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernel_kiln.versions import Version
 
 # These depend on the toolchain alone, and only a pinned one is sure to pass them.
 TOOLCHAIN_AUDITS = ("manylinux", "paths")
+# What these find short of a fault will fail for some user. The others' notes may be harmless.
+_WARNING = ("archive", "imports")
 
 
 class Policy(NamedTuple):
@@ -19,6 +22,8 @@ class Policy(NamedTuple):
     source_ops: frozenset[str] | None = None
     # Whether an op that this backend lacks is a fault.
     strict: bool = False
+    # The project's folder, whose siblings may be its dependencies.
+    root: Path | None = None
 
 
 class Finding(NamedTuple):
@@ -49,7 +54,7 @@ class Report:
 
     def notes(self) -> list[str]:
         return [
-            f"{variant}: {finding.text}"
+            f"{'warning: ' * (finding.audit in _WARNING)}{variant}: {finding.text}"
             for variant, findings in self.by_variant.items()
             for finding in findings
             if not finding.is_fault

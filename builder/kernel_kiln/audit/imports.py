@@ -1,9 +1,8 @@
 """Audit a variant's imports. `kernels` gives the package a name of its own, and no `sys.path`."""
 
 import ast
-import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from kernel_kiln.audit.findings import Finding
@@ -11,92 +10,109 @@ from kernel_kiln.audit.findings import Finding
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _LIBRARIES = {"cutlass", "einops", "kernels", "torch", "triton", *sys.stdlib_module_names}
 _MEND = "import it relatively"
+_UNCONDITIONAL = (ast.Module, ast.ClassDef, ast.Try, ast.With, ast.Expr, ast.Assign)
 _Import = ast.Import | ast.ImportFrom | ast.Call
 
 
 def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Iterator[Finding]:
-    used = _used_modules(variant, modules, name)
+    """Only what is sure to break loading is a fault. Vendored code has much that never runs."""
+    loaded = loaded_files(variant, modules, name)
     for path, module in modules.items():
-        for node in _needed_imports(module):
+        for node, is_sure in _needed_imports(module):
             place = f"{path.relative_to(variant)}:{node.lineno}"
-            faults: list[str] = []
+            faults = list(_by_own_name(node, name))
             if isinstance(node, ast.ImportFrom) and node.level:
                 faults += _missing(variant, path, node, modules)
-            for imported in _absolute_names(node):
-                top = imported.partition(".")[0]
-                if top == name:
-                    faults.append(_by_own_name(imported))
-                # Only a note, since a file may be named after the library that it wraps.
-                elif top and top not in _LIBRARIES and _is_module(variant / top):
+            for fault in faults:
+                if is_sure and path in loaded:
+                    yield Finding("imports", place, fault)
+                else:
+                    yield Finding("imports", place, f"{place} {fault}", is_fault=False)
+            for top in (imported.partition(".")[0] for imported in _absolute_names(node)):
+                # Only a warning, since a file may be named after the library that it wraps.
+                if top not in ("", name, *_LIBRARIES) and _is_module(variant / top):
                     text = f"{place} imports {top}; if that is the kernel's own, {_MEND}"
                     yield Finding("imports", place, text, is_fault=False)
-            for fault in faults:
-                text = fault if path in used else f"{place}, which nothing imports, {fault}"
-                yield Finding("imports", place, text, is_fault=path in used)
 
 
 def own_name_imports(
     root: Path, modules: Mapping[Path, ast.Module], name: str
 ) -> Iterator[Finding]:
     for path, module in modules.items():
-        for node in _needed_imports(module):
-            for imported in (each for each in _absolute_names(node) if each.split(".")[0] == name):
-                place = f"{path.relative_to(root)}:{node.lineno}"
-                yield Finding("imports", place, _by_own_name(imported))
+        for node, _ in _needed_imports(module):
+            for fault in _by_own_name(node, name):
+                yield Finding("imports", f"{path.relative_to(root)}:{node.lineno}", fault)
 
 
-def _by_own_name(imported: str) -> str:
-    return f"imports {imported} by a name that it lacks once loaded; {_MEND}"
+def _by_own_name(node: _Import, name: str) -> Iterator[str]:
+    for imported in _absolute_names(node):
+        if imported.partition(".")[0] == name:
+            yield f"imports {imported} by a name that it lacks once loaded; {_MEND}"
 
 
-def _used_modules(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> set[Path]:
-    """Those that the package's imports lead to. Vendored code often has others."""
-    used: set[Path] = set()
-    pending = [variant / "__init__.py", variant / name / "__init__.py"]
+def loaded_files(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> set[Path]:
+    """Those that importing the package is sure to run, if they exist."""
+    top = variant / "__init__.py"
+    loaded: set[Path] = set()
+    pending = [top if top.is_file() else variant / name / "__init__.py"]
     while pending:
         path = pending.pop()
-        if path in used or path not in modules:
+        if path in loaded:
             continue
-        used.add(path)
+        loaded.add(path)
+        if path not in modules:
+            continue
         pending += [folder / "__init__.py" for folder in path.parents]
-        for node in ast.walk(modules[path]):
-            if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(path.parents):
+        for node, is_sure in _needed_imports(modules[path]):
+            if is_sure and isinstance(node, ast.ImportFrom) and 0 < node.level <= len(path.parents):
                 target = _target(path, node)
                 for module in (target, *(target / alias.name for alias in node.names)):
-                    pending += [Path(f"{module}.py"), module / "__init__.py"]
-            elif isinstance(node, ast.Constant) and re.fullmatch(r"\.[\w.]+", str(node.value)):
-                # It may be meant for `import_module`.
-                module = path.parent.joinpath(*str(node.value).split("."))
-                pending += [Path(f"{module}.py"), module / "__init__.py"]
-    return used
+                    package = module / "__init__.py"
+                    pending.append(package if package.is_file() else Path(f"{module}.py"))
+    return loaded
 
 
 def _target(path: Path, node: ast.ImportFrom) -> Path:
     return path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
 
 
-def _needed_imports(node: ast.AST) -> Iterator[_Import]:
-    """Leave out those that loading never runs, and those whose failure the code expects."""
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.Import | ast.ImportFrom) or (
-        isinstance(node, ast.Call) and _is_import_by_name(node)
-    ):
-        yield node
-    elif isinstance(node, ast.If) and _is_never_true(ast.unparse(node.test)):
-        children = list(node.orelse)
-    elif isinstance(node, ast.Try) and any(map(_catches_import_errors, node.handlers)):
-        children = [*node.handlers, *node.orelse, *node.finalbody]
-    for child in children:
-        yield from _needed_imports(child)
+def _needed_imports(module: ast.Module) -> Iterator[tuple[_Import, bool]]:
+    for node, is_sure in reachable_nodes(module, _expects_import_errors):
+        if isinstance(node, ast.Import | ast.ImportFrom) or (
+            isinstance(node, ast.Call) and _is_import_by_name(node)
+        ):
+            yield node, is_sure
 
 
-def _is_never_true(test: str) -> bool:
-    return test.rpartition(".")[2] == "TYPE_CHECKING" or test == "__name__ == '__main__'"
+def reachable_nodes(
+    module: ast.Module, skips_body: Callable[[ast.AST], bool] = lambda _: False
+) -> Iterator[tuple[ast.AST, bool]]:
+    """Each node that can run in a loaded kernel, and whether importing `module` is sure to."""
+    pending: list[tuple[ast.AST, bool]] = [(module, True)]
+    while pending:
+        node, is_sure = pending.pop()
+        yield node, is_sure
+        children = list(ast.iter_child_nodes(node))
+        if skips_body(node) or (isinstance(node, ast.If) and _is_never_true(node.test)):
+            children = [child for child in children if child not in getattr(node, "body", ())]
+        is_sure = is_sure and isinstance(node, _UNCONDITIONAL) and not skips_body(node)
+        pending += [(child, is_sure) for child in reversed(children)]
 
 
-def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
-    caught = ast.walk(handler.type or ast.Name("Exception"))
-    return any(isinstance(node, ast.Name) and node.id in _IMPORT_ERRORS for node in caught)
+def _is_never_true(test: ast.expr) -> bool:
+    text = ast.unparse(test)
+    return text.rpartition(".")[2] == "TYPE_CHECKING" or text == "__name__ == '__main__'"
+
+
+def _expects_import_errors(node: ast.AST) -> bool:
+    if isinstance(node, ast.Try):
+        caught = [handler.type or ast.Name("Exception") for handler in node.handlers]
+    elif isinstance(node, ast.With):
+        caught = [item.context_expr for item in node.items]
+    else:
+        return False
+    names = (name for each in caught for name in ast.walk(each) if isinstance(name, ast.Name))
+    return any(name.id in _IMPORT_ERRORS for name in names)
 
 
 def _absolute_names(node: _Import) -> list[str]:

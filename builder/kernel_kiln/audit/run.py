@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln import storage
-from kernel_kiln.audit import abi, contents, fatbin, linking
+from kernel_kiln.audit import abi, archive, contents, fatbin, linking
 from kernel_kiln.audit.dispatcher import names_in_sources, op_calls
 from kernel_kiln.audit.elf import Library, read_library
 from kernel_kiln.audit.findings import TOOLCHAIN_AUDITS, Finding, Policy, Report
-from kernel_kiln.audit.imports import imports
+from kernel_kiln.audit.imports import imports, loaded_files
 from kernel_kiln.audit.loading import load
 from kernel_kiln.audit.op_names import op_names
 from kernel_kiln.console import say, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
+from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.versions import Version
 
-_OF_BEHAVIOUR = ("dispatcher", "imports", "load", "op names")
+_OF_BEHAVIOUR = ("archive", "dependencies", "dispatcher", "imports", "load", "op names")
 _STABLE_ABI = re.compile(r"torch-stable-abi(?:-(\d+)\.|(\d))(\d+)-")
 
 
@@ -37,7 +38,7 @@ def require_passing_here(
     variant: Path, project: Project | None = None, *, strict: bool = False
 ) -> None:
     """For a release made with the host's compiler, which may be meant for such hosts alone."""
-    policy = Policy(source_ops=names_in_sources(project) if project else None, strict=strict)
+    policy = _policy_for(project, strict) if project else Policy(strict=strict)
     findings = audit([variant], policy).by_variant[variant.name]
     local = [finding for finding in findings if finding.audit in TOOLCHAIN_AUDITS]
     _enforce(Report({variant.name: [finding for finding in findings if finding not in local]}))
@@ -48,14 +49,17 @@ def require_passing_here(
 
 def require_working(variants: list[Path], project: Project, *, strict: bool) -> list[str]:
     """Only what matters on this machine. Return the names of the variants that were loaded."""
-    policy = Policy(source_ops=names_in_sources(project), strict=strict)
-    found = audit(variants, policy).by_variant
+    found = audit(variants, _policy_for(project, strict)).by_variant
     kept = {name: [f for f in each if f.audit in _OF_BEHAVIOUR] for name, each in found.items()}
     _enforce(Report(kept))
     loaded = [name for name, each in kept.items() if all(f.audit != "load" for f in each)]
     if not loaded:
         raise KilnError("no variant can be loaded here, for the reasons above")
     return loaded
+
+
+def _policy_for(project: Project, strict: bool) -> Policy:
+    return Policy(source_ops=names_in_sources(project), strict=strict, root=project.root)
 
 
 def _enforce(report: Report) -> None:
@@ -70,23 +74,35 @@ def _findings(variant: Path, policy: Policy, manylinux: dict[str, Any]) -> Itera
     if faults := list(contents.required_keys(metadata)):
         yield from faults
         return
-    name, files = metadata["name"].replace("-", "_"), contents.files_of(variant)
-    if metadata.get("build-layout") == "zip":
-        text = "its Python files are zipped, and were not read"
-        yield Finding("imports", "metadata.json", text, is_fault=False)
-    else:
-        yield from contents.layout(variant, name)
+    files = contents.files_of(variant)
     yield from contents.folder_name(variant, metadata["backend"]["type"], files)
     yield from contents.digest(files, metadata)
+    with archive.unpacked(variant, metadata) as package:
+        yield from package.findings
+        if not any(finding.is_fault for finding in package.findings):
+            yield from _package_findings(variant, package, metadata, policy, manylinux)
+
+
+def _package_findings(
+    variant: Path,
+    package: archive.Package,
+    metadata: Mapping[str, Any],
+    policy: Policy,
+    manylinux: dict[str, Any],
+) -> Iterator[Finding]:
+    folder, name = package.folder, metadata["name"].replace("-", "_")
+    files = contents.files_of(folder)
+    yield from contents.layout(variant, [folder, variant / name] if folder == variant else [folder])
     yield from contents.store_paths(files)
     yield from _library_findings(variant, files, metadata["backend"], policy, manylinux)
-    modules, read = _parse_python(files)
-    read += [*imports(variant, modules, name), *op_names(variant, modules)]
+    modules, read = _parse_python(folder, files, name)
+    read += [*imports(folder, modules, name), *op_names(folder, modules)]
     yield from read
+    yield from archive.file_uses(package, modules)
     if policy.load != "never":
         # Reading has named most fixed namespaces already, and with their lines.
         named = {finding.place.partition(":")[0] for finding in read if finding.audit == "op names"}
-        for finding in load(variant, metadata, op_calls(variant, modules), policy):
+        for finding in load(variant, metadata, op_calls(folder, modules), policy):
             if finding.audit != "op names" or finding.place not in named:
                 yield finding
 
@@ -98,7 +114,7 @@ def _library_findings(
     policy: Policy,
     manylinux: dict[str, Any],
 ) -> Iterator[Finding]:
-    places = list(filter(contents.LIBRARY.search, files))
+    places = list(filter(LIBRARY.search, files))
     if places and variant.name.endswith(("-darwin", "-windows")):
         text = "its libraries are not Linux's, and were not read"
         yield Finding("libraries", places[0], text, is_fault=False)
@@ -126,13 +142,21 @@ def _library_findings(
         yield from fatbin.architectures(libraries, backend.get("archs") or [])
 
 
-def _parse_python(files: Mapping[str, Path]) -> tuple[dict[Path, ast.Module], list[Finding]]:
-    modules, faults = {}, []
+def _parse_python(
+    folder: Path, files: Mapping[str, Path], name: str
+) -> tuple[dict[Path, ast.Module], list[Finding]]:
+    modules, errors = {}, {}
     for place, path in files.items():
         if path.suffix == ".py":
             try:
                 with warnings.catch_warnings(action="ignore"):
                     modules[path] = ast.parse(path.read_bytes())
             except (SyntaxError, ValueError) as error:
-                faults.append(Finding("imports", place, f"is not valid Python: {error}"))
-    return modules, faults
+                errors[place] = f"is not valid Python: {error}"
+    loaded = loaded_files(folder, modules, name) if errors else ()
+    return modules, [
+        Finding("imports", place, text)
+        if files[place] in loaded
+        else Finding("imports", place, f"{place} {text}", is_fault=False)
+        for place, text in errors.items()
+    ]

@@ -92,10 +92,15 @@ def _strings(node: ast.expr) -> list[str]:
         case ast.Constant(str(text)):
             return [text]
         case ast.List(items) | ast.Tuple(items):
-            return [text for item in items for text in _strings(item)]
+            return [text for item in items for text in _item(item)]
         case ast.BinOp(left, ast.Add(), right):
             return _strings(left) + _strings(right)
     return []
+
+
+def _item(node: ast.expr) -> list[str]:
+    """Some kernels list the function itself, and not its name."""
+    return [node.id] if isinstance(node, ast.Name) else _strings(node)
 
 
 def _layers(package: Path) -> list[str]:

@@ -26,6 +26,7 @@ class Release:
 
 
 def read_release(root: Path, builds: Path, project: Project | None, repo_id: str) -> Release:
+    from kernel_kiln.audit.findings import Policy
     from kernel_kiln.audit.run import require_passing
 
     # A later `nix build` may point `result` elsewhere.
@@ -34,7 +35,7 @@ def read_release(root: Path, builds: Path, project: Project | None, repo_id: str
     _refuse_development_builds(variants)
     # Hashes come before the audits, and are checked on sending: only what was audited goes up.
     parts = [_variant(folder) for folder in variants]
-    require_passing(list(variants))
+    require_passing(list(variants), Policy(root=root))
     name, version = _identity(variants)
     _warn_of_provenance(root, variants)
     beside = builds.parent if builds in variants else builds

@@ -1,7 +1,7 @@
 """The files of a project's folder: its Python package, and its headers."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kernel_kiln.errors import KilnError
@@ -45,30 +45,39 @@ def read_package(project: Project) -> dict[str, bytes]:
     package = project.package
     if not (package / "__init__.py").is_file():
         raise KilnError(f"{package / '__init__.py'} is missing; it is the kernel's Python package")
+    files = package_files(project)
+    for name in filter(files.__contains__, ("metadata.json", "metadata.json.sigstore")):
+        raise KilnError(f"{package / name} clashes with the variant's own; rename it")
+    return {name: path.read_bytes() for name, path in files.items()}
+
+
+def package_files(project: Project, *, left_out: bool = False) -> dict[str, Path]:
+    """Those that go into a variant, by their path there; or else those that do not."""
     extensions = {"py", *(extension.lstrip(".") for extension in project.pyext)} - {"pyi"}
     suffixes = tuple(f".{extension}" for extension in extensions)
     files = {}
+    for path in _walk(project.package):
+        # Editors keep their locks and swap files in hidden files, and Nix is given none.
+        is_hidden = path.name.startswith(".")
+        if not is_hidden and not path.exists():
+            raise KilnError(
+                f"{path} links to nothing; mend it (Nix cannot follow a link out of the kernel)"
+            )
+        is_wanted = not is_hidden and (project.noarch or path.name.endswith(suffixes))
+        # Reading a pipe or a device would never end.
+        if is_wanted != left_out and path.is_file():
+            files[path.relative_to(project.package).as_posix()] = path
+    return files
+
+
+def _walk(package: Path) -> Iterator[Path]:
+    """The loader's digest passes over bytecode, so a variant can have none."""
     for folder, subfolders, names in os.walk(package, followlinks=True):
         subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
         for link in filter(Path.is_symlink, (Path(folder, name) for name in subfolders)):
             if any(above.resolve().is_relative_to(link.resolve()) for above in link.parents):
                 raise KilnError(f"{link} links to a folder that holds it; remove the link")
-        for name in names:
-            path = Path(folder, name)
-            wanted = not name.endswith(".pyc") if project.noarch else name.endswith(suffixes)
-            # Editors keep their locks and swap files in hidden files.
-            if name.startswith("."):
-                continue
-            if not path.exists():
-                raise KilnError(
-                    f"{path} links to nothing; mend it (Nix cannot follow a link out of the kernel)"
-                )
-            # Reading a pipe or a device would never end.
-            if wanted and path.is_file():
-                files[path.relative_to(package).as_posix()] = path.read_bytes()
-    if "metadata.json" in files:
-        raise KilnError(f"{package / 'metadata.json'} clashes with the variant's own; rename it")
-    return files
+        yield from (Path(folder, name) for name in names if not name.endswith(".pyc"))
 
 
 def list_headers(root: Path, search_folders: Iterable[str]) -> list[str]:

@@ -1,9 +1,10 @@
 """Watch what `kernels` loads, through its public names alone."""
 
 import importlib
+import os
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
@@ -15,8 +16,9 @@ import pytest
 from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
 from kernel_kiln.testing.imports import AfterImport, Alias
-from kernel_kiln.testing.overrides import check_switches, read_overrides
 from kernel_kiln.testing.subject import Subject
+from kernel_kiln.testing.switches import check_switches
+from kernel_kiln.variant.local_kernels import read_overrides
 from kernel_kiln.versions import Version
 
 _OLDEST_LOADER = Version(0, 16)
@@ -57,13 +59,21 @@ class Guard:
             raise pytest.fail.Exception(self.fault, pytrace=False) from None
 
     def loader(self) -> Any:
-        mend = f'run `{sys.executable} -m pip install "kernels>={_OLDEST_LOADER}"`'
+        mend = _upgrade(_OLDEST_LOADER)
         try:
             kernels = importlib.import_module("kernels")
         except ImportError as error:
             raise KilnError(f"kernels cannot be imported ({error}); {mend}") from None
         _check_loader(kernels, mend)
         return kernels
+
+    def require_loadable(self, metadata: Mapping[str, Any]) -> None:
+        """Loaders that know no archives and no dependencies do not read `kernels-minver` either."""
+        needed, found = Version.leading(metadata["kernels-minver"]), self.loader().__version__
+        if Version.leading(found) < needed:
+            raise KilnError(
+                f"{metadata['name']} needs a later kernels than {found}; {_upgrade(needed)}"
+            )
 
     def load(self, subject: Subject) -> ModuleType:
         if subject not in self._modules:
@@ -77,9 +87,11 @@ class Guard:
         check_switches()
         for loaded in self._kernels.get_loaded_kernels() if self._kernels else ():
             subject = self._subject_for(str(loaded.metadata.name))
+            folder, origin = _folder(loaded.module), loaded.repo_info
+            for each in self._subjects:
+                each.check_loaded(folder)
             if subject is None:
                 continue
-            folder, origin = _folder(loaded.module), loaded.repo_info
             # Older loaders do not say where a locked kernel came from.
             if origin is None and subject.holds(folder):
                 _check_module(subject, loaded.module)
@@ -184,6 +196,10 @@ class Guard:
         return [loaded.module.__name__ for loaded in self._kernels.get_loaded_kernels()]
 
 
+def _upgrade(version: Version) -> str:
+    return f'run `{sys.executable} -m pip install "kernels>={version}"`'
+
+
 def _check_loader(kernels: ModuleType, mend: str) -> None:
     version = getattr(kernels, "__version__", "0.0")
     if Version.leading(version) < _OLDEST_LOADER:
@@ -194,7 +210,7 @@ def _check_loader(kernels: ModuleType, mend: str) -> None:
 
 
 def _check_request(subject: Subject, repo_id: str, version: int | None) -> None:
-    if repo_id not in read_overrides():
+    if repo_id not in read_overrides(os.environ):
         mend = (
             "put it back in LOCAL_KERNELS"
             if repo_id == subject.key
@@ -216,4 +232,5 @@ def _check_module(subject: Subject, module: ModuleType) -> None:
 
 
 def _folder(module: ModuleType) -> Path:
-    return Path(module.__file__ or "").parent.resolve()
+    folder = Path(module.__file__ or "").parent
+    return (folder.parent if folder.name == f"{module.__name__}.zip" else folder).resolve()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernel_kiln.errors import KilnError
+from kernel_kiln.testing import ALLOW_HUB
 
 _RUN = "kiln-run"
 _UNSERVED = pytest.StashKey[list[Path]]()
@@ -16,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("kiln", "kernels built by Kiln").addoption
     add("--kiln-strict", action="store_true", help="fail unless a GPU test ran on a GPU")
     add(
-        "--kiln-allow-hub",
+        ALLOW_HUB,
         action="append",
         default=[],
         metavar="REPO",

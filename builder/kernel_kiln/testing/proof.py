@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln import storage
+from kernel_kiln.console import some_of
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 from kernel_kiln.variant.sources import changes, differences
 
-_SHOWN = 3
 _UNHASHED = ("metadata.json", "metadata.json.sigstore")
 
 
@@ -39,18 +39,15 @@ def prove(project: Project, variant: Path) -> dict[str, Any]:
     if is_release:
         rebuild += " (Nix sees only files that git tracks, as they were on entering its shell)"
     if stale:
-        raise KilnError(f"the tests would load {title}, which is stale: {_some(stale)}; {rebuild}")
+        raise KilnError(
+            f"the tests would load {title}, which is stale: {some_of(stale, 3)}; {rebuild}"
+        )
     if damage:
         raise KilnError(
-            f"the tests would load {title}, which was altered after its build: {_some(damage)}; "
-            f"remove it, and {rebuild}"
+            f"the tests would load {title}, which was altered after its build: "
+            f"{some_of(damage, 3)}; remove it, and {rebuild}"
         )
     return metadata
-
-
-def _some(faults: list[str]) -> str:
-    more = f" and {len(faults) - _SHOWN} more" if len(faults) > _SHOWN else ""
-    return ", ".join(faults[:_SHOWN]) + more
 
 
 def _damage(variant: Path, expected: dict[str, str]) -> Iterator[str]:

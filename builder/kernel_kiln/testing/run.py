@@ -12,9 +12,10 @@ from kernel_kiln.testing import fixtures
 from kernel_kiln.testing.fixtures import GUARD, SUBJECTS, subject_at
 from kernel_kiln.testing.guard import Guard
 from kernel_kiln.testing.needs import MARKERS, is_gpu_test, unmet_need
-from kernel_kiln.testing.overrides import complete_overrides
 from kernel_kiln.testing.strict import Strict, label_report
 from kernel_kiln.testing.subject import Subject
+from kernel_kiln.variant.dependencies import with_dependencies
+from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
 
 
 class Run:
@@ -24,8 +25,13 @@ class Run:
         projects = [read_project(root) for root in roots]
         patches = pytest.MonkeyPatch()
         config.add_cleanup(patches.undo)
-        patches.setenv("LOCAL_KERNELS", complete_overrides(projects))
-        self._subjects = config.stash[SUBJECTS] = [Subject(each, allowed) for each in projects]
+        named = {key_of(project): project.root / "build" for project in projects}
+        named |= read_overrides(os.environ)
+        # For every backend, since only importing Torch would tell which is under test.
+        overrides = with_dependencies(projects, named, allowed)
+        patches.setenv("LOCAL_KERNELS", join_overrides(overrides))
+        siblings = overrides.keys() - named.keys()
+        self._subjects = config.stash[SUBJECTS] = [Subject(p, siblings, allowed) for p in projects]
         self._guard = config.stash[GUARD] = Guard(self._subjects, allowed)
         self._guard.install(patches, alias=not getattr(options, "kiln_no_alias", False))
 
@@ -42,16 +48,23 @@ class Run:
             self._guard.loader()
             self._guard.audit()
             for subject in self._subjects:
-                subject.variant()
+                self._guard.require_loadable(subject.metadata(subject.variant()))
         except (KilnError, OSError) as error:
             raise pytest.UsageError(f"kiln: {error}") from None
 
     def pytest_report_header(self) -> list[str]:
-        return [
-            f"kiln: {subject.key} is {_shown(subject.variant())} "
-            f"({subject.metadata(subject.variant())['id']})"
-            for subject in self._subjects
-        ]
+        lines = []
+        for subject in self._subjects:
+            variant = subject.variant()
+            lines.append(f"{subject.key} is {_shown(variant)} ({subject.metadata(variant)['id']})")
+            for repo_id, dependency in subject.dependencies.items():
+                origin = "a sibling folder" if dependency.is_sibling else "LOCAL_KERNELS"
+                lines.append(f"the dependency {repo_id} is {dependency.place}, from {origin}")
+        return [f"kiln: {line}" for line in dict.fromkeys(lines)]
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        for warning in dict.fromkeys(text for each in self._subjects for text in each.warnings):
+            terminalreporter.line(f"kiln: warning: {warning}", yellow=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:

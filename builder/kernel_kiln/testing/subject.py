@@ -1,28 +1,38 @@
 """A kernel under test."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 from kernel_kiln.testing import machine
 from kernel_kiln.testing.choice import choose_variant
-from kernel_kiln.testing.overrides import key_of, read_overrides
 from kernel_kiln.testing.proof import prove
-from kernel_kiln.variant.folders import variants_in
+from kernel_kiln.variant.dependencies import Dependency, resolve
+from kernel_kiln.variant.local_kernels import key_of, read_overrides
+from kernel_kiln.variant.requirements import unmet_requirements
 
 
 class Subject:
-    def __init__(self, project: Project, allowed: Collection[str]) -> None:
+    def __init__(
+        self, project: Project, siblings: Collection[str], allowed: Collection[str]
+    ) -> None:
+        """`siblings` are the entries of LOCAL_KERNELS that the plugin found by itself."""
         self.project = project
         self.key = key_of(project)
-        self._place = read_overrides()[self.key]
+        self._place = read_overrides(os.environ)[self.key]
+        self._siblings = siblings
         self._allowed = allowed
         self._chosen: dict[str, Path] = {}
         self._proven: dict[Path, dict[str, Any]] = {}
+        # The local ones, on the backends that were asked for so far.
+        self.dependencies: dict[str, Dependency] = {}
+        self._provable: list[Dependency] = []
+        self.warnings: list[str] = []
 
     @cached_property
     def backend(self) -> str:
@@ -38,42 +48,65 @@ class Subject:
 
     def holds(self, variant: Path) -> bool:
         """Say whether `variant` is where LOCAL_KERNELS pointed when the run began."""
-        if variant in self._chosen.values():
-            return True
-        places = (self._place, *self._place.glob("*"), *self._place.glob("build/*"))
-        return any(place.resolve() == variant for place in places)
+        return variant in self._chosen.values() or _holds(self._place, variant)
 
     def variant(self, backend: str | None = None) -> Path:
         backend = backend or self.backend
         if backend not in self._chosen:
             variant = choose_variant(self.project, self._place, backend)
-            self._check_dependencies(self.metadata(variant), backend, set())
+            _require_packages(self.metadata(variant))
+            self._check_dependencies(backend)
             self._chosen[backend] = variant
         return self._chosen[backend]
 
-    def metadata(self, variant: Path) -> dict[str, Any]:
+    def metadata(self, variant: Path, project: Project | None = None) -> dict[str, Any]:
         """Each folder is proven once, so that saving a file does not end a run."""
         if variant not in self._proven:
-            self._proven[variant] = prove(self.project, variant)
+            self._proven[variant] = prove(project or self.project, variant)
         return self._proven[variant]
 
-    def _check_dependencies(self, metadata: dict[str, Any], backend: str, seen: set[str]) -> None:
-        overrides = read_overrides()
-        for repo_id in (entry["repo-id"] for entry in metadata.get("kernel-depends", ())):
-            if repo_id in seen or repo_id in self._allowed:
-                continue
-            if repo_id not in overrides:
-                raise KilnError(
-                    f"{metadata['name']} depends on {repo_id}, which would come from the Hub or "
-                    f"its cache; add {repo_id}=PATH to LOCAL_KERNELS, or pass "
-                    f"--kiln-allow-hub={repo_id}"
-                )
-            seen.add(repo_id)
-            place = overrides[repo_id]
-            for variant in variants_in(place) or variants_in(place / "build"):
-                theirs = storage.load(variant / "metadata.json") or {}
-                if theirs.get("backend", {}).get("type") == backend:
-                    self._check_dependencies(theirs, backend, seen)
+    def check_loaded(self, variant: Path) -> None:
+        """The loader may have taken another variant of a dependency than the one foreseen."""
+        for dependency in () if variant in self._proven else self._provable:
+            if _holds(dependency.place, variant):
+                self.metadata(variant, dependency.project)
+
+    def _check_dependencies(self, backend: str) -> None:
+        # Read again, as the loader will: a conftest.py may have changed it.
+        tree = resolve(self.project, backend, read_overrides(os.environ), self._allowed)
+        if tree.faults:
+            raise KilnError(tree.faults[0])
+        for repo_id, wanted_by in tree.missing.items():
+            raise KilnError(
+                f"{wanted_by} depends on {repo_id}, which would come from the Hub or its cache; "
+                f"put its project beside this one, add {repo_id}=PATH to LOCAL_KERNELS, or pass "
+                f"--kiln-allow-hub={repo_id}"
+            )
+        for dependency in tree.local:
+            if dependency.is_sibling:
+                raise KilnError(f"LOCAL_KERNELS lost its entry for {dependency.repo_id}; keep it")
+            dependency = replace(dependency, is_sibling=dependency.repo_id in self._siblings)
+            builds = dependency.builds(backend)
+            # Whoever names another builder's variants vouches for them.
+            is_foreign = builds and not any("kiln" in metadata for metadata in builds)
+            if dependency.project and (dependency.is_sibling or not is_foreign):
+                variant = choose_variant(dependency.project, dependency.place, backend)
+                self.metadata(variant, dependency.project)
+                self._provable.append(dependency)
+            for metadata in builds:
+                _require_packages(metadata)
+            self.dependencies[dependency.repo_id] = dependency
+        self.warnings += tree.warnings
+
+
+def _holds(place: Path, variant: Path) -> bool:
+    places = (place, *place.glob("*"), *place.glob("build/*"))
+    return any(place.resolve() == variant for place in places)
+
+
+def _require_packages(metadata: Mapping[str, Any]) -> None:
+    if fault := unmet_requirements(metadata):
+        raise KilnError(fault)
 
 
 def _plain(name: str) -> str:

@@ -1,0 +1,24 @@
+"""What `python-depends` asks of this Python."""
+
+import importlib.util
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+# Each name's module and pip package, where they differ from it. oneDNN has no module.
+_PACKAGES = {
+    "nvidia-cutlass-dsl": ("cutlass", "nvidia-cutlass-dsl"),
+    "onednn": ("sys", "onednn-devel"),
+    "tvm-ffi": ("tvm_ffi", "apache-tvm-ffi"),
+}
+
+
+def unmet_requirements(metadata: Mapping[str, Any]) -> str | None:
+    """Say which are not installed, and how to install them."""
+    wanted = (_PACKAGES.get(name, (name, name)) for name in metadata.get("python-depends", ()))
+    missing = [package for module, package in wanted if not importlib.util.find_spec(module)]
+    if not missing:
+        return None
+    command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
+    return f"{metadata.get('name')} needs {' and '.join(missing)} (python-depends); run `{command}`"

@@ -1,0 +1,205 @@
+"""`kernel-depends` in tests and audits, with the real `kernels` and no Hub."""
+
+import json
+import shutil
+import signal
+import sys
+
+import pytest
+
+from forks import USAGE_ERROR, build, forked_pytest, new_kernel
+from helpers import OLD_LOADER, Kernel, error_line, kiln
+from hub_stand_in import Hub
+from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.run import audit
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.variant.dependencies import resolve
+
+LAST = "torch-ext/last/twice.py"
+TEST = """\
+    def test_it(kernel):
+        assert kernel.left.last is kernel.right.last
+        assert kernel.left.last.twice(4) == 8
+"""
+
+
+@pytest.fixture(scope="module")
+def run_pytest(tmp_path_factory):
+    with forked_pytest(tmp_path_factory.mktemp("forks")) as run_pytest:
+        yield run_pytest
+
+
+def depend(kernel, *names, asked="version = 1", table="general"):
+    entries = ", ".join(f'{{ repo-id = "acme/{name}", {asked} }}' for name in names)
+    title = "" if table == "general" else f"[{table}]\n"
+    kernel.edit(
+        "build.toml", "[general.hub]", f"{title}kernel-depends = [{entries}]\n[general.hub]"
+    )
+    gets = "".join(f"; {name} = kernels.get_kernel_dep('acme/{name}')" for name in names)
+    if table == "general":
+        init = f"torch-ext/{kernel.root.name}/__init__.py"
+        kernel.edit(init, "import torch", f"import kernels, torch{gets}")
+    build(kernel)
+
+
+@pytest.fixture
+def diamond(tmp_path):
+    top, left, right, last = (new_kernel(tmp_path, n) for n in ("top", "left", "right", "last"))
+    depend(top, "left", "right")
+    depend(left, "last")
+    depend(right, "last")
+    top.write("tests/test_it.py", TEST)
+    return top, left, last
+
+
+def tree_of(kernel, backend="cpu", **overrides):
+    named = {f"acme/{name}": path for name, path in overrides.items()}
+    return resolve(read_project(kernel.root), backend, named)
+
+
+def notes(kernel):
+    return "\n".join(audit([kernel.variant("torch-cpu")], Policy()).notes())
+
+
+def test_siblings_serve_the_whole_tree_and_must_be_fresh(diamond, run_pytest, tmp_path):
+    top, _, last = diamond
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/build.toml").write_text("acme/last [")
+    output = run_pytest(top.root)
+    assert output.count(f"the dependency acme/last is {last.root}/build, from a sibling") == 1
+    assert "warning" not in output
+    assert "top needs a later kernels than 0.16.0" in run_pytest(
+        top.root, status=USAGE_ERROR, PYTHONPATH=OLD_LOADER
+    )
+    old = shutil.copytree(last.variant("torch-cpu"), tmp_path / "old")
+    last.edit(LAST, "2 * x", "x + x")
+    assert f"is stale: {LAST} changed" in run_pytest(top.root, status=USAGE_ERROR)
+    build(last)
+    # Kiln does not rank this name, and the loader prefers it.
+    old.rename(last.root / "build/torch-stable-abi-2.10-cpu-cpython-3.9-abi3-x86_64-linux")
+    assert f"is stale: {LAST} changed" in run_pytest(top.root, status=1)
+    shutil.rmtree(last.root / "build")
+    assert f"{last.root}/build has no variant" in run_pytest(top.root, status=USAGE_ERROR)
+
+
+def test_local_kernels_wins_and_another_version_is_named(diamond, run_pytest, tmp_path):
+    top, _, last = diamond
+    last.edit("build.toml", "version = 1", "version = 2")
+    build(last)
+    bundle = shutil.move(last.root / "build", tmp_path / "bundle")
+    output = run_pytest(top.root, "-q", LOCAL_KERNELS="acme/last=../bundle")
+    assert "warning: acme/left asks for version 1 of acme/last" in output
+    assert "bundle, which is version 2" in output
+    shutil.rmtree(bundle / "torch-cpu")
+    output = run_pytest(top.root, status=USAGE_ERROR, LOCAL_KERNELS=f"acme/last={bundle}")
+    assert "that has no cpu variant" in output
+
+
+def test_the_hubs_copy_is_used_only_when_allowed(diamond, run_pytest, tmp_path):
+    top, _, last = diamond
+    commit, cached = "a" * 40, tmp_path / "cache/kernels--kernels-community--last"
+    shutil.copytree(last.root / "build", cached / "snapshots" / commit / "build")
+    for name in ("left", "right"):
+        other = Kernel(tmp_path / name)
+        other.edit("build.toml", 'acme/last", version = 1', f'acme/last", revision = "{commit}"')
+        for path in ("build.toml", f"torch-ext/{name}/__init__.py"):
+            other.edit(path, "acme/last", "kernels-community/last")
+        build(other)
+    output = run_pytest(top.root, status=USAGE_ERROR, KERNELS_CACHE=cached.parent)
+    assert "acme/left depends on kernels-community/last, which would come from the Hub" in output
+
+    last.edit("build.toml", "acme/last", "kernels-community/last")
+    last.edit(LAST, "2", "3")
+    allow = "--kiln-allow-hub=kernels-community/last"
+    assert "1 passed" in run_pytest(top.root, allow, KERNELS_CACHE=cached.parent)
+    assert f"asks for revision {commit} of" in tree_of(top).warnings[0]
+
+
+def test_kiln_test_builds_the_tree_from_the_bottom_and_watches_it(diamond, tmp_path):
+    top, left, last = diamond
+    last.root = shutil.move(last.root, tmp_path / "elsewhere/last")
+    for kernel in diamond:
+        shutil.rmtree(kernel.root / "build")
+    command = (sys.executable, "-m", "kernel_kiln", "test", "--watch")
+    watch = top.start(*command, LOCAL_KERNELS="acme/last=../elsewhere/last/build")
+
+    def next_round():
+        lines = iter(watch.stdout.readline, "kiln: watching for changes; Ctrl-C stops\n")
+        return "".join(line or pytest.fail("it stopped watching") for line in lines)
+
+    try:
+        output = next_round()
+        assert output.index(f"in {last.root}\n") < output.index(f"in {left.root}\n")
+        assert "1 passed" in output
+        last.edit(LAST, "2", "3")
+        assert "assert 12 == 8" in next_round()
+    finally:
+        watch.send_signal(signal.SIGINT)
+        watch.communicate()
+
+
+def test_a_conftest_that_drops_a_dependency_stops_the_run(diamond, run_pytest):
+    top = diamond[0]
+    top.write("tests/conftest.py", "import os; os.environ['LOCAL_KERNELS'] = 'acme/top=build'")
+    assert "lost its entry for acme/last" in run_pytest(top.root, status=USAGE_ERROR)
+
+
+def test_a_cycle_stops_the_run(diamond, run_pytest):
+    top, _, last = diamond
+    depend(last, "top")
+    cycle = "has the cycle acme/top -> acme/left -> acme/last -> acme/top"
+    assert cycle in run_pytest(top.root, status=USAGE_ERROR)
+    assert cycle in notes(top)
+
+
+def test_each_backend_has_a_tree_of_its_own(tmp_path, run_pytest):
+    top, last = new_kernel(tmp_path, "top"), new_kernel(tmp_path, "last")
+    depend(top, "last", "absent", table="general.cuda")
+    top.write("tests/test_it.py", "def test_it(kernel): ...")
+    assert "dependency" not in run_pytest(top.root).replace(str(tmp_path), "")
+    tree = tree_of(top, "cuda")
+    assert (list(tree.places), tree.missing) == (["acme/last"], {"acme/absent": "acme/top"})
+    last.edit("build.toml", ', "cuda"]', "]")
+    assert "acme/last does not list cuda" in tree_of(top, "cuda").faults[0]
+
+
+def test_two_siblings_of_one_repository_are_told_apart_by_version_or_not_at_all(diamond, tmp_path):
+    top, _, last = diamond
+    copy = shutil.copytree(last.root, tmp_path / "copy")
+    assert "name one in LOCAL_KERNELS" in tree_of(top).faults[0]
+    assert not tree_of(top, last=copy).faults
+    last.edit("build.toml", "version = 1", "version = 2")
+    assert tree_of(top).places["acme/last"] == copy / "build"
+
+
+def test_a_release_is_loaded_with_its_siblings(diamond):
+    top, _, last = diamond
+    release = ("-c", "import kernel_kiln; kernel_kiln.setup('setup.py')", "build_kernel")
+    top.edit("torch-ext/top/__init__.py", "from .twice", "left.last.absent\nfrom .twice")
+    output = top.run(sys.executable, *release, "--release", "--backend=cpu", status=1)
+    assert f"takes acme/last from {last.root}/build" in output
+    assert "has no attribute 'absent'" in output
+
+
+def test_the_load_audit_says_why_it_cannot_load_and_asks_no_hub(diamond, tmp_path):
+    top, left, last = diamond
+    last.edit("build.toml", "edition = 6", 'edition = 6\npython-depends = ["helion"]')
+    assert "not loaded, since its dependency acme/last has no fresh cpu variant" in notes(top)
+    build(last)
+    assert "not loaded, since last needs helion" in notes(top)
+    shutil.rmtree(last.root)
+    with Hub() as hub:
+        online = hub.variables(tmp_path / "hf") | {"HF_HUB_OFFLINE": None, "KILN_BACKEND": "cpu"}
+        output = kiln("check", "--load", top.root, status=1, **online)
+        assert "acme/left depends on acme/last, which is not here" in output
+        assert "no variant can be loaded here" in error_line(output)
+        assert not hub.log
+        kiln("check-abi", left.variant("torch-cpu"), status=1, **online | {"HF_HUB_OFFLINE": "0"})
+        assert hub.log
+
+
+def test_dependencies_that_are_no_tables_are_a_fault_of_the_metadata(diamond):
+    top = diamond[0]
+    damaged = top.metadata("torch-cpu") | {"kernel-depends": ["acme/left"]}
+    (top.variant("torch-cpu") / "metadata.json").write_text(json.dumps(damaged))
+    assert "no valid kernel-depends" in audit([top.variant("torch-cpu")], Policy()).faults()
