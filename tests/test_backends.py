@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import REPO, error_line, kiln
+from helpers import REPO, Kernel, error_line, kiln
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing.machine import backend_to_test
@@ -29,10 +29,11 @@ NOT_BUILT = "not built by Kiln: cuda (kernel.oxide is Rust), rocm, xpu"
 
 
 @pytest.fixture
-def mixed(tiny):
-    tiny.edit("build.toml", '"cuda"]', '"cuda", "rocm", "xpu"]')
-    tiny.edit("build.toml", "[kernel.cpu]", f"{OTHERS}\n[kernel.cpu]")
-    return tiny
+def mixed(tmp_path):
+    kernel = Kernel.copy(REPO / "tests/kernels/tiny-ffi", tmp_path / "mixed")
+    kernel.edit("build.toml", '"cuda"]', '"cuda", "rocm", "xpu"]')
+    kernel.edit("build.toml", "[kernel.cpu]", f"{OTHERS}\n[kernel.cpu]")
+    return kernel
 
 
 def torch_built_for(gpu, site):
@@ -91,13 +92,23 @@ def test_another_gpus_torch_makes_no_cuda_variant(tiny, tmp_path, key, gpu):
 
 
 @pytest.mark.compile
-def test_they_block_nothing_and_are_named_once(mixed, tmp_path):
-    mixed.edit("build.toml", '["torch"]\ninclude', '["torch", "torch-stable-abi-shim"]\ninclude')
-    mixed.variables["PYTHONPATH"] = torch_built_for("hip", tmp_path / "site")
-    output = mixed.build()
-    assert output.count(f"kiln: {NOT_BUILT}\n") == 1
-    assert 'a ROCm build, so load that variant with get_kernel(..., backend="cpu")' in output
-    assert mixed.variant().name.startswith("torch213-cxx11-cpu-")
+def test_they_block_nothing_and_are_named_once(mixed):
+    assert mixed.build().count(f"kiln: {NOT_BUILT}\n") == 1
+    assert mixed.metadata()["backend"]["type"] == "cpu"
     assert "kiln:" not in mixed.build()
-    mixed.write("src/answer.cpp", "#include <shim/tensor.h>")
-    assert "torch-stable-abi-shim, which Kiln does not supply" in mixed.build(status=1)
+
+
+@pytest.mark.compile
+def test_a_rocm_torch_gets_the_cpu_variant(tiny, tmp_path):
+    tiny.edit("build.toml", '"cuda"]', '"cuda", "rocm"]')
+    output = tiny.build(PYTHONPATH=torch_built_for("hip", tmp_path / "site"))
+    assert 'a ROCm build, so load that variant with get_kernel(..., backend="cpu")' in output
+    assert tiny.variant().name.startswith("torch213-cxx11-cpu-")
+
+
+@pytest.mark.compile
+def test_the_stable_abi_shim_matters_only_if_it_is_included(tiny):
+    tiny.edit("build.toml", '["torch"]', '["torch", "torch-stable-abi-shim"]')
+    assert "built build/" in tiny.build()
+    tiny.write("src/answer.cpp", "#include <shim/tensor.h>")
+    assert "torch-stable-abi-shim, which Kiln does not supply" in tiny.build(status=1)
