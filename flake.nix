@@ -11,6 +11,7 @@
         "swiglu"
         "rms-norm"
         "soft-cap"
+        "softmax"
       ];
     }
     // {

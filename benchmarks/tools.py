@@ -31,6 +31,7 @@ class Subject:
         self.project = read_project(root)
         self.toolchain = discover(self.project, settings, scratch, Digests(None))
         plan = make_plan(self.project, self.toolchain, settings)
+        self.torch_root = plan.kind.root
         self.sources = [unit.source for unit in plan.units]
         self.standard = 20 if "-std=gnu++20" in plan.units[0].flags else 17
         self.env |= {"MAX_JOBS": str(plan.jobs), "KILN_BACKEND": self.toolchain.backend}
@@ -64,7 +65,7 @@ class Tool:
             (self.root / "kernel.json").write_text(json.dumps({**data, "has_cuda": has_cuda}))
             return [self.rebuild]
         configure = ["cmake", "-GNinja", "-Bbuild", "-DCMAKE_BUILD_TYPE=Release"]
-        configure += [f"-DCMAKE_PREFIX_PATH={self.subject.toolchain.torch.root}"]
+        configure += [f"-DCMAKE_PREFIX_PATH={self.subject.torch_root}"]
         configure += [f"-DPython_EXECUTABLE={sys.executable}"]
         configure += [f"-DCMAKE_CXX_STANDARD={self.subject.standard}"]
         configure += [f"-DKERNEL_{key.upper()}={';'.join(words)}" for key, words in data.items()]

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from helpers import compiled, error_line, git, kiln, run, wheel
+from helpers import Kernel, compiled, error_line, git, kiln, run, wheel
 from kernel_kiln.cli.main import main
 from kernel_kiln.project.files import HEADER_SUFFIXES
 from nix_store import CPU_ROW, CUDA_ROW, KILN, commit_all, empty_store, new_project, with_flake
@@ -28,6 +28,8 @@ def test_the_root_builds_every_example(store, checkout):
         "rms-norm/torch-stable-abi210-cu130-x86_64-linux",
         "soft-cap/torch-cpu",
         "soft-cap/torch-cuda",
+        "softmax/tvm-ffi01-cpu-x86_64-linux",
+        "softmax/tvm-ffi01-cu130-x86_64-linux",
     }
     assert all(metadata["kiln"]["release"] for metadata in found.values())
     (library,) = (checkout / "result/swiglu" / CUDA_ROW).glob("*.so")
@@ -61,6 +63,26 @@ def test_the_roots_development_shell_builds_and_tests_an_example(store, checkout
 def test_nix_run_is_the_command(store, checkout, tmp_path):
     store.run("nix", "run", checkout, "--", "init", "--name=acme/my-op", cwd=tmp_path)
     assert store.evaluate(".#variants", tmp_path / "my-op") == [CPU_ROW, CUDA_ROW]
+    script = store.run("nix", "run", f"{checkout}#kernel-builder", "--", "completions", "bash")
+    assert script.split()[-1] == "kernel-builder"
+
+
+def test_a_shell_serves_a_dependency_that_lies_beside_the_kernel(store, checkout, noarch):
+    base = Kernel.copy(noarch.root, noarch.root.with_name("base"))
+    base.edit("build.toml", "kiln-examples/soft-cap", "acme/base")
+    base.build()
+    needs = 'kernel-depends = [{ repo-id = "acme/base", version = 1 }]'
+    noarch.edit("build.toml", "[general]", f'[general]\nbuild-layout = "zip"\n{needs}')
+    with (noarch.root / "torch-ext/soft_cap/__init__.py").open("a") as module:
+        module.write("import kernels\nbase = kernels.get_kernel_dep('acme/base')\n")
+    with_flake(noarch, checkout)
+    load = "import kernels; k = kernels.get_kernel('kiln-examples/soft-cap', version=1); "
+    load += "print(k.__file__, k.base.__file__)"
+    shell = ("nix", "develop", f".#testShells.{CPU_ROW}", "-c", "python", "-c", load)
+    own, theirs = store.run(*shell, cwd=noarch.root).splitlines()[-1].split()
+    assert own.startswith(str(store.folder))
+    assert own.endswith(".zip/__init__.py")
+    assert theirs == f"{base.root}/build/torch-cpu/__init__.py"
 
 
 def test_the_flake_passes_nixs_own_check(store, checkout):

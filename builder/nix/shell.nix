@@ -19,7 +19,10 @@ let
     inherit built;
     inherit (row) name torchRequirement;
     inherit (python) sites;
-    kernels = map (kernel: { inherit (kernel) folder repoId name; }) kernels;
+    kernels = map (kernel: {
+      inherit (kernel) folder repoId name;
+      hasDependencies = builtins.any (backend: kernel.generalList "kernel-depends" backend != [ ]) kernel.backends;
+    }) kernels;
   };
   variables = compilers.variables // {
     PATH = builtins.concatStringsSep ":" (map (prefix: "${prefix}/bin") ([ python ] ++ compilers.layers));

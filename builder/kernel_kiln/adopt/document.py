@@ -11,7 +11,7 @@ from kernel_kiln.adopt.chores import Chores
 from kernel_kiln.adopt.flags import is_outside, section_keys, stable_abi
 from kernel_kiln.adopt.recording import Extension, Setup
 from kernel_kiln.errors import KilnError
-from kernel_kiln.wheel.metadata import DISTRIBUTIONS
+from kernel_kiln.variant.requirements import distribution_of
 
 # By their titles.
 Tables = dict[str, dict[str, Any]]
@@ -77,7 +77,7 @@ def declared_project(copy: Path) -> dict[str, Any]:
 
 def add_python_depends(tables: Tables, requirements: list[str], chores: Chores) -> None:
     known = {
-        DISTRIBUTIONS.get(name, name): (title, name)
+        distribution_of(name): (title, name)
         for title, names in _PYTHON_DEPENDS.items()
         for name in names
     }

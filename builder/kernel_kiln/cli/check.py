@@ -41,7 +41,7 @@ def check(arguments: argparse.Namespace) -> int:
             "add its source to a section of build.toml"
         )
     if python_faults and arguments.strict:
-        raise KilnError("a release would refuse the Python above; mend it, or drop --strict")
+        raise KilnError("the Python above has faults; mend them, or drop --strict")
     if arguments.load:
         _build_and_load(project, arguments)
     elif not backends:

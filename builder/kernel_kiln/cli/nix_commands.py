@@ -6,7 +6,9 @@ import signal
 from kernel_kiln.cli.copy import copy_to_build
 from kernel_kiln.cli.fetch_script import fetch_chosen
 from kernel_kiln.cli.upload import find_target, upload
+from kernel_kiln.console import say
 from kernel_kiln.pins.flake import Flake
+from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.reader import read_project
 
@@ -65,7 +67,9 @@ def _flake(arguments: argparse.Namespace, *, builds: bool = False) -> Flake:
             options += [f"--{name}", str(value)]
     needed = []
     if builds:
-        compiled = {"binding", *{"cpu", "cuda"} & set(project.backends)}
+        if not_built := split_backends(project).not_built:
+            say(f"not built by Kiln: {', '.join(not_built.values())}")
+        compiled = () if project.noarch else ("binding", *split_backends(project).built)
         sections = [s for s in (project.binding, *project.sections) if s.backend in compiled]
         check_sources(project, sections)
         needed = [path for section in sections for path in section.src]

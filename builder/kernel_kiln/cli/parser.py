@@ -40,7 +40,10 @@ class _Commands:
     ) -> argparse.ArgumentParser:
         command = self.without_folder(name, summary, hidden=hidden)
         command.set_defaults(handler=handler)
-        default, shown = (None, "./NAME") if name == "init" else (Path(), "the current one")
+        default: Path | None = Path()
+        shown = "the current one"
+        if name == "init":
+            default, shown = None, f"./NAME, or {shown} without --name or --from"
         where = f"the kernel's folder (default: {shown})"
         command.add_argument(
             "dir", nargs="?", type=Path, default=default, metavar="DIR", help=where

@@ -51,7 +51,9 @@ def check_abi(arguments: argparse.Namespace) -> int:
     from kernel_kiln.audit.run import require_passing
 
     variants = variants_in(choose_builds(arguments.dir, arguments.builds))
-    policy = Policy(arguments.manylinux, arguments.python_abi, arguments.torch_stable_abi)
+    policy = Policy(
+        arguments.manylinux, arguments.python_abi, arguments.torch_stable_abi, root=arguments.dir
+    )
     require_passing(variants, policy._replace(load="never") if arguments.no_load else policy)
     for variant in variants:
         print(f"passed {os.path.relpath(variant)}")

@@ -10,6 +10,7 @@ from kernel_kiln.doctor.report import Report
 from kernel_kiln.errors import KilnError
 from kernel_kiln.process import capture
 from kernel_kiln.project.model import Project
+from kernel_kiln.resources import cache_folder
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.discover import build_tool, find_cache
 from kernel_kiln.toolchain.findings import Finding, export, pip_install
@@ -42,8 +43,10 @@ def caches(
         report.findings.append(
             Finding("cache", cause, export("KILN_CACHE", "none"), is_fault=False)
         )
-    home = environment.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    folders = [Path(home, "kiln"), *(sorted(project.root.glob("_cmake_build*")) if project else [])]
+    folders = [
+        cache_folder(environment),
+        *(sorted(project.root.glob("_cmake_build*")) if project else []),
+    ]
     sizes = {folder: _size(folder) for folder in folders if os.access(folder, os.R_OK)}
     facts = [{"path": str(folder), "bytes": size} for folder, size in sizes.items()]
     lines = [f"{size / 1e6:.0f} MB in {folder}" for folder, size in sizes.items()]

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernel_kiln import storage
+from kernel_kiln import resources, storage
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, read_lock
@@ -89,7 +89,7 @@ def _pin_for(project: Project, name: str) -> Pin:
 
 
 def _checked_tree(name: str, pin: Pin, state: Path) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kiln/headers"
+    cache = resources.cache_folder(os.environ) / "headers"
     # Nix leaves a link to the store here.
     tree = (cache / Path(pin["narSha256"]).name).resolve()
     if not tree.is_dir():

@@ -7,10 +7,10 @@ from pathlib import Path
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import Project, Section
-from kernel_kiln.project.sources import source_faults
+from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS
+from kernel_kiln.project.sources import document_source_faults, source_faults
 from kernel_kiln.project.syntax import parse, read_text
 
-_GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", "kiln-state"}
 HEADER_SUFFIXES = (
     ".cuh",
     ".def",
@@ -27,17 +27,15 @@ HEADER_SUFFIXES = (
 
 
 def check_sources(project: Project, sections: Iterable[Section]) -> None:
-    faults = first_faults(
-        fault
-        for section in sections
-        for fault in source_faults(project.root, tuple(section.title.split(".", 1)), section.src)
-    )
+    lists = {tuple(section.title.split(".", 1)): section.src for section in sections}
+    faults = first_faults(f for key in lists for f in source_faults(project.root, key, lists[key]))
     if faults:
         path = project.root / "build.toml"
         text = read_text(path)
-        # It may have been saved again since it was read, and only valid TOML has lines to find.
-        parse(path, text)
-        raise report(path, text, faults)
+        # Only the file itself shows an entry's line, since a pattern may stand for many.
+        written = document_source_faults(project.root, parse(path, text))
+        placed = first_faults(fault for fault in written if fault.key[:-2] in lists)
+        raise report(path, text, placed or faults)
 
 
 def read_package(project: Project) -> dict[str, bytes]:
@@ -100,7 +98,7 @@ def list_files(root: Path, search_folders: Iterable[str], suffixes: tuple[str, .
             inode, entries = (root / folder).stat().st_ino, list(os.scandir(root / folder))
         except OSError:
             continue
-        is_generated = folder != "." and any(e.name in _GENERATED_FOLDER_MARKS for e in entries)
+        is_generated = folder != "." and any(e.name in GENERATED_FOLDER_MARKS for e in entries)
         if is_generated or inode in above:
             continue
         for entry in entries:

@@ -123,7 +123,8 @@ def _faults(document: dict[str, Any]) -> Iterator[Fault]:
         is_rust = str(as_table(section).get("language")).startswith("rust-")
         if is_rust and "tvm-ffi" not in document:
             yield Fault(("kernel", name, "language"), "Rust needs the framework table [tvm-ffi]")
-    lists = [each.get("src") for each in (as_table(document.get("torch")), *sections)]
+    bindings = [as_table(document[name]) for name in frameworks]
+    lists = [each.get("src") for each in (*bindings, *sections)]
     counts = [len(src) for src in lists if isinstance(src, list)]
     # A single list that is too long has been named already.
     if max(counts, default=0) <= MAX_SOURCES < sum(counts):

@@ -14,10 +14,18 @@ _PACKAGES = {
 }
 
 
+def distribution_of(name: str) -> str:
+    return _PACKAGES.get(name, (name, name))[1]
+
+
+def module_of(name: str) -> str:
+    return _PACKAGES.get(name, (name, name))[0]
+
+
 def unmet_requirements(metadata: Mapping[str, Any]) -> str | None:
     """Say which are not installed, and how to install them."""
-    wanted = (_PACKAGES.get(name, (name, name)) for name in metadata.get("python-depends", ()))
-    missing = [package for module, package in wanted if not importlib.util.find_spec(module)]
+    wanted = metadata.get("python-depends", ())
+    missing = [distribution_of(n) for n in wanted if not importlib.util.find_spec(module_of(n))]
     if not missing:
         return None
     command = shlex.join([sys.executable, "-m", "pip", "install", *missing])

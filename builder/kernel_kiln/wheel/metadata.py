@@ -8,10 +8,8 @@ from typing import Any
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import find_torch
+from kernel_kiln.variant.requirements import distribution_of
 from kernel_kiln.versions import Version
-
-# The entries of python-depends whose distribution has another name.
-DISTRIBUTIONS = {"tvm-ffi": "apache-tvm-ffi", "onednn": "onednn-devel"}
 
 
 def version(metadata: Mapping[str, Any]) -> str:
@@ -49,11 +47,11 @@ def _requirements(project: Project, metadata: Mapping[str, Any]) -> Iterator[str
     if project.noarch:
         yield project.framework.removesuffix("-noarch")
     elif project.framework == "tvm-ffi":
-        name = DISTRIBUTIONS["tvm-ffi"]
+        name = distribution_of("tvm-ffi")
         yield f"{name}=={Version.leading(importlib.metadata.version(name))}.*"
     else:
         yield _torch_requirement(project, metadata["backend"]["type"])
-    yield from (DISTRIBUTIONS.get(name, name) for name in metadata["python-depends"])
+    yield from map(distribution_of, metadata["python-depends"])
 
 
 def _torch_requirement(project: Project, backend: str) -> str:

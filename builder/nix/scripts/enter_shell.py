@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from derivation import spec
+from derivation import site_packages, spec
 from driver import driver_variables
 from environment import make_environment
 
@@ -19,6 +19,22 @@ def find_root(folder: str) -> Path:
             return candidate
     warn(f"there is no {Path(folder, 'build.toml')} here or above; enter the shell in the project")
     return here
+
+
+def with_local_dependencies(local_kernels: str, folders: list[str], kiln: str) -> str:
+    sys.path.append(str(site_packages(kiln)))
+    from kernel_kiln.errors import KilnError
+    from kernel_kiln.project.reader import read_project
+    from kernel_kiln.variant.dependencies import with_dependencies
+    from kernel_kiln.variant.local_kernels import join_overrides, read_overrides
+
+    try:
+        projects = [read_project(find_root(folder) / folder) for folder in folders]
+        overrides = read_overrides({"LOCAL_KERNELS": local_kernels})
+        return join_overrides(with_dependencies(projects, overrides))
+    except KilnError as error:
+        warn(f"LOCAL_KERNELS names no dependency, since {error}")
+        return local_kernels
 
 
 def development_variables(shell: dict[str, Any], root: Path) -> dict[str, str]:
@@ -59,7 +75,10 @@ def main() -> None:
     # The last entry for a repository wins, and an empty entry is an error.
     entries = [os.environ.get("LOCAL_KERNELS", "").strip(":")]
     entries += [f"{kernel['repoId']}={path}" for kernel, path in zip(kernels, builds, strict=True)]
-    variables["LOCAL_KERNELS"] = ":".join(filter(None, entries))
+    local_kernels = ":".join(filter(None, entries))
+    if folders := [kernel["folder"] for kernel in kernels if kernel["hasDependencies"]]:
+        local_kernels = with_local_dependencies(local_kernels, folders, shell["sites"][0])
+    variables["LOCAL_KERNELS"] = local_kernels
     plugins = [*os.environ.get("PYTEST_PLUGINS", "").split(","), "kernel_kiln.testing.plugin"]
     variables["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
     if not alone:
