@@ -1,0 +1,1 @@
+"""Compare kernels with their references, and time them. Only workers import Torch."""

@@ -1,0 +1,83 @@
+"""The rows of a report."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+FORMAT = 1
+
+Status = Literal[
+    "PASSED",
+    "INCORRECT_NUMERICAL",
+    "INCORRECT_SHAPE",
+    "INCORRECT_DTYPE",
+    "RUNTIME_ERROR",
+    "COMPILE_ERROR",
+    "TIMEOUT",
+    # FlashInfer Trace has only those above.
+    "ALTERED_INPUT",
+    "OUT_OF_BOUNDS",
+    "SANITIZER_ERROR",
+    "OPCHECK_FAILED",
+    "REGRESSED",
+    "BAD_WORKLOAD",
+]
+
+
+class Environment(TypedDict):
+    type: Literal["environment"]
+    format: int
+    timestamp: str
+    # "cpu" or "cuda", and the name of that processor.
+    device: str
+    hardware: str
+    gpu_uuid: str | None
+    threads: int
+    # The versions of kiln, python, torch and, where there is one, cuda.
+    versions: dict[str, str]
+    seed: int
+    compare_to: str
+    cold_l2: bool
+    # Of a large copy, counting the bytes read and written. Only in a run that times.
+    bandwidth_gb_s: NotRequired[float]
+
+
+class Timing(TypedDict):
+    method: Literal["cuda-graph", "cuda-events", "wall-clock"]
+    median_ms: float
+    # Each is the mean of `calls` calls.
+    samples_ms: list[float]
+    calls: int
+
+
+class Correctness(TypedDict):
+    # Either may be infinite or NaN, which a report spells "Infinity" and "NaN".
+    max_absolute_error: float
+    max_relative_error: float
+    elements: int
+    wrong: int
+    # Its output, index, actual and expected, where any element is wrong.
+    worst: NotRequired[dict[str, Any]]
+
+
+class Outcome(TypedDict):
+    status: Status
+    # One line.
+    message: NotRequired[str]
+    # What the compiler, the kernel or the sanitizer printed.
+    log: NotRequired[str]
+    correctness: NotRequired[Correctness]
+    # Under "solution", "reference" and "compile". Only verified work has them.
+    timings: NotRequired[dict[str, Timing]]
+    # The size of the inputs and outputs together.
+    bytes: NotRequired[int]
+    # The id of the variant that ran.
+    build: NotRequired[str]
+    # The baseline's median for this row.
+    baseline_ms: NotRequired[float]
+
+
+class Row(Outcome):
+    type: Literal["workload"]
+    definition: str
+    solution: str
+    uuid: str
+    axes: dict[str, int]
