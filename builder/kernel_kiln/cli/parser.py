@@ -10,9 +10,11 @@ from kernel_kiln.cli import (
     config_commands,
     doctor,
     init,
+    inspect,
     nix_commands,
     project_commands,
     release_commands,
+    report,
     skills,
     testing,
     upload,
@@ -56,6 +58,7 @@ def make_parser(prog: str = "kiln", *, with_hidden: bool = True) -> argparse.Arg
     parser.add_argument("-V", "--version", action="version", version=f"kiln {__version__}")
     commands = _Commands(parser)
     _add_development(commands)
+    report.add_report_options(commands.without_folder("report", "show a stored report as a table"))
     _add_nix(commands)
     _add_releases(commands)
 
@@ -96,6 +99,8 @@ def _add_development(commands: _Commands) -> None:
     test.add_argument("--watch", action="store_true", help="do it again on each save")
     check.add_check_options(add("check", check.check, "find ops that have no definition"))
     doctor.add_doctor_options(add("doctor", doctor.doctor, "examine this machine's toolchain"))
+    summary = "build, and show each GPU kernel's registers, spills and shared memory"
+    inspect.add_inspect_options(add("inspect", inspect.inspect, summary))
     summary = "remove the build folders and the development variants"
     _add_force(add("clean", project_commands.clean_builds, summary))
 

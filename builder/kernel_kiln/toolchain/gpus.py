@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernel_kiln import storage
 from kernel_kiln.toolchain.architectures import Arch
@@ -14,6 +14,8 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 class Gpu(NamedTuple):
     name: str
     capability: Version
+    # As CUDA_VISIBLE_DEVICES takes it. Only `ask_driver` tells.
+    uuid: str = ""
 
 
 class Driver(NamedTuple):
@@ -45,7 +47,8 @@ def local_driver(store: Path) -> Driver:
         return Driver(Version(*saved["cuda"]) if saved["cuda"] else None, gpus)
     driver = ask_driver()
     if driver.gpus:
-        storage.save(store, {"machine": machine, "cuda": driver.cuda, "gpus": driver.gpus})
+        kept = [(gpu.name, gpu.capability) for gpu in driver.gpus]
+        storage.save(store, {"machine": machine, "cuda": driver.cuda, "gpus": kept})
     return driver
 
 
@@ -75,5 +78,19 @@ def ask_driver() -> Driver:
         if not failed:
             if hasattr(driver, "cuDeviceGetName"):
                 driver.cuDeviceGetName(name, len(name), device)
-            gpus.append(Gpu(name.value.decode(errors="replace"), Version(major.value, minor.value)))
+            capability, uuid = Version(major.value, minor.value), _uuid(driver, device.value)
+            gpus.append(Gpu(name.value.decode(errors="replace"), capability, uuid))
     return Driver(cuda, tuple(gpus))
+
+
+def _uuid(driver: Any, device: int) -> str:
+    import ctypes
+    from uuid import UUID
+
+    found = []
+    # The first names the whole GPU. The second differs only for a MIG instance, which it names.
+    for function in ("cuDeviceGetUuid", "cuDeviceGetUuid_v2"):
+        octets = ctypes.create_string_buffer(16)
+        if hasattr(driver, function) and not getattr(driver, function)(octets, device):
+            found.append(UUID(bytes=octets.raw))
+    return f"{'GPU' if found[0] == found[-1] else 'MIG'}-{found[-1]}" if found else ""

@@ -1,0 +1,103 @@
+"""Rows as FlashInfer Trace evaluations."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.verify.model import Scalar, Stored, Workload
+from kernel_kiln.verify.report import strict
+from kernel_kiln.verify.rows import Environment, Row
+
+_NEAREST = {
+    "ALTERED_INPUT": "RUNTIME_ERROR",
+    "OUT_OF_BOUNDS": "RUNTIME_ERROR",
+    "SANITIZER_ERROR": "RUNTIME_ERROR",
+    "OPCHECK_FAILED": "RUNTIME_ERROR",
+    "REGRESSED": "PASSED",
+}
+_LONGEST_NAME_BYTES = 200
+
+
+def write_evaluation(
+    folder: Path, environment: Environment, row: Row, workload: Workload, author: str
+) -> bool:
+    """Append one Trace. Return False, with nothing written, if Trace cannot express the row."""
+    evaluation = _evaluation(environment, row)
+    described = workload.written or _described(workload, folder)
+    if evaluation is None or described is None:
+        return False
+    trace = {
+        "definition": row["definition"],
+        "workload": described,
+        "solution": row["solution"],
+        "evaluation": evaluation,
+    }
+    # Its readers refuse the lone surrogates that stand for a log's undecodable bytes.
+    line = json.dumps(strict(trace), ensure_ascii=False).encode(errors="replace") + b"\n"
+    *parents, name = map(_file_name, (author, workload.definition.op_type, row["definition"]))
+    path = folder.joinpath("traces", *parents, f"{name}.jsonl")
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise KilnError(f"a link leads {path} out of {folder}; remove it, or choose another folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
+    return True
+
+
+def _evaluation(environment: Environment, row: Row) -> dict[str, Any] | None:
+    if row["status"] == "BAD_WORKLOAD":
+        return None
+    status = _NEAREST.get(row["status"], row["status"])
+    told = [row["status"]] if row["status"] in _NEAREST else []
+    headline = ": ".join(filter(None, [*told, row.get("message")]))
+    evaluation: dict[str, Any] = {
+        "status": status,
+        "environment": {
+            "hardware": environment["hardware"] or environment["device"],
+            "libs": environment["versions"],
+        },
+        "timestamp": environment["timestamp"],
+        "log": "\n".join(filter(None, [headline, row.get("log")])),
+    }
+    if status in ("PASSED", "INCORRECT_NUMERICAL"):
+        extra = dict(row.get("correctness", {}))
+        errors = ("max_absolute_error", "max_relative_error")
+        evaluation["correctness"] = {key: extra.pop(key, math.nan) for key in errors}
+        evaluation["correctness"]["extra"] = extra or None
+    if status == "PASSED":
+        medians = {name: timing["median_ms"] for name, timing in row.get("timings", {}).items()}
+        if not medians.get("solution") or "reference" not in medians:
+            return None
+        evaluation["performance"] = {
+            "latency_ms": medians["solution"],
+            "reference_latency_ms": medians["reference"],
+            "speedup_factor": medians["reference"] / medians["solution"],
+        }
+    return evaluation
+
+
+def _described(workload: Workload, folder: Path) -> Mapping[str, Any] | None:
+    inputs: dict[str, dict[str, Any]] = {}
+    for name, source in workload.inputs.items():
+        if isinstance(source, Stored):
+            path = os.path.relpath(source.path.resolve(), folder.resolve())
+            inputs[name] = {"type": "safetensors", "path": path, "tensor_key": source.key}
+        elif not isinstance(source, Scalar):
+            inputs[name] = {"type": "random"}
+        elif isinstance(source.value, int | float):
+            inputs[name] = {"type": "scalar", "value": source.value}
+        else:
+            return None
+    return {"uuid": workload.uuid, "axes": workload.axes, "inputs": inputs}
+
+
+def _file_name(name: str) -> str:
+    """Two names may come out alike, which does no harm: each line names its definition."""
+    plain = re.sub(r"^\.|[^\w.+-]", "_", name) or "_"
+    return plain.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
