@@ -166,6 +166,10 @@ def _build_arch(
         compiled = compiled_sources(folder, plan, records, units, settings.release)
         variant = draft.finish(variant_id, library.path, compiled)
         changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
+        if changed and toolchain.cuda:
+            from kernel_kiln.inspection.history import keep_build
+
+            keep_build(folder.state, variant_id, library.path)
     finally:
         folder.digests.save()
     if changed:
