@@ -1,0 +1,1 @@
+"""Build a Trace folder's solutions as Kiln kernels, and load them."""
