@@ -6,6 +6,7 @@ import sysconfig
 import pytest
 
 from helpers import REPO, Kernel, compiled, error_line, kiln
+from kernel_kiln.compile import source_text
 from kernel_kiln.compile.source_text import SourceText
 from kernel_kiln.compile.trim.shims import Shims, UntrimmableError
 from kernel_kiln.toolchain.torch import find_torch
@@ -50,6 +51,7 @@ def test_only_code_that_cannot_be_abi3_counts(tiny):
         f"#undef Py_LIMITED_API\n{INCLUDE}": False,
         f"#if __cplusplus > 201100\n{INCLUDE}\n#endif": True,
         "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}": True,
+        'auto text = R"cpp(\nPYBIND11_MODULE(later, m) {}\n)cpp";': False,
     }
     for source, expected in sources.items():
         tiny.write("src/answer.cpp", source)
@@ -63,6 +65,24 @@ def test_the_verdict_follows_headers_and_flags(tiny):
     assert not is_detected(tiny)
     tiny.write("include/value.h", "#define BOUND 1")
     assert is_detected(tiny)
+
+
+def test_the_verdict_follows_a_header_that_a_flag_brings(tiny):
+    tiny.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["-include", "include/config.h"]')
+    tiny.write("src/answer.cpp", f"#if BOUND\n{INCLUDE}\n#endif")
+    for bound in (1, 0, 1):
+        tiny.write("include/config.h", f"#define BOUND {bound}")
+        assert is_detected(tiny) == bound
+
+
+def test_a_header_that_sources_share_is_parsed_once(tiny, monkeypatch):
+    parsed = []
+    monkeypatch.setattr(source_text, "without_comments", lambda text: parsed.append(text) or text)
+    header = f"// {tiny.root}"
+    tiny.write("include/value.h", header)
+    for source in ("src/answer.cpp", "src/answer.cu"):
+        assert header in SourceText(tiny.root, source, ["-Iinclude"]).files.values()
+    assert parsed.count(header) == 1
 
 
 def test_nvcc_judges_a_cuda_source(tiny_cuda):

@@ -9,9 +9,11 @@ import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from kernel_kiln import storage
+from kernel_kiln.check.literals import COMMENT_OR_LITERAL
 from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.plan import Plan, Unit
 from kernel_kiln.compile.source_text import SourceText, without_comments
@@ -27,6 +29,7 @@ _MENTION = re.compile(
 _HAS_PYBIND11, _HAS_WHOLE_API = b"\n#define PYBIND11_OBJECT_COMMON", b"\n#define PyTuple_GET_ITEM"
 # The source counts on torch/torch.h for the macro, as cpp_extension lets it.
 _UNEXPANDED_MODULE = re.compile(rb"\n[ \t]*PYBIND11_MODULE\s*\(")
+_LINE_MARKER = re.compile(rb'\n# \d+ "([^"<].*)"')
 
 
 def pybind11_source(
@@ -37,21 +40,25 @@ def pybind11_source(
     headers = list_headers(root, plan.search_folders)
     paths = [*(unit.source for unit in plan.units), *headers]
     suspects = set(_mentioning(root / path for path in paths))
+    ambient = [settings.variables.get(name) for name in COMPILER_VARIABLES]
+    shared = storage.fingerprint([ambient, toolchain.identity, headers])
+    digest_of, real_path = cache(folder.digests.of), cache(os.path.realpath)
     for unit in plan.units:
         is_forced = _MENTION.search(" ".join(f for f in unit.flags if not f.startswith("-I")))
         if not (suspects or is_forced):
             continue
         command = _preprocessing(unit, toolchain, settings)
-        ambient = [settings.variables.get(name) for name in COMPILER_VARIABLES]
-        question = storage.fingerprint([command, ambient, toolchain.identity, headers])
+        question = storage.fingerprint([command, shared])
         store = folder.state / "pybind11" / storage.fingerprint([toolchain.backend, unit.source])
         asked, files, answer = storage.load(store) or (None, {}, None)
-        has_changed = any(folder.digests.of(path) != digest for path, digest in files.items())
+        has_changed = any(digest_of(path) != digest for path, digest in files.items())
         if asked != question or has_changed or answer is None:
             reached = SourceText(root, unit.source, list(unit.flags)).files
-            files = {path: folder.digests.of(path) for path in reached}
-            may_need = bool(is_forced or suspects.intersection(map(os.path.realpath, files)))
-            answer = may_need and _needs_pybind11(command, root, folder.environment(settings))
+            files, answer = {path: digest_of(path) for path in reached}, False
+            if is_forced or suspects.intersection(map(real_path, files)):
+                answer, read = _ask_preprocessor(command, root, folder.environment(settings))
+                # Flags such as -include and -isystem bring headers that no text leads to.
+                files |= {path: digest_of(path) for path in _own(read, plan, toolchain)}
             storage.save(store, [question, files, answer])
         if answer:
             return unit.source
@@ -82,14 +89,36 @@ def _preprocessing(unit: Unit, toolchain: Toolchain, settings: Settings) -> list
     return [*command, *flags, "-E", unit.source]
 
 
-def _needs_pybind11(command: list[str], root: Path, env: dict[str, str]) -> bool | None:
-    """None if the source is faulty in some other way, which compiling it will show."""
+def _own(paths: Iterable[str], plan: Plan, toolchain: Toolchain) -> Iterable[str]:
+    """The toolchain's identity stands for the others."""
+    cuda = toolchain.cuda.include if toolchain.cuda else ()
+    folders = (*plan.kind.include, *cuda, *map(Path, toolchain.cxx.system_include))
+    foreign = tuple(f"{os.path.normpath(folder)}/" for folder in folders)
+    return (path for path in paths if not os.path.normpath(path).startswith(foreign))
+
+
+def _ask_preprocessor(
+    command: list[str], root: Path, env: dict[str, str]
+) -> tuple[bool | None, list[str]]:
+    """Whether the source needs pybind11, and the files that were read.
+
+    None if it is faulty in some other way, which compiling it will show.
+    """
     import subprocess
 
     result = subprocess.run(
         command, cwd=root, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
     )
     text = result.stdout
-    if (_HAS_PYBIND11 in text and _HAS_WHOLE_API not in text) or _UNEXPANDED_MODULE.search(text):
-        return True
-    return False if result.returncode == 0 else None
+    read = [str(root / os.fsdecode(name)) for name in set(_LINE_MARKER.findall(text))]
+    if (_HAS_PYBIND11 in text and _HAS_WHOLE_API not in text) or _uses_module_macro(text):
+        return True, read
+    return False if result.returncode == 0 else None, read
+
+
+def _uses_module_macro(text: bytes) -> bool:
+    """A raw string may hold the source of a module that the kernel compiles when it runs."""
+    if not _UNEXPANDED_MODULE.search(text):
+        return False
+    code = COMMENT_OR_LITERAL.sub('""', text.decode(errors="replace"))
+    return bool(_UNEXPANDED_MODULE.search(code.encode()))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import cache, cached_property
 from pathlib import Path
 
 from kernel_kiln import resources
@@ -23,7 +24,8 @@ class SourceText:
     """Conditions are not evaluated, so this covers more than the compiler will read."""
 
     def __init__(self, root: Path, source: str, command: list[str]) -> None:
-        self._folders = [root / word[2:] for word in command if word.startswith("-I")]
+        self._folders = [str(root / word[2:]) for word in command if word.startswith("-I")]
+        self._macros = [word[2:] for word in command if word.startswith("-D")]
         self._source = os.path.normpath(root / source)
         # By absolute path, without comments.
         self.files: dict[str, str] = {}
@@ -33,17 +35,18 @@ class SourceText:
         while pending:
             path = pending.pop()
             if path not in self.files:
-                self.files[path] = without_comments(Path(path).read_text(errors="replace"))
-                for include in _INCLUDE.finditer(self.files[path]):
+                self.files[path], includes = _parsed(Path(path).read_text(errors="replace"))
+                for include in includes:
                     if found := self._find(path, include):
                         pending.append(found)
                     else:
                         self.foreign[include[2]] = None
-        macros = [word[2:] for word in command if word.startswith("-D")]
+
+    @cached_property
+    def code(self) -> str:
+        """Without includes and literals: only what the compiler looks up."""
         own = [text for path, text in self.files.items() if path != _REGISTRATION]
-        code = "\n".join([*own, *macros])
-        # Without includes and literals: only what the compiler looks up.
-        self.code = COMMENT_OR_LITERAL.sub('""', _INCLUDE.sub("", code))
+        return COMMENT_OR_LITERAL.sub('""', _INCLUDE.sub("", "\n".join([*own, *self._macros])))
 
     def tested_macros(self) -> list[str]:
         """The names in `#if` lines whose values may come from a header."""
@@ -77,13 +80,22 @@ class SourceText:
                 yield None
 
     def _find(self, including: str, include: re.Match[str]) -> str | None:
-        beside = [Path(including).parent] if include[1] == '"' else []
-        candidates = (folder / include[2] for folder in (*beside, *self._folders))
-        return next((_normal(path) for path in candidates if path.is_file()), None)
+        # Plain strings: with pathlib, a kernel of some hundred sources would wait for seconds.
+        beside = [including.rpartition("/")[0]] if include[1] == '"' else []
+        name = include[2]
+        paths = [name] if name[0] == "/" else (f"{f}/{name}" for f in (*beside, *self._folders))
+        return next(map(_normal, filter(os.path.isfile, paths)), None)
 
 
-def _normal(path: Path) -> str:
-    return os.path.normpath(path) if can_normalise(str(path)) else os.path.realpath(path)
+def _normal(path: str) -> str:
+    return os.path.normpath(path) if can_normalise(path) else os.path.realpath(path)
+
+
+@cache
+def _parsed(text: str) -> tuple[str, list[re.Match[str]]]:
+    """Sources share most of their headers."""
+    bare = without_comments(text)
+    return bare, list(_INCLUDE.finditer(bare))
 
 
 def without_comments(text: str) -> str:
