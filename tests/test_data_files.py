@@ -1,5 +1,9 @@
 """Which files of the package go into a variant."""
 
+import errno
+import os
+from pathlib import Path
+
 import pytest
 
 from kernel_kiln.audit.quick import package_faults
@@ -64,3 +68,18 @@ def test_a_file_that_is_left_out_is_named_if_the_python_may_read_it(tiny, code, 
     project = read_project(tiny.root)
     found = package_faults(project, read_package(project))
     assert all(mend in finding.text for mend, finding in zip(named, found, strict=True))
+
+
+def test_a_folder_that_cannot_be_read_is_not_passed_over(tiny, monkeypatch):
+    tiny.write(f"{PACKAGE}/tuned/table.py", "")
+    scandir = os.scandir
+
+    # No mode keeps root out.
+    def refusing(path):
+        if Path(path).name == "tuned":
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    with pytest.raises(KilnError, match=r"tuned \(Permission denied\)"):
+        read_package(read_project(tiny.root))

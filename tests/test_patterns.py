@@ -75,6 +75,23 @@ def test_a_faulty_pattern_is_named_on_its_own_line(tiny, pattern, fault):
     assert fault in str(error.value)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "link"),
+    [("src/*.cpp", "src/more.cpp"), ("src/**", "src/vendor"), ("*/answer.cpp", "vendor")],
+)
+def test_a_link_to_nothing_is_not_passed_over(tiny, pattern, link):
+    (tiny.root / link).symlink_to("../../outside")
+    project = with_src(tiny, pattern)
+    with pytest.raises(KilnError, match=f"meets '{link}', which links to nothing"):
+        check_sources(project, project.sections)
+
+
+def test_the_link_that_a_build_leaves_is_no_input(tiny):
+    before = with_src(tiny, "**")
+    (tiny.root / "compile_commands.json").symlink_to("_cmake_build/compile_commands.json")
+    assert read_project(tiny.root).fingerprint == before.fingerprint
+
+
 @pytest.mark.compile
 def test_a_file_that_comes_or_goes_changes_the_build(tiny):
     with_src(tiny, "src/*.cpp")

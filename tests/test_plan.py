@@ -40,6 +40,16 @@ def plan(kernel, tools=None, **variables):
     return make_plan(read_project(kernel.root), tools or toolchain(), read_settings(variables))
 
 
+def test_a_section_leaves_what_lies_behind_a_link_to_the_whole_build(tiny):
+    tiny.edit("build.toml", '"src/answer.cpp"', '"src/*.cpp", "linked/a.cpp", "linked/*.cc"')
+    (tiny.root / "src/more.cpp").symlink_to("../other/more.cpp")
+    (tiny.root / "linked").symlink_to("other")
+    arguments = (read_project(tiny.root), toolchain(cuda=None), read_settings({}))
+    assert [unit.source for unit in make_plan(*arguments, "kernel.cpu").units] == ["src/answer.cpp"]
+    with pytest.raises(KilnError, match="has 3 faults"):
+        make_plan(*arguments)
+
+
 def declare(kernel, capabilities):
     kernel.edit(
         "build.toml", "cuda-flags", f"cuda-capabilities = {capabilities.split()}\ncuda-flags"

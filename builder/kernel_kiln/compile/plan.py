@@ -1,9 +1,10 @@
 """What to compile, and with which flags. Planning runs nothing and writes nothing."""
 
+import os
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_kiln import resources, storage
@@ -55,6 +56,8 @@ def make_plan(
     """
     _check_bounds(project, toolchain)
     sections, notes = _select_sections(project, toolchain)
+    if only:
+        sections = [_within_reach(project.root, section) for section in sections]
     check_sources(project, [section for section in sections if only in (None, section.title)])
     owners: dict[str, list[Section]] = {}
     archs: dict[str, tuple[Arch, ...]] = {}
@@ -72,7 +75,7 @@ def make_plan(
                 section, toolchain.cuda, toolchain.gpus, settings
             )
             notes += said
-    if not owners:
+    if not (owners or only):
         raise KilnError(
             f"build.toml lists no C++ or CUDA source for {toolchain.backend}; add one, "
             "or use [torch-noarch] for a kernel in Python alone"
@@ -113,6 +116,15 @@ def wanted_libraries(project: Project, toolchain: Toolchain) -> list[str]:
     sections, _ = _select_sections(project, toolchain)
     names = dict.fromkeys(name for section in sections for name in section.depends)
     return [name for name in names if name not in ("torch", STABLE_ABI_SHIM)]
+
+
+def _within_reach(root: Path, section: Section) -> Section:
+    """Nix gives a section links without their targets. Those are left to the whole build."""
+
+    def is_cut_off(path: Path) -> bool:
+        return not os.path.isfile(path) and os.path.realpath(path) != str(path)  # noqa: PTH113
+
+    return replace(section, src=tuple(path for path in section.src if not is_cut_off(root / path)))
 
 
 def _same_bytes_flags(source: str, toolchain: Toolchain, settings: Settings) -> list[str]:

@@ -70,12 +70,20 @@ def package_files(project: Project, *, left_out: bool = False) -> dict[str, Path
 
 def _walk(package: Path) -> Iterator[Path]:
     """The loader's digest passes over bytecode, so a variant can have none."""
-    for folder, subfolders, names in os.walk(package, followlinks=True):
+    for folder, subfolders, names in os.walk(package, onerror=_refuse_unreadable, followlinks=True):
         subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
         for link in filter(Path.is_symlink, (Path(folder, name) for name in subfolders)):
             if any(above.resolve().is_relative_to(link.resolve()) for above in link.parents):
                 raise KilnError(f"{link} links to a folder that holds it; remove the link")
         yield from (Path(folder, name) for name in names if not name.endswith(".pyc"))
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise KilnError(
+            f"cannot read {error.filename} ({error.strerror}), so the variant would lack its "
+            "files; make it readable, or move it out of the package"
+        )
 
 
 def list_headers(root: Path, search_folders: Iterable[str]) -> list[str]:

@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 # Nix leaves these out of a build, so a wildcard that entered them would differ there.
-_SKIPPED_AT_THE_TOP = re.compile(r"build|_cmake_build.*|result(-.*)?|tests|benchmarks|docs")
+_SKIPPED_AT_THE_TOP = re.compile(
+    r"build|_cmake_build.*|result(-.*)?|compile_commands\.json|tests|benchmarks|docs"
+)
 GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", "kiln-state"}
 
 
@@ -26,14 +28,17 @@ def expand(root: Path, src: Iterable[str]) -> tuple[str, ...]:
 
 
 def matches(root: Path, pattern: str) -> list[str]:
+    """Links to nothing count, to be reported: in Nix, that is each link out of the kernel."""
     parts = pattern.split("/")
     if parts[-1] == "**":
         parts.append("*")
     # A set at each step, so that a run of `**` cannot multiply the work.
-    found = {""}
+    found, broken = {""}, set[str]()
     for part in parts:
         found = {path for folder in found for path in _step(root, folder, part)}
-    return sorted(path for path in found if os.path.isfile(root / path))  # noqa: PTH113
+        broken |= {path for path in found if not os.path.exists(root / path)}  # noqa: PTH110
+        found -= broken
+    return sorted(broken | {path for path in found if os.path.isfile(root / path)})  # noqa: PTH113
 
 
 def _step(root: Path, folder: str, part: str) -> Iterator[str]:

@@ -51,6 +51,11 @@ def _pattern_faults(root: Path, key: Key, pattern: str) -> Iterator[Fault]:
     for path in found:
         if path.startswith(("-", "@")):
             yield _like_an_option(key, path)
+        elif not os.path.exists(root / path):  # noqa: PTH110
+            mend = "mend it (Nix cannot follow a link out of the kernel)"
+            yield Fault(
+                key, f"{shown(pattern)} meets {shown(path)}, which links to nothing; {mend}"
+            )
 
 
 def _like_an_option(key: Key, path: str) -> Fault:
