@@ -199,6 +199,17 @@ def test_the_load_audit_says_why_it_cannot_load_and_asks_no_hub(diamond, tmp_pat
         assert asked in kiln("check-abi", left.variant("torch-cpu"), status=1, **online)
 
 
+def test_the_load_audit_does_not_pass_with_a_stale_variant_beside_a_fresh_one(diamond, tmp_path):
+    top, _, last = diamond
+    old = shutil.copytree(last.variant("torch-cpu"), tmp_path / "old")
+    last.edit(LAST, "2 * x", "x + x")
+    build(last)
+    old = old.rename(last.root / "build/torch19-cxx11-cpu-x86_64-linux")
+    assert "not loaded" not in notes(top)
+    old.rename(last.root / "build/torch-stable-abi29-cpu-x86_64-linux")
+    assert "takes a stale variant of its dependency acme/last" in notes(top)
+
+
 def test_dependencies_that_are_no_tables_are_a_fault_of_the_metadata(diamond):
     top = diamond[0]
     damaged = top.metadata("torch-cpu") | {"kernel-depends": ["acme/left"]}

@@ -1,7 +1,7 @@
 """The local dependencies with which the load audit loads a variant."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,18 @@ def obstacles(tree: Tree, backend: str, *, may_use_hub: bool) -> Iterator[str]:
                 f"variant; run `python setup.py build_kernel` in {dependency.project.root}"
             )
         yield from filter(None, map(unmet_requirements, builds))
+
+
+def stale_imports(tree: Tree, backend: str, imported: Collection[str]) -> Iterator[str]:
+    """The loader may prefer a dependency's stale variant to its fresh one."""
+    for dependency in tree.local:
+        taken = [build for build in dependency.builds(backend) if build.get("id") in imported]
+        if dependency.project and taken and all(_is_stale(dependency, build) for build in taken):
+            yield (
+                f"get_kernel takes a stale variant of its dependency {dependency.repo_id}; "
+                f"run `python setup.py build_kernel` in {dependency.project.root}, "
+                "or remove that variant"
+            )
 
 
 def _is_stale(dependency: Dependency, metadata: Mapping[str, Any]) -> bool:

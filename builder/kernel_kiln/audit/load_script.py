@@ -1,4 +1,7 @@
-"""What the load audit runs: `load_script.py VARIANT ANSWER`. It imports nothing of Kiln's."""
+"""What the load audit runs: `load_script.py VARIANT ANSWER PACKAGE=MODULE...`.
+
+It imports nothing of Kiln's.
+"""
 
 import ctypes
 import importlib
@@ -24,14 +27,12 @@ _ANY_DEVICE = (
     "CompositeImplicitAutograd",
 )
 _PREFIXER = "add_op_namespace_prefix"
-_MODULES = {"tvm-ffi": "tvm_ffi", "nvidia-cutlass-dsl": "cutlass", "onednn": "sys"}
 
 
-def load(variant: Path, answer: dict[str, Any]) -> None:
+def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
     metadata = json.loads((variant / "metadata.json").read_bytes())
-    framework = "tvm-ffi" if variant.name.startswith("tvm-ffi") else "torch"
-    for package in (framework, "kernels", *metadata["python-depends"]):
-        if not importlib.util.find_spec(_MODULES.get(package, package)):
+    for package, _, module in (need.partition("=") for need in needs):
+        if not importlib.util.find_spec(module):
             answer["unfit"] = f"{package} is not installed"
             return
     kernels = importlib.import_module("kernels")
@@ -146,15 +147,16 @@ def _fits(kernels: Any, backend: str | None) -> bool:
 
 
 def main() -> None:
-    variant, answer_file = map(Path, sys.argv[1:])
+    variant, answer_file = map(Path, sys.argv[1:3])
     answer: dict[str, Any] = {}
     try:
-        load(variant, answer)
+        load(variant, sys.argv[3:], answer)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if f"/{variant.name}/" in frame.filename][-1:]
         where = [f" ({f.filename.rpartition(f'/{variant.name}/')[2]}:{f.lineno})" for f in own]
         answer["error"] = f"{type(error).__name__}: {' '.join(str(error).split())}{''.join(where)}"
+    answer["imported"] = sorted({name.partition(".")[0] for name in list(sys.modules)})
     answer_file.write_text(json.dumps(answer))
     sys.exit("error" in answer)
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit import dispatcher
-from kernel_kiln.audit.dependencies import obstacles, tree_of
+from kernel_kiln.audit.dependencies import obstacles, stale_imports, tree_of
 from kernel_kiln.audit.findings import Finding, Policy
 from kernel_kiln.console import some_of
 from kernel_kiln.variant.local_kernels import join_overrides, read_overrides
+from kernel_kiln.variant.requirements import module_of
 
 _SCRIPT = Path(__file__).with_name("load_script.py")
 _NO_VARIANT = "FileNotFoundError: Cannot find a build variant"
@@ -35,13 +36,15 @@ def load(
     siblings = [f"takes {d.repo_id} from {d.place}" for d in tree.local if d.is_sibling]
     for text in (*siblings, *tree.warnings):
         yield Finding("dependencies", "metadata.json", text, is_fault=False)
+    framework = "tvm-ffi" if variant.name.startswith("tvm-ffi") else "torch"
+    needs = [f"{n}={module_of(n)}" for n in (framework, "kernels", *metadata["python-depends"])]
     with tempfile.TemporaryDirectory(prefix="kiln-load-") as folder:
         # Alone in a folder, so that the loader judges its name and can choose no other.
         Path(folder, variant.name).symlink_to(variant.absolute())
         answer = Path(folder, "answer.json")
         places = {**read_overrides(os.environ), **tree.places, "kiln/audited": Path(folder)}
         result = subprocess.run(
-            [sys.executable, "-BP", _SCRIPT, variant.absolute(), answer],
+            [sys.executable, "-BP", _SCRIPT, variant.absolute(), answer, *needs],
             env={**os.environ, "LOCAL_KERNELS": join_overrides(places), "HF_HUB_OFFLINE": offline},
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -50,6 +53,9 @@ def load(
             check=False,
         )
         found = json.loads(answer.read_text()) if answer.is_file() else {}
+    for reason in stale_imports(tree, metadata["backend"]["type"], found.get("imported", ())):
+        yield Finding("load", "__init__.py", f"not loaded, since {reason}", is_fault=must)
+        return
     # The variant's own name was found to fit, so this is about a dependency.
     if found.get("error", "").startswith(_NO_VARIANT):
         found["unfit"] = f"a dependency does not fit: {found['error'].partition(': ')[2]}"
