@@ -1,5 +1,6 @@
 """`kiln init --from`, on small cpp_extension projects."""
 
+import os
 import shutil
 import sys
 import textwrap
@@ -10,11 +11,12 @@ from kernels._rust import Build
 
 from helpers import Kernel, error_line, kiln, run
 from kernel_kiln.adopt.chores import Chores
+from kernel_kiln.adopt.copying import DRAFT_MARK, LARGEST_COPIED
 from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.flags import section_keys, stable_abi
 from kernel_kiln.adopt.leftovers import leftovers
 from kernel_kiln.adopt.python import Renaming, rewritten
-from kernel_kiln.adopt.recording import DRAFT_MARK, Extension, Setup
+from kernel_kiln.adopt.recording import Extension, Setup
 from kernel_kiln.project.reader import read_project
 
 OPS_PROJECT = {
@@ -212,6 +214,62 @@ def test_a_cuda_only_project_is_drafted_again_inside_itself(tmp_path):
         assert chore in output
 
 
+AWKWARD_PROJECT = {
+    "setup.py": """\
+        import os, setuptools, torch
+        from torch.utils.cpp_extension import CppExtension
+        for path in ("weights.bin", "linked/note.txt", os.environ["PWD"] + "/conftest.py"):
+            open(path, "w").write("# written")
+        flags = ["-isystem", f"{torch.__path__[0]}/include", "-DKEPT"]
+        extension = CppExtension("rotary", ["a.cpp"], extra_compile_args=flags)
+        setuptools.setup(packages=["pkg"], ext_modules=[extension])
+        """,
+    "pyproject.toml": "[project]\nname = 1\nlicense = 2\ndependencies = 3",
+    "a.cpp": "",
+    "conftest.py": "",
+    "weights.bin": "",
+    "pkg/__init__.py": "",
+    "pkg/table.bin": "",
+    "pkg/rotary.py": "import rotary\n",
+    "common/note.txt": "mine",
+    "common/helper.py": "VALUE = 1",
+}
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    old = write(tmp_path_factory.mktemp("adopt") / "old", AWKWARD_PROJECT)
+    for large in ("weights.bin", "pkg/table.bin"):
+        os.truncate(old / large, LARGEST_COPIED + 1)
+    (old / "linked").symlink_to(old / "common")
+    (old / "pkg/common").symlink_to("../common")
+    (old / "common/loop").symlink_to("..")
+    kiln("init", "../new", "--from=.", cwd=old, PWD=old)
+    return old, old.parent / "new"
+
+
+def test_setup_py_cannot_write_through_to_the_project(awkward):
+    old, _ = awkward
+    assert (old / "weights.bin").stat().st_size == LARGEST_COPIED + 1
+    assert (old / "common/note.txt").read_text() == "mine"
+    assert (old / "conftest.py").read_text() == ""
+
+
+def test_no_file_of_the_package_is_left_behind_or_replaced(awkward):
+    _, root = awkward
+    package = root / "torch-ext/pkg"
+    assert (package / "table.bin").stat().st_size == LARGEST_COPIED + 1
+    assert sorted(path.name for path in (package / "common").iterdir()) == ["helper.py", "note.txt"]
+    assert (package / "rotary.py").read_text() == "from . import rotary_ as rotary\n"
+    assert "import _ops" in (package / "rotary_.py").read_text()
+    assert "old/conftest.py:1: if this is a test" in (root / "TODO.md").read_text()
+
+
+def test_an_option_goes_with_a_path_that_kiln_supplies(awkward):
+    section = tomllib.loads((awkward[1] / "build.toml").read_text())["kernel"]["cpu"]
+    assert (section["cxx-flags"], section.get("include")) == (["-DKEPT"], None)
+
+
 def test_a_setup_py_that_is_missing_or_fails_is_named(tmp_path):
     assert "no setup.py" in error_line(kiln("init", "--from=.", cwd=tmp_path, status=1))
     write(tmp_path, {"setup.py": "import os\nimport not_installed"})
@@ -243,6 +301,14 @@ def test_architectures_become_capabilities(chores, nvcc, noted, capabilities):
     assert bool(chores.listed()) == (capabilities is None)
     kept = ("HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
     assert keys["cuda-flags"] == [f"-D__CUDA_NO_{name}__" for name in kept]
+
+
+def test_an_option_keeps_its_value(chores):
+    flags = ["-Xptxas", "-O3", "--compiler-options", "'-fPIC'", "--std", "c++17"]
+    flags += ["-isystemvendor", "-lineinfo"]
+    keys = section_keys(Setup(), Extension("x", 1, True, False, ["a.cu"], [], flags, []), chores)
+    assert keys["cuda-flags"][4:] == ["-Xptxas=-O3", "-lineinfo"]
+    assert keys["include"] == ["vendor"]
 
 
 def test_a_target_version_becomes_stable_abi():

@@ -11,6 +11,7 @@ from kernel_kiln.adopt.chores import Chores
 from kernel_kiln.adopt.flags import is_outside, section_keys, stable_abi
 from kernel_kiln.adopt.recording import Extension, Setup
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.checks import as_table
 from kernel_kiln.variant.requirements import distribution_of
 
 # By their titles.
@@ -70,7 +71,11 @@ def declared_project(copy: Path) -> dict[str, Any]:
     """The [project] table of pyproject.toml, which says what some setup.py files do not."""
     path = copy / "pyproject.toml"
     try:
-        return dict(tomllib.loads(path.read_text()).get("project", {})) if path.is_file() else {}
+        return (
+            as_table(tomllib.loads(path.read_text("utf-8")).get("project"))
+            if path.is_file()
+            else {}
+        )
     except ValueError as error:
         raise KilnError(f"the project's pyproject.toml is not valid TOML: {error}") from None
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from kernel_kiln.adopt import document, package
 from kernel_kiln.adopt.chores import Chores
+from kernel_kiln.adopt.copying import DRAFT_MARK, copy_of, is_draft
 from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.python import Renaming
-from kernel_kiln.adopt.recording import DRAFT_MARK, Setup, copy_of, is_draft, record
+from kernel_kiln.adopt.recording import Setup, record
 from kernel_kiln.errors import KilnError
 from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
 from kernel_kiln.wheel.archive import LICENSE_FILES
@@ -39,11 +40,12 @@ def adopt_project(
         _require_apart(source, root)
     chores = Chores(source)
     with copy_of(source) as copy:
-        found = record(copy, chores)
+        found = record(copy.root, chores)
+        copy.link_large_files()
         setups = {backend: found[backend] for backend in backends if backend in found}
         if not setups:
             raise KilnError(f"{source} builds for {min(found)} only; leave out --backends")
-        name, files = _draft(copy, setups, repo_id, license_name, chores)
+        name, files = _draft(copy.root, setups, repo_id, license_name, chores)
     root = root or Path(name)
     _require_apart(source, root)
     if listed := chores.listed():
@@ -86,8 +88,7 @@ def _draft(
     tables |= document.source_tables(copy, setups, chores)
     sources = adopt_sources(copy, tables, extensions, chores)
 
-    main = python_name if python_name in tops else next(iter(tops))
-    places = {top: () if top == main else (top,) for top in tops}
+    places = package.places_of(tops, python_name)
     renaming = Renaming(python_name, places, sources.moved_namespaces)
     modules = package.package_files(tops, extensions, renaming, has_pybind=sources.has_pybind)
     if set(pyext := package.extensions_of(modules)) - {"py", "pyi"}:
@@ -115,11 +116,12 @@ def _draft(
 
 def _completed(setup: Setup, declared: dict[str, Any]) -> Setup:
     stated = declared.get("license", setup.license)
-    stated = stated.get("text", "") if isinstance(stated, dict) else stated
+    stated = stated.get("text") if isinstance(stated, dict) else stated
+    requires = declared.get("dependencies")
     return replace(
         setup,
-        name=declared.get("name", setup.name),
+        name=str(declared.get("name", setup.name)),
         # Some give the whole text.
-        license=stated if stated.isprintable() else "",
-        requires=[*setup.requires, *declared.get("dependencies", ())],
+        license=stated if isinstance(stated, str) and stated.isprintable() else "",
+        requires=[*setup.requires, *map(str, requires if isinstance(requires, list) else ())],
     )

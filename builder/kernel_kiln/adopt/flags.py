@@ -12,7 +12,8 @@ from kernel_kiln.versions import Version
 
 # Kiln passes these, or a setting decides them. The C++ standard must be the one that Torch needs.
 _SUPPLIED = re.compile(
-    r"-O3|-fPIC|-Xcompiler=-fPIC|-DNDEBUG|--?std=(c|gnu)\+\+(11|14|17)|-fdiagnostics-color.*"
+    r"-O3|-DNDEBUG|--?std=(c|gnu)\+\+(11|14|17)|-fdiagnostics-color.*"
+    r"|(-Xcompiler=|--compiler-options=)?'?-fPIC'?"
     r"|--expt-(relaxed-constexpr|extended-lambda)|(--threads|-t|-ccbin|--compiler-bindir)=.*"
     r"|-D(Py_LIMITED_API|TORCH_EXTENSION_NAME|_GLIBCXX_USE_CXX11_ABI|TORCH_TARGET_VERSION)\b.*"
 )
@@ -21,9 +22,11 @@ _LINKED = re.compile(
 )
 _ARCHITECTURE = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|-code)=.*")
 _RELOCATABLE = re.compile(r"(-rdc|--relocatable-device-code)=true|-dc")
+# Left apart, a value could be taken for a flag and dropped, and its option would take the next one.
 _WITH_A_VALUE = (
     *("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "-rdc", "-std"),
-    *("--threads", "-t", "-ccbin", "--compiler-bindir", "-Xcompiler"),
+    *("--threads", "-t", "-ccbin", "--compiler-bindir", "--std", "--relocatable-device-code"),
+    *("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xcicc", "-Xcudafe"),
 )
 # cpp_extension defines these and Kiln does not. Without them, some code becomes ambiguous.
 _HALF_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
@@ -70,8 +73,9 @@ def _joined(flags: list[str]) -> Iterator[str]:
     """With each option that matters here as one word, however it was written."""
     words = iter(flags)
     for word in words:
-        if word in ("-I", "-isystem", "-D", "-U"):
-            word = word.replace("-isystem", "-I") + next(words, "")
+        word = re.sub(r"^-isystem *", "-I", word)
+        if word in ("-I", "-D", "-U"):
+            word += next(words, "")
         elif word in _WITH_A_VALUE:
             word = f"{word}={next(words, '')}"
         yield re.sub(r"^(-gencode|-arch) +", r"\1=", word)

@@ -31,6 +31,22 @@ def top_modules(copy: Path, setup: Setup, extensions: list[str]) -> dict[str, Pa
     return found | {top: None for top in tops if top not in found}
 
 
+def places_of(tops: dict[str, Path | None], package: str) -> dict[str, tuple[str, ...]]:
+    """The main module becomes the package, and the others go inside it, under a free name."""
+    main = package if package in tops else next(iter(tops))
+    origin = tops[main]
+    entries = origin.iterdir() if origin and origin.is_dir() else ()
+    inner = {path.name.removesuffix(".py") for path in entries}
+    places: dict[str, tuple[str, ...]] = {}
+    for top in tops:
+        name = top
+        while name in inner or (name != top and name in tops):
+            name += "_"
+        places[top] = () if top == main else (name,)
+        inner.update(places[top])
+    return places
+
+
 def package_files(
     tops: dict[str, Path | None], extensions: list[str], renaming: Renaming, *, has_pybind: bool
 ) -> dict[str, bytes]:
@@ -62,11 +78,13 @@ def test_files(copy: Path, renaming: Renaming, chores: Chores) -> dict[str, byte
     for path in _files(folder) if folder else ():
         text = Path(folder or "", path).read_bytes()
         files[f"tests/{path}"] = rewritten(text, renaming, None) if path.endswith(".py") else text
-    for path in _files(copy):
-        is_test = Path(path).match("test*.py") or path.endswith("_test.py")
-        if is_test and path.count("/") < 2 and (copy / path).parent != folder:
-            chore = f"if this is a test, copy it into tests/, and import {renaming.package} there"
-            chores.add(chores.source / path, 1, chore)
+    for pattern in ("test*.py", "*_test.py", "conftest.py"):
+        for found in (*copy.glob(pattern), *copy.glob(f"*/{pattern}")):
+            if found.parent != folder:
+                chore = (
+                    f"if this is a test, copy it into tests/, and import {renaming.package} there"
+                )
+                chores.add(chores.source / found.relative_to(copy), 1, chore)
     return files
 
 
@@ -90,8 +108,15 @@ def _module_file(place: Path) -> str:
     return f"{place}.py" if place.name else "__init__.py"
 
 
-def _files(folder: Path) -> Iterator[str]:
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
-        if path.is_file() and not any(part.startswith(".") for part in relative.parts):
-            yield str(relative)
+def _files(folder: Path, inner: Path = Path()) -> Iterator[str]:
+    """Through links too, unless one leads to a folder that holds it."""
+    for path in sorted((folder / inner).iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_file():
+            yield str(inner / path.name)
+        elif path.is_dir() and not any(
+            (folder / above).resolve().is_relative_to(path.resolve())
+            for above in (inner, *inner.parents)
+        ):
+            yield from _files(folder, inner / path.name)

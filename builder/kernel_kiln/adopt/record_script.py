@@ -106,6 +106,16 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
             kept = [word.replace(str(folder), short) for word in kept]
         return kept
 
+    def flag_words(values: Any) -> list[str]:
+        """An option goes with its path, as `-isystem` does, or it would take the next flag."""
+        kept: list[str] = []
+        for value in map(str, values):
+            if word := words([value]):
+                kept += word
+            elif not value.startswith("-") and kept and kept[-1].startswith("-"):
+                kept.pop()
+        return kept
+
     def describe(extension: Any) -> dict[str, Any]:
         flags = extension.extra_compile_args
         flags = flags if isinstance(flags, dict) else {"cxx": flags, "nvcc": flags}
@@ -119,8 +129,8 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
             **getattr(extension, "noted", {}),
             "name": extension.name,
             "sources": [os.path.normpath(path) for path in words(extension.sources)],
-            "cxx": words([*macros, *flags.get("cxx", ())]),
-            "nvcc": words([*macros, *flags.get("nvcc", ())]),
+            "cxx": flag_words([*macros, *flags.get("cxx", ())]),
+            "nvcc": flag_words([*macros, *flags.get("nvcc", ())]),
             "link": words([*libraries, *(w for k in _LINK_KEYS for w in getattr(extension, k))]),
         }
 
