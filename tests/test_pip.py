@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.tags import parse_tag, sys_tags
 
 from helpers import CUDA_PYTHON, Kernel, error_line, git, kiln, run
+from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
 from kernel_kiln.toolchain.torch import find_torch
@@ -135,9 +136,29 @@ def test_an_editable_install_follows_builds_and_refuses_a_stale_one(plain, tmp_p
     assert "holds no development build" in imported(site, "my_op", status=1)
 
 
-def test_what_pip_cannot_do_is_refused(plain, tmp_path):
-    for command, mend in (("sdist", "pip wheel"), ("install", "pip install")):
-        assert mend in error_line(plain.run(sys.executable, "setup.py", command, status=1))
+@pytest.mark.parametrize(
+    ("command", "mend"),
+    [
+        ("sdist", "pip wheel"),
+        ("bdist_egg", "pip wheel"),
+        ("install --user", "pip install"),
+        ("build_ext --inplace", "build_kernel"),
+        ("clean --all", "kiln clean"),
+    ],
+)
+def test_other_setuptools_commands_name_what_to_run(plain, command, mend):
+    assert mend in error_line(plain.run(sys.executable, "setup.py", *command.split(), status=1))
+
+
+@pytest.mark.parametrize("name", ["torch", "select", "lambda"])
+def test_a_package_that_cannot_have_its_name_is_refused(plain, name):
+    plain.edit("build.toml", "my-op", name)
+    (plain.root / "torch-ext/my_op").rename(plain.root / "torch-ext" / name)
+    with pytest.raises(KilnError, match="rename the kernel"):
+        build_wheel(plain.root, read_settings({}))
+
+
+def test_kernel_depends_are_refused(plain, tmp_path):
     depends = 'kernel-depends = [{ repo-id = "acme/base", version = 1 }]'
     plain.edit("build.toml", "edition = 6", f"edition = 6\n{depends}")
     assert "kernel-depends (acme/base)" in install(plain, tmp_path / "site", ".", status=1)

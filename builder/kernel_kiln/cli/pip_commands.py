@@ -1,4 +1,4 @@
-"""The commands that setuptools' build backend runs for pip.
+"""The commands that setuptools' build backend runs for pip, and those that Kiln refuses.
 
 Its own would stage files in `build/`, among the variants, and keep those of earlier builds.
 """
@@ -63,25 +63,39 @@ class _EditableWheel(_Wheel):
     is_editable = True
 
 
-class _Sdist(_Command):
-    def perform(self) -> None:
-        raise KilnError(
-            "Kiln makes no sdist; share the repository, "
-            "or make a wheel with `pip wheel --no-build-isolation --no-deps .`"
-        )
+def _refused(message: str) -> type[setuptools.Command]:
+    class Refused(_Command):
+        # The refusal says more than "option --inplace not recognized" would.
+        user_options: ClassVar[Any] = [
+            *_Command.user_options,
+            *((flag, None, "ignored") for flag in ("all", "user")),
+            ("inplace", "i", "ignored"),
+            ("force", "f", "ignored"),
+        ]
+
+        def initialize_options(self) -> None:
+            super().initialize_options()
+            self.all = self.user = self.inplace = self.force = None
+
+        def perform(self) -> None:
+            raise KilnError(message)
+
+    return Refused
 
 
-class _Install(_Command):
-    def perform(self) -> None:
-        raise KilnError("setup.py installs nothing; run `pip install --no-build-isolation .`")
-
-
+_WHEEL = "make a wheel with `pip wheel --no-build-isolation --no-deps .`"
+_REFUSALS = {
+    # Setuptools' own would succeed, and leave the last build in place.
+    ("build", "build_ext"): "only `python setup.py build_kernel` builds a kernel; run that",
+    ("clean",): "setup.py cleans nothing; run `kiln clean`",
+    ("install", "develop"): "setup.py installs nothing; run `pip install --no-build-isolation .`",
+    ("sdist",): f"Kiln makes no sdist; share the repository, or {_WHEEL}",
+    ("bdist", "bdist_dumb", "bdist_egg", "bdist_rpm"): f"Kiln has no such format; {_WHEEL}",
+}
 COMMANDS: dict[str, type[setuptools.Command]] = {
     "egg_info": _Command,
     "dist_info": _DistInfo,
     "bdist_wheel": _Wheel,
     "editable_wheel": _EditableWheel,
-    "sdist": _Sdist,
-    "install": _Install,
-    "develop": _Install,
+    **{name: _refused(message) for names, message in _REFUSALS.items() for name in names},
 }

@@ -5,7 +5,9 @@ import csv
 import hashlib
 import io
 import json
+import keyword
 import stat
+import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +57,7 @@ def build_wheel(root: Path, settings: Settings, *, editable: bool = False) -> Wh
     if editable and settings.release:
         raise KilnError("an editable install follows a development build; unset KILN_RELEASE")
     project = read_project(root)
+    _require_importable(project.python_name)
     variant = build_variant(project, settings)
     with locked(project.root):
         files = {name: (variant / name).read_bytes() for name in sorted(files_in(variant))}
@@ -79,6 +82,18 @@ def build_wheel(root: Path, settings: Settings, *, editable: bool = False) -> Wh
     if editable:
         contents = {f"{package}.py": stand_in(variant)}
     return Wheel(f"{package}-{version(metadata)}", wheel_tag, contents, dist_info)
+
+
+def _require_importable(package: str) -> None:
+    if package == "torch":
+        fault = "would replace Torch"
+    elif keyword.iskeyword(package) or package in sys.stdlib_module_names:
+        fault = "could not be imported, since Python has that name"
+    else:
+        return
+    raise KilnError(
+        f"a package called {package} {fault}; rename the kernel, or load it with get_kernel"
+    )
 
 
 def _unzipped(content: bytes) -> dict[str, bytes]:
