@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SHELLS = ("bash", "fish", "powershell", "tcsh", "zsh")
-_FOLDERS = ("DIR", "TARGET", "FOLDER")
+_FOLDERS = ("DIR", "TARGET", "FOLDER", "PROJECT")
 
 
 def completion_script(parser: argparse.ArgumentParser, shell: str) -> str:
