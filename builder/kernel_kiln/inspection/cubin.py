@@ -16,6 +16,7 @@ from elftools.elf.elffile import ELFFile
 
 from kernel_kiln.check.symbols import demangled
 from kernel_kiln.inspection.images import Image
+from kernel_kiln.inspection.spills import spilled_bytes
 
 # The numbers of the attributes that `cuobjdump -elf` calls EIATTR_<name>.
 _MIN_STACK_SIZE, _REGCOUNT, _CUDA_API_VERSION, _ANNOTATIONS = 0x12, 0x2F, 0x37, 0x55
@@ -24,12 +25,8 @@ _PAIR = struct.Struct("<II")
 _IS_ENTRY = 0x10
 _SYMBOL = struct.Struct("<IxB18x")
 _UNBOUNDED = 0xFFFFFFFF
-_SPILL_OR_REFILL = 1
 # The first ptxas that was seen to annotate spills.
 _ANNOTATES_SINCE = 128
-# STL and LDL from 7.0 on, and the bytes that each value of their width field moves.
-_STORE, _LOAD = 0x387, 0x983
-_WIDTHS = (1, 1, 2, 2, 4, 8, 16)
 # From 9.0 on, a kernel's shared section starts with what the system reserves.
 _RESERVED_MARK, _RESERVED_BYTES = ".nv.reservedSmem.offset0", 1024
 # nvcc's namespace for a file's static names, and the variant's id: both change between builds.
@@ -83,7 +80,8 @@ def _kernels(image: Image) -> Iterator[GpuKernel]:
             continue
         code = contents(f".text.{symbol}")
         stack = None if stacks.get(index, _UNBOUNDED) == _UNBOUNDED else stacks[index]
-        stores, loads = _spills(_attributes(contents(f".nv.info.{symbol}")), code, stack, image)
+        own = _attributes(contents(f".nv.info.{symbol}"))
+        stores, loads = _spills(own, code, stack, image.arch) or (None, None)
         section = sections.get(f".nv.shared.{symbol}")
         shared = max(0, section["sh_size"] - reserved) if section else 0
         yield GpuKernel(
@@ -109,21 +107,10 @@ def _attributes(section: bytes) -> _Attributes:
     return found
 
 
-def _spills(
-    own: _Attributes, code: bytes, stack: int | None, image: Image
-) -> tuple[int, int] | tuple[None, None]:
-    """Add up the widths of the stores, and of the loads, that ptxas marked as spills."""
+def _spills(own: _Attributes, code: bytes, stack: int | None, arch: str) -> tuple[int, int] | None:
     marks = b"".join(own[_ANNOTATIONS])
-    if not marks:
-        version = int.from_bytes(b"".join(own[_CUDA_API_VERSION][:1]), "little")
-        return (0, 0) if stack == 0 or version >= _ANNOTATES_SINCE else (None, None)
-    if len(marks) % _PAIR.size or int(image.arch.partition(".")[0]) < 7:
-        return None, None
-    totals = {_STORE: 0, _LOAD: 0}
-    for kind, offset in _PAIR.iter_unpack(marks):
-        instruction = int.from_bytes(code[offset : offset + 16], "little")
-        opcode, width = instruction & 0xFFF, instruction >> 73 & 7
-        if kind != _SPILL_OR_REFILL or opcode not in totals or width >= len(_WIDTHS):
-            return None, None
-        totals[opcode] += _WIDTHS[width]
-    return totals[_STORE], totals[_LOAD]
+    if stack == 0 and not marks:
+        return 0, 0
+    version = int.from_bytes(b"".join(own[_CUDA_API_VERSION][:1]), "little")
+    is_readable = int(arch.partition(".")[0]) >= 7 and (marks or version >= _ANNOTATES_SINCE)
+    return spilled_bytes(marks, code) if is_readable else None

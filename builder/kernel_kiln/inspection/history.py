@@ -18,11 +18,11 @@ def keep_build(state: Path, variant_id: str, library: Path) -> None:
     order = [variant_id, *known[:1]]
     with suppress(OSError):
         folder.mkdir(exist_ok=True)
-        for path in folder.iterdir():
+        for path in folder.glob("*.so"):
             if path.stem not in order:
                 path.unlink()
-        # The order comes last, so it never names half a copy.
-        shutil.copyfile(library, folder / f"{variant_id}.so")
+        # Not a hard link: that would date the library anew, and the next build would hash it.
+        shutil.copyfile(library, folder / "partial.so").replace(folder / f"{variant_id}.so")
         storage.save(folder / "order.json", order)
 
 
