@@ -77,7 +77,8 @@ def _draw_times(axes: "Axes", rows: Sequence[Row]) -> bool:
     from matplotlib.lines import Line2D
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    times, legend, has_events = [], [], False
+    legend: list[Line2D] = []
+    times, has_events = [], False
     for key, (label, marker, colour) in _SERIES.items():
         timed = {
             index: timing
@@ -106,8 +107,14 @@ def _draw_times(axes: "Axes", rows: Sequence[Row]) -> bool:
     axes.grid(axis="x", color="#d9d9d9")
     hollow = f"\nhollow: {table.EVENTS_LEGEND}" * has_events
     axes.set_xlabel(f"median time of a call; further left is faster{hollow}")
-    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 2}
-    axes.legend(handles=legend, ncols=len(legend), frameon=False, **above)
+    axes.legend(
+        handles=legend,
+        ncols=len(legend),
+        frameon=False,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        borderaxespad=2,
+    )
     return True
 
 

@@ -33,7 +33,8 @@ def write_evaluation(
         return False
     trace = {
         "definition": row["definition"],
-        "workload": described,
+        # Trace requires axes even of a workload that has none.
+        "workload": {"axes": workload.axes, **described},
         "solution": row["solution"],
         "evaluation": evaluation,
     }
@@ -94,7 +95,7 @@ def _described(workload: Workload, folder: Path) -> Mapping[str, Any] | None:
             inputs[name] = {"type": "scalar", "value": source.value}
         else:
             return None
-    return {"uuid": workload.uuid, "axes": workload.axes, "inputs": inputs}
+    return {"uuid": workload.uuid, "inputs": inputs}
 
 
 def _file_name(name: str) -> str:

@@ -20,6 +20,8 @@ def line(environment: Environment, row: Row) -> str:
             shown = figure.rstrip()
             is_named_first = heading in ("median", "baseline")
             details.append(f"{heading} {shown}" if is_named_first else f"{shown} {heading}")
+        if any("*" in figure for figure in figures.values()):
+            details[-1] += " (* plain CUDA events)"
     names = f"{row['status']} {row['definition']} {row['solution']} {_workload(row)}"
     return printable(f"{names}: {', '.join(details)}" if details else names)
 
