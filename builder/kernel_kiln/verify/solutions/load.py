@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify.model import Solution
@@ -79,4 +80,4 @@ def _for_torch(value: Any) -> Any:
         return value
     if isinstance(value, Sequence):
         return tuple(map(_for_torch, value))
-    return torch.from_dlpack(value) if hasattr(value, "__dlpack__") else value
+    return from_dlpack(value) if hasattr(value, "__dlpack__") else value
