@@ -18,7 +18,9 @@ struct alignas(sizeof(T) * Width) Pack {
 template <typename T>
 __device__ T swiglu(T gate, T up) {
   const float g = static_cast<float>(gate);
-  return static_cast<T>(g / (1.0f + expf(-g)) * static_cast<float>(up));
+  // The fast intrinsics take far fewer instructions, and 16 bits are too few to show their error.
+  const float silu = sizeof(T) == 2 ? __fdividef(g, 1.0f + __expf(-g)) : g / (1.0f + expf(-g));
+  return static_cast<T>(silu * static_cast<float>(up));
 }
 
 template <typename T, int Width>

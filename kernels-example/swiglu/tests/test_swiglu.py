@@ -14,7 +14,7 @@ pytestmark = pytest.mark.kernels_ci
 
 def check(gate, up):
     expected = (F.silu(gate.float()) * up.float()).to(gate.dtype)
-    torch.testing.assert_close(kernel.swiglu(gate, up), expected)
+    torch.testing.assert_close(kernel.swiglu(gate, up), expected, equal_nan=True)
 
 
 def pair(shape, dtype):
@@ -41,8 +41,10 @@ def test_unaligned_input(dtype):
     check(gate[1:], up[:-1])
 
 
-def test_large_values_do_not_overflow():
-    gate = torch.tensor([-1e4, -100.0, 0.0, 100.0, 1e4], device=DEVICE)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_extreme_values(dtype):
+    values = [-torch.inf, -1e4, -100.0, -88.0, 0.0, 100.0, 1e4, torch.inf, torch.nan]
+    gate = torch.tensor(values, dtype=dtype, device=DEVICE)
     check(gate, torch.ones_like(gate))
 
 
