@@ -6,19 +6,32 @@
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kMaxThreads = 1024;
 constexpr int kWarp = 32;
+constexpr int kPacksPerThread = 4;
 
-// Gives every thread of the block the sum. Call it once in a kernel.
-__device__ float block_sum(float value) {
-  __shared__ float warp_sums[kThreads / kWarp];
+// One load or store instruction moves a whole pack.
+template <typename T>
+struct alignas(16) Pack {
+  static constexpr int kWidth = 16 / sizeof(T);
+  T values[kWidth];
+};
+
+__device__ float warp_sum(float value) {
   for (int offset = kWarp / 2; offset > 0; offset /= 2) {
     value += __shfl_xor_sync(0xffffffff, value, offset);
   }
-  if (threadIdx.x % kWarp == 0) warp_sums[threadIdx.x / kWarp] = value;
+  return value;
+}
+
+// Gives every thread of the block the sum. Call it once in a kernel.
+__device__ float block_sum(float value) {
+  __shared__ float warp_sums[kMaxThreads / kWarp];
+  const int lane = threadIdx.x % kWarp;
+  value = warp_sum(value);
+  if (lane == 0) warp_sums[threadIdx.x / kWarp] = value;
   __syncthreads();
-  float total = 0;
-  for (const float part : warp_sums) total += part;
-  return total;
+  return warp_sum(lane < blockDim.x / kWarp ? warp_sums[lane] : 0.0f);
 }
 
 template <typename T>
@@ -26,7 +39,40 @@ __device__ float load(const void* data, int64_t index) {
   return static_cast<float>(static_cast<const T*>(data)[index]);
 }
 
-// One block for each row.
+// One block for each row, which it keeps in registers, so that memory is read only once.
+template <typename T>
+__global__ void __launch_bounds__(kMaxThreads) packed_forward_kernel(Forward args, int packs) {
+  const int64_t start = int64_t{blockIdx.x} * packs;
+  const auto* x = static_cast<const Pack<T>*>(args.x) + start;
+  const auto* weight = static_cast<const Pack<T>*>(args.weight);
+  auto* out = static_cast<Pack<T>*>(args.out) + start;
+
+  Pack<T> held[kPacksPerThread];
+  float squares = 0;
+#pragma unroll
+  for (int p = 0; p < kPacksPerThread; ++p) {
+    const int i = p * blockDim.x + threadIdx.x;
+    // With no branch around them, all the loads start before any is waited for.
+    held[p] = x[min(i, packs - 1)];
+    float sum = 0;
+    for (const float value : held[p].values) sum += value * value;
+    squares += i < packs ? sum : 0.0f;
+  }
+  const float scale = rsqrtf(block_sum(squares) / args.columns + args.eps);
+  if (threadIdx.x == 0) args.scale[blockIdx.x] = scale;
+#pragma unroll
+  for (int p = 0; p < kPacksPerThread; ++p) {
+    const int i = p * blockDim.x + threadIdx.x;
+    if (i >= packs) break;
+    Pack<T> result = weight[i];
+    for (int j = 0; j < Pack<T>::kWidth; ++j) {
+      result.values[j] = T(float(held[p].values[j]) * scale * float(result.values[j]));
+    }
+    out[i] = result;
+  }
+}
+
+// One block for each row, of any width and alignment, which it reads twice.
 template <typename T>
 __global__ void forward_kernel(const Forward args) {
   const int64_t start = blockIdx.x * args.columns;
@@ -75,10 +121,21 @@ __global__ void grad_weight_kernel(const Backward args) {
   args.grad_weight_partials[blockIdx.y * args.columns + column] = sum;
 }
 
+bool is_aligned(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer) % 16 == 0; }
+
 // A launch with no blocks is an error, so each checks its size.
 template <typename T>
 void launch(const Forward& args, cudaStream_t stream) {
-  if (args.rows > 0) forward_kernel<T><<<args.rows, kThreads, 0, stream>>>(args);
+  if (args.rows == 0) return;
+  const int64_t packs = args.columns / Pack<T>::kWidth;
+  const int64_t warps = (packs + kPacksPerThread * kWarp - 1) / (kPacksPerThread * kWarp);
+  const bool whole_packs = args.columns % Pack<T>::kWidth == 0 && is_aligned(args.x) &&
+                           is_aligned(args.weight) && is_aligned(args.out);
+  if (whole_packs && warps > 0 && warps * kWarp <= kMaxThreads) {
+    packed_forward_kernel<T><<<args.rows, warps * kWarp, 0, stream>>>(args, packs);
+  } else {
+    forward_kernel<T><<<args.rows, kThreads, 0, stream>>>(args);
+  }
 }
 
 template <typename T>

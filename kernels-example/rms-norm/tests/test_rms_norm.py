@@ -43,6 +43,27 @@ def test_forward_and_backward_match_pytorch(shape, dtype):
     check(kernel.rms_norm, *inputs(shape, dtype))
 
 
+# On a GPU: one pack, part of a warp, several warps, and each side of the widest packed rows.
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [4, 8, 128, 1032, 1536, 7168, 16384, 16388, 32768, 32776])
+def test_forward_at_any_width(width, dtype):
+    x, weight, _ = inputs((3, width), dtype)
+    torch.testing.assert_close(kernel.rms_norm(x, weight), reference(x, weight))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_unaligned_input(dtype):
+    x, weight, grad = inputs((129,), dtype)
+    check(kernel.rms_norm, x[1:], weight[:-1], grad[:-1])
+    check(kernel.rms_norm, x[:-1], weight[1:], grad[:-1])
+
+
+def test_a_value_that_is_not_finite_stays_in_its_row():
+    x, weight, _ = inputs((4, 40))
+    x[0, -1], x[2, 0] = torch.inf, torch.nan
+    torch.testing.assert_close(kernel.rms_norm(x, weight), reference(x, weight), equal_nan=True)
+
+
 def test_non_contiguous_input():
     x, weight, grad = inputs((64, 64))
     check(kernel.rms_norm, x.t()[:, ::2], weight[::2], grad.t()[:, ::2])
