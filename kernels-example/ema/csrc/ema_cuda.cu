@@ -3,21 +3,61 @@
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kWidth = 4;
+constexpr int kStepsAtOnce = 8;
 
-// One thread follows each channel through time, so that neighbours read neighbouring values.
+// One load or store instruction moves a whole pack of channels.
+template <int Width>
+struct alignas(sizeof(float) * Width) Pack {
+  float values[Width];
+};
+
+// One thread follows each pack through time, so that neighbours read neighbouring values.
+template <int Width>
 __global__ void ema_kernel(EmaArgs args) {
-  const int64_t channel = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (channel >= args.channels) return;
-  float average = args.out[channel] = args.x[channel];
-  for (int64_t step = 1; step < args.steps; ++step) {
-    const int64_t i = step * args.channels + channel;
-    average = args.out[i] = args.decay * average + (1 - args.decay) * args.x[i];
+  const int64_t packs = args.channels / Width;
+  const int64_t pack = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (pack >= packs) return;
+  const auto* x = reinterpret_cast<const Pack<Width>*>(args.x) + pack;
+  auto* out = reinterpret_cast<Pack<Width>*>(args.out) + pack;
+
+  Pack<Width> average = x[0];
+  out[0] = average;
+  for (int64_t first = 1; first < args.steps; first += kStepsAtOnce) {
+    // Each average waits for the one before it, but the loads need not.
+    Pack<Width> held[kStepsAtOnce];
+#pragma unroll
+    for (int s = 0; s < kStepsAtOnce; ++s) {
+      if (first + s < args.steps) held[s] = x[(first + s) * packs];
+    }
+#pragma unroll
+    for (int s = 0; s < kStepsAtOnce; ++s) {
+      if (first + s >= args.steps) return;
+      for (int i = 0; i < Width; ++i) {
+        average.values[i] = args.decay * average.values[i] + (1 - args.decay) * held[s].values[i];
+      }
+      out[(first + s) * packs] = average;
+    }
   }
+}
+
+template <int Width>
+void launch(const EmaArgs& args, cudaStream_t stream) {
+  const int64_t blocks = (args.channels / Width + kThreads - 1) / kThreads;
+  ema_kernel<Width><<<blocks, kThreads, 0, stream>>>(args);
+}
+
+bool is_aligned(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer) % sizeof(Pack<kWidth>) == 0;
 }
 
 }  // namespace
 
 cudaError_t ema_cuda(const EmaArgs& args, cudaStream_t stream) {
-  ema_kernel<<<(args.channels + kThreads - 1) / kThreads, kThreads, 0, stream>>>(args);
+  if (args.channels % kWidth == 0 && is_aligned(args.x) && is_aligned(args.out)) {
+    launch<kWidth>(args, stream);
+  } else {
+    launch<1>(args, stream);
+  }
   return cudaGetLastError();
 }

@@ -17,11 +17,20 @@ def check(x, decay):
     torch.testing.assert_close(kernel.ema(x, decay), expected)
 
 
-@pytest.mark.parametrize("decay", [0.0, 0.9])
-@pytest.mark.parametrize("shape", [(0,), (3, 0), (1, 5), (9,), (50, 3, 129)])
-def test_matches_pytorch(shape, decay):
+# On a GPU a thread takes four channels where it can, and after the first step, eight at once.
+PACKED_SHAPES = [(1, 4), (8, 4), (9, 516), (18, 516)]
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0), (1, 5), (9,), (50, 3, 129), *PACKED_SHAPES])
+def test_matches_pytorch(shape):
     torch.manual_seed(0)
-    check(torch.randn(shape, device=DEVICE), decay)
+    x = torch.randn(shape, device=DEVICE)
+    check(x, 0.0)
+    check(x, 0.9)
+
+
+def test_unaligned_input():
+    check(torch.arange(81.0, device=DEVICE).sin()[1:].view(10, 8), 0.9)
 
 
 def test_non_contiguous_input():
