@@ -322,6 +322,7 @@ def test_a_target_version_becomes_stable_abi():
     ("code", "lines"),
     [
         ("TORCH_LIBRARY(one, m) {}\nTORCH_LIBRARY(two, m) {}", [1, 2]),
+        ('m.set_python_module("pkg.ops");\nm.impl_abstract_pystub("pkg.ops");', [1, 2]),
         ("#define space one\nTORCH_LIBRARY(space, m) {}", [2]),
         ("TORCH_LIBRARY_IMPL(aten, CPU, m) {}\n/*\n*/ PyObject* PyInit__C() {}", [3]),
         ('TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}\nauto op = find("_C::op");', [2]),

@@ -123,6 +123,9 @@ def _name_the_rest(files: dict[str, bytes], namespaces: set[bytes], chores: Chor
             "remove {}, which nothing calls now: Kiln defines the module. "
             "If that module has functions, register them as ops"
         ),
+        rb"\.\s*(set_python_module|impl_abstract_pystub)\s*\(": (
+            "remove {}: a loaded kernel has another module name, so torch.compile would fail"
+        ),
         rb"\b(RegisterOperators)\b": "replace {} with TORCH_LIBRARY_EXPAND",
     }
     for path, text in files.items():
