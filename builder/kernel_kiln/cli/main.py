@@ -11,10 +11,10 @@ _SECOND_NAME = "kernel-builder"
 
 
 def main(argv: list[str] | None = None) -> None:
-    words, for_pytest = sys.argv[1:] if argv is None else argv, []
+    words, passed_on = sys.argv[1:] if argv is None else argv, []
     # argparse would take the first of them for DIR.
-    if words[:1] == ["test"] and "--" in words:
-        words, for_pytest = words[: words.index("--")], words[words.index("--") + 1 :]
+    if words[:1] in (["test"], ["profile"]) and "--" in words:
+        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
     parser = make_parser(_SECOND_NAME if Path(sys.argv[0]).name == _SECOND_NAME else "kiln")
     arguments, left_over = parser.parse_known_args(words)
     if left_over and "intermixed" in arguments:
@@ -24,6 +24,6 @@ def main(argv: list[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(left_over)}")
     for notice in dict.fromkeys(getattr(arguments, "notices", None) or ()):
         say(notice)
-    arguments.pytest_arguments = for_pytest
+    arguments.passed_on = passed_on
     with reported():
         sys.exit(arguments.handler(arguments))

@@ -19,6 +19,7 @@ from kernel_kiln.cli import (
     testing,
     upload,
     variant_commands,
+    verify,
 )
 from kernel_kiln.cli.describe import SHELLS, completion_script, markdown
 from kernel_kiln.cli.fetch_script import add_fetch_options
@@ -46,7 +47,8 @@ class _Commands:
         shown = "the current one"
         if name == "init":
             default, shown = None, f"./NAME, or {shown} without --name or --from"
-        where = f"the kernel's folder (default: {shown})"
+        kind = ", or a Trace folder" if name in ("verify", "bench", "profile") else ""
+        where = f"the kernel's folder{kind} (default: {shown})"
         command.add_argument(
             "dir", nargs="?", type=Path, default=default, metavar="DIR", help=where
         )
@@ -58,7 +60,7 @@ def make_parser(prog: str = "kiln", *, with_hidden: bool = True) -> argparse.Arg
     parser.add_argument("-V", "--version", action="version", version=f"kiln {__version__}")
     commands = _Commands(parser)
     _add_development(commands)
-    report.add_report_options(commands.without_folder("report", "show a stored report as a table"))
+    _add_measuring(commands)
     _add_nix(commands)
     _add_releases(commands)
 
@@ -99,10 +101,19 @@ def _add_development(commands: _Commands) -> None:
     test.add_argument("--watch", action="store_true", help="do it again on each save")
     check.add_check_options(add("check", check.check, "find ops that have no definition"))
     doctor.add_doctor_options(add("doctor", doctor.doctor, "examine this machine's toolchain"))
-    summary = "build, and show each GPU kernel's registers, spills and shared memory"
-    inspect.add_inspect_options(add("inspect", inspect.inspect, summary))
     summary = "remove the build folders and the development variants"
     _add_force(add("clean", project_commands.clean_builds, summary))
+
+
+def _add_measuring(commands: _Commands) -> None:
+    add = commands.add
+    verify.add_verify_options(add("verify", verify.verify, "compare kernels with their references"))
+    verify.add_bench_options(add("bench", verify.bench, "verify kernels, and time those that pass"))
+    report.add_report_options(commands.without_folder("report", "show a stored report as a table"))
+    summary = "build, and show each GPU kernel's registers, spills and shared memory"
+    inspect.add_inspect_options(add("inspect", inspect.inspect, summary))
+    summary = "run one workload under Nsight Compute, with the arguments after --"
+    verify.add_profile_options(add("profile", verify.profile, summary))
 
 
 def _add_nix(commands: _Commands) -> None:

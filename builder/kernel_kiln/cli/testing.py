@@ -7,21 +7,20 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from kernel_kiln.build import build_kernel
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
+from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.files import HEADER_SUFFIXES, list_files, package_files
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.testing import ALLOW_HUB, PLUGIN
 from kernel_kiln.testing.machine import backend_to_test
-from kernel_kiln.variant.dependencies import resolve
-from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
+from kernel_kiln.variant.local_kernels import join_overrides
 
 _POLL_SECONDS = 0.2
 _WATCHED = (*HEADER_SUFFIXES, ".cpp", ".cc", ".cxx", ".cu", ".py", ".toml", "CMakeLists.txt")
@@ -32,17 +31,17 @@ def test(arguments: argparse.Namespace) -> int:
     if importlib.util.find_spec("pytest") is None:
         raise KilnError(f"there is no pytest; run `{sys.executable} -m pip install pytest kernels`")
     if not arguments.watch:
-        return _build_and_test(root, settings, arguments.pytest_arguments)
+        return _build_and_test(root, settings, arguments.passed_on)
     roots = [root]
     while True:
         # A dependency stays watched while a mistake in its build.toml hides it.
         with suppress(KilnError, OSError):
-            dependencies = _projects_to_build(read_project(root), arguments.pytest_arguments)
+            dependencies = _projects_to_build(read_project(root), arguments.passed_on)
             roots = list(dict.fromkeys([*roots, *(each.root for each in dependencies)]))
         # Taken first, so that a save during the run starts another.
         seen = list(map(_snapshot, roots))
         try:
-            _build_and_test(root, settings, arguments.pytest_arguments)
+            _build_and_test(root, settings, arguments.passed_on)
         except (KilnError, OSError) as error:
             say(f"error: {error}")
         say("watching for changes; Ctrl-C stops")
@@ -54,18 +53,13 @@ def test(arguments: argparse.Namespace) -> int:
 
 def _build_and_test(root: Path, settings: Settings, pytest_arguments: list[str]) -> int:
     project = read_project(root)
-    env = {**os.environ, "LOCAL_KERNELS": join_overrides(_overrides(project))}
-    for dependency in _projects_to_build(project, pytest_arguments):
-        say(f"building the dependency in {dependency.root}")
-        build_kernel(dependency.root, replace(settings, backend=backend_to_test(project)))
+    # The plugin adds the siblings.
+    env = {**os.environ, "LOCAL_KERNELS": join_overrides(own_overrides(project))}
+    if dependencies := _projects_to_build(project, pytest_arguments):
+        build_dependencies(dependencies, settings, backend_to_test(project))
     build_kernel(root, settings)
     command = [sys.executable, "-m", "pytest", "-p", PLUGIN, *pytest_arguments]
     return subprocess.run(command, cwd=root, env=env, check=False).returncode
-
-
-def _overrides(project: Project) -> dict[str, Path]:
-    """The plugin adds the siblings. The build just made is tested, whatever the variable says."""
-    return read_overrides(os.environ) | {key_of(project): project.root / "build"}
 
 
 def _projects_to_build(project: Project, pytest_arguments: list[str]) -> list[Project]:
@@ -74,13 +68,7 @@ def _projects_to_build(project: Project, pytest_arguments: list[str]) -> list[Pr
         return []
     options = [word for argument in pytest_arguments for word in argument.split("=", 1)]
     from_hub = [repo_id for option, repo_id in pairwise(options) if option == ALLOW_HUB]
-    tree = resolve(project, backend_to_test(project), _overrides(project), from_hub)
-    return [
-        theirs
-        for dependency in ([] if tree.faults else tree.local)
-        if (theirs := dependency.project) and os.access(theirs.root, os.W_OK)
-        if dependency.place.resolve() in (theirs.root, (theirs.root / "build").resolve())
-    ]
+    return buildable(dependency_tree(project, backend_to_test(project), from_hub))
 
 
 def _snapshot(root: Path) -> dict[str, int]:

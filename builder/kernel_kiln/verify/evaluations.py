@@ -1,6 +1,5 @@
 """Rows as FlashInfer Trace evaluations."""
 
-import json
 import math
 import os
 import re
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.errors import KilnError
+from kernel_kiln.verify.documents import append_line
 from kernel_kiln.verify.model import Scalar, Stored, Workload
 from kernel_kiln.verify.report import strict
 from kernel_kiln.verify.rows import Environment, Row
@@ -38,16 +38,11 @@ def write_evaluation(
         "solution": row["solution"],
         "evaluation": evaluation,
     }
-    # Its readers refuse the lone surrogates that stand for a log's undecodable bytes.
-    line = json.dumps(strict(trace), ensure_ascii=False).encode(errors="replace") + b"\n"
     *parents, name = map(_file_name, (author, workload.definition.op_type, row["definition"]))
     path = folder.joinpath("traces", *parents, f"{name}.jsonl")
     if not path.resolve().is_relative_to(folder.resolve()):
         raise KilnError(f"a link leads {path} out of {folder}; remove it, or choose another folder")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
-        file.seek(max(file.tell() - 1, 0))
-        file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
+    append_line(path, strict(trace))
     return True
 
 

@@ -51,8 +51,6 @@ class Definition:
     # Python with a `run` function, or the file of a project that declares `name`.
     reference: str | Path
     tolerance: Tolerance = Tolerance()
-    # The inputs that the kernel may write to. They are compared as outputs are.
-    mutates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,124 @@
+"""In a worker: verify one case, and time it if that is asked."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.verify import verdicts
+from kernel_kiln.verify.captures import Capture
+from kernel_kiln.verify.guards import POISONS
+from kernel_kiln.verify.model import Stored
+from kernel_kiln.verify.opcheck import check_ops
+from kernel_kiln.verify.plan import BuiltProject, BuiltSolution, Case, Method
+from kernel_kiln.verify.references import declared, full_precision, reference_of
+from kernel_kiln.verify.rows import Outcome
+from kernel_kiln.verify.scripts import check_script
+from kernel_kiln.verify.subjects import function_of, refuse_debug_builds
+from kernel_kiln.verify.tensors import load_stored, make_inputs, misfit
+from kernel_kiln.verify.timing import Side, profile, synchronize, time_sides
+from kernel_kiln.verify.trial import Problem, Trial
+from kernel_kiln.verify.verdicts import Failure
+
+
+@torch.no_grad()
+def check(case: Case, built: BuiltProject | BuiltSolution, method: Method) -> Outcome:
+    if case.is_script:
+        assert isinstance(built, BuiltProject)
+        return check_script(case.workload, built, method)
+    workload, definition = case.workload, case.workload.definition
+    problem = Problem(workload, method, make_inputs(workload, method.device, method.seed), {})
+    function = function_of(built, definition, method.device)
+    takes_outputs = isinstance(built, BuiltSolution) and built.solution.takes_outputs
+    if method.profile:
+        return profile(Trial(problem, function, takes_outputs=takes_outputs).call)
+    problem = replace(problem, expected=_expected(problem, case.capture))
+    attempt = partial(Trial, problem, function, takes_outputs=takes_outputs)
+    for poison in POISONS:
+        verdicts.enter(verdicts.SOLUTION)
+        correctness = attempt(poison=poison).check()
+    if isinstance(built, BuiltProject) and declared(definition).opcheck and not method.sanitize:
+        check_ops(attempt().call, built.id)
+    outcome = Outcome(status="PASSED", correctness=correctness)
+    if method.timed:
+        refuse_debug_builds()
+        _time(outcome, problem, attempt())
+    return outcome
+
+
+def _expected(problem: Problem, capture: Capture | None) -> dict[str, Tensor]:
+    verdicts.enter(verdicts.PREPARING if capture is not None else verdicts.REFERENCE)
+    specs = problem.workload.outputs
+    expected = _computed(problem) if capture is None else _captured(problem, capture)
+    if specs and specs.keys() != expected.keys():
+        raise KilnError(f"the capture has {list(expected)}, and the definition {list(specs)}")
+    for name, spec in (specs or {}).items():
+        if fault := misfit(expected[name], spec):
+            raise KilnError(f"the expected {name} {fault}")
+    if not expected:
+        raise KilnError("there is no output and no input was written, so nothing can be compared")
+    for name, tensor in expected.items():
+        if tensor.element_size() > 1 and tensor.numel() and bool(tensor.isnan().all()):
+            raise KilnError(
+                f"the expected {name} is all NaN, which proves nothing; use other inputs"
+            )
+    return expected
+
+
+def _computed(problem: Problem) -> dict[str, Tensor]:
+    trial = Trial(problem, reference_of(problem.workload.definition))
+    with full_precision():
+        result = trial.call()
+    synchronize(problem.method.device)
+    try:
+        outputs = trial.outputs(result)
+    except Failure as failure:
+        raise KilnError(str(failure)) from None
+    # A Trace definition lists all that may be written.
+    return outputs if problem.workload.outputs else outputs | trial.altered()
+
+
+def _captured(problem: Problem, capture: Capture) -> dict[str, Tensor]:
+    if isinstance(capture, Stored):
+        capture = {next(iter(problem.workload.outputs or ["output"])): capture}
+    if not capture:
+        raise KilnError("captures.jsonl has no output for this uuid; record it, or deselect it")
+    return {name: load_stored(stored, problem.method.device) for name, stored in capture.items()}
+
+
+def _time(outcome: Outcome, problem: Problem, solution: Trial) -> None:
+    verdicts.enter(verdicts.REFERENCE)
+    function = reference_of(problem.workload.definition)
+    # The reference may differ from a capture, and a Trace's may write to its inputs.
+    reference = Trial(replace(problem, expected={}), function)
+    sides = {
+        "solution": Side(solution.call, verdicts.SOLUTION, solution.prove_replay),
+        "reference": _exact_side(reference, verdicts.REFERENCE),
+    }
+    if problem.method.with_compile:
+        try:
+            sides["compile"] = _exact_side(_compiled(problem, function), verdicts.COMPILING)
+        except Exception as error:
+            outcome["message"] = f"torch.compile is not timed: {verdicts.headline(error)}"
+    outcome["timings"] = time_sides(sides, problem.method)
+    moved = (*problem.inputs.values(), *problem.expected.values())
+    outcome["bytes"] = sum(each.nbytes for each in moved if isinstance(each, Tensor))
+
+
+def _compiled(problem: Problem, function: Callable[..., Any]) -> Trial:
+    verdicts.enter(verdicts.COMPILING)
+    # Each workload gets code for its own sizes, however many came before.
+    torch.compiler.reset()
+    compiled = torch.compile(function, dynamic=False)
+    with full_precision():
+        Trial(problem, compiled).call()
+        Trial(problem, compiled).check()
+    return Trial(problem, compiled)
+
+
+def _exact_side(trial: Trial, stage: str) -> Side:
+    return Side(trial.call, stage, trial.prove_replay, full_precision)

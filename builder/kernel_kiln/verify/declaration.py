@@ -1,0 +1,82 @@
+"""What a project writes in `benchmarks/references.py`."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernel_kiln.errors import KilnError
+from kernel_kiln.verify.model import Input, Random, Scalar, Spec, Tolerance
+
+_Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Reference:
+    function: _Function
+    call: _Function | None
+    tolerance: Tolerance
+    opcheck: bool
+    workloads: dict[str, dict[str, Input]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.function(*arguments, **options)
+
+    def workload(self, *inputs: Any, name: str | None = None) -> None:
+        """Add a call. Each input is `random(...)`, a tensor, or any other value."""
+        given = [each if isinstance(each, Random) else Scalar(each) for each in inputs]
+        name = name or "-".join(dict.fromkeys(_describe(given))) or "plain"
+        if name in self.workloads:
+            raise KilnError(f"{self.name} has two workloads called {name}; give one a name=")
+        self.workloads[name] = dict(zip(self.parameters(len(given)), given, strict=True))
+
+    def parameters(self, count: int) -> list[str]:
+        """The names of the first `count` arguments."""
+        try:
+            bound = inspect.signature(self.function).bind(*range(count)).arguments
+        except TypeError as error:
+            raise KilnError(f"a workload does not fit {self.name}: {error}") from None
+        names = []
+        for name, value in bound.items():
+            names += [f"{name}_{i}" for i in value] if isinstance(value, tuple) else [name]
+        return names
+
+
+def reference(
+    *,
+    call: _Function | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    opcheck: bool = True,
+) -> Callable[[_Function], Reference]:
+    """Declare a function to be the reference of the kernel's function of the same name.
+
+    `call(kernel, *inputs)` calls the kernel in some other way.
+    """
+    for name, value in (("atol", atol), ("rtol", rtol)):
+        if value is not None and not (isinstance(value, int | float) and 0 <= value < float("inf")):
+            raise KilnError(f"{name} is {value!r}; give a number, 0 or more")
+    return lambda function: Reference(function, call, Tolerance(atol, rtol), opcheck)
+
+
+def random(*shape: int, dtype: Any = "float32", between: tuple[float, float] | None = None) -> Any:
+    """Stand for a seeded tensor: standard normal, or uniform `between` two bounds."""
+    if not all(isinstance(size, int) and size >= 0 for size in shape):
+        raise KilnError(f"random takes sizes, as in random(8, 512), not {shape}")
+    return Random(Spec(shape, str(dtype).removeprefix("torch.")), between)
+
+
+def _describe(inputs: list[Random | Scalar]) -> list[str]:
+    shapes, dtypes, values = [], [], []
+    for given in inputs:
+        tensor = given.spec if isinstance(given, Random) else given.value
+        if hasattr(tensor, "shape"):
+            shapes.append("x".join(map(str, tensor.shape or ())) or "0d")
+            dtypes.append(str(tensor.dtype).removeprefix("torch."))
+        else:
+            values.append(str(tensor))
+    return [*shapes, *dtypes, *values]

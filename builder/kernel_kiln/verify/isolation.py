@@ -1,0 +1,161 @@
+"""Run functions in a worker, so that a crash or a hang costs one call."""
+
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln import resources, storage
+from kernel_kiln.errors import KilnError
+from kernel_kiln.verify import verdicts
+from kernel_kiln.verify.rows import Outcome
+from kernel_kiln.verify.worker import EVENTS, MESSAGE, REQUESTS
+
+DEFAULT_TIMEOUT = 300
+_LOG_BYTES = 16_000
+_POLL_SECONDS = 0.05
+_JIT_CACHES = (
+    "CUTE_DSL_CACHE_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
+    "TILELANG_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+    "TRITON_CACHE_DIR",
+    "TVM_FFI_CACHE_DIR",
+)
+_TF32_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+
+
+def cache_of(root: Path) -> Path:
+    name = storage.fingerprint(str(root.resolve()))[:16]
+    return resources.cache_folder(os.environ) / "verify" / name
+
+
+def worker_environment(root: Path, gpu_uuid: str | None) -> dict[str, str]:
+    environment = {name: text for name, text in os.environ.items() if name not in _TF32_OVERRIDES}
+    environment |= {name: str(cache_of(root) / name.lower()) for name in _JIT_CACHES}
+    if gpu_uuid is None:
+        return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+    return environment | {"CUDA_VISIBLE_DEVICES": gpu_uuid}
+
+
+class WorkerError(KilnError):
+    def __init__(self, stage: str, cause: str, log: str, *, is_timeout: bool = False) -> None:
+        super().__init__(cause)
+        self.stage = stage
+        self.outcome = Outcome(status="RUNTIME_ERROR", message=cause, log=log)
+        if stage in (verdicts.PREPARING, verdicts.REFERENCE):
+            self.outcome["status"] = "BAD_WORKLOAD"
+        elif is_timeout:
+            self.outcome["status"] = "TIMEOUT"
+        if stage not in (verdicts.PREPARING, verdicts.SOLUTION):
+            self.outcome["message"] = f"in {stage}: {cause}"
+
+
+class Worker:
+    """It starts when it is first called, and again after `stop`."""
+
+    def __init__(
+        self, environment: Mapping[str, str], timeout: float, wrapper: Sequence[str] = ()
+    ) -> None:
+        self.environment = dict(environment)
+        self._timeout = timeout
+        self._wrapper = wrapper
+        self._resources = ExitStack()
+        self._process: subprocess.Popen[bytes] | None = None
+        # What was printed during the last call.
+        self.log = ""
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """`function` is written "module:name". After a WorkerError, the next call starts afresh."""
+        process = self._process or self._start()
+        (self._folder / MESSAGE).write_bytes(pickle.dumps((function, arguments)))
+        os.write(self._requests, b"\n")
+        stage, cause, is_timeout = self._wait(process)
+        value = None
+        if cause is None:
+            value, cause = pickle.loads((self._folder / MESSAGE).read_bytes())
+        self.log = self._new_output()
+        if cause is not None:
+            self.stop()
+            raise WorkerError(stage, cause, self.log, is_timeout=is_timeout)
+        return value
+
+    def finish(self) -> str:
+        """Let the worker and its wrapper end by themselves, and return their last words."""
+        assert self._process is not None
+        # This closes the pipe of requests, and leaves `stop` a descriptor to close.
+        os.dup2(self._events, self._requests)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(self._timeout, DEFAULT_TIMEOUT))
+        output = self._new_output()
+        self.stop()
+        return output
+
+    def stop(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._process = None
+        self._resources.close()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        keep = self._resources.enter_context
+        self._folder = Path(keep(tempfile.TemporaryDirectory(prefix="kiln-worker-")))
+        self._requests, self._events = self._pipe(REQUESTS), self._pipe(EVENTS)
+        # -P: a file in the current folder must not stand in for a module.
+        command = [sys.executable, "-P", "-m", "kernel_kiln.verify.worker", str(self._folder)]
+        with (self._folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [*self._wrapper, *command],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._output = keep((self._folder / "log").open("rb"))
+        return self._process
+
+    def _pipe(self, name: str) -> int:
+        os.mkfifo(self._folder / name)
+        descriptor = os.open(self._folder / name, os.O_RDWR)
+        self._resources.callback(os.close, descriptor)
+        return descriptor
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> tuple[str, str | None, bool]:
+        """Each stage has the whole limit, and a short limit binds only the kernel."""
+        stage, since = verdicts.PREPARING, time.monotonic()
+        while True:
+            status = process.poll()
+            if select.select([self._events], [], [], _POLL_SECONDS)[0]:
+                for line in os.read(self._events, 1 << 16).decode().splitlines():
+                    if not line:
+                        return stage, None, False
+                    stage, since = line, time.monotonic()
+            elif status is not None:
+                how = f"died of {_signal_name(-status)}" if status < 0 else f"exited with {status}"
+                return stage, f"the process {how}", False
+            limit = self._timeout
+            if stage != verdicts.SOLUTION:
+                limit = max(limit, DEFAULT_TIMEOUT)
+            if time.monotonic() - since > limit:
+                return stage, f"no answer in {limit:g} s; --timeout sets that limit", True
+
+    def _new_output(self) -> str:
+        end = os.fstat(self._output.fileno()).st_size
+        self._output.seek(max(self._output.tell(), end - _LOG_BYTES))
+        return self._output.read(_LOG_BYTES).decode(errors="replace")
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"

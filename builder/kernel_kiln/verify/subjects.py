@@ -1,0 +1,57 @@
+"""In a worker: load what is tested, through the real `kernels`."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import kernels
+from kernel_kiln import storage
+from kernel_kiln.errors import KilnError
+from kernel_kiln.verify import verdicts
+from kernel_kiln.verify.model import Definition
+from kernel_kiln.verify.plan import BuiltProject, BuiltSolution
+from kernel_kiln.verify.references import declared
+from kernel_kiln.verify.solutions.load import load_solution
+
+_solutions: dict[Path, Callable[..., Any]] = {}
+
+
+def function_of(
+    built: BuiltProject | BuiltSolution, definition: Definition, device: str
+) -> Callable[..., Any]:
+    verdicts.enter(verdicts.LOADING)
+    if isinstance(built, BuiltSolution):
+        if built.variant not in _solutions:
+            _solutions[built.variant] = load_solution(built.solution, built.variant)
+        return _solutions[built.variant]
+    kernel = load_project(built, device)
+    if call := declared(definition).call:
+        return partial(call, kernel)
+    function: Callable[..., Any] | None = getattr(kernel, definition.name, None)
+    if function is None:
+        raise KilnError(
+            f"the kernel has no function {definition.name}; rename the reference, or give it call="
+        )
+    return function
+
+
+@cache
+def load_project(built: BuiltProject, device: str) -> ModuleType:
+    kernel: ModuleType = kernels.get_kernel(built.key, version=built.version, backend=device)
+    if kernel.__name__ != built.id:
+        raise KilnError(
+            f"get_kernel gave {kernel.__name__}, not {built.id}; let the other build end"
+        )
+    return kernel
+
+
+def refuse_debug_builds() -> None:
+    """A solution or a dependency may load a kernel that this run did not build."""
+    for loaded in kernels.get_loaded_kernels():
+        folder = Path(loaded.module.__file__ or "").parent
+        if (storage.load(folder / "metadata.json") or {}).get("kiln", {}).get("profile") == "debug":
+            raise KilnError(
+                f"{folder} is a debug build, which is not timed; build it without DEBUG"
+            )

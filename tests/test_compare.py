@@ -1,0 +1,109 @@
+"""Comparison, guards and random inputs, in this process."""
+
+import math
+
+import pytest
+import torch
+
+from kernel_kiln.verify import compare as comparing
+from kernel_kiln.verify.guards import POISONS, Guards, is_altered
+from kernel_kiln.verify.model import Definition, Random, Spec, Tolerance, Workload
+from kernel_kiln.verify.tensors import make_inputs
+from kernel_kiln.verify.verdicts import Failure
+
+FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
+
+
+def judged(actual, expected, **tolerance):
+    try:
+        actual, expected = map(torch.as_tensor, (actual, expected))
+        return comparing.compare({"y": actual}, {"y": expected}, Tolerance(**tolerance))
+    except Failure as failure:
+        return failure.outcome["correctness"]
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:4])
+@pytest.mark.parametrize("scale", [1e-4, 1, 100])
+def test_defaults_allow_rounding_and_no_more_at_any_scale(dtype, scale):
+    expected = (torch.randn(999, generator=torch.manual_seed(0)) * scale).to(dtype)
+    assert judged(expected.nextafter(expected * 2), expected)["wrong"] == 0
+    assert judged(expected * 1.1, expected)["wrong"] > 800
+    assert judged(torch.zeros_like(expected), expected)["wrong"] > 950
+
+
+def test_another_order_of_summation_passes_and_half_precision_does_not():
+    a, b = torch.randn(2, 64, 4096, generator=torch.manual_seed(0))
+    expected = (a.double() @ b.double().T).float()
+    assert judged(a @ b.T, expected)["wrong"] == 0
+    assert judged(a.half().float() @ b.half().float().T, expected)["wrong"] > 0
+
+
+def test_masks_do_not_widen_the_tolerance():
+    expected = torch.tensor([torch.finfo().min] * 5 + [-math.inf, 1e30, 1.0, 1.0])
+    assert judged(expected.index_fill(0, torch.tensor(8), 1.5), expected)["wrong"] == 1
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "wrong"),
+    [
+        ([math.nan, math.inf, -math.inf], [math.nan, math.inf, -math.inf], 0),
+        ([math.nan, math.inf, 1, -math.inf], [1, 1, math.nan, math.inf], 4),
+        ([2**60 + 1, 7], [2**60, 7], 1),
+        ([True, False], [True, True], 1),
+        ([1 + 2j], [1 + 3j], 1),
+        ([], [], 0),
+    ],
+)
+def test_special_values(actual, expected, wrong):
+    assert judged(actual, expected)["wrong"] == wrong
+
+
+def test_rtol_does_not_loosen_indices():
+    assert judged([1001], [1000], atol=0.01, rtol=0.01)["wrong"] == 1
+    assert judged([1001], [1000], atol=1)["wrong"] == 0
+
+
+def test_the_worst_element_is_found_across_chunks(monkeypatch):
+    monkeypatch.setattr(comparing, "_CHUNK", 4)
+    actual = torch.ones(3, 5)
+    actual[0, 1], actual[1, 4], actual[2, 4] = 2, 9, 3
+    result = judged(actual, torch.ones(3, 5))
+    assert (result["wrong"], result["max_absolute_error"]) == (3, 8)
+    assert result["worst"]["index"] == [1, 4]
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int8, torch.int64, torch.bool])
+def test_no_value_equals_both_poisons(dtype):
+    first, second = (Guards("cpu", poison).new((3,), dtype) for poison in POISONS)
+    assert judged(first, second)["wrong"] == 3
+
+
+def test_allocations_are_guarded_only_meanwhile_and_may_grow():
+    guards = Guards("cpu", POISONS[0])
+    with guards.allocating():
+        fresh, grown = torch.empty(3), torch.empty(3).resize_(9).zero_()
+    assert fresh.isnan().all()
+    assert (guards.breach(fresh), guards.breach(grown)) == (None, None)
+    fresh.as_strided((4,), (1,)).zero_()
+    assert guards.breach(fresh) == "4 bytes past the end"
+    assert torch.empty(3).untyped_storage().nbytes() == 12
+
+
+def test_a_copy_keeps_strides_and_shows_any_changed_bit():
+    original = torch.zeros(4, 6)[1:, ::2].T
+    copy = Guards("cpu", POISONS[0]).copy(original)
+    assert copy.stride() == original.stride()
+    assert not is_altered(copy, original)
+    copy[2, 2] = -0.0
+    assert is_altered(copy, original)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "float4_e2m1fn_x2", "int8", "bool"])
+def test_random_inputs_follow_the_seed_and_differ_from_each_other(dtype):
+    inputs = dict.fromkeys("ab", Random(Spec((64,), dtype)))
+    workload = Workload(Definition("d", "t", ""), "u", {}, inputs)
+    first, again, other = (make_inputs(workload, "cpu", seed) for seed in (0, 0, 1))
+    assert first["a"].dtype == getattr(torch, dtype)
+    assert not is_altered(first["a"], again["a"])
+    assert is_altered(first["a"], first["b"])
+    assert is_altered(first["a"], other["a"])
