@@ -8,7 +8,7 @@ import torch
 from kernel_kiln.verify import compare as comparing
 from kernel_kiln.verify.guards import POISONS, Guards, is_altered
 from kernel_kiln.verify.model import Definition, Random, Spec, Tolerance, Workload
-from kernel_kiln.verify.tensors import make_inputs
+from kernel_kiln.verify.tensors import make_inputs, name_outputs
 from kernel_kiln.verify.verdicts import Failure
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
@@ -41,6 +41,16 @@ def test_another_order_of_summation_passes_and_half_precision_does_not():
 def test_masks_do_not_widen_the_tolerance():
     expected = torch.tensor([torch.finfo().min] * 5 + [-math.inf, 1e30, 1.0, 1.0])
     assert judged(expected.index_fill(0, torch.tensor(8), 1.5), expected)["wrong"] == 1
+
+
+@pytest.mark.parametrize("mask", [-1e9, -1e4, -100])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_output_that_is_mostly_mask_is_still_held_to_account(mask, dtype):
+    scores = torch.randn(64, 64, generator=torch.manual_seed(0))
+    masks = torch.full((64, 64), mask).triu(-20)
+    expected = (scores + masks).to(dtype)
+    assert judged(expected.nextafter(expected * 2), expected)["wrong"] == 0
+    assert judged((scores * 1.1 + masks).to(dtype), expected)["wrong"] > 800
 
 
 @pytest.mark.parametrize(
@@ -87,6 +97,26 @@ def test_allocations_are_guarded_only_meanwhile_and_may_grow():
     fresh.as_strided((4,), (1,)).zero_()
     assert guards.breach(fresh) == "4 bytes past the end"
     assert torch.empty(3).untyped_storage().nbytes() == 12
+
+
+def test_a_margin_that_is_copied_onto_another_shows():
+    for poison in POISONS:
+        guards = Guards("cpu", poison)
+        source, targets = guards.copy(torch.ones(3)), [guards.new((3,), torch.float32)]
+        with guards.allocating():
+            targets.append(torch.empty(3))
+        if poison != POISONS[0]:
+            targets.append(guards.copy(torch.ones(3)))
+        for target in targets:
+            target.as_strided((4,), (1,)).copy_(source.as_strided((4,), (1,)))
+            assert guards.breach(target) == "4 bytes past the end"
+
+
+def test_a_number_is_not_rounded_into_being_right():
+    specs = {"count": Spec(None, "int32")}
+    assert name_outputs(2, specs)["count"] == 2
+    with pytest.raises(Failure, match=r"count is 2\.7, not int32"):
+        name_outputs(2.7, specs)
 
 
 def test_a_copy_keeps_strides_and_shows_any_changed_bit():

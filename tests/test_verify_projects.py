@@ -14,7 +14,7 @@ PACKAGE = "torch-ext/soft_cap/__init__.py"
 def rows_of(kernel, command, *flags, **options):
     report = kernel.root.parent / "report.jsonl"
     cache = {"XDG_CACHE_HOME": kernel.root.parent / "cache"}
-    kiln(command, kernel.root, f"--report={report}", *flags, **cache, **options)
+    kernel.output = kiln(command, kernel.root, f"--report={report}", *flags, **cache, **options)
     return read_rows(report)
 
 
@@ -45,6 +45,7 @@ def test_writing_in_place_is_what_the_reference_does(noarch):
         def right(x, by): x.add_(by)
         def idle(x, by): pass
         def eager(x, by): x.add_(by); by.zero_()
+        def named(output): output.zero_(); return output + 2
         def strided(x): return x.clone() if x.stride() == (1, 3) else None
         def indexed(x, at): return {"picked": x[at], "count": len(at)}
         """,
@@ -56,6 +57,8 @@ def test_writing_in_place_is_what_the_reference_does(noarch):
             f"@reference()\ndef {name}(x, by): x += by\n{name}.workload(random(4), random(4))\n"
             for name in ("right", "idle", "eager", "absent")
         )
+        + "@reference()\ndef named(output): return output.zero_() + 1\nnamed.workload(random(4))\n"
+        + "@reference()\ndef forgotten(x): return x\n"
         + "@reference()\ndef strided(x): return x * 1\nstrided.workload(torch.rand(2, 3).T)\n"
         + "@reference()\ndef indexed(x, at): return {'picked': x[at], 'count': 9}\n"
         + "indexed.workload(random(4), random(9, dtype=torch.int64, between=(0, 4)))\n",
@@ -65,10 +68,12 @@ def test_writing_in_place_is_what_the_reference_does(noarch):
         "idle": "INCORRECT_NUMERICAL",
         "eager": "ALTERED_INPUT",
         "absent": "RUNTIME_ERROR",
+        "named": "INCORRECT_NUMERICAL",
         "strided": "PASSED",
         "indexed": "PASSED",
     }
     assert "has no function absent" in rows[3]["message"]
+    assert "for want of a workload: forgotten" in noarch.output
 
 
 def test_opcheck_finds_what_values_cannot_show(noarch):
@@ -122,10 +127,13 @@ def test_a_script_for_the_kernels_package_runs_on_the_local_build(noarch):
             def setup_idle(self): self.out = torch.empty(9)
             def benchmark_idle(self): pass
             def verify_idle(self): return torch.zeros(9)
+            setup_blank, benchmark_blank = setup_idle, benchmark_idle
+            def verify_blank(self): return self.out
         """,
     )
     rows = rows_of(noarch, "bench", status=1)
     assert by_uuid(rows) == {
+        "blank": "BAD_WORKLOAD",
         "idle": "INCORRECT_NUMERICAL",
         "right": "PASSED",
         "unchecked": "BAD_WORKLOAD",
@@ -147,6 +155,8 @@ def test_a_recording_joins_the_projects_workloads(noarch):
         ("f.workload(random(2), 3)", "references.py:5: a workload does not fit f"),
         ("f.workload(random((2, 3)))", "references.py:5: random takes sizes"),
         ("f.workload(1); f.workload(1)", "two workloads called 1; give one a name="),
+        ("f.workload([torch.ones(2)])", "references.py:5: a workload of f has a list that cannot"),
+        ("f.workload(random(2, dtype='bf16'))", "references.py:5: dtype is 'bf16'"),
         ("import absent", "references.py:5: ModuleNotFoundError"),
         ("", "there is no workload to run"),
     ],
@@ -157,5 +167,5 @@ def test_a_faulty_declaration_is_named_with_its_line(noarch, line, cause):
 
 
 def test_a_debug_flag_in_build_toml_is_not_timed(tiny):
-    tiny.edit("build.toml", "[kernel.cpu]", '[kernel.cpu]\ncxx-flags = ["-O0"]')
+    tiny.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["-O0"]')
     assert "[kernel.cpu] has -O0" in error_line(kiln("bench", tiny.root, status=1))

@@ -69,6 +69,41 @@ def test_faults_of_form_and_of_other_solutions_stay_apart(folder):
     assert "left out, for want of a GPU: d-gpu" in folder.output
 
 
+def test_a_solution_that_is_right_only_at_first_fails(solved):
+    remembering = """
+        known = {{}}
+        def run(x, fault):
+            return known.setdefault({}, 2 * x)
+    """
+    solved.solve("by-shape", remembering.format("x.shape"))
+    solved.solve("by-address", remembering.format("x.data_ptr()"))
+    tiring = """
+        import itertools
+        calls = itertools.count()
+        def run(x, fault):
+            return 2 * x if next(calls) < 9 else x
+    """
+    solved.solve("tiring", tiring).define("unused").solve("idle", DOUBLE, definition="unused")
+    rows = {row["solution"]: row for row in solved.rows("bench", status=1)}
+    assert [name for name, row in rows.items() if "timings" in row] == ["right"]
+    assert "new values" in rows["by-shape"]["message"]
+    assert "new values" in rows["by-address"]["message"]
+    assert "after it was timed" in rows["tiring"]["message"]
+    assert "for want of a workload: idle" in solved.output
+
+
+def test_a_tolerance_that_proves_nothing_is_pointed_out(solved):
+    tolerance = {"atol": 100, "rtol": None, "required_matched_ratio": 1.0}
+    solved.write("tasks/double.json", {"tolerance": tolerance})
+    assert "atol=100 exceeds all of y, so zeros would pass" in solved.kiln("verify")
+
+
+def test_a_capture_root_that_gives_nothing_is_refused(solved, tmp_path):
+    (tmp_path / "empty").mkdir()
+    output = solved.kiln("verify", f"--capture-root={tmp_path}/empty", status=1)
+    assert "has no workload and no input of this run" in error_line(output)
+
+
 def test_a_bad_workload_is_not_blamed_on_the_solution(folder):
     reference = """import torch
 def run(x, fault):
@@ -210,6 +245,9 @@ def test_a_killed_run_keeps_its_rows_and_leaves_no_worker(solved, tmp_path):
         (["verify", "--device=cpu", "--sanitize"], {}, "checks GPU code"),
         (["bench", "--sanitize"], {}, "use `kiln verify`"),
         (["bench", "--validation-only", "--cold-l2"], {}, "--cold-l2 needs times"),
+        (["bench", "--report=a", "--baseline=./a"], {}, "would overwrite the baseline"),
+        (["profile"], {}, "install one for CUDA"),
+        (["verify", "--sanitize"], {}, "install one for CUDA"),
         (["bench"], {"DEBUG": "1"}, "DEBUG is set, and a debug build is not timed"),
         (["bench"], {"NVCC_APPEND_FLAGS": "-w -G"}, "NVCC_APPEND_FLAGS has -G"),
     ],
@@ -229,11 +267,12 @@ def test_a_run_that_cannot_be_made_says_why(solved, words, variables, cause):
         ("workloads/double.jsonl", '"rows": 3', "", "workload.axes has no rows"),
         ("workloads/double.jsonl", '"x"', '"z"', "the definition's inputs are: x, fault"),
         ("workloads/double.jsonl", '"type": "random"', '"path": "a"', "has no tensor_key"),
+        ("workloads/double.jsonl", '"type": "random"', '"file": "a"', "inputs.x has no type"),
         ("workloads/double.jsonl", '"double"', '"other"', "there is no such definition"),
         ("workloads/double.jsonl", "}\n", "},\n", "one JSON object on each line"),
         ("solutions/right.json", '"path": "main', '"path": "../main', "without .."),
         ("solutions/right.json", "::run", "", "write FILE::FUNCTION"),
-        ("tasks/double.json", "atol", "required_matched_ratio", "every element"),
+        ("tasks/double.json", '"atol": 1', '"required_matched_ratio": 0.9', "every element"),
     ],
 )
 def test_a_faulty_file_is_named_with_its_key(solved, file, old, new, cause):

@@ -1,6 +1,7 @@
 """In a worker: verify one case, and time it if that is asked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,12 +12,13 @@ from torch import Tensor
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.captures import Capture
+from kernel_kiln.verify.compare import laxness, require_telling
 from kernel_kiln.verify.guards import POISONS
-from kernel_kiln.verify.model import Stored
+from kernel_kiln.verify.model import Random, Stored
 from kernel_kiln.verify.opcheck import check_ops
 from kernel_kiln.verify.plan import BuiltProject, BuiltSolution, Case, Method
 from kernel_kiln.verify.references import declared, full_precision, reference_of
-from kernel_kiln.verify.rows import Outcome
+from kernel_kiln.verify.rows import Correctness, Outcome
 from kernel_kiln.verify.scripts import check_script
 from kernel_kiln.verify.subjects import function_of, refuse_debug_builds
 from kernel_kiln.verify.tensors import load_stored, make_inputs, misfit
@@ -38,16 +40,49 @@ def check(case: Case, built: BuiltProject | BuiltSolution, method: Method) -> Ou
         return profile(Trial(problem, function, takes_outputs=takes_outputs).call)
     problem = replace(problem, expected=_expected(problem, case.capture))
     attempt = partial(Trial, problem, function, takes_outputs=takes_outputs)
-    for poison in POISONS:
-        verdicts.enter(verdicts.SOLUTION)
-        correctness = attempt(poison=poison).check()
+    correctness = _verify(problem, attempt, is_captured=case.capture is not None)
     if isinstance(built, BuiltProject) and declared(definition).opcheck and not method.sanitize:
         check_ops(attempt().call, built.id)
     outcome = Outcome(status="PASSED", correctness=correctness)
     if method.timed:
         refuse_debug_builds()
         _time(outcome, problem, attempt())
+        verdicts.enter(verdicts.SOLUTION)
+        with _noting("after it was timed"):
+            attempt().check()
+    if note := laxness(problem.expected, definition.tolerance):
+        outcome["message"] = "; ".join(filter(None, [note, outcome.get("message")]))
     return outcome
+
+
+def _verify(problem: Problem, attempt: Callable[..., Trial], *, is_captured: bool) -> Correctness:
+    workload, method = problem.workload, problem.method
+    is_random = any(isinstance(given, Random) for given in workload.inputs.values())
+    doubt = "a capture cannot know this workload's random inputs" if is_captured else ""
+    for poison in POISONS:
+        verdicts.enter(verdicts.SOLUTION)
+        trial = attempt(poison=poison)
+        with _noting(doubt if is_random else ""):
+            correctness = trial.check()
+    if is_random and not is_captured:
+        # A kernel that remembers a result, by shape or by address, has been right so far.
+        verdicts.enter(verdicts.PREPARING)
+        other = replace(problem, inputs=make_inputs(workload, method.device, ~method.seed))
+        trial.refill(replace(other, expected=_expected(other, None)))
+        verdicts.enter(verdicts.SOLUTION)
+        with _noting("when its inputs were given new values"):
+            trial.check()
+    return correctness
+
+
+@contextmanager
+def _noting(note: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        if note:
+            failure.outcome["message"] += f" ({note})"
+        raise
 
 
 def _expected(problem: Problem, capture: Capture | None) -> dict[str, Tensor]:
@@ -59,13 +94,7 @@ def _expected(problem: Problem, capture: Capture | None) -> dict[str, Tensor]:
     for name, spec in (specs or {}).items():
         if fault := misfit(expected[name], spec):
             raise KilnError(f"the expected {name} {fault}")
-    if not expected:
-        raise KilnError("there is no output and no input was written, so nothing can be compared")
-    for name, tensor in expected.items():
-        if tensor.element_size() > 1 and tensor.numel() and bool(tensor.isnan().all()):
-            raise KilnError(
-                f"the expected {name} is all NaN, which proves nothing; use other inputs"
-            )
+    require_telling(expected)
     return expected
 
 

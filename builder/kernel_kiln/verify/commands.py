@@ -155,5 +155,8 @@ def _check_options(arguments: Namespace, *, timed: bool) -> None:
     for name in _TIMING_OPTIONS:
         if getattr(arguments, name) and not timed:
             raise KilnError(f"--{name.replace('_', '-')} needs times; drop it or --validation-only")
+    paths = [path.resolve() for path in (arguments.report, arguments.baseline) if path]
+    if len(set(paths)) < len(paths):
+        raise KilnError("--report would overwrite the baseline; name another file")
     if arguments.chart:
         require_chart(arguments.chart)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernel_kiln.errors import KilnError
 from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.rows import Correctness
 from kernel_kiln.verify.tensors import dtype_name
@@ -25,6 +26,7 @@ _RTOL = {
 }
 _CHUNK = 1 << 24
 _SAMPLE = 1 << 16
+_SMALLEST_MASK = 50
 
 
 def compare(
@@ -59,6 +61,27 @@ def compare(
     if total["wrong"]:
         raise Failure("INCORRECT_NUMERICAL", _describe(total), total)
     return total
+
+
+def require_telling(expected: Mapping[str, Tensor]) -> None:
+    if not expected:
+        raise KilnError("there is no output and no input was written, so nothing can be compared")
+    for name, tensor in expected.items():
+        if tensor.element_size() > 1 and tensor.numel() and bool(tensor.isnan().all()):
+            raise KilnError(
+                f"the expected {name} is all NaN, which proves nothing; use other inputs"
+            )
+
+
+def laxness(expected: Mapping[str, Tensor], tolerance: Tolerance) -> str | None:
+    """Say so if a given atol is larger than all of an output."""
+    for name, tensor in expected.items():
+        if tolerance.atol and tensor.dtype in _RTOL and tensor.numel():
+            chunks = _flat(tensor).split(_CHUNK)
+            largest = max(float(chunk.double().abs().nan_to_num(0).max()) for chunk in chunks)
+            if 0 < largest <= tolerance.atol:
+                return f"atol={tolerance.atol:g} exceeds all of {name}, so zeros would pass too"
+    return None
 
 
 def _compare_forms(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
@@ -97,8 +120,16 @@ def _limits(expected: Tensor, given: Tolerance) -> tuple[float, float]:
     # The dtype's extremes are masks, and tell nothing of the other values.
     limits = torch.finfo(expected.dtype)
     sizes = sizes[(sizes > 0) & (sizes < limits.max)]
-    typical = float(sizes.median()) if len(sizes) else 0
-    return max(rtol * typical, limits.smallest_normal * limits.eps if rtol else 0), rtol
+    return max(rtol * _typical(sizes), limits.smallest_normal * limits.eps if rtol else 0), rtol
+
+
+def _typical(sizes: Tensor) -> float:
+    """The median. A mask such as -1e4 may be most of an output, and must not excuse the rest."""
+    median = float(sizes.median()) if len(sizes) else 0
+    rest = sizes[(sizes - median).abs() > 0.05 * median]
+    if median >= _SMALLEST_MASK and 0 < len(rest) < len(sizes) * 2 / 3:
+        return min(median, float(rest.median()))
+    return median
 
 
 def _errors(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify.model import Input, Random, Scalar, Spec, Tolerance
 
 _Function = Callable[..., Any]
+_PLAIN = (type(None), bool, int, float, complex, str, torch.dtype)
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,13 @@ class Reference:
         return self.function(*arguments, **options)
 
     def workload(self, *inputs: Any, name: str | None = None) -> None:
-        """Add a call. Each input is `random(...)`, a tensor, or any other value."""
+        """Add a call. Each input is `random(...)`, a tensor, or a plain value."""
+        for each in inputs:
+            if not (isinstance(each, Random | torch.Tensor) or _is_plain(each)):
+                raise KilnError(
+                    f"a workload of {self.name} has a {type(each).__name__} that cannot be copied "
+                    "for each side; pass its tensors and numbers singly, and join them in call="
+                )
         given = [each if isinstance(each, Random) else Scalar(each) for each in inputs]
         name = name or "-".join(dict.fromkeys(_describe(given))) or "plain"
         if name in self.workloads:
@@ -67,7 +76,20 @@ def random(*shape: int, dtype: Any = "float32", between: tuple[float, float] | N
     """Stand for a seeded tensor: standard normal, or uniform `between` two bounds."""
     if not all(isinstance(size, int) and size >= 0 for size in shape):
         raise KilnError(f"random takes sizes, as in random(8, 512), not {shape}")
-    return Random(Spec(shape, str(dtype).removeprefix("torch.")), between)
+    found = getattr(torch, str(dtype).removeprefix("torch."), None)
+    if not isinstance(found, torch.dtype):
+        raise KilnError(f"dtype is {dtype!r}; give one of Torch's, such as torch.bfloat16")
+    if between is not None and not (len(between) == 2 and between[0] < between[1]):
+        raise KilnError(f"between is {between!r}; give a lower and a higher bound")
+    return Random(Spec(shape, str(found).removeprefix("torch.")), between)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(map(_is_plain, value.items()))
+    if type(value) in (list, tuple, torch.Size):
+        return all(map(_is_plain, value))
+    return type(value) in _PLAIN
 
 
 def _describe(inputs: list[Random | Scalar]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from kernel_kiln import storage
 from kernel_kiln.build import build_kernel
-from kernel_kiln.console import say, some_of
+from kernel_kiln.console import say, some_of, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.model import Project
@@ -18,8 +19,9 @@ from kernel_kiln.settings import Settings
 from kernel_kiln.variant.local_kernels import join_overrides, key_of
 from kernel_kiln.verify import trace
 from kernel_kiln.verify.captures import read_captures
+from kernel_kiln.verify.documents import files_in
 from kernel_kiln.verify.isolation import DEFAULT_TIMEOUT, Worker, cache_of
-from kernel_kiln.verify.model import Solution
+from kernel_kiln.verify.model import Solution, Stored
 from kernel_kiln.verify.plan import PROJECT_DATA, REFERENCES, BuiltProject, BuiltSolution, Case
 from kernel_kiln.verify.solutions.build import build_solution, runs_on
 
@@ -71,6 +73,11 @@ def trace_entrants(
         say(f"left out, for want of a GPU: {some_of(left_out)}")
     chosen = [each for each in chosen if runs_on(each, device)]
     wanted = {each.definition for each in chosen}
+    served = {case.workload.definition.name for case in cases}
+    if wanted & served and (
+        idle := [each.name for each in chosen if each.definition not in served]
+    ):
+        warn(f"not verified, for want of a workload: {some_of(idle)}")
     cases = _select([c for c in cases if c.workload.definition.name in wanted], selection, roots)
     build = partial(_build_solution, root, settings, device, max(timeout, DEFAULT_TIMEOUT))
     return [
@@ -99,6 +106,7 @@ def project_entrant(
     cases: list[Case] = []
     if (data / REFERENCES).is_file():
         cases += worker.call(f"{_LISTING}:list_declared", data / REFERENCES, project.name, roots)
+        sys.stderr.write(worker.log)
     for script in scripts:
         cases += worker.call(f"{_LISTING}:list_script", script, project.name)
     if selection.compare_to == "capture":
@@ -137,9 +145,22 @@ def _select(cases: list[Case], selection: Selection, roots: list[Path]) -> list[
             chosen += [case] * (selection.limit is None or counts[definition] <= selection.limit)
     _require_some(chosen, "--workload", selection.workload, names)
     if selection.compare_to == "reference":
+        if selection.capture_root:
+            _require_used(roots[0], chosen)
         return chosen
     captures = read_captures(roots[0])
     return [replace(case, capture=captures.get(case.workload.uuid, {})) for case in chosen]
+
+
+def _require_used(capture_root: Path, cases: list[Case]) -> None:
+    given = (each for case in cases for each in case.workload.inputs.values())
+    paths = (each.path for each in given if isinstance(each, Stored))
+    has_workloads = files_in(capture_root / "workloads", ".jsonl")
+    if not (has_workloads or any(path.is_relative_to(capture_root) for path in paths)):
+        raise KilnError(
+            f"{capture_root} has no workload and no input of this run; "
+            "name another --capture-root, or add --compare-to capture"
+        )
 
 
 def _require_some(chosen: Iterable[object], flag: str, text: str, names: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """Memory that shows what a kernel did not write, and what it should not have."""
 
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,8 +13,11 @@ from torch import Tensor
 # The first is NaN in every float type. An element cannot be right under both by luck.
 POISONS = (0xFF, 0x5A)
 _MARGIN = 4096
+# Margins differ, or a kernel that runs too far would copy one onto its like. Under the first
+# poison those of inputs are NaN, which shows a stray read; the others are modest negative floats.
+_OUTPUT_FILL, _INPUT_FILLS = 0xA5, range(0xB8, 0xC8)
 _ALLOCATORS = ("empty.memory_format", "empty_strided")
-# An attribute of each guarded storage: where its contents begin and end.
+# An attribute of each guarded storage: where its contents begin and end, its poison and its fill.
 _BOUNDS = "_kiln_bounds"
 
 
@@ -22,15 +26,16 @@ class Guards:
         self._device = device
         self._poison = poison
         self._margin = _MARGIN if margins else 0
+        self._input_fills = itertools.cycle([poison] if poison == POISONS[0] else _INPUT_FILLS)
 
     def new(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        return self._like(torch.empty(shape, dtype=dtype, device="meta"))
+        return self._like(torch.empty(shape, dtype=dtype, device="meta"), _OUTPUT_FILL)
 
     def copy(self, value: Any) -> Any:
         """Keep the strides, as a kernel may depend on them."""
         if not isinstance(value, Tensor):
             return value
-        copy = self._like(value)
+        copy = self._like(value, next(self._input_fills))
         raw(copy).copy_(raw(value))
         return copy
 
@@ -50,22 +55,22 @@ class Guards:
     def breach(self, tensor: Tensor) -> str | None:
         """Say where the memory around `tensor` was written to."""
         storage = tensor.untyped_storage()
-        begin, end, poison = getattr(storage, _BOUNDS, (0, 0, None))
+        begin, end, poison, fill = getattr(storage, _BOUNDS, (0, 0, None, 0))
         reach = (tensor.storage_offset() + _extent(tensor)) * tensor.element_size()
         # A tensor that was resized has grown into its margin.
         if poison != self._poison or reach > end or storage.nbytes() != end + self._margin:
             return None
-        memory = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
+        memory = _memory(storage)
         for side, margin in (("before the start", memory[:begin]), ("past the end", memory[end:])):
-            if count := int((margin != poison).sum()):
+            if count := int(margin.ne(fill).sum()):
                 return f"{count} bytes {side}"
         return None
 
-    def _like(self, model: Tensor) -> Tensor:
+    def _like(self, model: Tensor, fill: int) -> Tensor:
         size = _extent(model) * model.element_size()
         options: dict[str, Any] = {"dtype": torch.uint8, "device": self._device}
-        storage = torch.full((size + 2 * self._margin,), self._poison, **options).untyped_storage()
-        setattr(storage, _BOUNDS, (self._margin, self._margin + size, self._poison))
+        storage = torch.full((size + 2 * self._margin,), fill, **options).untyped_storage()
+        self._mark(storage, self._margin, self._margin + size, fill)
         tensor = torch.empty(0, dtype=model.dtype, device=self._device)
         return tensor.set_(
             storage, self._margin // model.element_size(), model.shape, model.stride()
@@ -77,9 +82,13 @@ class Guards:
         # Torch's own code counts on an offset of zero, so there is a margin at the end only.
         if size := storage.nbytes():
             storage.resize_(size + self._margin)
-            storage.fill_(self._poison)
-            setattr(storage, _BOUNDS, (0, size, self._poison))
+            storage.fill_(_OUTPUT_FILL)
+            self._mark(storage, 0, size, _OUTPUT_FILL)
         return tensor
+
+    def _mark(self, storage: Any, begin: int, end: int, fill: int) -> None:
+        _memory(storage)[begin:end].fill_(self._poison)
+        setattr(storage, _BOUNDS, (begin, end, self._poison, fill))
 
 
 def raw(tensor: Tensor) -> Tensor:
@@ -90,6 +99,10 @@ def raw(tensor: Tensor) -> Tensor:
 def is_altered(tensor: Tensor, original: Tensor) -> bool:
     is_alike = (tensor.shape, tensor.stride()) == (original.shape, original.stride())
     return not (is_alike and torch.equal(raw(tensor), raw(original)))
+
+
+def _memory(storage: Any) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _extent(tensor: Tensor) -> int:

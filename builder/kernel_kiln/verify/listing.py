@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify import trace
 from kernel_kiln.verify.model import Definition, Workload
@@ -31,6 +32,9 @@ def list_declared(path: Path, op_type: str, roots: list[Path]) -> list[Case]:
         workloads.append(
             Workload(definitions[name], node["uuid"].text(), {}, inputs, written=node.value)
         )
+    served = {workload.definition.name for workload in workloads}
+    if served and (idle := [name for name in references if name not in served]):
+        warn(f"not verified, for want of a workload: {some_of(idle)}")
     return list(map(Case, workloads))
 
 

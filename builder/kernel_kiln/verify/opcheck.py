@@ -22,7 +22,7 @@ _faults: dict[tuple[Any, ...], str | None] = {}
 
 class _Calls(TorchDispatchMode):
     def __init__(self, namespace: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._namespace = namespace
         self.seen: dict[tuple[Any, ...], Any] = {}
 

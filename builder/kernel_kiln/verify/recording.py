@@ -41,7 +41,7 @@ def record(
 
     @wraps(function)
     def recording(*arguments: _P.args, **options: _P.kwargs) -> _R:
-        values = arguments
+        values: tuple[Any, ...] = arguments
         if options:
             bound = inspect.signature(function).bind(*arguments, **options)
             values = bound.args
@@ -81,7 +81,7 @@ class _Recorder:
             axes = {name: size for name, size in axes.items() if known.axes[name] is None}
         else:
             inputs = dict(zip(known.parameters(len(before)), before, strict=True))
-            axes, outputs = {}, name_outputs(result, None)
+            axes, outputs = {}, name_outputs(result, None, inputs)
             for (name, old), new in zip(inputs.items(), after, strict=True):
                 if isinstance(old, Tensor) and not torch.equal(_bytes(old), _bytes(new)):
                     outputs[name] = new

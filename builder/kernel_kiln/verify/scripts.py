@@ -13,7 +13,7 @@ from kernels.benchmark import Benchmark
 
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify import verdicts
-from kernel_kiln.verify.compare import compare
+from kernel_kiln.verify.compare import compare, laxness, require_telling
 from kernel_kiln.verify.guards import POISONS, Guards
 from kernel_kiln.verify.model import Tolerance, Workload
 from kernel_kiln.verify.plan import BuiltProject, Method
@@ -68,9 +68,12 @@ def check_script(workload: Workload, built: BuiltProject, method: Method) -> Out
         expected = name_outputs(verify(), None)
     if not expected:
         raise KilnError(f"verify_{name} returned nothing; return what self.out should hold")
+    require_telling(expected)
     # Some scripts set `out` only while verifying.
     correctness = compare(name_outputs(benchmark.out, None), expected, definition.tolerance)
     outcome = Outcome(status="PASSED", correctness=correctness)
+    if note := laxness(expected, definition.tolerance):
+        outcome["message"] = note
     if method.timed:
         refuse_debug_builds()
         # A script's state is its own, so nothing could show that a graph holds all its work.

@@ -1,6 +1,6 @@
 """Make the inputs of a workload, and name the outputs of a call."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -55,7 +55,9 @@ def misfit(tensor: Tensor, spec: Spec) -> str | None:
     )
 
 
-def name_outputs(result: Any, specs: Mapping[str, Spec] | None) -> dict[str, Tensor]:
+def name_outputs(
+    result: Any, specs: Mapping[str, Spec] | None, inputs: Collection[str] = ()
+) -> dict[str, Tensor]:
     """Without `specs` they are `output`; or `output_0`, `output_1` and so on; or a dict's keys."""
     if isinstance(result, Mapping):
         named = {str(name): value for name, value in result.items()}
@@ -71,9 +73,12 @@ def name_outputs(result: Any, specs: Mapping[str, Spec] | None) -> dict[str, Ten
     for name, value in named.items():
         if isinstance(value, int | float):
             dtype = getattr(torch, specs[name].dtype) if specs else None
-            value = torch.tensor(value, dtype=dtype)
+            given, value = value, torch.tensor(value, dtype=dtype)
+            if not value.is_floating_point() and value.item() != given:
+                raise Failure("INCORRECT_DTYPE", f"{name} is {given}, not {dtype_name(value)}")
         if isinstance(value, Tensor):
-            outputs[name] = value
+            # An input that is written to is compared under its own name.
+            outputs[f"returned_{name}" if name in inputs else name] = value
         elif value is not None or specs:
             raise Failure("INCORRECT_DTYPE", f"{name} is a {type(value).__name__}, not a tensor")
     return outputs

@@ -71,10 +71,14 @@ def read_tolerance(root: Path, definition: str) -> Tolerance | None:
         return None
     if not isinstance(node.value, dict):
         return Tolerance(node.amount(), node.amount())
-    for name, entry in node.entries().items():
+    entries = node.entries()
+    if (ratio := node.get("required_matched_ratio")) and ratio.value == 1:
+        del entries["required_matched_ratio"]
+    given = {name: entry for name, entry in entries.items() if entry.value is not None}
+    for name, entry in given.items():
         if name not in ("atol", "rtol"):
             raise entry.fault("remove it: Kiln holds every element to atol and rtol")
-    return Tolerance(**{name: entry.amount() for name, entry in node.entries().items()})
+    return Tolerance(**{name: entry.amount() for name, entry in given.items()})
 
 
 def written_workloads(
@@ -114,8 +118,9 @@ def read_workload(node: Node, signature: Signature, roots: list[Path]) -> Worklo
 def read_input(node: Node, spec: Spec | None, roots: list[Path]) -> Input:
     """A file is taken from the first of `roots` that has it."""
     kind = "safetensors" if node.get("path") else "scalar" if node.get("value") else "random"
-    if written := node.get("type"):
-        kind = written.choice(("random", "scalar", "safetensors"))
+    # A misspelt key must not turn a capture into random values.
+    if node.get("type") or (kind == "random" and node.entries()):
+        kind = node["type"].choice(("random", "scalar", "safetensors"))
     if kind == "scalar":
         if not isinstance(node["value"].value, int | float):
             raise node["value"].fault("write a number, true or false")

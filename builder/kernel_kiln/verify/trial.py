@@ -51,7 +51,9 @@ class Trial:
         return self._function(*self.inputs.values(), *self._destinations.values())
 
     def outputs(self, result: Any) -> dict[str, Tensor]:
-        return self._destinations or name_outputs(result, self._problem.workload.outputs)
+        return self._destinations or name_outputs(
+            result, self._problem.workload.outputs, self.inputs
+        )
 
     def altered(self) -> dict[str, Tensor]:
         originals = self._problem.inputs
@@ -61,6 +63,14 @@ class Trial:
         with self._guards.allocating():
             result = self.call()
         return self._judge(result)
+
+    def refill(self, problem: Problem) -> None:
+        """Put another problem's values into the same tensors."""
+        self._problem = problem
+        for name, tensor in self._tensors():
+            raw(tensor).copy_(raw(problem.inputs[name]))
+        for tensor in self._destinations.values():
+            raw(tensor).fill_(POISONS[0])
 
     def prove_replay(self, record: Record) -> None:
         """Work on another stream is done while recording, and never again. So the graph is
