@@ -10,10 +10,13 @@ from helpers import (
     OLD_LOADER,
     REPO,
     Kernel,
+    kiln,
 )
 from kernel_kiln.scaffold.pyproject import pyproject_files
+from traces import read_rows
 
 OPS = {"swiglu": "swiglu", "rms-norm": "forward"}
+SMALL_WORKLOADS = {"swiglu": 3, "rms-norm": 3, "soft-cap": 3, "softmax": 1, "ema": 1}
 
 
 @pytest.fixture(scope="module", params=EXAMPLES)
@@ -34,6 +37,26 @@ def test_it_passes_its_tests(example):
     summary = run_tests(example)
     assert "passed" in summary
     assert "skipped" not in summary
+
+
+def verified(kernel):
+    """Each example's large workloads come last."""
+    report, limit = kernel.root.parent / "report.jsonl", SMALL_WORKLOADS[kernel.root.name]
+    cache = kernel.root.parent / "cache"
+    kiln("verify", kernel.root, f"--limit={limit}", f"--report={report}", XDG_CACHE_HOME=cache)
+    rows = read_rows(report)
+    return [(row["status"], row["build"]) for row in rows] == [("PASSED", kernel.id)] * limit
+
+
+@pytest.mark.compile
+def test_it_verifies(example):
+    assert verified(example)
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("name", DEVELOPMENT_EXAMPLES)
+def test_a_development_example_verifies(name, tmp_path):
+    assert verified(Kernel.copy(REPO / "kernels-example" / name, tmp_path / name))
 
 
 @pytest.mark.compile
