@@ -13,7 +13,7 @@ _SECOND_NAME = "kernel-builder"
 def main(argv: list[str] | None = None) -> None:
     words, passed_on = sys.argv[1:] if argv is None else argv, []
     # argparse would take the first of them for DIR.
-    if words[:1] in (["test"], ["profile"]) and "--" in words:
+    if (words[:1] in (["test"], ["profile"]) or words[:2] == ["ops", "check"]) and "--" in words:
         words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
     parser = make_parser(_SECOND_NAME if Path(sys.argv[0]).name == _SECOND_NAME else "kiln")
     arguments, left_over = parser.parse_known_args(words)

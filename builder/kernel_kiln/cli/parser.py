@@ -12,6 +12,7 @@ from kernel_kiln.cli import (
     init,
     inspect,
     nix_commands,
+    ops,
     project_commands,
     release_commands,
     report,
@@ -114,6 +115,7 @@ def _add_measuring(commands: _Commands) -> None:
     inspect.add_inspect_options(add("inspect", inspect.inspect, summary))
     summary = "run one workload under Nsight Compute, with the arguments after --"
     verify.add_profile_options(add("profile", verify.profile, summary))
+    ops.add_ops_commands(commands.without_folder("ops", "run PyTorch on a folder of kernels"))
 
 
 def _add_nix(commands: _Commands) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify.declaration import Reference
 from kernel_kiln.verify.model import Definition
+from kernel_kiln.verify.modules import run_source
 
 # Each is a path from torch.backends. Torch has two sets of them, and raises where they disagree.
 _EXACT = {
@@ -56,7 +56,7 @@ def reference_of(definition: Definition) -> Callable[..., Any]:
     name = f"<the reference of {definition.name}>"
     source = definition.reference
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    function: Callable[..., Any] | None = getattr(_run(source, name), "run", None)
+    function: Callable[..., Any] | None = getattr(run_source(source, name), "run", None)
     if function is None:
         raise KilnError(f"the reference of {definition.name} has no function `run`; add it")
     return function
@@ -78,14 +78,4 @@ def load_file(path: Path) -> ModuleType:
     sys.path.append(str(path.parent))
     # Tensors that it draws itself are the same in each worker.
     torch.manual_seed(0)
-    return _run(path.read_bytes(), str(path))
-
-
-@cache
-def _run(source: str | bytes, file: str) -> ModuleType:
-    """Compiled afresh: bytecode goes by dates, and could be that of an earlier edit."""
-    module = ModuleType(f"_kiln_reference_{storage.fingerprint(file)[:16]}")
-    module.__file__ = file
-    sys.modules[module.__name__] = module
-    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-    return module
+    return run_source(path.read_bytes(), str(path))

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal, get_args, get_origin, get_type_hints, is_ty
 
 from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
-from kernel_kiln.verify.rows import FORMAT, Environment, Row
+from kernel_kiln.verify.rows import FORMAT, Coverage, Entry, Environment, Row
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _LONGEST_FIRST_LINE = 1 << 20
@@ -20,7 +20,7 @@ _KINDS |= {dict: "an object", list: "a list"}
 
 
 @contextmanager
-def writing(path: Path | None) -> Iterator[Callable[[Environment | Row], None]]:
+def writing(path: Path | None) -> Iterator[Callable[[Entry], None]]:
     """An older report stays until the first row, so a run that cannot start costs nothing."""
     if path is None:
         yield lambda row: None
@@ -28,7 +28,7 @@ def writing(path: Path | None) -> Iterator[Callable[[Environment | Row], None]]:
     _require_replaceable(path)
     file: IO[str] | None = None
 
-    def write(row: Environment | Row) -> None:
+    def write(row: Entry) -> None:
         nonlocal file
         text = json.dumps(strict(row))
         if file is None:
@@ -62,6 +62,10 @@ def require_writable(path: Path) -> None:
 
 
 def read_report(path: Path) -> tuple[Environment, list[Row]]:
+    return read_whole_report(path)[:2]
+
+
+def read_whole_report(path: Path) -> tuple[Environment, list[Row], Coverage | None]:
     try:
         lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).split(b"\n")
     except OSError as error:
@@ -80,7 +84,8 @@ def read_report(path: Path) -> tuple[Environment, list[Row]]:
             raise KilnError(f"{path}:{number}: {error}") from None
     if not rows:
         raise KilnError(f"{path} is empty; write a report with `kiln bench --report FILE`")
-    return rows[0], rows[1:]
+    coverage = next((row for row in rows if row["type"] == "coverage"), None)
+    return rows[0], [row for row in rows if row["type"] == "workload"], coverage
 
 
 def _require_replaceable(path: Path) -> None:
@@ -124,7 +129,7 @@ def _row(value: Any) -> Any:
         raise ValueError("this line is not one JSON object in UTF-8; mend or remove it")
     if _starts_a_report(value):
         raise ValueError("a second report starts here; keep each in a file of its own")
-    row = _typed(value, Row, "")
+    row = _typed(value, Coverage if value.get("type") == "coverage" else Row, "")
     for name, timing in row.get("timings", {}).items():
         times = [timing["median_ms"], *timing["samples_ms"]]
         if not all(0 <= time < math.inf for time in times):

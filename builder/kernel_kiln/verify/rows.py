@@ -19,6 +19,10 @@ Status = Literal[
     "OPCHECK_FAILED",
     "REGRESSED",
     "BAD_WORKLOAD",
+    # Only `kiln ops check` gives these.
+    "INCORRECT_ALIASING",
+    "NOT_REACHED",
+    "NO_SAMPLES",
 ]
 
 
@@ -73,6 +77,9 @@ class Outcome(TypedDict):
     build: NotRequired[str]
     # The baseline's median for this row.
     baseline_ms: NotRequired[float]
+    # Of `kiln ops check`: the calls that were checked, and the value that they gave.
+    samples: NotRequired[int]
+    watermark: NotRequired[int]
 
 
 class Row(Outcome):
@@ -81,3 +88,21 @@ class Row(Outcome):
     solution: str
     uuid: str
     axes: dict[str, int]
+
+
+class Coverage(TypedDict):
+    """The last row of `kiln ops check`."""
+
+    type: Literal["coverage"]
+    # How many ATen has.
+    operators: int
+    # By overload: its folder; why it stays with PyTorch; how often the script called it.
+    served: dict[str, str]
+    left: dict[str, str]
+    script_calls: NotRequired[dict[str, int]]
+    # Overloads with no sample, and folders with no implementation.
+    unchecked: list[str]
+    unimplemented: list[str]
+
+
+Entry = Environment | Row | Coverage

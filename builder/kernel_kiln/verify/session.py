@@ -15,8 +15,9 @@ from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.verify import report, table
 from kernel_kiln.verify.gpu import Gpu, choose_gpu, locked
 from kernel_kiln.verify.isolation import Worker
+from kernel_kiln.verify.ops.coverage import describe_coverage
 from kernel_kiln.verify.plan import Method
-from kernel_kiln.verify.rows import Environment, Row
+from kernel_kiln.verify.rows import Coverage, Entry, Environment, Row
 
 _SHOWN_LOG_LINES = 12
 
@@ -65,7 +66,7 @@ class Rows:
     """Each row goes to the report and the terminal as soon as it is known."""
 
     def __init__(
-        self, environment: Environment, write: Callable[[Environment | Row], None], *, as_json: bool
+        self, environment: Environment, write: Callable[[Entry], None], *, as_json: bool
     ) -> None:
         self.all: list[Row] = []
         self._environment = environment
@@ -87,9 +88,12 @@ class Rows:
             lines = map(table.printable, log.strip().splitlines()[-_SHOWN_LOG_LINES:])
             self.tell(textwrap.indent("\n".join(lines), "    "))
 
+    def close_with(self, coverage: Coverage) -> None:
+        self._emit(coverage, describe_coverage(coverage))
+
     def tell(self, text: str) -> None:
         print(text, file=sys.stderr if self._as_json else sys.stdout, flush=True)
 
-    def _emit(self, row: Environment | Row, text: str) -> None:
+    def _emit(self, row: Entry, text: str) -> None:
         self._write(row)
         print(json.dumps(report.strict(row)) if self._as_json else text, flush=True)

@@ -1,0 +1,1 @@
+"""Serve PyTorch's own operators from a folder, and check that folder."""

@@ -1,0 +1,152 @@
+"""In a worker: take samples from PyTorch's own OpInfo tests."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from kernel_kiln.verify.ops import schemas
+from kernel_kiln.verify.ops.job import OPINFO
+from kernel_kiln.verify.ops.names import Name
+from kernel_kiln.verify.ops.observer import Observer
+from kernel_kiln.verify.ops.samples import Sample, call, kept, watching
+
+_DEFAULT_DTYPES = (torch.float32, torch.int64, torch.complex64)
+_MOST_SAMPLES = 256
+_SAMPLES_TO_INDEX, _MOST_INDIRECT = 2, 4
+
+
+class _Source(NamedTuple):
+    info: Any
+    function: Any
+    with_backward: bool = False
+
+
+@dataclass(frozen=True)
+class Samples:
+    of: dict[Name, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    # No PyTorch function called these, so they were given another overload's samples.
+    borrowed: set[Name] = field(default_factory=set)
+
+
+@lru_cache(maxsize=8)
+def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
+    """`dtype` may be OPINFO, for float32 or, where an operator lacks that, another."""
+    found, overloads = Samples(), Name(operator).overloads()
+
+    def see(overload: Name, sample: Sample) -> None:
+        if len(found.of[overload]) < _MOST_SAMPLES:
+            found.of[overload].append(kept(sample))
+
+    with warnings.catch_warnings(action="ignore"):
+        for sources in _sources(operator):
+            for source in sources:
+                drawn = list(_drawn(source, device, dtype, seed))
+                with watching(device, overloads, see):
+                    _run(source, drawn)
+            if found.of:
+                break
+        lenders = [(name, each) for name in list(found.of) for each in list(found.of[name])]
+        if wanting := [each for each in overloads if each not in found.of]:
+            results = [(name, each, _result(name, each)) for name, each in lenders]
+        for overload in wanting:
+            found.borrowed.add(overload)
+            with watching(device, [overload], see):
+                for lender in results:
+                    _borrow(overload, *lender)
+    return found
+
+
+def _sources(operator: str) -> Iterator[list[_Source]]:
+    """The dearer searches run only if the cheaper ones find nothing."""
+    named = _by_name()
+    yield named.get(operator, [])
+    # `_softmax_backward_data` is reached from `softmax`.
+    parts = sorted((name for name in named if f"_{name}_" in f"_{operator}_"), key=len)
+    yield [each._replace(with_backward=True) for name in parts[-1:] for each in named[name]]
+    yield _callers().get(operator, [])[:_MOST_INDIRECT]
+
+
+@cache
+def _database() -> list[Any]:
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    # That import forbids the setting of flags, which references and implementations do.
+    torch.backends.flags_frozen.__globals__["__allow_nonbracketed_mutation_flag"] = True
+    return list(op_db)
+
+
+@cache
+def _by_name() -> Mapping[str, list[_Source]]:
+    named = defaultdict(list)
+    for info in _database():
+        for variant in (info, *info.aliases):
+            short = variant.name.removeprefix("nn.functional.").replace(".", "_")
+            named[short].append(_Source(info, variant))
+            if variant.inplace_variant:
+                named[f"{short}_"].append(_Source(info, variant.inplace_variant))
+        for symbol in filter(None, (info.operator_variant, info.inplace_operator_variant)):
+            named[f"__{symbol.__name__.strip('_')}__"].append(_Source(info, symbol))
+    return dict(named)
+
+
+@cache
+def _callers() -> Mapping[str, list[_Source]]:
+    """The entries that reach each operator. On a GPU, many of them would be compiled first."""
+    callers = defaultdict(list)
+    for info in _database():
+        source = _Source(info, info, with_backward=True)
+        drawn = list(islice(_drawn(source, "cpu", OPINFO, 0), _SAMPLES_TO_INDEX))
+        with Observer("cpu") as observer:
+            _run(source, drawn)
+        for operator in {overload.operator for overload in observer.calls}:
+            callers[operator].append(source)
+    return dict(callers)
+
+
+def _drawn(source: _Source, device: str, dtype: str, seed: int) -> Iterator[Any]:
+    info = source.info
+    wanted = _DEFAULT_DTYPES if dtype == OPINFO else (getattr(torch, dtype),)
+    for chosen in [each for each in wanted if each in info.supported_dtypes(device)][:1]:
+        with_grad = source.with_backward and chosen in info.supported_backward_dtypes(device)
+        torch.manual_seed(seed)
+        # Some entries need packages or hardware that may be absent.
+        with suppress(Exception):
+            yield from info.sample_inputs(device, chosen, requires_grad=with_grad, set_seed=False)
+
+
+def _run(source: _Source, drawn: Iterable[Any]) -> None:
+    for sample in drawn:
+        # Not every sample suits every variant: none that broadcasts can be done in place.
+        with suppress(Exception), torch.enable_grad():
+            result = source.function(sample.input, *sample.args, **sample.kwargs)
+            ends = [e for e in tree_leaves(result) if isinstance(e, Tensor) and e.requires_grad]
+            if source.with_backward and ends:
+                torch.autograd.backward(ends, [torch.randn_like(end) for end in ends])
+
+
+def _result(overload: Name, sample: Sample) -> Any:
+    with suppress(Exception):
+        return call(overload.op, kept(sample))
+    return None
+
+
+def _borrow(overload: Name, lender: Name, sample: Sample, result: Any) -> None:
+    arguments, keywords = schemas.unnamed(lender.op, kept(sample))
+    if names := schemas.destinations(overload.op):
+        outputs = tree_map_only(Tensor, torch.empty_like, result)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        known = {argument.name for argument in overload.op._schema.arguments}
+        # A factory's `out` overload takes no dtype or device.
+        keywords = {name: value for name, value in keywords.items() if name in known}
+        keywords |= dict(zip(names, outputs, strict=False))
+    with suppress(Exception):
+        overload.op(*arguments, **keywords)
