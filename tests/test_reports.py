@@ -249,7 +249,7 @@ def test_progress_lines_and_the_summary():
     assert [line(ENVIRONMENT, each) for each in rows] == [
         "PASSED norm mine n=4",
         "PASSED norm mine n=4: median 2.00 ms*, 2.00x* vs reference (* plain CUDA events)",
-        "TIMEOUT norm mine n=4: it hung",
+        "TIMEOUT norm mine n=4 (u1): it hung",
     ]
     assert summary(rows) == "2 passed, 1 failed (1 TIMEOUT)"
     assert summary([]) == "0 passed, 0 failed"

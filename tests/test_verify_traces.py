@@ -92,6 +92,16 @@ def test_a_solution_that_is_right_only_at_first_fails(solved):
     assert "for want of a workload: idle" in solved.output
 
 
+def test_a_failed_call_says_what_to_mend_and_which_workload(solved):
+    solved.solve("right", DOUBLE, destination_passing_style=True)
+    solved.solve("raising", "def run(x, fault): return 1 / fault")
+    raising, returning = solved.rows("verify", status=1)
+    assert "kernel_kiln/verify" not in raising["log"]
+    assert "main.py" in raising["log"]
+    assert "(x, fault, y); mend it, or set destination_passing_style to f" in returning["message"]
+    assert "rows=3 (first): " in solved.output
+
+
 def test_a_tolerance_that_proves_nothing_is_pointed_out(solved):
     tolerance = {"atol": 100, "rtol": None, "required_matched_ratio": 1.0}
     solved.write("tasks/double.json", {"tolerance": tolerance})

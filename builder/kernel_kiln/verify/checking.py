@@ -34,7 +34,7 @@ def check(case: Case, built: BuiltProject | BuiltSolution, method: Method) -> Ou
         return check_script(case.workload, built, method)
     workload, definition = case.workload, case.workload.definition
     problem = Problem(workload, method, make_inputs(workload, method.device, method.seed), {})
-    function = function_of(built, definition, method.device)
+    function = function_of(built, workload, method.device)
     takes_outputs = isinstance(built, BuiltSolution) and built.solution.takes_outputs
     if method.profile:
         return profile(Trial(problem, function, takes_outputs=takes_outputs).call)

@@ -13,13 +13,15 @@ from kernel_kiln.verify.model import Scalar, Stored, Workload
 from kernel_kiln.verify.report import strict
 from kernel_kiln.verify.rows import Environment, Row
 
-_NEAREST = {
-    "ALTERED_INPUT": "RUNTIME_ERROR",
-    "OUT_OF_BOUNDS": "RUNTIME_ERROR",
-    "SANITIZER_ERROR": "RUNTIME_ERROR",
-    "OPCHECK_FAILED": "RUNTIME_ERROR",
-    "REGRESSED": "PASSED",
-}
+_OF_TRACE = (
+    "PASSED",
+    "INCORRECT_NUMERICAL",
+    "INCORRECT_SHAPE",
+    "INCORRECT_DTYPE",
+    "RUNTIME_ERROR",
+    "COMPILE_ERROR",
+    "TIMEOUT",
+)
 _LONGEST_NAME_BYTES = 200
 
 
@@ -49,8 +51,9 @@ def write_evaluation(
 def _evaluation(environment: Environment, row: Row) -> dict[str, Any] | None:
     if row["status"] == "BAD_WORKLOAD":
         return None
-    status = _NEAREST.get(row["status"], row["status"])
-    told = [row["status"]] if row["status"] in _NEAREST else []
+    status, told = row["status"], []
+    if status not in _OF_TRACE:
+        status, told = "PASSED" if status == "REGRESSED" else "RUNTIME_ERROR", [row["status"]]
     headline = ": ".join(filter(None, [*told, row.get("message")]))
     evaluation: dict[str, Any] = {
         "status": status,

@@ -1,16 +1,17 @@
 """In a worker: load what is tested, through the real `kernels`."""
 
+import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import kernels
 from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify import verdicts
-from kernel_kiln.verify.model import Definition
+from kernel_kiln.verify.model import Workload
 from kernel_kiln.verify.plan import BuiltProject, BuiltSolution
 from kernel_kiln.verify.references import declared
 from kernel_kiln.verify.solutions.load import load_solution
@@ -19,12 +20,14 @@ _solutions: dict[Path, Callable[..., Any]] = {}
 
 
 def function_of(
-    built: BuiltProject | BuiltSolution, definition: Definition, device: str
+    built: BuiltProject | BuiltSolution, workload: Workload, device: str
 ) -> Callable[..., Any]:
     verdicts.enter(verdicts.LOADING)
+    definition = workload.definition
     if isinstance(built, BuiltSolution):
         if built.variant not in _solutions:
             _solutions[built.variant] = load_solution(built.solution, built.variant)
+        _require_style(_solutions[built.variant], workload, built.solution.takes_outputs)
         return _solutions[built.variant]
     kernel = load_project(built, device)
     if call := declared(definition).call:
@@ -35,6 +38,19 @@ def function_of(
             f"the kernel has no function {definition.name}; rename the reference, or give it call="
         )
     return function
+
+
+def _require_style(function: Callable[..., Any], workload: Workload, takes_outputs: bool) -> None:
+    if not isinstance(function, FunctionType):
+        return
+    names = [*workload.inputs, *(workload.outputs or () if takes_outputs else ())]
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*names)
+    except TypeError:
+        raise KilnError(
+            f"{function.__name__} cannot take ({', '.join(names)}); mend it, "
+            f"or set destination_passing_style to {str(not takes_outputs).lower()}"
+        ) from None
 
 
 @cache

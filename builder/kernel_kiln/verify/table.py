@@ -23,6 +23,9 @@ def line(environment: Environment, row: Row) -> str:
         if any("*" in figure for figure in figures.values()):
             details[-1] += " (* plain CUDA events)"
     names = f"{row['status']} {row['definition']} {row['solution']} {_workload(row)}"
+    if row["status"] != "PASSED" and row["axes"]:
+        # It is what --workload takes.
+        names += f" ({row['uuid']})"
     return printable(f"{names}: {', '.join(details)}" if details else names)
 
 

@@ -56,9 +56,18 @@ def _answer(request: bytes) -> bytes:
         reply = None, str(error)
     # A kernel may call sys.exit.
     except BaseException as error:
-        traceback.print_exc()
+        _print_traceback(error)
         reply = None, verdicts.headline(error)
     return pickle.dumps(reply)
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Only the end of a log is shown, so Kiln's frames give way to the user's."""
+    told = traceback.TracebackException.from_exception(error)
+    ours = (f"{Path(__file__).parent}/", "<frozen importlib")
+    if theirs := [frame for frame in told.stack if not frame.filename.startswith(ours)]:
+        told.stack = traceback.StackSummary.from_list(theirs)
+    told.print()
 
 
 if __name__ == "__main__":
