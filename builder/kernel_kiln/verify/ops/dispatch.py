@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify.ops import gradients, schemas
@@ -82,7 +81,7 @@ def _serve_autograd(op: Any, stock: Server, keys: Any, /, *arguments: Any, **key
     def served() -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             below = keys & torch._C._after_autograd_keyset
-            return op.redispatch(below, *_as_tensors(op, arguments), **keywords)
+            return _call(op, op.redispatch, below, *arguments, **keywords)
 
     def composed() -> Any:
         with stock_only():
@@ -101,23 +100,26 @@ def _stock(op: Any, key: str) -> Server:
     def call(keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if kernel is None:
             raise NotImplementedError(f"PyTorch has no kernel for {op} on {key}")
-        return kernel.call_boxed(keys, *_as_tensors(op, arguments), **keywords)
+        return _call(op, kernel.call_boxed, keys, *arguments, **keywords)
 
     return call
 
 
-def _as_tensors(op: Any, arguments: tuple[Any, ...]) -> list[Any]:
-    """In `x + 1`, Python is given 1 for a tensor, and cannot hand it back as that."""
-    return [
-        _wrapped(value, arguments) if schemas.is_number_for_tensor(argument, value) else value
-        for argument, value in zip(op._schema.arguments, arguments, strict=False)
-    ]
+class _Carrier:
+    """In `x + 1`, Python is given 1 for a tensor. Torch takes that back as one, with its weak
+    dtype, only during a call of an operator such as `add`, so this runs a function inside one."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        return args[0].function()
 
 
-def _wrapped(number: Any, arguments: tuple[Any, ...]) -> Tensor:
-    if not isinstance(number, complex):
-        # This alone returns the tensor that Torch wraps a number in, with its weak dtype.
-        return torch.conj(number)
-    other = next((value for value in arguments if isinstance(value, Tensor)), number)
-    with stock_only():
-        return torch.tensor(number, dtype=torch.result_type(other, number), device="cpu")
+def _call(op: Any, boxed: Server, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    function = partial(boxed, keys, *arguments, **keywords)
+    if not any(map(schemas.is_number_for_tensor, op._schema.arguments, arguments)):
+        return function()
+    with torch._C._EnableTorchFunction():
+        return torch.ops.aten.add.Tensor(_Carrier(function), 0)
