@@ -24,6 +24,9 @@ DEVELOPMENT_EXAMPLES = ("ema",)
 CUDA_PYTHON = REPO / ".venv-cuda/bin/python"
 CUDA_WHEELS = next(REPO.glob(".venv-cuda/lib/*/site-packages"), REPO) / "nvidia/cu13"
 OLD_LOADER = REPO / ".venv/old-loader"
+# `environment` drops these, which the tests that need a GPU put back.
+ON_GPU = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
+TOOLKIT = {name: os.environ.get(name) for name in ("CUDA_HOME", "CXX")}
 LITTER = shutil.ignore_patterns("build", "_cmake_build*", "compile_commands.json", "result", ".*")
 
 

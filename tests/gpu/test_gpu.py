@@ -11,18 +11,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import DEVELOPMENT_EXAMPLES, EXAMPLES, REPO, Kernel, kiln, run
+from helpers import DEVELOPMENT_EXAMPLES, EXAMPLES, ON_GPU, REPO, TOOLKIT, Kernel, kiln, run
 from shortcuts import build_both_ways
 
-# The other tests hide the GPU.
-ON_GPU = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
-TOOLKIT = {name: os.environ.get(name) for name in ("CUDA_HOME", "CXX")}
 RESULT = os.environ.get("KILN_RESULT")
-
-
-@pytest.fixture(autouse=True)
-def needs_gpu():
-    assert torch.cuda.is_available(), "these tests need a CUDA Torch and a GPU"
 
 
 def passes_its_tests(kernel, local=None):

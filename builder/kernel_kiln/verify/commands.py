@@ -121,6 +121,9 @@ def profile_folder(arguments: Namespace) -> int:
     # Only a new report may be shown, and a failure must not cost the old one.
     partial = output.with_name(f".{os.getpid()}.ncu-rep")
     options = arguments.passed_on or ["--set=full"]
+    # ncu would lock the clocks, for every user of the GPU, below those that `kiln bench` sees.
+    if not any(option.startswith("--clock-control") for option in options):
+        options = ["--clock-control=none", *options]
     # ncu expands % in that name.
     worker = folder.wrapped(
         [str(ncu), *_NCU_OPTIONS, "-o", str(partial).replace("%", "%%"), *options]
