@@ -36,6 +36,7 @@ def test_each_planted_fault_is_caught_and_costs_one_row(folder):
     assert messages["past-the-end"] == "wrote 4 bytes past the end of y"
     assert messages["before-the-start"] == "wrote 4 bytes before the start of y"
     assert "SIGSEGV" in messages["crash"]
+    assert "in twice(float*" in folder.output
     assert [row["uuid"] for row in rows if "timings" in row] == ["none", "none-again"]
     assert "2 passed, 7 failed" in folder.output
 

@@ -20,6 +20,8 @@ from kernel_kiln.verify.plan import Method
 from kernel_kiln.verify.rows import Coverage, Entry, Environment, Row
 
 _SHOWN_LOG_LINES = 12
+# Python's, and tvm-ffi's.
+_CRASH_TITLES = ("Fatal Python error", "!!!!!!! Segfault")
 
 
 def require_packages(*names: str) -> None:
@@ -85,7 +87,7 @@ class Rows:
         log = row.get("log", "")
         if row["status"] != "PASSED" and log not in ("", row.get("message"), *self._shown_logs):
             self._shown_logs.add(log)
-            lines = map(table.printable, log.strip().splitlines()[-_SHOWN_LOG_LINES:])
+            lines = map(table.printable, _excerpt(log))
             self.tell(textwrap.indent("\n".join(lines), "    "))
 
     def close_with(self, coverage: Coverage) -> None:
@@ -97,3 +99,10 @@ class Rows:
     def _emit(self, row: Entry, text: str) -> None:
         self._write(row)
         print(json.dumps(report.strict(row)) if self._as_json else text, flush=True)
+
+
+def _excerpt(log: str) -> list[str]:
+    """Its end, or the start of a crash's stack, which has the innermost call first."""
+    lines = log.strip().splitlines()
+    crashes = (i for i, line in enumerate(lines) if line.startswith(_CRASH_TITLES))
+    return lines[: next(crashes, len(lines)) + _SHOWN_LOG_LINES // 2][-_SHOWN_LOG_LINES:]
