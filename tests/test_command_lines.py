@@ -49,6 +49,14 @@ def test_max_jobs_bounds_the_compilers_that_run_at_once(tiny, tmp_path, jobs):
     assert log.read_text().split()[1] == ("start" if jobs > 1 else "end")
 
 
+def test_another_name_of_the_same_python_configures_nothing(tiny):
+    tiny.run("python3", "setup.py", "build_kernel")
+    tiny.edit("include/value.h", "one", "two")
+    output = tiny.run("python", "setup.py", "build_kernel")
+    assert compiled(output) == [ANSWER]
+    assert "configuring" not in output
+
+
 def test_command_lines_hold_neither_the_id_nor_the_checkout(tiny):
     command = " ".join(command_for(ANSWER, tiny.build("--show-commands")))
     assert tiny.id.rpartition("_")[2] not in command

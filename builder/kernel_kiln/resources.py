@@ -1,6 +1,7 @@
 """Where Kiln's own files lie, in a checkout and in an installed wheel."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +10,12 @@ ROOT = PACKAGE / "_share" if (PACKAGE / "_share").is_dir() else PACKAGE.parents[
 CMAKE = ROOT / "builder" / "cmake"
 NIX = ROOT / "builder" / "nix"
 TEMPLATES = ROOT / "templates"
+
+
+def interpreter() -> str:
+    """One name for this Python, so that `kiln` and `python setup.py` share their configuration."""
+    plain = Path(sys.executable).with_name("python")
+    return str(plain) if plain.exists() and plain.samefile(sys.executable) else sys.executable
 
 
 def cache_folder(environment: Mapping[str, str]) -> Path:

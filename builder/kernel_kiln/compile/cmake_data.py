@@ -1,7 +1,6 @@
 """Write a plan as CMake data, in which users' text stays text."""
 
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -67,7 +66,7 @@ def _check_for_nvcc(unit: Unit) -> None:
 
 
 def _hook() -> list[str]:
-    return [sys.executable, str(resources.PACKAGE / "cmake_hook.py")]
+    return [resources.interpreter(), str(resources.PACKAGE / "cmake_hook.py")]
 
 
 def _flags(flags: Sequence[str]) -> list[str]:

@@ -96,7 +96,7 @@ class CMakeFolder:
             if done.get("cached") != cached:
                 self._forget_cache()
             command += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={toolchain.ninja}"]
-        command += [f"-DPython_EXECUTABLE={sys.executable}", "--log-level=WARNING"]
+        command += [f"-DPython_EXECUTABLE={resources.interpreter()}", "--log-level=WARNING"]
         store.unlink(missing_ok=True)
         say(f"configuring {self.path.name}")
         cmake_inputs.request(self.path)

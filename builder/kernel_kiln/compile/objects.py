@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import sys
 from pathlib import Path
 
 from kernel_kiln import __version__, resources, storage
@@ -20,7 +19,7 @@ from kernel_kiln.toolchain.capacity import available_memory
 from kernel_kiln.toolchain.discover import Toolchain
 
 _ATTEMPTS = 3
-HOOK = [sys.executable, "-I", "-S", str(resources.PACKAGE / "cmake_hook.py")]
+HOOK = [resources.interpreter(), "-I", "-S", str(resources.PACKAGE / "cmake_hook.py")]
 
 
 class Objects:
