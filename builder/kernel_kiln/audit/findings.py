@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kernel_kiln.console import say
+from kernel_kiln.errors import KilnError
 from kernel_kiln.versions import Version
 
 # These depend on the toolchain alone, and only a pinned one is sure to pass them.
@@ -41,6 +43,12 @@ class Finding(NamedTuple):
 @dataclass
 class Report:
     by_variant: dict[str, list[Finding]] = field(default_factory=dict)
+
+    def enforce(self) -> None:
+        for note in self.notes():
+            say(note)
+        if faults := self.faults():
+            raise KilnError(faults)
 
     def faults(self) -> str:
         """All faults, under their variants' names, or nothing."""

@@ -7,7 +7,6 @@ from typing import Any
 from kernel_kiln import storage
 from kernel_kiln.audit.contents import required_keys
 from kernel_kiln.audit.findings import Finding, Report
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.checks import Check, array, matching, one_of, table, whole_number
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.model import BACKENDS
@@ -18,13 +17,14 @@ _BASE64 = matching(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 _COMMIT = matching(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", "a whole commit id")
 
 
+def check_metadata(variants: list[Path]) -> Report:
+    return Report({path.name: _findings(storage.load(path / "metadata.json")) for path in variants})
+
+
 def read_metadata(variants: list[Path]) -> dict[Path, dict[str, Any]]:
     """Report the faults of all variants at once."""
-    found = {variant: storage.load(variant / "metadata.json") for variant in variants}
-    report = Report({variant.name: _findings(metadata) for variant, metadata in found.items()})
-    if faults := report.faults():
-        raise KilnError(faults)
-    return found
+    check_metadata(variants).enforce()
+    return {variant: storage.load(variant / "metadata.json") for variant in variants}
 
 
 def _findings(metadata: Any) -> list[Finding]:

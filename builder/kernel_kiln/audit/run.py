@@ -15,7 +15,7 @@ from kernel_kiln.audit.findings import TOOLCHAIN_AUDITS, Finding, Policy, Report
 from kernel_kiln.audit.imports import imports, loaded_files
 from kernel_kiln.audit.loading import load
 from kernel_kiln.audit.op_names import op_names
-from kernel_kiln.console import say, warn
+from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 from kernel_kiln.variant.archive import LIBRARY
@@ -31,7 +31,7 @@ def audit(variants: list[Path], policy: Policy) -> Report:
 
 
 def require_passing(variants: list[Path], policy: Policy = Policy()) -> None:  # noqa: B008
-    _enforce(audit(variants, policy))
+    audit(variants, policy).enforce()
 
 
 def require_passing_here(
@@ -41,7 +41,7 @@ def require_passing_here(
     policy = _policy_for(project, strict) if project else Policy(strict=strict)
     findings = audit([variant], policy).by_variant[variant.name]
     local = [finding for finding in findings if finding.audit in TOOLCHAIN_AUDITS]
-    _enforce(Report({variant.name: [finding for finding in findings if finding not in local]}))
+    Report({variant.name: [finding for finding in findings if finding not in local]}).enforce()
     if local:
         title = f"{variant.name} is not portable, so `kiln upload` will refuse it:"
         warn("\n  ".join([title, *map(str, local)]))
@@ -51,7 +51,7 @@ def require_working(variants: list[Path], project: Project, *, strict: bool) -> 
     """Only what matters on this machine. Return the names of the variants that were loaded."""
     found = audit(variants, _policy_for(project, strict)).by_variant
     kept = {name: [f for f in each if f.audit in _OF_BEHAVIOUR] for name, each in found.items()}
-    _enforce(Report(kept))
+    Report(kept).enforce()
     loaded = [name for name, each in kept.items() if all(f.audit != "load" for f in each)]
     if not loaded:
         raise KilnError("no variant can be loaded here, for the reasons above")
@@ -60,13 +60,6 @@ def require_working(variants: list[Path], project: Project, *, strict: bool) -> 
 
 def _policy_for(project: Project, strict: bool) -> Policy:
     return Policy(source_ops=names_in_sources(project), strict=strict, root=project.root)
-
-
-def _enforce(report: Report) -> None:
-    for note in report.notes():
-        say(note)
-    if faults := report.faults():
-        raise KilnError(faults)
 
 
 def _findings(variant: Path, policy: Policy, manylinux: dict[str, Any]) -> Iterator[Finding]:

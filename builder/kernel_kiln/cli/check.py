@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kernel_kiln.audit.quick import package_faults
 from kernel_kiln.check.problems import report
+from kernel_kiln.cli.answer import Answer, add_json_option, answering
 from kernel_kiln.console import some_of
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
@@ -20,49 +21,65 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=COMPILED_BACKENDS, help="default: each that build.toml lists")
     add("--strict", action="store_true", help="fail on warnings too")
     add("--load", action="store_true", help="then build, load, and ask Torch's dispatcher")
+    add_json_option(parser)
 
 
 def check(arguments: argparse.Namespace) -> int:
+    with answering(arguments, not_built=[], python=[], backends={}, loaded=[]) as answer:
+        _check(arguments, answer)
+    return 0
+
+
+def _check(arguments: argparse.Namespace, answer: Answer) -> None:
     project = read_project(arguments.dir)
     if arguments.backend not in (None, *project.backends):
         raise KilnError(f"build.toml lists only {', '.join(project.backends)}; choose one of those")
     wanted = [arguments.backend] if arguments.backend else project.backends
     built, not_built = split_backends(project)
     backends = [] if project.noarch else sorted({*built} & {*wanted})
-    if others := [not_built[backend] for backend in wanted if backend in not_built]:
-        print(f"not built by Kiln: {', '.join(others)}")
+    answer.facts["not_built"] = [backend for backend in wanted if backend in not_built]
+    if others := [not_built[backend] for backend in answer.facts["not_built"]]:
+        answer.tell(f"not built by Kiln: {', '.join(others)}")
     python_faults = package_faults(project, read_package(project))
     for fault in python_faults:
-        print(f"warning: {fault.place}: {fault.text}")
-    failed = [name for name in backends if not _sources_pass(project, name, arguments.strict)]
-    if failed:
+        answer.facts["python"].append({"place": fault.place, "text": fault.text})
+        answer.tell(f"warning: {fault.place}: {fault.text}")
+    strict = arguments.strict
+    if failed := [name for name in backends if not _sources_pass(project, name, strict, answer)]:
         raise KilnError(
             f"the ops for {' and '.join(failed)} are incomplete; define what is listed above, or "
             "add its source to a section of build.toml"
         )
-    if python_faults and arguments.strict:
+    if python_faults and strict:
         raise KilnError("the Python above has faults; mend them, or drop --strict")
     if arguments.load:
-        _build_and_load(project, arguments)
+        _build_and_load(project, arguments, answer)
     elif not backends:
-        print("build.toml is sound, and has no C++ for cpu or cuda")
-    return 0
+        answer.tell("build.toml is sound, and has no C++ for cpu or cuda")
 
 
-def _sources_pass(project: Project, backend: str, strict: bool) -> bool:
+def _sources_pass(project: Project, backend: str, strict: bool, answer: Answer) -> bool:
     from kernel_kiln.check.missing import Ops
 
     sections = [section for section in project.sections if section.backend == backend]
     check_sources(project, [project.binding, *sections])
     ops = Ops(project, backend)
     problems = ops.problems
-    print(report(f"{backend}:", problems) if problems else f"{backend}: found nothing missing")
+    answer.facts["backends"][backend] = {
+        "problems": [
+            {"name": name, "text": text, "is_fault": is_error, "details": details}
+            for name, text, is_error, details, _ in problems
+        ],
+        "undecided": sorted(ops.undecided),
+    }
+    title = f"{backend}:"
+    answer.tell(report(title, problems) if problems else f"{title} found nothing missing")
     if ops.undecided:
-        print(f"  only a build can decide on {some_of(sorted(ops.undecided))}")
+        answer.tell(f"  only a build can decide on {some_of(sorted(ops.undecided))}")
     return not any(problem.is_error or strict for problem in problems)
 
 
-def _build_and_load(project: Project, arguments: argparse.Namespace) -> None:
+def _build_and_load(project: Project, arguments: argparse.Namespace, answer: Answer) -> None:
     from kernel_kiln.audit.run import require_working
     from kernel_kiln.build import build_kernel
 
@@ -70,4 +87,5 @@ def _build_and_load(project: Project, arguments: argparse.Namespace) -> None:
     settings = replace(settings, backend=arguments.backend or settings.backend)
     variants = build_kernel(project.root, settings)
     for name in require_working(variants, project, strict=arguments.strict or settings.strict):
-        print(f"{name}: loads, and the dispatcher agrees")
+        answer.facts["loaded"].append(name)
+        answer.tell(f"{name}: loads, and the dispatcher agrees")

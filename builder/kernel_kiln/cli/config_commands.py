@@ -3,10 +3,12 @@
 import argparse
 from pathlib import Path
 
+from kernel_kiln.cli.answer import answering
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.editions import NEWEST_EDITION
+from kernel_kiln.project.faults import FaultsError
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.reader import read_project
 
@@ -14,12 +16,20 @@ _NOT_COMPILED = {"cpp-rocm": "ROCm", "cpp-xpu": "XPU", "cpp-metal": "Metal"}
 
 
 def check_config(arguments: argparse.Namespace) -> int:
-    project = read_project(arguments.dir, has_sources=False)
-    summary = f"{project.name} v{project.version}, for {', '.join(project.backends)}"
-    print(f"{arguments.dir / 'build.toml'} is valid: {summary}")
-    for section in project.sections:
-        if reason := _why_not_built(project, section):
-            print(f"  [{section.title}] is not built: {reason}")
+    with answering(arguments, project=None, not_built={}, faults=[]) as answer:
+        try:
+            project = read_project(arguments.dir, has_sources=False)
+        except FaultsError as error:
+            answer.facts["faults"] = [{"line": line, "text": text} for line, text in error.entries]
+            raise
+        keys = ("name", "version", "repo_id", "framework", "backends")
+        answer.facts["project"] = {key: getattr(project, key) for key in keys}
+        summary = f"{project.name} v{project.version}, for {', '.join(project.backends)}"
+        answer.tell(f"{arguments.dir / 'build.toml'} is valid: {summary}")
+        for section in project.sections:
+            if reason := _why_not_built(project, section):
+                answer.facts["not_built"][section.title] = reason
+                answer.tell(f"  [{section.title}] is not built: {reason}")
     return 0
 
 

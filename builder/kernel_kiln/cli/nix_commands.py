@@ -3,6 +3,7 @@
 import argparse
 import signal
 
+from kernel_kiln.cli.answer import answering
 from kernel_kiln.cli.copy import copy_to_build
 from kernel_kiln.cli.fetch_script import fetch_chosen
 from kernel_kiln.cli.upload import find_target, upload
@@ -48,8 +49,10 @@ def list_variants(arguments: argparse.Namespace) -> int:
     which = (
         "archVariants" if arguments.arch else "bundleVariants" if arguments.bundle else "variants"
     )
-    for name in _flake(arguments).variants(which):
-        print(name)
+    with answering(arguments, variants=[]) as answer:
+        answer.facts["variants"] = _flake(arguments).variants(which)
+        for name in answer.facts["variants"]:
+            answer.tell(name)
     return 0
 
 

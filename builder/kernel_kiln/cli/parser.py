@@ -11,10 +11,10 @@ from kernel_kiln.cli import (
     doctor,
     init,
     inspect,
+    lock,
     nix_commands,
     ops,
     project_commands,
-    release_commands,
     report,
     skills,
     testing,
@@ -22,6 +22,7 @@ from kernel_kiln.cli import (
     variant_commands,
     verify,
 )
+from kernel_kiln.cli.answer import add_json_option
 from kernel_kiln.cli.describe import SHELLS, completion_script, markdown
 from kernel_kiln.cli.fetch_script import add_fetch_options
 
@@ -94,14 +95,15 @@ def _add_development(commands: _Commands) -> None:
     project_commands.add_remove_options(
         add("clean-pyproject", project_commands.remove, "remove what create-pyproject wrote")
     )
-    add("check-config", config_commands.check_config, "check build.toml, and nothing else")
+    summary = "check build.toml, and nothing else"
+    add_json_option(add("check-config", config_commands.check_config, summary))
     config_commands.add_update_options(
         add("update-build", config_commands.update, "rewrite build.toml in the newest edition")
     )
     test = add("test", testing.test, "build, then run pytest with the arguments after --")
     test.add_argument("--watch", action="store_true", help="do it again on each save")
     check.add_check_options(add("check", check.check, "find ops that have no definition"))
-    doctor.add_doctor_options(add("doctor", doctor.doctor, "examine this machine's toolchain"))
+    add_json_option(add("doctor", doctor.doctor, "examine this machine's toolchain"))
     summary = "remove the build folders and the development variants"
     _add_force(add("clean", project_commands.clean_builds, summary))
 
@@ -146,16 +148,18 @@ def _add_nix(commands: _Commands) -> None:
     which = listing.add_mutually_exclusive_group()
     which.add_argument("--arch", action="store_true", help="list the pinned rows' names instead")
     which.add_argument("--bundle", action="store_true", help="only those that `kiln build` builds")
+    add_json_option(listing)
 
 
 def _add_releases(commands: _Commands) -> None:
     add = commands.add
-    release_commands.add_lock_options(
-        add("lock", release_commands.lock, "pin a Torch, a test dependency or header libraries")
-    )
-    audit = add("check-abi", release_commands.check_abi, "audit built variants, from any builder")
-    release_commands.add_audit_options(audit)
+    summary = "pin a Torch, a test dependency or header libraries"
+    lock.add_lock_options(add("lock", lock.lock, summary))
+    audit = add("check-abi", variant_commands.check_abi, "audit built variants, from any builder")
+    variant_commands.add_audit_options(audit)
     parse = add("check-builds", variant_commands.check_builds, "check each variant's metadata")
+    add_json_option(audit)
+    add_json_option(parse)
     digest = add("hash", variant_commands.hash_builds, "write each variant's digest")
     publish = add("upload", upload.upload, "publish release variants on the Kernel Hub")
     upload.add_upload_options(publish)

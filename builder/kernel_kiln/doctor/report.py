@@ -9,8 +9,6 @@ from kernel_kiln import __version__
 from kernel_kiln.errors import KilnError
 from kernel_kiln.toolchain.findings import Finding, ToolchainError
 
-FORMAT = 1
-
 
 @dataclass
 class Report:
@@ -50,7 +48,7 @@ class Report:
             }
             for finding in self._worst_first()
         ]
-        head = {"format": FORMAT, "kiln": __version__, "verdict": self.verdict}
+        head = {"kiln": __version__, "verdict": self.verdict}
         return {**head, **self.facts, "findings": findings}
 
     def as_text(self) -> str:

@@ -18,8 +18,6 @@ from kernel_kiln.inspection.tools import Tools
 from kernel_kiln.project.lock import locked
 from kernel_kiln.settings import Settings
 
-_FORMAT = 1
-
 
 class Row(TypedDict):
     name: str
@@ -34,7 +32,6 @@ class Row(TypedDict):
 
 
 class Report(TypedDict):
-    format: int
     variant: str
     id: str
     profile: str
@@ -67,7 +64,6 @@ def inspect_variant(
         listings = Listings(root, folder, settings, tools)
         pairs = _selected(paired(now, before), part, archs)
         return Report(
-            format=_FORMAT,
             variant=variant.name,
             id=variant_id,
             profile=settings.profile,

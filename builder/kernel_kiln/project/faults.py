@@ -17,6 +17,11 @@ class Fault(NamedTuple):
     text: str
 
 
+class FaultsError(KilnError):
+    # Each fault's line, and what is wrong there.
+    entries: list[tuple[int, str]]
+
+
 def first_faults(faults: Iterable[Fault]) -> list[Fault]:
     """Stop looking once the report is full, since each suggestion takes time."""
     return list(islice(faults, MAX_FAULTS + 1))
@@ -34,11 +39,14 @@ def report(path: Path, text: str, faults: list[Fault]) -> KilnError:
         dotted = ".".join(n if n.isprintable() and len(n) < 100 else shown(n) for n in names)
         entries.append((line, f"{dotted}: {problem}" if names else problem))
     entries.sort(key=lambda entry: entry[0])
-    if len(entries) == 1:
-        return KilnError(f"{path}:{entries[0][0]}: {entries[0][1]}")
     count = f"more than {MAX_FAULTS}" if len(faults) > MAX_FAULTS else len(faults)
     listed = [f"{path.name}:{line}: {problem}" for line, problem in entries]
-    return KilnError("\n  ".join([f"{path} has {count} faults:", *listed]))
+    message = "\n  ".join([f"{path} has {count} faults:", *listed])
+    if len(entries) == 1:
+        message = f"{path}:{entries[0][0]}: {entries[0][1]}"
+    error = FaultsError(message)
+    error.entries = entries
+    return error
 
 
 def shown(value: Any) -> str:
