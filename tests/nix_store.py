@@ -36,6 +36,7 @@ class Store:
             # Nix's cache holds store paths, so each store needs its own. pip's can be shared.
             "XDG_CACHE_HOME": folder / "cache",
             "PIP_CACHE_DIR": run(sys.executable, "-m", "pip", "cache", "dir").strip(),
+            "XDG_DATA_HOME": folder / "data",
             "NIX_CONFIG": "".join(f"{key} = {value}\n" for key, value in settings.items()),
         }
 

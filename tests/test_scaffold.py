@@ -1,13 +1,12 @@
-"""`kiln init` and `kiln create-pyproject`, and Kiln as a wheel."""
+"""`kiln init` and `kiln create-pyproject`."""
 
 import shutil
 import sys
-import zipfile
 
 import pytest
 from kernels._rust import Build
 
-from helpers import CUDA_PYTHON, CUDA_WHEELS, REPO, Kernel, error_line, git, kiln, run
+from helpers import CUDA_PYTHON, CUDA_WHEELS, Kernel, error_line, git, kiln, run
 from kernel_kiln.cli.main import main
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.download import download, unpack
@@ -105,6 +104,14 @@ def test_init_loses_no_file(tmp_path):
     assert (tmp_path / "README.md").read_text().startswith("# bc")
 
 
+@pytest.mark.parametrize("place", ["mine", "mine/inner"])
+def test_init_refuses_a_file_for_its_folder(tmp_path, place):
+    (tmp_path / "mine").write_text("mine")
+    refusal = kiln("init", "--force", place, cwd=tmp_path, status=1)
+    assert "error: mine is not a folder; name a folder" in error_line(refusal)
+    assert (tmp_path / "mine").read_text() == "mine"
+
+
 def test_create_pyproject_replaces_only_when_forced(noarch):
     kiln("create-pyproject", noarch.root)
     for name in ("setup.py", "pyproject.toml"):
@@ -133,17 +140,3 @@ def test_other_systems_are_refused(monkeypatch, capsys, tmp_path):
     with pytest.raises(SystemExit, match="1"):
         main(["init", "--name=a/bc", str(tmp_path)])
     assert "Linux only" in capsys.readouterr().err
-
-
-@pytest.mark.compile
-def test_the_wheel_needs_no_checkout(tiny, tmp_path):
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPO)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    share = tmp_path / "site/kernel_kiln/_share"
-    kiln("init", "--name=a/bc", cwd=tmp_path, PYTHONPATH=tmp_path / "site")
-    assert f'"path:{share}"' in (tmp_path / "bc/flake.nix").read_text()
-    assert str(share / "builder/cmake") in tiny.build(
-        "--show-commands", PYTHONPATH=tmp_path / "site"
-    )
-    assert tiny.answer() == "one"

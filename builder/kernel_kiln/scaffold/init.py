@@ -1,17 +1,16 @@
 """`kiln init`: a new kernel, from `templates/init`."""
 
 import json
-import os
 import re
 import shutil
 from pathlib import Path
-from urllib.parse import quote
 
 from kernel_kiln import resources
 from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.process import capture
 from kernel_kiln.project.schema import NAME_PATTERN
+from kernel_kiln.scaffold.flake_input import kiln_input
 from kernel_kiln.scaffold.pyproject import pyproject_files, write_files
 
 INIT_BACKENDS = ("cpu", "cuda")
@@ -68,7 +67,7 @@ def template_files(
         # JSON's strings and arrays are valid TOML and Python.
         "LICENSE": json.dumps(license_name, ensure_ascii=False),
         "BACKENDS": json.dumps(backends),
-        "KILN_URL": _kiln_flake_url(),
+        "KILN_INPUT": kiln_input(),
     }
 
     def fill(text: str) -> str:
@@ -80,7 +79,7 @@ def template_files(
         for template in sorted(folder.rglob("*.in")):
             path = fill(template.relative_to(folder).with_suffix("").as_posix())
             # Packaging leaves hidden files out, so the templates have no dot.
-            path = f".{path}" if path.startswith(("gitignore", "github/")) else path
+            path = f".{path}" if path.startswith(("clangd", "gitignore", "github/")) else path
             # Each part adds its tables to build.toml.
             files[path] = files.get(path, b"") + fill(template.read_text("utf-8")).encode()
     return files
@@ -89,14 +88,6 @@ def template_files(
 def write_project(root: Path, files: dict[str, bytes], *, force: bool) -> None:
     write_files(root, files, force=force)
     _show_to_nix(root, list(files))
-    if resources.ROOT.is_relative_to(os.environ.get("NIX_STORE_DIR", "/nix/store")):
-        warn("flake.nix takes Kiln from the Nix store, which may drop it; put Kiln's URL there")
-
-
-def _kiln_flake_url() -> str:
-    """Point at the Kiln that is running, which is the one that is known to exist."""
-    scheme = "git+file://" if (resources.ROOT / ".git").exists() else "path:"
-    return scheme + quote(str(resources.ROOT))
 
 
 def _show_to_nix(root: Path, names: list[str]) -> None:

@@ -40,6 +40,9 @@ def generated_files(folder: Path) -> dict[Path, bool]:
 
 def write_files(root: Path, files: dict[str, bytes], *, force: bool) -> None:
     """Write all of `files`, or none if that would lose something."""
+    nearest = next(place for place in (root, *root.parents) if os.path.lexists(place))
+    if not nearest.is_dir():
+        raise KilnError(f"{nearest} is not a folder; name a folder, or one that is not there yet")
     files = {
         name: content
         for name, content in files.items()
