@@ -7,14 +7,15 @@ KERNELS ?= kernels-example/swiglu
 ON_CUDA = CUDA_HOME=$(or $(CUDA_HOME),$(wildcard $(CURDIR)/.venv-cuda/lib/*/site-packages/nvidia/cu13)) \
 	.venv-cuda/bin/python
 
-.PHONY: example test test-quick test-gpu test-matrix lint bench bench-overheads pins
+.PHONY: example test test-quick test-gpu test-matrix lint docs bench bench-overheads pins
 
 example: .venv/ready
 	cd kernels-example/swiglu && $(BIN)/python setup.py build_kernel --backend cpu
 	cd kernels-example/swiglu && $(BIN)/python -m pytest
 
 test: .venv/dev-ready .venv-cuda/ready
-	.ci/install-packages nix-bin busybox-static ccache sccache git openssh-server shellcheck
+	.ci/install-packages nix-bin busybox-static ccache sccache git openssh-server shellcheck \
+		clangd gdb
 	$(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-quick: .venv/dev-ready
@@ -35,6 +36,9 @@ lint: .venv/dev-ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: .venv/ready
+	$(BIN)/kiln generate-docs > docs/commands.md
 
 # Every tool gets the nvcc of NVIDIA's wheels, unless CUDA_HOME names a whole toolkit.
 bench: .venv/dev-ready .venv-cuda/ready

@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import REPO, error_line
+from helpers import error_line
 from kernel_kiln.settings import OPTIONS, read_settings
 
 
@@ -61,8 +61,3 @@ def test_a_flag_wins_over_its_variable(noarch):
 
 def test_debug_excludes_a_release(tiny):
     assert "exclude each other" in error_line(tiny.build("--debug", "--release", status=1))
-
-
-@pytest.mark.parametrize("option", OPTIONS, ids=lambda option: option.variable)
-def test_each_setting_is_documented(option):
-    assert f"| `{option.variable}` | `--{option.flag}` |" in (REPO / "docs/building.md").read_text()

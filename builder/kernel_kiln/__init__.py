@@ -1,6 +1,6 @@
 """Kiln builds PyTorch compute kernels.
 
-The public Python API is `setup`, `__version__` and the module `workloads`. All else is private.
+The public Python API is `setup`, `__version__` and the modules `workloads` and `ops`.
 """
 
 __all__ = ["__version__", "setup"]

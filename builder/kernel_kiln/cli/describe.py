@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernel_kiln.settings import OPTIONS
+
 SHELLS = ("bash", "fish", "powershell", "tcsh", "zsh")
 _FOLDERS = ("DIR", "TARGET", "FOLDER", "PROJECT")
 
@@ -20,7 +22,7 @@ def completion_script(parser: argparse.ArgumentParser, shell: str) -> str:
 
 
 def markdown(parser: argparse.ArgumentParser) -> str:
-    sections = []
+    sections = ["<!-- `kiln generate-docs` prints this page, and `make docs` rewrites it. -->"]
     for command in _commands(parser):
         usage = " ".join(command.format_usage().split()[1:])
         heading = f"{'#' if command is parser else '##'} `{command.prog}`"
@@ -28,7 +30,20 @@ def markdown(parser: argparse.ArgumentParser) -> str:
         sections += [heading, f"{summary[:1].upper()}{summary[1:]}.", f"```\n{usage}\n```"]
         if rows := list(_rows(command)):
             sections.append("\n".join(["| Argument | Meaning |", "|---|---|", *rows]))
-    return "\n\n".join(sections)
+    return "\n\n".join([*sections, *_build_kernel()])
+
+
+def _build_kernel() -> list[str]:
+    rows = [
+        f"| `{option.variable}` | `--{option.flag}{'' if option.is_switch else ' VALUE'}` "
+        f"| {option.help} |"
+        for option in OPTIONS
+    ]
+    return [
+        "# `build_kernel`",
+        "`python setup.py build_kernel` takes each setting as a variable or as a flag.",
+        "\n".join(["| Variable | Flag | Meaning |", "|---|---|---|", *rows]),
+    ]
 
 
 def _commands(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:

@@ -1,0 +1,131 @@
+"""The manual and the skill file say what the product does. test_installed.py runs the tutorial."""
+
+import argparse
+import ast
+import re
+import shlex
+from itertools import takewhile
+
+import pytest
+
+from helpers import REPO, Kernel, kiln
+from kernel_kiln.cli.parser import make_parser
+from kernel_kiln.project.schema import find_faults
+from kernel_kiln.settings import OPTIONS
+from pages import DOCS, SKILL, blocks, quotes, section
+
+PAGES = [REPO / "README.md", *sorted(DOCS.glob("*.md"))]
+TEXTS = [*PAGES, SKILL, REPO / "templates/init/common/README.md.in"]
+
+
+def name_of(path):
+    return str(path.relative_to(REPO))
+
+
+def test_the_reference_of_the_commands_is_current():
+    assert (DOCS / "commands.md").read_text() == kiln("generate-docs"), "run `make docs`"
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"(?m)^\| \[.+?\]\(docs/(.+?)\)", (REPO / "README.md").read_text())
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_each_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.+)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def subcommands(parser):
+    groups = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
+    return groups[0].choices if groups else {}
+
+
+def unknown_words(command):
+    """A page may leave out a command's arguments, so only the words that are there are checked."""
+    words = list(takewhile(lambda word: word not in ("--", "&&", "|", ">"), command))
+    flags = [word.partition("=")[0] for word in words if re.match(r"--?[a-zA-Z]", word)]
+    if words[0] == "build_kernel":
+        return [flag for flag in flags if flag[2:] not in [option.flag for option in OPTIONS]]
+    parser = make_parser()
+    for word in takewhile(lambda word: word[0].islower(), words[1:]):
+        if choices := subcommands(parser):
+            if word not in choices:
+                return [word]
+            parser = choices[word]
+    return [flag for flag in flags if flag not in parser._option_string_actions]
+
+
+def commands_in(text):
+    lines = [line for kind, code in blocks(text) if kind != "text" for line in code.splitlines()]
+    spans = re.findall(r"`([^`]+)`", re.sub(r"(?ms)^```.*?^```$", "", text))
+    start = r"(?s)(?:^|^\$ |=\S+ |setup\.py )((?:kiln |build_kernel\b).*)"
+    found = filter(None, (re.search(start, each) for each in (*lines, *spans)))
+    return [shlex.split(match[1], comments=True) for match in found]
+
+
+def test_an_invented_command_or_flag_would_be_noticed():
+    text = (
+        "`kiln bake`, `kiln ops\ncheck --no`\n```sh\nA=1 python setup.py build_kernel --fast\n```"
+    )
+    assert sorted(map(unknown_words, commands_in(text))) == [["--fast"], ["--no"], ["bake"]]
+
+
+@pytest.mark.parametrize("path", TEXTS, ids=name_of)
+def test_each_command_and_flag_that_is_named_exists(path):
+    assert [command for command in commands_in(path.read_text()) if unknown_words(command)] == []
+
+
+def test_the_skill_has_the_commands_for_measuring():
+    named = {command[1] for command in commands_in(SKILL.read_text()) if command[0] == "kiln"}
+    assert named >= {"verify", "bench", "report", "inspect", "profile", "ops"}
+
+
+def messages_in_the_source():
+    for path in (*REPO.glob("builder/kernel_kiln/**/*.py"), REPO / "templates/pyproject/setup.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+            yield "".join(str(p.value) if isinstance(p, ast.Constant) else "\0" for p in parts)
+    for path in REPO.glob("builder/nix/*.nix"):
+        yield path.read_text()
+
+
+def test_each_error_that_is_quoted_is_in_the_source():
+    source = "\n".join(message for message in messages_in_the_source() if " " in message)
+    quoted = re.findall(r"(?m)^\| `(.+?)` \|", (DOCS / "errors.md").read_text())
+    assert len(quoted) > 20
+    # A pattern that starts with a wildcard takes quadratic time.
+    assert [each for each in quoted if not quotes(each.removeprefix("..."), source)] == []
+
+
+def test_each_key_of_build_toml_is_documented():
+    """A key that is like no other makes the reader list all that the table takes."""
+    odd = {"0": 0}
+    general = {**odd, "edition": 6} | dict.fromkeys(["hub", "cuda", "neuron", "xpu", "tpu"], odd)
+    tables = dict.fromkeys(["torch", "torch-noarch", "tvm-ffi", "mlx-noarch"], odd)
+    named = {key: {"name": odd} for key in ["kernel", "header-library"]}
+    faults = find_faults({**odd, "general": general, **tables, **named})
+    lists = [text.partition("use one of: ")[2] for key, text in faults if key[-1:] == ("0",)]
+    keys = {key for each in lists for key in each.split(", ")}
+    assert {"repo-id", "cuda-flags", "commit"} < keys
+    text = (DOCS / "build-toml.md").read_text()
+    assert [key for key in keys if not re.search(rf"(?m)(^|[`.\[ ]){key}([`.\] ]| =)", text)] == []
+
+
+@pytest.mark.compile
+def test_gdb_and_clangd_work_as_the_manual_says(tmp_path):
+    kiln("init", "--name=acme/my-op", cwd=tmp_path)
+    kernel = Kernel(tmp_path / "my-op")
+    ((_, steps),) = blocks(section("building.md", "Debugging"))
+    output = kernel.run("bash", "-ec", steps.replace("gdb ", "gdb -batch "))
+    assert re.search(r"Breakpoint 1, relu_cpu \(.*count=1\) at .*\n4\s+for \(int64_t i", output)
+
+    clangd = ("clangd", "--check=csrc/relu_cpu.cpp")
+    assert "All checks completed, 0 errors" in kernel.run(*clangd, "--check-lines=1")
+    (kernel.root / ".clangd").unlink()
+    assert "unknown argument" in kernel.run(*clangd, "--check-lines=1", status=None)
