@@ -30,6 +30,9 @@ PLANTED = {
     "sigmoid": ("def (x): return x.tanh()", "INCORRECT_NUMERICAL"),
     "tanh": ("def (x): return x.sigmoid()", "INCORRECT_NUMERICAL"),
     "mul___Tensor": ("def (x, y): return x * y", "INCORRECT_NUMERICAL"),
+    "uniform___default": ("def (x, *bounds): pass", "INCORRECT_NUMERICAL"),
+    # It cannot take `x - 1`.
+    "sub__Tensor": ("def (x, y): return x - y.contiguous()", "RUNTIME_ERROR"),
     "add___Tensor": ("def (x, y): x += y", "PASSED"),
     "neg__default": ("def (x): return x.neg_().clone()", "ALTERED_INPUT"),
     "clone__default": ("def (x): return x", "INCORRECT_ALIASING"),
@@ -38,7 +41,7 @@ PLANTED = {
     "cos__default": ("def (x): return x.cos().double()", "INCORRECT_DTYPE"),
     "log__default": ("def (x): import os; os.abort()", "RUNTIME_ERROR"),
     "sqrt": ("def (x) oops", "COMPILE_ERROR"),
-    "_nested_get_values": ("def (x): return x", "NO_SAMPLES"),
+    "view__dtype": ("def (x, dtype): return x.view(dtype)", "NO_SAMPLES"),
     "randn_like__default": ("def (x): return torch.randn_like(x)", "PASSED"),
 }
 

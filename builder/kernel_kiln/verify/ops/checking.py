@@ -1,6 +1,7 @@
 """In a worker: the steps of `kiln ops check`."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -25,6 +26,8 @@ from kernel_kiln.verify.ops.trial import Call, Expected
 from kernel_kiln.verify.ops.watermarks import marked_like, watermarks_of
 from kernel_kiln.verify.rows import Correctness, Outcome
 from kernel_kiln.verify.verdicts import Failure
+
+_UNHANDLED = "left out, as Kiln cannot check them"
 
 
 def survey(job: Job) -> Survey:
@@ -60,26 +63,26 @@ def check_overload(job: Job, folder_name: str, name: str, source: str) -> Outcom
             yield
         _require_reached(routing, folder_name, overload)
 
-    results, refused, undefined = [], 0, 0
-    for sample, expected in _expectations(job, overload, source):
+    results, remarks = [], Counter[str]()
+    for sample, expected in _expectations(job, overload, source, remarks):
         verdicts.enter(verdicts.SOLUTION)
         try:
             with _placing(sample):
-                calls = (Call(overload.op, sample, job.device, each, reached) for each in POISONS)
-                results.append([expected.judge(each) for each in calls][-1])
-            undefined += bool(expected.undefined)
+                for poison in POISONS:
+                    result = expected.judge(Call(overload.op, sample, job.device, poison, reached))
         except LackingArgumentError:
-            refused += 1
+            remarks["left out for an argument that it lacks"] += 1
+            continue
+        results.append(result)
+        if expected.undefined:
+            remarks["held to shape only, as random or uninitialised"] += 1
+    notes = [f"{count} {remark}" for remark, count in remarks.items()]
     if not results:
-        return None
-    notes = [f"{len(results)} sample{'s' * (len(results) > 1)}"]
-    notes += [f"{undefined} of them random or uninitialised, and held to shape only"] * (
-        undefined > 0
-    )
-    notes += [f"{refused} more need an argument that it lacks"] * (refused > 0)
-    notes += ["no PyTorch function was seen to call this overload"] * _is_unusual(
-        job, overload, source
-    )
+        is_beyond_kiln = any(remark.startswith(_UNHANDLED) for remark in remarks)
+        return Outcome(status="BAD_WORKLOAD", message="; ".join(notes)) if is_beyond_kiln else None
+    notes.insert(0, "1 sample" if len(results) == 1 else f"{len(results)} samples")
+    if _is_unusual(job, overload, source):
+        notes.append("no PyTorch function was seen to call this overload")
     return Outcome(
         status="PASSED", message="; ".join(notes), correctness=_total(results), samples=len(results)
     )
@@ -108,14 +111,17 @@ def check_watermark(job: Job, folder: str, names: list[str], source: str) -> Out
             found, {name: marked_like(each, value) for name, each in found.items()}, Tolerance(0, 0)
         )
     shown = [
-        f"{overload}{' (through torch.ops only)' * _is_unusual(job, overload, source)}"
-        for overload in samples
+        f"{name} (through torch.ops only)" if _is_unusual(job, name, source) else str(name)
+        for name in samples
     ]
     message = f"watermark {value} from {', '.join(shown)}"
     return Outcome(status="PASSED", message=message, watermark=value, samples=len(samples))
 
 
-def _expectations(job: Job, overload: Name, source: str) -> Iterator[tuple[Sample, Expected]]:
+def _expectations(
+    job: Job, overload: Name, source: str, remarks: Counter[str]
+) -> Iterator[tuple[Sample, Expected]]:
+    """A sample that PyTorch refuses is none. One that only Kiln cannot handle is remarked on."""
     verdicts.enter(verdicts.PREPARING)
     if source == SCRIPT:
         samples = script_samples(job, overload)
@@ -123,17 +129,27 @@ def _expectations(job: Job, overload: Name, source: str) -> Iterator[tuple[Sampl
         samples = samples_of(overload.operator, job.device, source, job.seed).of[overload]
     for sample in samples:
         verdicts.enter(verdicts.REFERENCE)
-        expected = None
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            expected = Expected(overload.op, sample, job.device, job.tolerance)
-        if expected:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = Expected(overload.op, sample, job.device, job.tolerance)
+        except Exception as error:
+            if _is_accepted(overload, sample):
+                remarks[f"{_UNHANDLED} ({verdicts.headline(error)})"] += 1
+        else:
             yield sample, expected
+
+
+def _is_accepted(overload: Name, sample: Sample) -> bool:
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        call(overload.op, kept(sample))
+        return True
+    return False
 
 
 def _first_with_values(job: Job, overload: Name, source: str) -> Sample | None:
     """An empty result would show no watermark."""
-    usable = (sample for sample, expected in _expectations(job, overload, source) if expected.size)
-    return next(usable, None)
+    expectations = _expectations(job, overload, source, Counter())
+    return next((sample for sample, expected in expectations if expected.size), None)
 
 
 def _is_unusual(job: Job, overload: Name, source: str) -> bool:

@@ -67,9 +67,10 @@ class _Run:
         served = self.coverage["served"]
         if script:
             yield from self._run_script(script)
+            sources = [*sources, SCRIPT]
         for folder in dict.fromkeys(served.values()):
             overloads = [name for name, owner in served.items() if owner == folder]
-            yield from self._check(folder, overloads, sources + [SCRIPT] * bool(script))
+            yield from self._check(folder, overloads, sources)
 
     def _load(self) -> Iterator[Row]:
         served, left, broken = self.coverage["served"], self.coverage["left"], set()

@@ -10,9 +10,9 @@ _SHOWN = 12
 def describe_coverage(coverage: Coverage) -> str:
     served, left = coverage["served"], coverage["left"]
     operators = {overload.partition(".")[0] for overload in served}
+    overloads = "1 overload" if len(served) == 1 else f"{len(served)} overloads"
     lines = [
-        f"coverage: {len(operators)} of {coverage['operators']:,} ATen operators, "
-        f"in {len(served)} overloads"
+        f"coverage: {len(operators)} of {coverage['operators']:,} ATen operators, in {overloads}"
     ]
     lists = {
         "no sample for": coverage["unchecked"],

@@ -85,7 +85,7 @@ def _serve_autograd(op: Any, stock: Server, keys: Any, /, *arguments: Any, **key
 
     def composed() -> Any:
         with stock_only():
-            return stock(keys, *arguments, **keywords)
+            return stock(keys, *gradients.with_spare_statistics(op, arguments), **keywords)
 
     if gradients.is_needed((arguments, keywords)):
         return gradients.with_stock_gradient(op, served, composed)

@@ -59,7 +59,7 @@ class Fitted:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         given = schemas.named(self._op, arguments, keywords)
         for name in self._lacking:
-            if name in given and not self._is_default(name, given[name]):
+            if name in given and not self._is_default(name, given):
                 raise LackingArgumentError(
                     f"{self._overload} was called with {name}={_brief(given[name])}, which "
                     f"{self._folder.function} does not take; add it in {self._folder.files[0]}"
@@ -100,9 +100,14 @@ class Fitted:
         """The dispatcher leaves out defaults, and the function's own may be others."""
         return given[name] if name in given else schemas.default_of(self._arguments[name])
 
-    def _is_default(self, name: str, value: Any) -> bool:
-        default = schemas.default_of(self._arguments[name])
-        return not isinstance(value, Tensor) and bool(value == default)
+    def _is_default(self, name: str, given: Mapping[str, Any]) -> bool:
+        """PyTorch's functions spell out some that the schema leaves as None."""
+        value, defaults = given[name], [schemas.default_of(self._arguments[name])]
+        if name == "pin_memory":
+            defaults.append(False)
+        if name == "device" and not any(isinstance(each, Tensor) for each in given.values()):
+            defaults.append(torch.device("cpu"))
+        return not isinstance(value, Tensor) and value in defaults
 
     def _copy_out(self, result: Any, destinations: list[Any]) -> None:
         sources, targets = tree_leaves(result), tree_leaves(destinations)
@@ -118,10 +123,12 @@ class Fitted:
     def _checked(self, result: Any) -> Any:
         """The dispatcher would take None for a tensor, and name no folder in its errors."""
         returns = self._op._schema.returns
-        if len(returns) == 1 and str(returns[0].type) == "Tensor":
-            is_right = isinstance(result, Tensor)
+        if len(returns) == 1:
+            kind = str(returns[0].type)
+            is_missing = result is None and not kind.startswith("Optional")
+            is_right = isinstance(result, Tensor) if kind == "Tensor" else not is_missing
         else:
-            is_right = len(returns) < 2 or (
+            is_right = not returns or (
                 isinstance(result, tuple | list) and len(result) == len(returns)
             )
         if not is_right:
@@ -129,10 +136,11 @@ class Fitted:
         return tuple(result) if len(returns) > 1 else result
 
     def _wrong_result(self, what: str) -> KilnError:
-        own = f", or give that overload the folder {self._overload.folder}/"
+        mend = f"mend {self._folder.files[0]}"
+        if self._folder.name.overload is None:
+            mend += f", or give that overload the folder {self._overload.folder}/"
         return KilnError(
-            f"{self._folder.function} returned {what}, against {self._op._schema}; "
-            f"mend {self._folder.files[0]}{own * (self._folder.name.overload is None)}"
+            f"{self._folder.function} returned {what}, against {self._op._schema}; {mend}"
         )
 
 

@@ -3,7 +3,7 @@
 Autograd knows only their parts, so it would lose the gradient once a kernel serves the whole.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -52,9 +52,17 @@ def with_stock_gradient(op: Any, served: Callable[[], Any], composed: Callable[[
     return tree_unflatten([_graft(*pair) for pair in zip(theirs, ours, strict=True)], shape)
 
 
-def random_state() -> list[bytes]:
+def with_spare_statistics(op: Any, arguments: Sequence[Any]) -> list[Any]:
+    """`batch_norm` and its like update these, unmarked in their schemas, and must not twice."""
+    return [
+        value.clone() if argument.name.startswith("running_") and value is not None else value
+        for argument, value in zip(op._schema.arguments, arguments, strict=False)
+    ]
+
+
+def random_state() -> list[list[int]]:
     states = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return [bytes(state.untyped_storage().tolist()) for state in (torch.get_rng_state(), *states)]
+    return [state.tolist() for state in (torch.get_rng_state(), *states)]
 
 
 def _graft(composed: Any, served: Any) -> Any:

@@ -53,7 +53,7 @@ class Layout:
 
     def refuse(self, *more: str) -> None:
         if faults := (*self.faults, *more):
-            count = f"{len(faults)} fault{'s' * (len(faults) > 1)}"
+            count = "1 fault" if len(faults) == 1 else f"{len(faults)} faults"
             raise KilnError("\n  ".join([f"{self.root} has {count}:", *faults]))
 
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
-from kernel_kiln.verify.ops import schemas
+from kernel_kiln.verify.ops.borrowing import as_number, borrowed
 from kernel_kiln.verify.ops.job import OPINFO
 from kernel_kiln.verify.ops.names import Name
 from kernel_kiln.verify.ops.observer import Observer
-from kernel_kiln.verify.ops.samples import Sample, call, kept, watching
+from kernel_kiln.verify.ops.samples import Sample, kept, watching
 
 _DEFAULT_DTYPES = (torch.float32, torch.int64, torch.complex64)
 _MOST_SAMPLES = 256
@@ -28,6 +28,11 @@ class _Source(NamedTuple):
     info: Any
     function: Any
     with_backward: bool = False
+
+
+class _Drawn(NamedTuple):
+    arguments: list[Any]
+    keywords: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -50,18 +55,17 @@ def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
         for sources in _sources(operator):
             for source in sources:
                 drawn = list(_drawn(source, device, dtype, seed))
+                if not source.with_backward:
+                    drawn += _with_numbers(drawn)
                 with watching(device, overloads, see):
                     _run(source, drawn)
             if found.of:
                 break
-        lenders = [(name, each) for name in list(found.of) for each in list(found.of[name])]
-        if wanting := [each for each in overloads if each not in found.of]:
-            results = [(name, each, _result(name, each)) for name, each in lenders]
-        for overload in wanting:
-            found.borrowed.add(overload)
-            with watching(device, [overload], see):
-                for lender in results:
-                    _borrow(overload, *lender)
+        lenders = [(name, each) for name, samples in found.of.items() for each in samples]
+        found.borrowed.update(each for each in overloads if each not in found.of)
+        for overload in found.borrowed:
+            for sample in borrowed(overload, lenders, device):
+                see(overload, sample)
     return found
 
 
@@ -77,17 +81,25 @@ def _sources(operator: str) -> Iterator[list[_Source]]:
 
 @cache
 def _database() -> list[Any]:
-    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal import common_methods_invocations as entries
 
     # That import forbids the setting of flags, which references and implementations do.
     torch.backends.flags_frozen.__globals__["__allow_nonbracketed_mutation_flag"] = True
-    return list(op_db)
+    return list(entries.op_db)
+
+
+def _foreach_database() -> list[Any]:
+    """Optimisers call these."""
+    from torch.testing._internal import common_methods_invocations as entries
+
+    kinds = ("unary", "binary", "pointwise", "reduce", "other")
+    return [info for kind in kinds for info in getattr(entries, f"foreach_{kind}_op_db")]
 
 
 @cache
 def _by_name() -> Mapping[str, list[_Source]]:
     named = defaultdict(list)
-    for info in _database():
+    for info in (*_database(), *_foreach_database()):
         for variant in (info, *info.aliases):
             short = variant.name.removeprefix("nn.functional.").replace(".", "_")
             named[short].append(_Source(info, variant))
@@ -112,7 +124,7 @@ def _callers() -> Mapping[str, list[_Source]]:
     return dict(callers)
 
 
-def _drawn(source: _Source, device: str, dtype: str, seed: int) -> Iterator[Any]:
+def _drawn(source: _Source, device: str, dtype: str, seed: int) -> Iterator[_Drawn]:
     info = source.info
     wanted = _DEFAULT_DTYPES if dtype == OPINFO else (getattr(torch, dtype),)
     for chosen in [each for each in wanted if each in info.supported_dtypes(device)][:1]:
@@ -120,33 +132,27 @@ def _drawn(source: _Source, device: str, dtype: str, seed: int) -> Iterator[Any]
         torch.manual_seed(seed)
         # Some entries need packages or hardware that may be absent.
         with suppress(Exception):
-            yield from info.sample_inputs(device, chosen, requires_grad=with_grad, set_seed=False)
+            for each in info.sample_inputs(device, chosen, requires_grad=with_grad, set_seed=False):
+                yield _Drawn([each.input, *each.args], each.kwargs)
 
 
-def _run(source: _Source, drawn: Iterable[Any]) -> None:
-    for sample in drawn:
+def _with_numbers(drawn: list[_Drawn]) -> list[_Drawn]:
+    """OpInfo gives most operators only tensors, while real code is full of `x + 1` and `2 ** x`."""
+    variants = []
+    for arguments, keywords in drawn:
+        places = [at for at, each in enumerate(arguments) if isinstance(each, Tensor)]
+        if len(places) > 1:
+            for chosen in dict.fromkeys([tuple(places[1:]), *((at,) for at in places)]):
+                mixed = [as_number(e) if at in chosen else e for at, e in enumerate(arguments)]
+                variants.append(_Drawn(mixed, keywords))
+    return variants
+
+
+def _run(source: _Source, drawn: Iterable[_Drawn]) -> None:
+    for arguments, keywords in drawn:
         # Not every sample suits every variant: none that broadcasts can be done in place.
         with suppress(Exception), torch.enable_grad():
-            result = source.function(sample.input, *sample.args, **sample.kwargs)
+            result = source.function(*arguments, **keywords)
             ends = [e for e in tree_leaves(result) if isinstance(e, Tensor) and e.requires_grad]
             if source.with_backward and ends:
                 torch.autograd.backward(ends, [torch.randn_like(end) for end in ends])
-
-
-def _result(overload: Name, sample: Sample) -> Any:
-    with suppress(Exception):
-        return call(overload.op, kept(sample))
-    return None
-
-
-def _borrow(overload: Name, lender: Name, sample: Sample, result: Any) -> None:
-    arguments, keywords = schemas.unnamed(lender.op, kept(sample))
-    if names := schemas.destinations(overload.op):
-        outputs = tree_map_only(Tensor, torch.empty_like, result)
-        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        known = {argument.name for argument in overload.op._schema.arguments}
-        # A factory's `out` overload takes no dtype or device.
-        keywords = {name: value for name, value in keywords.items() if name in known}
-        keywords |= dict(zip(names, outputs, strict=False))
-    with suppress(Exception):
-        overload.op(*arguments, **keywords)

@@ -81,7 +81,7 @@ def _parameters(op: Any) -> str:
     for argument in op._schema.arguments:
         if argument.kwarg_only and "*" not in words:
             words.append("*")
-        name = argument.name + "_" * keyword.iskeyword(argument.name)
+        name = f"{argument.name}_" if keyword.iskeyword(argument.name) else argument.name
         has_default = argument.has_default_value()
         words.append(f"{name}={schemas.default_of(argument)!r}" if has_default else name)
     return ", ".join(words)

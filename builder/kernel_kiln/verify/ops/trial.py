@@ -19,6 +19,9 @@ from kernel_kiln.verify.rows import Correctness
 from kernel_kiln.verify.timing import synchronize
 from kernel_kiln.verify.verdicts import Failure
 
+# So many random elements do not all keep their values by luck.
+_BEYOND_CHANCE = 64
+
 Setting = Callable[[], AbstractContextManager[Any]]
 
 
@@ -79,25 +82,27 @@ class Expected:
     def judge(self, ours: Call) -> Correctness:
         ours.require_in_bounds()
         altered = ours.altered()
-        for name in sorted(altered - self._written):
-            raise Failure("ALTERED_INPUT", f"wrote to the input {name}")
+        if strays := sorted(altered - self._written):
+            raise Failure("ALTERED_INPUT", f"wrote to the input {strays[0]}")
+        found, wanted = self._defined(ours.values(self._written)), self._defined(self._values)
+        unwritten = sorted(self._stock.altered() - altered)
         try:
-            sides = (self._defined(each) for each in (ours.values(self._written), self._values))
-            correctness = compare(next(sides), next(sides), self._tolerance)
+            correctness = compare(found, wanted, self._tolerance)
         except Failure as failure:
-            for name in sorted(self._stock.altered() - altered):
-                found = failure.outcome.get("correctness")
-                raise Failure(
-                    failure.outcome["status"], f"did not write to {name}", found
-                ) from None
+            if unwritten:
+                failure.outcome["message"] = f"did not write to {unwritten[0]}"
             raise
+        for name in unwritten:
+            if name in self.undefined and wanted[name].numel() >= _BEYOND_CHANCE:
+                raise Failure("INCORRECT_NUMERICAL", f"did not write to {name}")
         for name, tensor in ours.returned.items():
-            if tensor.numel() and (bases := ours.bases(name)) != self._stock.bases(name):
-                shared = (
-                    ", ".join(each) or "no input" for each in (bases, self._stock.bases(name))
+            bases, stock_bases = ours.bases(name), self._stock.bases(name)
+            if tensor.numel() and bases != stock_bases:
+                raise Failure(
+                    "INCORRECT_ALIASING",
+                    f"{name} shares its memory with {', '.join(bases) or 'no input'}, "
+                    f"and PyTorch's with {', '.join(stock_bases) or 'no input'}",
                 )
-                cause = "{} shares its memory with {}, and PyTorch's with {}".format(name, *shared)
-                raise Failure("INCORRECT_ALIASING", cause)
         return correctness
 
     def _defined(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
