@@ -96,7 +96,6 @@ def test_a_profile_has_the_kernel_and_its_source(tmp_path, cuda):
     kernel, profile = example("softmax", tmp_path), tmp_path / "softmax.ncu-rep"
     flags = cuda[1], "--workload=large", f"--output={profile}"
     output = kiln("profile", kernel.root, *flags, **kernel.variables)
-    print(output)
     assert "packed_softmax_kernel" in output
     assert "DRAM Throughput" in output
     source = kernel.run("ncu", "--import", profile, "--page=source", "--print-source=cuda")
@@ -106,7 +105,9 @@ def test_a_profile_has_the_kernel_and_its_source(tmp_path, cuda):
 def test_the_debugger_stops_inside_a_debug_kernel(tmp_path):
     kernel = example("swiglu", tmp_path)
     kernel.build(DEBUG=1)
-    steps = ["set breakpoint pending on", "break swiglu_kernel", "run", "print count", "kill"]
+    # The first stop is on the host, where the kernel is launched.
+    steps = ["set breakpoint pending on", "break swiglu_kernel", "run", "continue"]
+    steps += ["cuda thread 5", "print threadIdx.x", "print count", "kill"]
     output = kernel.run(
         "cuda-gdb",
         "--batch",
@@ -119,6 +120,6 @@ def test_the_debugger_stops_inside_a_debug_kernel(tmp_path):
         LOCAL_KERNELS=f"kiln-examples/swiglu={kernel.root / 'build'}",
     )
     print(output)
-    assert "CUDA thread hit Breakpoint 1" in output
-    assert "csrc/swiglu_cuda.cu:" in output
-    assert "$1 = 1234" in output
+    on_gpu = output.partition("Switching focus to CUDA kernel")[2]
+    assert "csrc/swiglu_cuda.cu:" in on_gpu
+    assert "$1 = 5\n$2 = 1234" in on_gpu
