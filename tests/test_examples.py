@@ -1,7 +1,10 @@
 """The examples, each built once for each backend."""
 
+from functools import cache
+
 import pytest
 
+from backends import Backend
 from helpers import (
     CUDA_PYTHON,
     CUDA_WHEELS,
@@ -19,12 +22,21 @@ OPS = {"swiglu": "swiglu", "rms-norm": "forward"}
 SMALL_WORKLOADS = {"swiglu": 3, "rms-norm": 3, "soft-cap": 3, "softmax": 1, "ema": 1}
 
 
-@pytest.fixture(scope="module", params=EXAMPLES)
-def example(request, tmp_path_factory):
-    name = request.param
-    kernel = Kernel.copy(REPO / "kernels-example" / name, tmp_path_factory.mktemp("example") / name)
-    kernel.build("--backend=cpu")
-    return kernel
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    @cache
+    def built(name):
+        root = tmp_path_factory.mktemp("example") / name
+        kernel = Kernel.copy(REPO / "kernels-example" / name, root)
+        kernel.build("--backend=cpu")
+        return kernel
+
+    return built
+
+
+@pytest.fixture(params=EXAMPLES)
+def example(request, built):
+    return built(request.param)
 
 
 def run_tests(kernel, *arguments, **variables):
@@ -42,8 +54,8 @@ def test_it_passes_its_tests(example):
 def verified(kernel):
     """Each example's large workloads come last."""
     report, limit = kernel.root.parent / "report.jsonl", SMALL_WORKLOADS[kernel.root.name]
-    cache = kernel.root.parent / "cache"
-    kiln("verify", kernel.root, f"--limit={limit}", f"--report={report}", XDG_CACHE_HOME=cache)
+    caches = kernel.root.parent / "cache"
+    kiln("verify", kernel.root, f"--limit={limit}", f"--report={report}", XDG_CACHE_HOME=caches)
     rows = read_rows(report)
     return [(row["status"], row["build"]) for row in rows] == [("PASSED", kernel.id)] * limit
 
@@ -51,6 +63,20 @@ def verified(kernel):
 @pytest.mark.compile
 def test_it_verifies(example):
     assert verified(example)
+
+
+@pytest.mark.compile
+def test_rms_norm_serves_a_transformer(built):
+    kernel = built("rms-norm")
+    local = {"LOCAL_KERNELS": f"kiln-examples/rms-norm={kernel.root / 'build'}"}
+    output = kernel.run("python", "backend/transformer.py", **local)
+    assert "the model on cpu gives 42" in output
+    assert "the kernel served 5 calls" in output
+    backend = Backend(kernel.root / "backend", XDG_CACHE_HOME=kernel.root.parent / "cache", **local)
+    sources = ["float32", "bfloat16", "float16"]
+    dtypes = (f"--dtype={each}" for each in sources)
+    rows, _ = backend.check(*dtypes, "--script", backend.root / "transformer.py")
+    assert [row["uuid"] for row in rows] == [*sources, "script"]
 
 
 @pytest.mark.compile
