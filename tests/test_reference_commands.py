@@ -171,7 +171,7 @@ def test_the_skill_is_valid_and_an_edited_one_stays(tmp_path):
     header = yaml.safe_load(text.split("---")[1])
     assert header["name"] == "kiln"
     assert 0 < len(header["description"]) <= 1024
-    for command in re.findall(r"`kiln (.+?)(?: -- .*)?`", text):
+    for command in re.findall(r"\| `kiln (.+?)(?: -- .*)?` \|", text):
         make_parser().parse_args(command.split())
     path.write_text("mine")
     assert "--force" in error_line(kiln("skills", "add", "--dest", tmp_path, status=1))

@@ -22,7 +22,7 @@ def completion_script(parser: argparse.ArgumentParser, shell: str) -> str:
 
 
 def markdown(parser: argparse.ArgumentParser) -> str:
-    sections = ["<!-- `kiln generate-docs` prints this page, and `make docs` rewrites it. -->"]
+    sections = ["<!-- Generated from Kiln's options. `make docs` rewrites this page. -->"]
     for command in _commands(parser):
         usage = " ".join(command.format_usage().split()[1:])
         heading = f"{'#' if command is parser else '##'} `{command.prog}`"
