@@ -350,4 +350,4 @@ def test_python_that_a_release_would_refuse_is_named_at_once(noarch):
     for output in (noarch.build(), kiln("check", noarch.root)):
         assert output.count("warning: torch-ext/soft_cap/more.py:2: imports soft_cap by") == 1
         assert "more.py:3: custom_op uses the fixed namespace 'fixed'" in output
-    assert "release would refuse" in error_line(kiln("check", "--strict", noarch.root, status=1))
+    assert "Python above has" in error_line(kiln("check", "--strict", noarch.root, status=1))
