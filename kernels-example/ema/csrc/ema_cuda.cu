@@ -14,16 +14,15 @@ struct alignas(sizeof(float) * Width) Pack {
 
 // One thread follows each pack through time, so that neighbours read neighbouring values.
 template <int Width>
-__global__ void ema_kernel(EmaArgs args) {
+__global__ void __launch_bounds__(kThreads) ema_kernel(EmaArgs args) {
   const int64_t packs = args.channels / Width;
   const int64_t pack = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (pack >= packs) return;
   const auto* x = reinterpret_cast<const Pack<Width>*>(args.x) + pack;
   auto* out = reinterpret_cast<Pack<Width>*>(args.out) + pack;
 
-  Pack<Width> average = x[0];
-  out[0] = average;
-  for (int64_t first = 1; first < args.steps; first += kStepsAtOnce) {
+  Pack<Width> average{};
+  for (int64_t first = 0; first < args.steps; first += kStepsAtOnce) {
     // Each average waits for the one before it, but the loads need not.
     Pack<Width> held[kStepsAtOnce];
 #pragma unroll
@@ -34,7 +33,9 @@ __global__ void ema_kernel(EmaArgs args) {
     for (int s = 0; s < kStepsAtOnce; ++s) {
       if (first + s >= args.steps) return;
       for (int i = 0; i < Width; ++i) {
-        average.values[i] = args.decay * average.values[i] + (1 - args.decay) * held[s].values[i];
+        const float value = held[s].values[i];
+        average.values[i] =
+            first + s == 0 ? value : args.decay * average.values[i] + (1 - args.decay) * value;
       }
       out[(first + s) * packs] = average;
     }

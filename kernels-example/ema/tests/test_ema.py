@@ -17,8 +17,8 @@ def check(x, decay):
     torch.testing.assert_close(kernel.ema(x, decay), expected)
 
 
-# On a GPU a thread takes four channels where it can, and after the first step, eight at once.
-PACKED_SHAPES = [(1, 4), (8, 4), (9, 516), (18, 516)]
+# On a GPU a thread takes several channels where it can, and loads several steps at once.
+PACKED_SHAPES = [(1, 4), (64, 4), (65, 516), (130, 4100)]
 
 
 @pytest.mark.parametrize("shape", [(0,), (3, 0), (1, 5), (9,), (50, 3, 129), *PACKED_SHAPES])

@@ -17,7 +17,7 @@ def check(x):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(0,), (1,), (2048,), (2049,), (3, 1040), (17, 4099)])
+@pytest.mark.parametrize("shape", [(0,), (1,), (8192,), (8193,), (3, 1040), (17, 4099)])
 def test_matches_pytorch(shape, dtype):
     torch.manual_seed(0)
     check(50 * torch.randn(shape, dtype=dtype, device=DEVICE))

@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 1024;
 constexpr int kPackBytes = 16;
 
 // One load or store instruction moves a whole pack.
@@ -24,8 +24,9 @@ __device__ T swiglu(T gate, T up) {
 }
 
 template <typename T, int Width>
-__global__ void swiglu_kernel(T* __restrict__ out, const T* __restrict__ gate,
-                              const T* __restrict__ up, int64_t count) {
+__global__ void __launch_bounds__(kThreads)
+    swiglu_kernel(T* __restrict__ out, const T* __restrict__ gate, const T* __restrict__ up,
+                  int64_t count) {
   const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * Width;
   if (first + Width <= count) {
     using P = Pack<T, Width>;
