@@ -5,17 +5,26 @@ NVIDIA does not document the layout of a fatbin; the tests compare this reading 
 
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from kernel_kiln.audit.elf import Library
 from kernel_kiln.audit.findings import Finding
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
-# The size of the header, and of the entries after it.
-_FATBIN = struct.Struct("<6xHQ")
+# A tag, and the sizes of the header and of the entries after it.
+_FATBIN = struct.Struct("<6sHQ")
 # The kind, the sizes of header and code, the capability, and flags.
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")
 _KINDS = {1: "+PTX", 2: ""}
 _SUFFIXES = {1 << 20: "a", 1 << 21: "f"}
+
+
+class Piece(NamedTuple):
+    # `9.0a` for machine code, and `9.0a+PTX` for PTX.
+    arch: str
+    code: bytes
+    # A fatbin that holds only this piece.
+    alone: bytes
 
 
 def architectures(libraries: list[Library], declared: list[str]) -> Iterator[Finding]:
@@ -31,15 +40,21 @@ def architectures(libraries: list[Library], declared: list[str]) -> Iterator[Fin
 
 
 def gpu_code(section: bytes) -> Iterator[str]:
-    """Yield `9.0a` for each piece of machine code, and `9.0a+PTX` for each piece of PTX."""
+    return (piece.arch for piece in pieces(section))
+
+
+def pieces(section: bytes) -> Iterator[Piece]:
     start = section.find(_MAGIC)
     while 0 <= start <= len(section) - _FATBIN.size:
-        header, size = _FATBIN.unpack_from(section, start)
-        entry, end = start + header, min(start + max(header + size, 1), len(section))
-        while entry + _ENTRY.size <= end:
-            kind, header, size, number, flags = _ENTRY.unpack_from(section, entry)
+        tag, header, size = _FATBIN.unpack_from(section, start)
+        place, end = start + header, min(start + max(header + size, 1), len(section))
+        while place + _ENTRY.size <= end:
+            kind, header, size, number, flags = _ENTRY.unpack_from(section, place)
             if kind in _KINDS:
                 suffix = "".join(letter for flag, letter in _SUFFIXES.items() if flags & flag)
-                yield f"{number // 10}.{number % 10}{suffix}{_KINDS[kind]}"
-            entry += max(header + size, _ENTRY.size)
+                arch = f"{number // 10}.{number % 10}{suffix}{_KINDS[kind]}"
+                entry = section[place : place + header + size]
+                alone = _FATBIN.pack(tag, _FATBIN.size, len(entry)) + entry
+                yield Piece(arch, entry[header:], alone)
+            place += max(header + size, _ENTRY.size)
         start = section.find(_MAGIC, end)

@@ -1,6 +1,5 @@
 """Take the cubins out of a library. Each is the machine code of one source and architecture."""
 
-import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -9,14 +8,9 @@ from typing import Any, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from kernel_kiln.audit.fatbin import gpu_code
+from kernel_kiln.audit.fatbin import pieces
 from kernel_kiln.errors import KilnError
 from kernel_kiln.inspection.tools import Tools
-
-_MAGIC = struct.pack("<I", 0xBA55ED50)
-# A fatbin and each of its entries start with a tag, and the sizes of header and contents.
-_FATBIN = struct.Struct("<6sHQ")
-_ENTRY = struct.Struct("<4sIQ")
 
 
 class Image(NamedTuple):
@@ -34,25 +28,10 @@ def fatbins_of(library: Path) -> bytes:
 
 
 def images(fatbins: bytes, tools: Tools) -> Iterator[Image]:
-    for alone, stored in _entries(fatbins):
-        for arch in gpu_code(alone):
-            if not arch.endswith("+PTX"):
-                is_plain = stored.startswith(b"\x7fELF")
-                yield Image(arch, stored if is_plain else _unpacked(alone, tools), stored)
-
-
-def _entries(fatbins: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each entry as a fatbin of its own, and its contents."""
-    start = fatbins.find(_MAGIC)
-    while start >= 0:
-        tag, header, size = _FATBIN.unpack_from(fatbins, start)
-        place, end = start + header, start + max(header + size, _FATBIN.size)
-        while place < end:
-            _, header, size = _ENTRY.unpack_from(fatbins, place)
-            entry = fatbins[place : place + header + size]
-            yield _FATBIN.pack(tag, _FATBIN.size, len(entry)) + entry, entry[header:]
-            place += max(len(entry), _ENTRY.size)
-        start = fatbins.find(_MAGIC, end)
+    for arch, stored, alone in pieces(fatbins):
+        if not arch.endswith("+PTX"):
+            is_plain = stored.startswith(b"\x7fELF")
+            yield Image(arch, stored if is_plain else _unpacked(alone, tools), stored)
 
 
 def _unpacked(fatbin: bytes, tools: Tools) -> bytes:
