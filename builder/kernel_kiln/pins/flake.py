@@ -16,6 +16,7 @@ from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.fetch import fetch_into_store
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.process import capture
+from kernel_kiln.variant.names import read_name
 from kernel_kiln.variant.provenance import git_source, untracked_files
 
 SYSTEM = "x86_64-linux"
@@ -68,7 +69,8 @@ class Flake:
             return "devShells", "test" if test else "default"
         group = "testShells" if test else "devShells"
         names = self._evaluate("devShells", group, "--apply", "builtins.attrNames")
-        _check_variant(variant, [name for name in names if name.startswith(("torch", "mlx"))])
+        # The group is a derivation too, and has all the attributes of one.
+        _check_variant(variant, list(filter(read_name, names)))
         return "devShells", f"{group}.{variant}"
 
     def fetch(self, kind: str, attribute: str) -> None:
