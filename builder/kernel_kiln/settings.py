@@ -66,6 +66,8 @@ COMPILER_VARIABLES = (
     "NVCC_APPEND_FLAGS",
     "NVCC_PREPEND_FLAGS",
 )
+# Any of these may add flags to a compile.
+FLAG_VARIABLES = ("CXXFLAGS", "CUDAFLAGS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "CMAKE_ARGS")
 _SEARCH_VARIABLES = ("PATH", "CUDA_PATH", "CUDACXX", "CUDAHOSTCXX")
 VARIABLES = (
     *(option.variable for option in OPTIONS),

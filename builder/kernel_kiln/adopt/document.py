@@ -12,12 +12,12 @@ from kernel_kiln.adopt.flags import is_outside, section_keys, stable_abi
 from kernel_kiln.adopt.recording import Extension, Setup
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.checks import as_table
+from kernel_kiln.project.model import LANGUAGES
 from kernel_kiln.variant.requirements import distribution_of
 
 # By their titles.
 Tables = dict[str, dict[str, Any]]
 
-_COMPILED = (".cpp", ".cc", ".cxx", ".cu")
 # Torch is implied, and the others serve only the old build.
 _NEEDLESS = ("torch", "ninja", "packaging", "setuptools", "wheel", "pybind11")
 _PYTHON_DEPENDS = {
@@ -58,7 +58,7 @@ def _sources(copy: Path, extension: Extension, chores: Chores) -> Iterator[str]:
             fault = "is outside the project; copy it in"
         elif not (copy / source).is_file():
             fault = "is missing; supply it"
-        elif not source.endswith(_COMPILED):
+        elif not source.endswith(tuple(LANGUAGES)):
             fault = "is not C++ or CUDA; copy it in as a .cpp file"
         else:
             yield source

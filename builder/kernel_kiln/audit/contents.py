@@ -9,6 +9,7 @@ from typing import Any
 
 from kernel_kiln.audit.findings import Finding
 from kernel_kiln.console import some_of
+from kernel_kiln.project.files import METADATA_FILES
 from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.variant.names import read_name
 
@@ -20,7 +21,6 @@ _REQUIRED = {
     "python-depends": list,
     "backend": dict,
 }
-_UNHASHED = ("metadata.json", "metadata.json.sigstore")
 _STORE_PATH = re.compile(rb"store/[0-9a-df-np-sv-z]{32}-[\w.+/-]*")
 
 
@@ -30,7 +30,7 @@ def files_of(variant: Path) -> dict[str, Path]:
     return {
         name: path
         for name, path in found.items()
-        if path.is_file() and name not in _UNHASHED
+        if path.is_file() and name not in METADATA_FILES
         if path.suffix != ".pyc" and "__pycache__" not in name.split("/")
     }
 

@@ -3,12 +3,8 @@
 import argparse
 from pathlib import Path
 
-from kernel_kiln.scaffold.init import (
-    DEFAULT_LICENSE,
-    INIT_BACKENDS,
-    UNCOMPILED_BACKENDS,
-    init_project,
-)
+from kernel_kiln.project.backends import COMPILED_BACKENDS
+from kernel_kiln.scaffold.init import DEFAULT_LICENSE, UNCOMPILED_BACKENDS, init_project
 
 _NEXT_STEPS = "run `python setup.py build_kernel` and then `pytest`"
 
@@ -27,7 +23,7 @@ def add_init_options(parser: argparse.ArgumentParser) -> None:
         "--backends",
         nargs="+",
         action="extend",
-        choices=["all", *INIT_BACKENDS, *UNCOMPILED_BACKENDS],
+        choices=["all", *COMPILED_BACKENDS, *UNCOMPILED_BACKENDS],
         help="default: all that Kiln compiles for, which are cpu and cuda",
     )
     add("--license", help=f"default: {DEFAULT_LICENSE}, or with --from the project's")

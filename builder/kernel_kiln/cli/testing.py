@@ -15,7 +15,7 @@ from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.files import HEADER_SUFFIXES, list_files, package_files
-from kernel_kiln.project.model import Project
+from kernel_kiln.project.model import LANGUAGES, Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.testing import ALLOW_HUB, PLUGIN
@@ -23,7 +23,7 @@ from kernel_kiln.testing.machine import backend_to_test
 from kernel_kiln.variant.local_kernels import join_overrides
 
 _POLL_SECONDS = 0.2
-_WATCHED = (*HEADER_SUFFIXES, ".cpp", ".cc", ".cxx", ".cu", ".py", ".toml", "CMakeLists.txt")
+_WATCHED = (*HEADER_SUFFIXES, *LANGUAGES, ".py", ".toml", "CMakeLists.txt")
 
 
 def test(arguments: argparse.Namespace) -> int:

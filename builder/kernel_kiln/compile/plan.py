@@ -13,7 +13,7 @@ from kernel_kiln.compile.ops_name import name_flag
 from kernel_kiln.compile.section_archs import section_archs
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
-from kernel_kiln.project.model import LANGUAGES, STABLE_ABI_SHIM, Project, Section
+from kernel_kiln.project.model import LANGUAGES, NOT_HEADERS, Project, Section
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.architectures import Arch, merged
 from kernel_kiln.toolchain.discover import Toolchain
@@ -115,7 +115,7 @@ def wanted_libraries(project: Project, toolchain: Toolchain) -> list[str]:
     """The header libraries that this build's sections depend on."""
     sections, _ = _select_sections(project, toolchain)
     names = dict.fromkeys(name for section in sections for name in section.depends)
-    return [name for name in names if name not in ("torch", STABLE_ABI_SHIM)]
+    return [name for name in names if name not in NOT_HEADERS]
 
 
 def _within_reach(root: Path, section: Section) -> Section:

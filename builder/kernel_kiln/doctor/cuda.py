@@ -11,15 +11,14 @@ from kernel_kiln.toolchain import checks
 from kernel_kiln.toolchain.architectures import nearest_compilable
 from kernel_kiln.toolchain.cuda import CudaToolkit
 from kernel_kiln.toolchain.findings import Finding
-from kernel_kiln.toolchain.gpus import Driver
+from kernel_kiln.toolchain.gpus import NO_DEVICE, Driver
 from kernel_kiln.toolchain.headers import absent_packages, check_includes
 from kernel_kiln.toolchain.nvccs import every_nvcc, version_of
 from kernel_kiln.toolchain.packages import install_headers
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, wanted_cuda
 
-# What cuInit's statuses mean. 100 is no fault: there is no GPU, or it is hidden.
-_NO_DEVICE = 100
+# What cuInit's statuses mean.
 _INIT_FAILURES = {
     34: "libcuda.so.1 is a toolkit's stub, so take its folder out of LD_LIBRARY_PATH",
     803: "libcuda.so.1 and the kernel's module differ in version, so reboot",
@@ -90,7 +89,7 @@ def examine_driver(
         report.findings.append(Finding(check, cause, advice=advice, is_fault=False))
 
     report.findings += checks.check_driver(torch, driver)
-    if driver.status not in (0, _NO_DEVICE):
+    if driver.status not in (0, NO_DEVICE):
         advice = _INIT_FAILURES.get(driver.status, "see what nvidia-smi says")
         warn("driver", f"the NVIDIA driver does not start (error {driver.status})", advice)
     if cuda is None:

@@ -11,6 +11,8 @@ from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS
 from kernel_kiln.project.sources import document_source_faults, source_faults
 from kernel_kiln.project.syntax import parse, read_text
 
+# A variant has these beside its package, and its digest leaves them out.
+METADATA_FILES = ("metadata.json", "metadata.json.sigstore")
 HEADER_SUFFIXES = (
     ".cuh",
     ".def",
@@ -44,7 +46,7 @@ def read_package(project: Project) -> dict[str, bytes]:
     if not (package / "__init__.py").is_file():
         raise KilnError(f"{package / '__init__.py'} is missing; it is the kernel's Python package")
     files = package_files(project)
-    for name in filter(files.__contains__, ("metadata.json", "metadata.json.sigstore")):
+    for name in filter(files.__contains__, METADATA_FILES):
         raise KilnError(f"{package / name} clashes with the variant's own; rename it")
     return {name: path.read_bytes() for name, path in files.items()}
 

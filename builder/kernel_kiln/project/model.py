@@ -9,8 +9,10 @@ from kernel_kiln.versions import Bounds, Version
 BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
 # The suffixes of the sources that are compiled, with CMake's name for their language.
 LANGUAGES = {".cpp": "CXX", ".cc": "CXX", ".cxx": "CXX", ".cu": "CUDA"}
-# Headers that the reference has, and Kiln has not. A kernel builds unless it includes one.
+# Headers that kernel-builder has, and Kiln has not. A kernel builds unless it includes one.
 STABLE_ABI_SHIM = "torch-stable-abi-shim"
+# Every other name in `depends` is a header library.
+NOT_HEADERS = ("torch", STABLE_ABI_SHIM)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from kernel_kiln.project.checks import (
 from kernel_kiln.project.editions import older_edition, optional_in_3
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME, MAX_SOURCES
-from kernel_kiln.project.model import BACKENDS
+from kernel_kiln.project.model import BACKENDS, NOT_HEADERS
 from kernel_kiln.versions import Version
 
 FRAMEWORKS = ("torch", "torch-noarch", "tvm-ffi", "mlx-noarch")
@@ -38,8 +38,7 @@ _CAPABILITIES = array(
     matching(r"[0-9]{1,2}\.[0-9][af]?(\+PTX)?", 'a capability such as "8.0", "9.0a" or "12.0+PTX"')
 )
 _CUTLASS = ("2_10", "3_5", "3_6", "3_8", "3_9", "4_0", "4_4", "4_5")
-_NOT_HEADERS = ("torch", "torch-stable-abi-shim")
-_DEPENDS = (*_NOT_HEADERS, "sycl_tla", "metal-cpp", *(f"cutlass_{v}" for v in _CUTLASS))
+_DEPENDS = (*NOT_HEADERS, "sycl_tla", "metal-cpp", *(f"cutlass_{v}" for v in _CUTLASS))
 _INNER_FOLDER = matching(r"(?!/)(?!(.*/)?\.\.(/|$))[^\0\n]+", "a relative folder, without `..`")
 _HEADER_LIBRARY = {
     "path": _INNER_FOLDER,
@@ -198,7 +197,7 @@ def _header_library(value: Any, key: Key) -> Iterator[Fault]:
         yield Fault(key, "give either path, or package, or git and commit")
     if value.get("include") == []:
         yield Fault((*key, "include"), "list at least one folder, or remove the key")
-    if key[-1] in _NOT_HEADERS:
+    if key[-1] in NOT_HEADERS:
         yield Fault(key, "that name is taken; choose another")
 
 

@@ -9,11 +9,11 @@ from kernel_kiln import resources
 from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.process import capture
+from kernel_kiln.project.backends import COMPILED_BACKENDS
 from kernel_kiln.project.schema import NAME_PATTERN
 from kernel_kiln.scaffold.flake_input import kiln_input
 from kernel_kiln.scaffold.pyproject import pyproject_files, write_files
 
-INIT_BACKENDS = ("cpu", "cuda")
 UNCOMPILED_BACKENDS = ("metal", "rocm", "xpu")
 DEFAULT_LICENSE = "Apache-2.0"
 _NAME_RULE = "starts with a letter and has two or more letters, digits and inner dashes"
@@ -45,7 +45,7 @@ def kernel_name(repo_id: str | None, candidates: list[str]) -> str:
 
 
 def compiled_backends(wanted: list[str]) -> list[str]:
-    backends = [backend for backend in INIT_BACKENDS if {backend, "all"} & set(wanted)]
+    backends = [backend for backend in COMPILED_BACKENDS if {backend, "all"} & set(wanted)]
     if others := " or ".join(backend for backend in UNCOMPILED_BACKENDS if backend in wanted):
         cause = f"Kiln does not compile for {others}"
         if not backends:

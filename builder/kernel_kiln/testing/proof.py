@@ -13,10 +13,9 @@ from kernel_kiln import storage
 from kernel_kiln.console import some_of
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.files import METADATA_FILES
 from kernel_kiln.project.model import Project
 from kernel_kiln.variant.sources import changes, differences
-
-_UNHASHED = ("metadata.json", "metadata.json.sigstore")
 
 
 def prove(project: Project, variant: Path) -> dict[str, Any]:
@@ -60,7 +59,7 @@ def _damage(variant: Path, expected: dict[str, str]) -> Iterator[str]:
             if path.is_dir():
                 if path.is_symlink():
                     yield f"{name} is a link to a folder"
-            elif name not in _UNHASHED and path.suffix != ".pyc":
+            elif name not in METADATA_FILES and path.suffix != ".pyc":
                 found[name] = base64.b64encode(bytes.fromhex(digests.of(path) or "")).decode()
                 is_intact = found[name] == expected.get(name)
                 if is_intact and path.suffix == ".py" and _has_stale_bytecode(path):

@@ -9,6 +9,8 @@ from kernel_kiln.toolchain.architectures import Arch
 from kernel_kiln.versions import Version
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+# This status of cuInit's is no fault: there is no GPU, or it is hidden.
+NO_DEVICE = 100
 
 
 class Gpu(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernel_kiln.project.model import LANGUAGES, Project, Section
-from kernel_kiln.settings import Settings
+from kernel_kiln.settings import FLAG_VARIABLES, Settings
 from kernel_kiln.toolchain.cuda import CudaToolkit
 from kernel_kiln.toolchain.findings import Finding
 from kernel_kiln.toolchain.packages import USUAL, Package, install_headers, package_of
@@ -14,7 +14,6 @@ from kernel_kiln.toolchain.torch import Torch, wanted_cuda
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:(if)|(endif)|include[ \t]*[<"]([^>"]+))', re.MULTILINE)
 _ADDS_FOLDERS = re.compile(r"""(^|[\s=,'"])(-I|-isystem|-idirafter|--include-path|@)""")
-_FLAG_VARIABLES = ("CXXFLAGS", "CUDAFLAGS", "CMAKE_ARGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
 def absent_packages(settings: Settings, cuda: CudaToolkit) -> list[Package]:
@@ -47,7 +46,7 @@ def check_includes(
 ) -> Iterator[Finding]:
     """Name the absent packages that a source is sure to include."""
     absent = absent_packages(settings, cuda)
-    flags = [settings.variables.get(name, "") for name in _FLAG_VARIABLES]
+    flags = [settings.variables.get(name, "") for name in FLAG_VARIABLES]
     flags += [flag for section in sections for flag in (*section.cxx_flags, *section.cuda_flags)]
     has_libraries = any(name != "torch" for section in sections for name in section.depends)
     if not absent or has_libraries or _ADDS_FOLDERS.search(" ".join(flags)):

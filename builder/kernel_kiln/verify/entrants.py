@@ -15,7 +15,7 @@ from kernel_kiln.console import say, some_of, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.model import Project
-from kernel_kiln.settings import Settings
+from kernel_kiln.settings import FLAG_VARIABLES, Settings
 from kernel_kiln.variant.local_kernels import join_overrides, key_of
 from kernel_kiln.verify import trace
 from kernel_kiln.verify.captures import read_captures
@@ -27,7 +27,6 @@ from kernel_kiln.verify.solutions.build import build_solution, runs_on
 
 _LISTING = "kernel_kiln.verify.listing"
 _DEBUG_FLAG = re.compile(r"(?<![^\s,=])(-G|--device-debug|-O0)(?![^\s,])")
-_FLAG_VARIABLES = ("CXXFLAGS", "CUDAFLAGS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "CMAKE_ARGS")
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def project_entrant(
 
 def refuse_debug_settings(project: Project | None, settings: Settings) -> None:
     cause = "DEBUG is set" if settings.profile == "debug" else None
-    flags = {name: settings.variables.get(name, "") for name in _FLAG_VARIABLES}
+    flags = {name: settings.variables.get(name, "") for name in FLAG_VARIABLES}
     for section in (project.binding, *project.sections) if project else ():
         flags[f"[{section.title}]"] = " ".join((*section.cxx_flags, *section.cuda_flags))
     for place, text in flags.items():

@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 from kernel_kiln.console import say, warn
 from kernel_kiln.errors import KilnError
+from kernel_kiln.toolchain.gpus import NO_DEVICE
 from kernel_kiln.verify.table import printable
 
 # Not TMPDIR, which differs between users.
 _SHARED = Path("/tmp")
-_NO_DEVICE = 100
 _LONGEST_NOTE = 1000
 _ASK_DRIVER = """
 import json, sys
@@ -94,7 +94,7 @@ def _visible_gpus(environment: Mapping[str, str]) -> list[Gpu]:
         cause = (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1]
         raise KilnError(f"asking NVIDIA's driver for its GPUs failed ({cause}); try `nvidia-smi`")
     status, gpus = json.loads(child.stdout.splitlines()[-1])
-    if status not in (0, _NO_DEVICE):
+    if status not in (0, NO_DEVICE):
         warn(f"NVIDIA's driver does not start (status {status}); see `kiln doctor`")
     if not all(uuid for uuid, _ in gpus):
         raise KilnError("NVIDIA's driver gives no UUID for a GPU; update the driver")

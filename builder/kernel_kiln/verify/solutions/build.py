@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln import storage
+from kernel_kiln.compile.job import COLOUR
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.lock import locked
 from kernel_kiln.removal import discard
@@ -26,7 +27,6 @@ from kernel_kiln.verify.solutions.project import (
 
 _GRACE_SECONDS = 2
 _KEPT_SECONDS = 7 * 24 * 3600
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Best first: a compiler's or linker's own words, then Kiln's with the lines that belong to them.
 _ERRORS = (
     r"^(?!kiln: )\S.*?(?:: (?:fatal |catastrophic )?error(?: #[\w-]+)?:|multiple definition of).*"
@@ -95,7 +95,7 @@ def _run_build(root: Path, environment: Mapping[str, str], timeout: float) -> No
             _stop(child)
     if status == 0:
         return
-    log = _COLOUR.sub("", log_file.read_text(errors="replace"))
+    log = re.sub(COLOUR, "", log_file.read_text(errors="replace"))
     if status is None:
         raise CompileError(f"the build took more than {timeout:g} s; allow it more time", log)
     if status < 0:
