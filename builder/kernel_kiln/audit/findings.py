@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kernel_kiln.console import say
+from kernel_kiln.console import plural, say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.versions import Version
 
@@ -57,7 +57,7 @@ class Report:
             if faults := [f"  {finding}" for finding in findings if finding.is_fault]:
                 lines += [variant, *faults]
                 count += len(faults)
-        title = f"the audits found {count} fault{'s' * (count > 1)}:"
+        title = f"the audits found {plural(count, 'fault')}:"
         return "\n".join([title, *lines]) if count else ""
 
     def notes(self) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernel_kiln.check.signatures import Function
+from kernel_kiln.console import plural
 
 
 class Problem(NamedTuple):
@@ -21,7 +22,7 @@ class Problem(NamedTuple):
 
 
 def counted(found: int, expected: int) -> str:
-    return f"{found} of {expected} definition{'s' * (expected != 1)} found"
+    return f"{found} of {plural(expected, 'definition')} found"
 
 
 def located(function: Function) -> str:

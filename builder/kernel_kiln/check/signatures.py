@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from kernel_kiln.console import plural
+
 _NAMESPACES = re.compile(r"(?:::\s*)?\b(?:(?:torch|at|c10|std|stable|headeronly|__cxx11)\s*::\s*)+")
 _MACRO = re.compile(r"[A-Z_][A-Z_0-9]+")
 _SAME = {"int64_t": "long", "int32_t": "int", "IntArrayRef": "ArrayRef < long >"}
@@ -56,7 +58,7 @@ def parameter_differences(
     if any(word in macros for word in words) or any(map(_MACRO.fullmatch, (*wanted, *found))):
         return []
     if len(wanted) != len(found):
-        return [f"it takes {len(found)} parameter{'s' * (len(found) != 1)}, not {len(wanted)}"]
+        return [f"it takes {plural(len(found), 'parameter')}, not {len(wanted)}"]
     return [
         f"parameter {number} is {theirs}, not {ours}"
         for number, (ours, theirs) in enumerate(zip(wanted, found, strict=True), 1)

@@ -20,6 +20,7 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.testing import ALLOW_HUB, PLUGIN
 from kernel_kiln.testing.machine import backend_to_test
+from kernel_kiln.toolchain.findings import pip_install
 from kernel_kiln.variant.local_kernels import join_overrides
 
 _POLL_SECONDS = 0.2
@@ -29,7 +30,7 @@ _WATCHED = (*HEADER_SUFFIXES, *LANGUAGES, ".py", ".toml", "CMakeLists.txt")
 def test(arguments: argparse.Namespace) -> int:
     root, settings = read_project(arguments.dir).root, read_settings(os.environ)
     if importlib.util.find_spec("pytest") is None:
-        raise KilnError(f"there is no pytest; run `{sys.executable} -m pip install pytest kernels`")
+        raise KilnError(f"there is no pytest; run `{pip_install('pytest', 'kernels')}`")
     if not arguments.watch:
         return _build_and_test(root, settings, arguments.passed_on)
     roots = [root]

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from kernel_kiln.errors import KilnError
 from kernel_kiln.removal import discard
 from kernel_kiln.settings import CMAKE_VARIABLES, REPORTING_VARIABLES, VARIABLES, Settings
 from kernel_kiln.toolchain.discover import Toolchain
+from kernel_kiln.toolchain.findings import pip_install
 
 _FORMAT = 1
 _PR_SET_PDEATHSIG = 1
@@ -92,7 +92,7 @@ class CMakeFolder:
         command = [str(toolchain.cmake), "-S", str(self.root), "-B", str(self.path)]
         if not self._started_by_cmake:
             if toolchain.ninja is None:
-                raise KilnError(f"there is no ninja; run `{sys.executable} -m pip install ninja`")
+                raise KilnError(f"there is no ninja; run `{pip_install('ninja')}`")
             if done.get("cached") != cached:
                 self._forget_cache()
             command += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={toolchain.ninja}"]

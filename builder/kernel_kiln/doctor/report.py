@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernel_kiln import __version__
+from kernel_kiln.console import plural
 from kernel_kiln.errors import KilnError
 from kernel_kiln.toolchain.findings import Finding, ToolchainError
 
@@ -62,7 +63,7 @@ class Report:
                 lines.append(f"  {'or: ' if finding.command else ''}{finding.advice}")
         faults = sum(finding.is_fault for finding in self.findings)
         counts = {"fault": faults, "warning": len(self.findings) - faults}
-        words = [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
+        words = [plural(count, word) for word, count in counts.items() if count]
         return "\n".join([*lines, "", f"verdict: {', '.join(words) or 'all is well'}"])
 
     def _worst_first(self) -> list[Finding]:

@@ -1,10 +1,10 @@
 """What `python-depends` asks of this Python."""
 
 import importlib.util
-import shlex
-import sys
 from collections.abc import Mapping
 from typing import Any
+
+from kernel_kiln.toolchain.findings import pip_install
 
 # Each name's module and pip package, where they differ from it. oneDNN has no module.
 _PACKAGES = {
@@ -28,5 +28,5 @@ def unmet_requirements(metadata: Mapping[str, Any]) -> str | None:
     missing = [distribution_of(n) for n in wanted if not importlib.util.find_spec(module_of(n))]
     if not missing:
         return None
-    command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
+    command = pip_install(*missing)
     return f"{metadata.get('name')} needs {' and '.join(missing)} (python-depends); run `{command}`"

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from kernel_kiln.console import plural
 from kernel_kiln.verify.rows import Environment, Row, Timing
 
 EVENTS_LEGEND = "timed by plain CUDA events, so the cost of launching is included"
@@ -65,7 +66,7 @@ def summary(rows: Sequence[Row]) -> str:
 def title(environment: Environment) -> str:
     facts = [environment["hardware"]]
     if environment["device"] == "cpu":
-        facts.append(f"{environment['threads']} thread{'s' * (environment['threads'] != 1)}")
+        facts.append(plural(environment["threads"], "thread"))
     if torch := environment["versions"].get("torch"):
         facts.append(f"Torch {torch}")
     if environment["cold_l2"]:
