@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from kernel_kiln.compile.folder_ownership import foreign_entries, is_ours
+from kernel_kiln.compile.folder_ownership import foreign_entries, is_our_link, is_ours
 from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
@@ -38,8 +38,7 @@ def clean(root: Path, *, force: bool = False) -> list[Path]:
         if (root / "build").is_dir() and not (root / "build").is_symlink():
             discard(root / "build" / STAGING)
         link = root / "compile_commands.json"
-        is_our_link = link.is_symlink() and str(link.readlink()).startswith("_cmake_build")
-        if is_our_link and not link.exists():
+        if is_our_link(link) and not link.exists():
             link.unlink()
             removed.append(link)
     return sorted(removed)

@@ -117,6 +117,13 @@ class Settings:
     def build_folder(self) -> str:
         return "_cmake_build" if self.profile == "optimised" else f"_cmake_build_{self.profile}"
 
+    def flags_in(self, variable: str) -> list[str]:
+        """Empty if they are badly quoted, which the compile itself will report."""
+        try:
+            return shlex.split(self.variables.get(variable, ""))
+        except ValueError:
+            return []
+
 
 def read_settings(environment: Mapping[str, str]) -> Settings:
     variables = {name: environment[name] for name in VARIABLES if environment.get(name, "").strip()}

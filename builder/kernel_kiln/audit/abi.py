@@ -10,8 +10,7 @@ from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
 from kernel_kiln.audit.elf import Library, show_symbols
 from kernel_kiln.audit.findings import Finding
 from kernel_kiln.console import some_of
-from kernel_kiln.errors import KilnError
-from kernel_kiln.toolchain.torch import find_torch
+from kernel_kiln.toolchain.torch import optional_torch
 from kernel_kiln.versions import Version
 
 # A name in one of Torch's namespaces, or the vtable, type information or guard of one.
@@ -52,10 +51,7 @@ def torch_abi(library: Library, target: Version) -> Iterator[Finding]:
             "keep to torch/csrc/stable and torch/headeronly, or remove stable-abi",
         )
     shims = sorted(filter(_SHIM.fullmatch, library.imports))
-    try:
-        torch = find_torch()
-    except KilnError:
-        torch = None
+    torch = optional_torch()
     if not torch or torch.version < target:
         text = f"the age of its Torch functions was not checked: that takes Torch {target} or later"
         yield Finding("stable abi", library.place, text, is_fault=False)

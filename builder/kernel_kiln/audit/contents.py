@@ -35,6 +35,16 @@ def files_of(variant: Path) -> dict[str, Path]:
     }
 
 
+def hashes_of(files: Mapping[str, Path], algorithm: str) -> dict[str, str]:
+    """As a digest in the metadata lists them."""
+    hashes = {}
+    for name, path in sorted(files.items()):
+        with path.open("rb") as stream:
+            hashed = hashlib.file_digest(stream, algorithm)
+        hashes[name] = base64.b64encode(hashed.digest()).decode()
+    return hashes
+
+
 def required_keys(metadata: object) -> Iterator[Finding]:
     if not isinstance(metadata, dict):
         yield Finding("metadata", "metadata.json", "is missing or no JSON object; build again")
@@ -88,14 +98,11 @@ def digest(files: Mapping[str, Path], metadata: Mapping[str, Any]) -> Iterator[F
     if not is_known or not isinstance(recorded.get("files"), dict):
         yield Finding("metadata", "metadata.json", "has no valid digest; build again")
         return
-    found = {
-        name: base64.b64encode(hashlib.new(recorded["algorithm"], path.read_bytes()).digest())
-        for name, path in files.items()
-    }
+    found = hashes_of(files, recorded["algorithm"])
     changed = [
         name
         for name in sorted({*found, *recorded["files"]})
-        if found.get(name, b"").decode() != recorded["files"].get(name)
+        if found.get(name, "") != recorded["files"].get(name)
     ]
     if changed:
         text = f"{some_of(changed)} changed, came or went since the build; build again"

@@ -1,14 +1,12 @@
 """`kiln hash`: make the digest in a variant's metadata match its files."""
 
-import base64
-import hashlib
 import json
 import stat
 from pathlib import Path
 from typing import Any
 
 from kernel_kiln import storage
-from kernel_kiln.audit.contents import files_of
+from kernel_kiln.audit.contents import files_of, hashes_of
 from kernel_kiln.audit.metadata import read_metadata
 from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
@@ -35,11 +33,7 @@ def _hashes(variant: Path) -> dict[str, str]:
     for path in variant.rglob("*"):
         if not path.exists():
             raise KilnError(f"{path} links to nothing, so the variant cannot load; remove it")
-    hashes = {}
-    for name, path in sorted(files_of(variant).items()):
-        with path.open("rb") as stream:
-            hashes[name] = base64.b64encode(hashlib.file_digest(stream, "sha256").digest()).decode()
-    return hashes
+    return hashes_of(files_of(variant), "sha256")
 
 
 def _require_changeable(variant: Path, metadata: dict[str, Any], hashes: Any) -> None:

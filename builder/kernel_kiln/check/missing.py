@@ -20,9 +20,8 @@ from kernel_kiln.check.signatures import (
     parameter_differences,
 )
 from kernel_kiln.check.sources import Sources
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
-from kernel_kiln.toolchain.torch import find_torch
+from kernel_kiln.toolchain.torch import optional_torch
 
 _T = TypeVar("_T", Function, Use)
 _LIBRARY_SCOPES = {"at", "c10", "std", "torch", "?"}
@@ -197,7 +196,5 @@ def _is_in_sight(use: Use, function: Function) -> bool:
 
 def _is_torch_op(name: str) -> bool:
     """A call with a tensor finds Torch's function of that name too."""
-    try:
-        return (find_torch().root / f"include/ATen/ops/{name}.h").is_file()
-    except KilnError:
-        return False
+    torch = optional_torch()
+    return torch is not None and (torch.root / f"include/ATen/ops/{name}.h").is_file()

@@ -9,7 +9,7 @@ from pathlib import Path
 from kernel_kiln import resources, storage
 from kernel_kiln.compile import cmake_inputs
 from kernel_kiln.compile.cmake_data import check_path
-from kernel_kiln.compile.folder_ownership import refuse_links_in, require_usable
+from kernel_kiln.compile.folder_ownership import is_our_link, refuse_links_in, require_usable
 from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say
 from kernel_kiln.digests import Digests
@@ -154,9 +154,8 @@ class CMakeFolder:
     def _link_compile_commands(self) -> None:
         """Editors look for compile_commands.json in the project's folder."""
         link = self.root / "compile_commands.json"
-        is_ours = link.is_symlink() and str(link.readlink()).startswith("_cmake_build")
         is_default = self.path.parent == self.root and not self._started_by_cmake
-        if is_default and (is_ours or not os.path.lexists(link)):
+        if is_default and (is_our_link(link) or not os.path.lexists(link)):
             link.unlink(missing_ok=True)
             link.symlink_to(f"{self.path.name}/{link.name}")
 

@@ -19,6 +19,11 @@ def is_ours(folder: Path) -> bool:
     return (folder / STATE_FOLDER).is_dir()
 
 
+def is_our_link(link: Path) -> bool:
+    """Whether it leads into one of the build folders that Kiln names itself."""
+    return link.is_symlink() and str(link.readlink()).startswith("_cmake_build")
+
+
 def foreign_entries(folder: Path) -> list[str]:
     names = {path.name for path in folder.iterdir()}
     foreign = [name for name in names if not re.fullmatch(_MADE_BY_BUILDS, name)]

@@ -6,9 +6,7 @@ kernel that builds as abi3 is ever taken for one, whatever its dead code mention
 
 import os
 import re
-import shlex
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -79,9 +77,7 @@ def _preprocessing(unit: Unit, toolchain: Toolchain, settings: Settings) -> list
     if toolchain.cuda and unit.language == "CUDA":
         command = [str(toolchain.cuda.nvcc), f"-ccbin={toolchain.cuda.host.path}", "-Xcompiler=-dD"]
         variable = "CUDAFLAGS"
-    # The compile itself will report bad quoting.
-    with suppress(ValueError):
-        command += shlex.split(settings.variables.get(variable, ""))
+    command += settings.flags_in(variable)
     if settings.profile != "debug":
         command += ["-O3", "-DNDEBUG"]
     # nvcc preprocesses for one architecture only.

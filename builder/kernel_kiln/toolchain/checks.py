@@ -1,7 +1,6 @@
 """Judge a CUDA toolchain. With warm probes this starts no program, so every build does it."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 
 from kernel_kiln.project.model import Project, Section
@@ -66,10 +65,7 @@ def run_trial(
     *,
     whole: bool = False,
 ) -> Trial:
-    try:
-        flags = shlex.split(settings.variables.get("CUDAFLAGS", ""))
-    except ValueError:
-        flags = []
+    flags = settings.flags_in("CUDAFLAGS")
     others = " ".join([*settings.cmake_args, *(f for s in sections for f in s.cuda_flags)])
     # Whoever names another host compiler there has taken charge of it.
     if re.search(rf"{_ALLOW}|-ccbin|--compiler-bindir|__NV_NO_HOST_COMPILER_CHECK", others):

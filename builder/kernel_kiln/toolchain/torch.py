@@ -66,7 +66,7 @@ def find_torch() -> Torch:
 
 
 def optional_torch() -> Torch | None:
-    """For a kernel that needs none. The loader still goes by it, if it is there."""
+    """For what can do without, such as a tvm-ffi kernel."""
     try:
         return find_torch()
     except ToolchainError:
