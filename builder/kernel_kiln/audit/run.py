@@ -30,16 +30,13 @@ def audit(variants: list[Path], policy: Policy) -> Report:
     return Report({path.name: list(_findings(path, policy, manylinux)) for path in variants})
 
 
-def require_passing(variants: list[Path], policy: Policy = Policy()) -> None:  # noqa: B008
+def require_passing(variants: list[Path], policy: Policy) -> None:
     audit(variants, policy).enforce()
 
 
-def require_passing_here(
-    variant: Path, project: Project | None = None, *, strict: bool = False
-) -> None:
+def require_passing_here(variant: Path, project: Project, *, strict: bool) -> None:
     """For a release made with the host's compiler, which may be meant for such hosts alone."""
-    policy = _policy_for(project, strict) if project else Policy(strict=strict)
-    findings = audit([variant], policy).by_variant[variant.name]
+    findings = audit([variant], _policy_for(project, strict)).by_variant[variant.name]
     local = [finding for finding in findings if finding.audit in TOOLCHAIN_AUDITS]
     Report({variant.name: [finding for finding in findings if finding not in local]}).enforce()
     if local:

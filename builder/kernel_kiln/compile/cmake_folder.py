@@ -53,7 +53,7 @@ class CMakeFolder:
         """Leave what Kiln.cmake reads, and the settings that `local_install` will use."""
         if storage.write_if_changed(self.state / "plan.cmake", data):
             storage.write_if_changed(self.state / "order.cmake", "")
-        # Leave to overwrite is given for one build only.
+        # These, and --force above all, hold for one build only.
         passing = (*REPORTING_VARIABLES, "KILN_FORCE")
         lasting = {k: v for k, v in settings.variables.items() if k not in passing}
         storage.save(self.state / "settings.json", lasting)

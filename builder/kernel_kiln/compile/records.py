@@ -17,7 +17,7 @@ class Context(TypedDict):
 
     root: str
     backend: str
-    # Covers the toolchain, `variables` and the three switches.
+    # Covers all that shapes an object, but for its command and the files that the compiler lists.
     key: str
     # The compilers' environment. An empty value unsets the variable.
     variables: dict[str, str]

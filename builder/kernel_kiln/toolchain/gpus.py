@@ -44,7 +44,7 @@ def local_driver(store: Path) -> Driver:
         ],
     ]
     saved = storage.load(store)
-    if saved and saved["machine"] == machine and "cuda" in saved:
+    if saved and saved["machine"] == machine:
         gpus = tuple(Gpu(name, Version(*capability)) for name, capability in saved["gpus"])
         return Driver(Version(*saved["cuda"]) if saved["cuda"] else None, gpus)
     driver = ask_driver()

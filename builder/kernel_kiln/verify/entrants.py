@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -162,7 +162,7 @@ def _require_used(capture_root: Path, cases: list[Case]) -> None:
         )
 
 
-def _require_some(chosen: Iterable[object], flag: str, text: str, names: Iterable[str]) -> None:
+def _require_some(chosen: Sequence[object], flag: str, text: str, names: Iterable[str]) -> None:
     if not chosen:
         raise KilnError(f"{flag} {text!r} selects nothing; give part of {some_of(list(names))}")
 

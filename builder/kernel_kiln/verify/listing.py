@@ -56,6 +56,6 @@ def _placing_faults(path: Path) -> Iterator[None]:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        line = lines[-1] if lines else getattr(error, "lineno", None) or 1
         cause = error if isinstance(error, KilnError) else f"{headline(error)}; mend that line"
         raise KilnError(f"{path}:{line}: {cause}") from None
