@@ -32,6 +32,16 @@ def test_by_path(tiny):
     assert "pinned already" in kiln("lock", tiny.root)
 
 
+def test_a_header_can_shadow_in_a_library_behind_a_link(tiny):
+    depend_on(tiny, 'path = "vendor"\ninclude = ["near", "far"]')
+    tiny.write(".store/near/.keep", "")
+    (tiny.root / "vendor").symlink_to(".store")
+    for word in ("far", "near"):
+        tiny.write(f"vendor/{word}/words/word.h", f'#define WORD "{word}"')
+        tiny.build()
+        assert word in tiny.answer()
+
+
 def test_by_commit_only_once_it_is_locked(tiny, remote):
     depend_on(tiny, remote)
     assert "run `kiln lock`" in error_line(tiny.build(status=1))

@@ -151,6 +151,24 @@ def test_files_that_no_compiler_reports_count(tiny):
         assert tiny.answer() == word
 
 
+@pytest.mark.parametrize(
+    ("variable", "value"), [("CXXFLAGS", "@{}"), ("CMAKE_ARGS", "'-DCMAKE_CXX_FLAGS=@{} -w'")]
+)
+def test_a_file_of_flags_in_a_variable_counts(tiny, variable, value):
+    tiny.write("include/value.h", "")
+    for word in ("a", "b"):
+        tiny.write("flags.rsp", f"-DVALUE='\"{word}\"'")
+        tiny.build(**{variable: value.format(tiny.root / "flags.rsp")})
+        assert tiny.answer() == word
+
+
+def test_a_file_of_the_linkers_flags_counts(tiny):
+    for word in ("first", "second"):
+        tiny.write("link.rsp", f"-Wl,-soname,the_{word}_name")
+        tiny.build(LDFLAGS=f"@{tiny.root / 'link.rsp'}")
+        assert f"the_{word}_name".encode() in tiny.library.read_bytes()
+
+
 def test_a_header_behind_a_linked_folder_can_shadow(tiny, tmp_path):
     (tmp_path / "linked").mkdir()
     (tiny.root / "src/sub").symlink_to(tmp_path / "linked")

@@ -22,6 +22,8 @@ from kernel_kiln.errors import KilnError
 _ATTEMPTS = 4
 _OWN_INPUTS = ("stamp.cpp.in", "module.cpp", "exports.map")
 _LINK_SETTINGS = r"CMAKE_(?:MODULE_LINKER_FLAGS|CXX_FLAGS|CXX_STANDARD_LIBRARIES|LINKER_TYPE)\w*"
+# A response file or a linker script.
+_FILE_IN_FLAGS = re.compile(r"(?:^|[ ,])(?:@|-T[ ,]?|--?(?:[a-z]+-)?script[=,])([^ ,]+)")
 # Every link has these, and they come with the compiler.
 _RUNTIME = re.compile(r"/(crt\w+\.o|lib(c_nonshared|gcc|pthread_nonshared|stdc\+\+_nonshared)\.a)$")
 
@@ -56,10 +58,12 @@ class Library:
         scripts = [*folder.scripts.values()]
         scripts += [folder.digests.of(resources.CMAKE / name) for name in _OWN_INPUTS]
         flags = [flag.replace(f"{folder.root}/", "") for flag in self._objects.plan.link_flags]
-        flags += [*folder.cache_entries(_LINK_SETTINGS), *self._objects.settings.cmake_args]
-        archives = [folder.digests.of(folder.path / path) for path in self._archives()]
+        own = folder.cache_entries(_LINK_SETTINGS)
+        flags += [*own, *self._objects.settings.cmake_args]
+        files = [*self._archives(), *_FILE_IN_FLAGS.findall(" ".join(own))]
+        contents = [folder.digests.of(folder.path / path) for path in files]
         shapes = [unit["shape"] for unit in units]
-        return storage.fingerprint([shapes, flags, sorted(map(str, scripts)), archives])
+        return storage.fingerprint([shapes, flags, sorted(map(str, scripts)), contents])
 
     def _archives(self) -> list[str]:
         """The static libraries and foreign objects that went into the last link."""

@@ -14,9 +14,11 @@ from kernel_kiln.compile.section_archs import section_archs
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
 from kernel_kiln.project.model import LANGUAGES, NOT_HEADERS, Project, Section
-from kernel_kiln.settings import Settings
+from kernel_kiln.settings import FLAG_VARIABLES, Settings
 from kernel_kiln.toolchain.architectures import Arch, merged
 from kernel_kiln.toolchain.discover import Toolchain
+
+_FILE_OF_FLAGS = re.compile(r"(?m)(?:^|[=,])(?:@|(?:--options-file|-optf)[=\n])(.+)")
 
 
 @dataclass(frozen=True)
@@ -99,12 +101,14 @@ def make_plan(
         includes = [f"-I{project.root / folder}" for folder in folders]
         units.append(Unit(source, language, (*includes, *common, *flags)))
     search_folders = {folder for section in sections for folder in section.include}
+    # A fetched library has an absolute path, and never changes.
+    search_folders.update(folder for folder in libraries if not folder.startswith("/"))
     return Plan(
         kind=kind,
         units=tuple(unit for unit in units if only in (None, owners[unit.source][0].title)),
         link_flags=_link_flags(kind, toolchain, settings, units),
         search_folders=tuple(sorted(search_folders | {str(Path(s).parent) for s in owners})),
-        unreported_inputs=_unreported_inputs(sections, units),
+        unreported_inputs=_unreported_inputs(sections, units, settings),
         archs=merged(arch for chosen in archs.values() for arch in chosen),
         jobs=max(1, settings.max_jobs // settings.nvcc_threads) if archs else settings.max_jobs,
         notes=tuple(dict.fromkeys(notes)),
@@ -140,11 +144,16 @@ def _same_bytes_flags(source: str, toolchain: Toolchain, settings: Settings) -> 
     return flags
 
 
-def _unreported_inputs(sections: list[Section], units: list[Unit]) -> tuple[str, ...]:
+def _unreported_inputs(
+    sections: list[Section], units: list[Unit], settings: Settings
+) -> tuple[str, ...]:
     known = (*LANGUAGES, *HEADER_SUFFIXES)
     paths = {path for section in sections for path in section.src if not path.endswith(known)}
-    flags = "\n".join(flag for unit in units for flag in unit.flags)
-    paths.update(re.findall(r"(?m)^(?:@|(?:--options-file|-optf)[=\n])(.+)", flags))
+    flags = [flag for unit in units for flag in unit.flags]
+    flags += [flag for name in FLAG_VARIABLES for flag in settings.flags_in(name)]
+    # Each of CMake's arguments may hold several flags.
+    flags += [word for argument in settings.cmake_args for word in argument.split()]
+    paths.update(_FILE_OF_FLAGS.findall("\n".join(flags)))
     return tuple(sorted(paths))
 
 
