@@ -173,6 +173,15 @@ def test_a_kernel_that_no_row_fits_is_told_so(bare_store, tiny):
     assert "no pinned toolchain" in bare_store.run(*KILN, "build", tiny.root, status=1)
 
 
+def test_a_tvm_ffi_variant_has_a_shell(store, checkout, tmp_path):
+    kernel = Kernel.copy(checkout / "kernels-example/softmax", tmp_path / "softmax")
+    show = ("-c", "python", "-c", "import tvm_ffi; print(tvm_ffi.__file__)")
+    output = store.run(
+        *KILN, "devshell", kernel.root, "--variant=tvm-ffi01-cpu-x86_64-linux", *show
+    )
+    assert output.splitlines()[-1].startswith(str(store.folder))
+
+
 def test_a_noarch_backend_without_a_row_has_a_shell(store, noarch):
     noarch.edit("build.toml", '"cuda"]', '"rocm"]')
     show = ("-c", "sh", "-c", 'ls "${LOCAL_KERNELS#*=}"')
