@@ -45,20 +45,16 @@ def _candidates(
         if not all(each.name in given or each.has_default_value() for each in inputs):
             continue
         sample = {e.name: _converted(e, given[e.name], device) for e in inputs if e.name in given}
-        if (form := describe(sample)) in forms:
+        # The lender's result would have the wrong shape, and not every kernel resizes `out`.
+        is_changed = any(isinstance(given[n], Tensor) and sample[n] is not given[n] for n in sample)
+        if (form := describe(sample)) in forms or (destinations and is_changed):
             continue
+        forms.add(form)
         if destinations:
-            outputs = tree_map_only(Tensor, _emptied, _attempt(lender, kept(original)))
+            outputs = tree_map_only(Tensor, torch.empty_like, _attempt(lender, kept(original)))
             outputs = outputs if isinstance(outputs, tuple) else (outputs,)
             sample |= zip(destinations, outputs, strict=False)
-            # This gives the destinations their shapes.
-            _attempt(overload, sample)
-        forms.add(form)
         yield sample
-
-
-def _emptied(tensor: Tensor) -> Tensor:
-    return torch.empty(0, dtype=tensor.dtype, device=tensor.device)
 
 
 def _converted(argument: Any, value: Any, device: str) -> Any:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from kernel_kiln.verify.ops import schemas
 from kernel_kiln.verify.ops.borrowing import as_number, borrowed
 from kernel_kiln.verify.ops.job import OPINFO
 from kernel_kiln.verify.ops.names import Name
@@ -61,9 +62,11 @@ def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
                     _run(source, drawn)
             if found.of:
                 break
-        lenders = [(name, each) for name, samples in found.of.items() for each in samples]
         found.borrowed.update(each for each in overloads if each not in found.of)
-        for overload in found.borrowed:
+        # `add.Scalar` borrows from `add.Tensor`, and then lends to `add.Scalar_out`.
+        for overload in sorted(found.borrowed, key=lambda n: (schemas.destinations(n.op), n)):
+            plain = [name for name in found.of if not schemas.destinations(name.op)] or found.of
+            lenders = [(name, each) for name in plain for each in found.of[name]]
             for sample in borrowed(overload, lenders, device):
                 see(overload, sample)
     return found
