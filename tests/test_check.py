@@ -134,6 +134,12 @@ def test_only_a_call_that_is_sure_to_be_compiled_fails(problems, code, fails):
     assert any(problem.startswith("error") for problem in found) == fails
 
 
+def test_a_definition_in_an_unlisted_source_is_named(problems, tiny):
+    tiny.write("src/forgotten.cpp", DEFINITION)
+    (found,) = problems("")
+    assert "it is in src/forgotten.cpp, which no section's src lists" in found
+
+
 def test_what_is_left_to_the_build_is_named(problems, tiny):
     problems("#define OP(name) void name(at::Tensor& x, double f) {}\nOP(scale)")
     assert "only a build can decide on scale" in kiln("check", "--backend=cpu", tiny.root)
@@ -258,6 +264,13 @@ def test_an_undefined_symbol_fails_the_build_and_the_last_variant_stays(calling)
 
 
 @pytest.mark.compile
+def test_a_source_that_no_section_lists_is_named(calling):
+    calling.write("src/forgotten.cpp", (calling.root / "src/answer.cpp").read_text())
+    calling.write("src/answer.cpp", "")
+    assert "it is in src/forgotten.cpp, which no section's src lists" in calling.build(status=1)
+
+
+@pytest.mark.compile
 def test_an_unused_declaration_warns_and_fails_a_strict_build(calling):
     calling.edit("torch-ext/report.cpp", "const char* answer();", "")
     assert "warning: incomplete for cpu: spare;" in calling.build()
@@ -310,6 +323,7 @@ def test_the_dispatcher_is_asked(tiny):
           ops.def(schema());
           ops.impl("same", c10::kCPU, &same);
           ops.def("later(Tensor x) -> ()");
+          ops.impl("smae", c10::kCPU, &same);
         #if defined(CUDA_KERNEL)
           ops.def("gpu_only(Tensor x) -> ()");
         #endif
@@ -343,6 +357,13 @@ def test_the_dispatcher_is_asked(tiny):
     output = kiln("check", "--load", tiny.root, status=1)
     assert "the schema same(Tensor x, int f) -> Tensor disagrees with its C++ function" in output
     assert "(Tensor _0, float _1)" in output
+
+    tiny.write("tests/test_it.py", "def test_loads(kernel): pass")
+    head = "from kernel_kiln.workloads import reference\n"
+    tiny.write("benchmarks/references.py", f"{head}@reference()\ndef f(x): return x\nf.workload(1)")
+    for command in ("test", "verify"):
+        output = kiln(command, tiny.root, status=1, XDG_CACHE_HOME=tiny.root.parent / "cache")
+        assert "int f) -> Tensor disagrees with its C++ function" in output
 
 
 def test_python_that_a_release_would_refuse_is_named_at_once(noarch):

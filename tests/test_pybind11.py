@@ -108,7 +108,7 @@ def test_check_finds_a_bound_function_that_nothing_defines(tmp_path):
 def test_the_example_passes_its_tests_and_checks(ema):
     assert ema.library.name == ema.id + sysconfig.get_config_var("EXT_SUFFIX")
     assert " 12 passed" in kiln("test", ema.root).splitlines()[-1]
-    assert "the dispatcher agrees" in kiln("check", "--strict", "--load", ema.root)
+    assert "the dispatcher finds no fault" in kiln("check", "--strict", "--load", ema.root)
 
 
 def test_a_release_names_the_cause_and_the_mend(ema):

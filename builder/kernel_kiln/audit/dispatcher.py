@@ -38,7 +38,9 @@ def names_in_sources(project: Project) -> frozenset[str]:
         with suppress(OSError):
             text = (project.root / path).read_text(errors="replace")
             if "def(" in text.replace(" ", ""):
-                words.update(re.findall(r'"\s*(?:\w+::)?(\w+)[.("]', text))
+                # An implementation alone makes no op.
+                rest = re.sub(r'\bimpl\s*\(\s*"[^"]*"', "", text)
+                words.update(re.findall(r'"\s*(?:\w+::)?(\w+)[.("]', rest))
             words.update(re.findall(r"TVM_FFI_DLL_EXPORT_TYPED_FUNC\s*\(\s*(\w+)", text))
     return frozenset(words)
 

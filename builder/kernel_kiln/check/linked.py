@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kernel_kiln.check.problems import Problem, counted, located, report
 from kernel_kiln.check.signatures import Function, Neighbours, differences, split_list
 from kernel_kiln.check.symbols import SharedLibrary, demangled
+from kernel_kiln.check.unlisted import unlisted_definitions
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 
@@ -43,13 +44,14 @@ def undefined_error(
     written = [f for name in dropped for f in (ops.definitions.get(name, ()) if ops else ())]
     spare = [f for f in defined if f.name in missing or f.name not in declared]
     neighbours = Neighbours([*spare, *written])
+    unlisted = unlisted_definitions(project, missing)
     problems = []
     for name, absent in missing.items():
         expected = max(len(absent), len(declared.get(name, ())))
         details = [
             line
             for wanted in absent
-            for line in _details(wanted, declared.get(name, []), neighbours)
+            for line in _details(wanted, declared.get(name, []), neighbours, unlisted.get(name))
         ]
         details += ops.schemas(name) if ops else []
         problems.append(Problem(name, counted(expected - len(absent), expected), True, details))
@@ -93,12 +95,16 @@ def _warnings(ops: "Ops | None", defined: list[Function]) -> list[Problem]:
     return [problem._replace(is_error=False) for problem in problems if not is_disproved(problem)]
 
 
-def _details(wanted: Function, declared: list[Function], neighbours: Neighbours) -> Iterator[str]:
+def _details(
+    wanted: Function, declared: list[Function], neighbours: Neighbours, unlisted: str | None
+) -> Iterator[str]:
     places = [f.place for f in declared if not differences(f, wanted)]
     yield f"expected: {located(replace(wanted, place=''.join(places[:1])))}"
     causes = [cause for pattern, cause in _FOREIGN.items() if re.match(pattern, wanted.signature)]
     if causes:
         yield f"cause:    {causes[0]}"
+    elif unlisted:
+        yield unlisted
     elif wanted.is_template:
         yield "cause:    it is not instantiated for these arguments; put its body in the header,"
         yield f"          or add `template {wanted.signature};` after it"

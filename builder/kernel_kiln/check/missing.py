@@ -20,6 +20,7 @@ from kernel_kiln.check.signatures import (
     parameter_differences,
 )
 from kernel_kiln.check.sources import Sources
+from kernel_kiln.check.unlisted import unlisted_definitions
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import optional_torch
 
@@ -29,7 +30,7 @@ _LIBRARY_SCOPES = {"at", "c10", "std", "torch", "?"}
 
 class Ops:
     def __init__(self, project: Project, backend: str) -> None:
-        self._backend = backend
+        self._project, self._backend = project, backend
         self._sources = sources = Sources(project, backend)
         self._registrations = [
             registration._replace(
@@ -111,12 +112,15 @@ class Ops:
         unfollowed = self._sources.unfollowed(missing)
         self.undecided |= unfollowed
         neighbours = self._spare_definitions(missing)
+        unlisted = unlisted_definitions(self._project, missing.keys() & self._uses.keys())
         for name in (name for name in missing if name not in unfollowed):
             absent, expected = missing[name], len(self.declared[name])
             details = []
             for wanted in absent:
                 details.append(f"expected: {located(wanted)}")
-                if near := neighbours.nearest(wanted):
+                if name in unlisted:
+                    details.append(unlisted[name])
+                elif near := neighbours.nearest(wanted):
                     how = "; ".join(differences(wanted, near, macros))
                     details.append(f"nearest:  {located(near)}: {how}")
             is_used = self._is_used(absent) and not self._sources.is_partial

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from kernel_kiln.check.parsing import Registration, Use
 from kernel_kiln.check.problems import Problem, located
 from kernel_kiln.check.signatures import Function, split_list
+from kernel_kiln.console import plural
 
 _DEVICES = re.compile(r"CPU|CUDA|HIP|MPS|XPU|Meta")
 _BOXED = re.compile(r"StableIValue|OperatorHandle|DispatchKeySet|\.\.\.")
@@ -35,7 +36,7 @@ def schema_problems(
         for function in filter(None, map(function_of, uses if schemas[each.op] == 1 else [])):
             ours, theirs = _argument_count(each.schema), len(function.parameters)
             if ours != theirs and not _BOXED.search(function.signature):
-                text = f"its schema has {ours} arguments, and its function {theirs}"
+                text = f"its schema has {plural(ours, 'argument')}, and its function {theirs}"
                 yield Problem(each.op, text, True, [*details, f"function: {located(function)}"])
 
 

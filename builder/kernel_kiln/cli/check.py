@@ -47,8 +47,8 @@ def _check(arguments: argparse.Namespace, answer: Answer) -> None:
     strict = arguments.strict
     if failed := [name for name in backends if not _sources_pass(project, name, strict, answer)]:
         raise KilnError(
-            f"the ops for {' and '.join(failed)} are incomplete; define what is listed above, or "
-            "add its source to a section of build.toml"
+            f"the ops for {' and '.join(failed)} are incomplete; mend or define what is listed "
+            "above, or add its source to a section of build.toml"
         )
     if python_faults and strict:
         raise KilnError("the Python above has faults; mend them, or drop --strict")
@@ -88,4 +88,4 @@ def _build_and_load(project: Project, arguments: argparse.Namespace, answer: Ans
     variants = build_kernel(project.root, settings)
     for name in require_working(variants, project, strict=arguments.strict or settings.strict):
         answer.facts["loaded"].append(name)
-        answer.tell(f"{name}: loads, and the dispatcher agrees")
+        answer.tell(f"{name}: loads, and the dispatcher finds no fault")
