@@ -64,6 +64,18 @@ def test_kiln_test_builds_and_passes_on_pytests_arguments_and_status(tested):
 
 
 @pytest.mark.compile
+@pytest.mark.parametrize(
+    ("words", "status", "mend"),
+    [
+        ([], 1, "name the kernel's folder, {}, or go there"),
+        (["answer.cpp"], 1, "put -- before answer.cpp"),
+        (["-x"], 2, "go after --"),
+    ],
+)
+def test_kiln_test_is_not_pytest(tiny, words, status, mend):
+    assert mend.format(tiny.root) in kiln("test", *words, cwd=tiny.root / "src", status=status)
+
+
 def test_watching_runs_on_each_save_and_outlives_mistakes(tested):
     watch = tested.start(sys.executable, "-m", "kernel_kiln", "test", "--watch", "--", "-kanswer")
 

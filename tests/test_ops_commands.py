@@ -29,7 +29,9 @@ def backend(tmp_path):
 @pytest.fixture(scope="module")
 def scaffolded(tmp_path_factory):
     backend = Backend(tmp_path_factory.mktemp("scaffolded") / "backend")
-    backend.done = json.loads(backend.kiln("scaffold", *COMMON, "--json").splitlines()[-1])
+    backend.done = json.loads(
+        re.search(r"(?ms)^{$.*", backend.kiln("scaffold", *COMMON, "--json"))[0]
+    )
     return backend
 
 
@@ -72,9 +74,10 @@ def test_scaffolding_replaces_only_a_page_and_only_by_force(backend):
     page = backend.implement("relu", "def (x): pass").root / "relu/README.md"
     page.write_text("mine")
     before = backend.files()
-    output = backend.kiln("scaffold", "relu", "rellu", "add.Tensr", status=None)
+    output = backend.kiln("scaffold", "relu", "rellu", "add.Tensr", "torch.sin", status=None)
     assert "nothing was written" in error_line(output)
     assert "did you mean relu?" in output
+    assert "did you mean sin?" in output
     assert "'add.Tensr' names no overload" in output
     assert backend.files() == before
     output = backend.kiln("scaffold", "relu", "__and__.Tensor")

@@ -210,6 +210,8 @@ def test_a_missing_or_empty_root_and_a_wrong_device_are_refused(backend):
     assert "is no folder" in refusal(backend)
     (backend.root / "relu").mkdir(parents=True)
     assert "has no implementation" in refusal(backend)
+    with pytest.raises(ops.KilnError, match="is one operator's folder; name"):
+        ops.enable(backend.implement("relu", "def (x): return x").root / "relu")
     with pytest.raises(ops.KilnError, match="pass 'cpu' or 'cuda'"):
         ops.enable(backend.root, device="cuda:1")
 

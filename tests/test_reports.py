@@ -215,6 +215,14 @@ def test_a_baseline_from_other_conditions_is_refused(path, change):
         baseline.require_comparable(ENVIRONMENT | change)
 
 
+@pytest.mark.parametrize(("reference", "is_blamed"), [(1.0, False), (2.0, True)])
+def test_a_busy_machine_is_suspected_if_the_reference_is_slower_too(path, reference, is_blamed):
+    then = row(timings={"solution": timing(1.0), "reference": timing(1.0)})
+    now = row(timings={"solution": timing(2.0), "reference": timing(reference)})
+    judged = Baseline(stored(path, then)).judge(now)
+    assert (judged["status"], "may be busy" in judged["message"]) == ("REGRESSED", is_blamed)
+
+
 def test_a_baseline_needs_timings_and_on_cpu_the_same_threads(path):
     with pytest.raises(KilnError, match="has no timings"):
         Baseline(stored(path, row())).require_comparable(ENVIRONMENT)

@@ -48,6 +48,7 @@ def test_writing_in_place_is_what_the_reference_does(noarch):
         def named(output): output.zero_(); return output + 2
         def strided(x): return x.clone() if x.stride() == (1, 3) else None
         def indexed(x, at): return {"picked": x[at], "count": len(at)}
+        def unproven(x): return x
         """,
     )
     noarch.write(
@@ -74,6 +75,7 @@ def test_writing_in_place_is_what_the_reference_does(noarch):
     }
     assert "has no function absent" in rows[3]["message"]
     assert "for want of a workload: forgotten" in noarch.output
+    assert "for want of a reference: unproven\n" in noarch.output
 
 
 def test_opcheck_finds_what_values_cannot_show(noarch):
@@ -104,7 +106,7 @@ def test_opcheck_finds_what_values_cannot_show(noarch):
     noarch.write("benchmarks/references.py", HEAD + "".join(declared))
     rows = rows_of(noarch, "verify", status=1)
     assert [row["status"] for row in rows] == ["PASSED", *["OPCHECK_FAILED"] * 4, "PASSED"]
-    subjects = ("the fake kernel", "the fake kernel", "the schema", "forward and backward")
+    subjects = ("no fake kernel", "the fake kernel", "the schema", "forward and backward")
     assert all(subject in row["message"] for subject, row in zip(subjects, rows[1:5], strict=True))
 
 

@@ -1,11 +1,11 @@
 """`kiln ops scaffold` and `kiln ops check`."""
 
 import argparse
-import json
 import math
 from pathlib import Path
 
 from kernel_kiln.cli import run_options
+from kernel_kiln.cli.answer import add_json_option, answering
 
 _DTYPES = (
     *("float32", "float64", "float16", "bfloat16", "complex64", "complex128"),
@@ -30,20 +30,19 @@ def add_ops_commands(parser: argparse.ArgumentParser) -> None:
 def scaffold(arguments: argparse.Namespace) -> int:
     from kernel_kiln.verify.session import require_packages
 
-    require_packages("torch")
-    from kernel_kiln.verify.ops.scaffold import scaffold
+    with answering(arguments, written=[], kept=[], undocumented=[]) as answer:
+        require_packages("torch")
+        from kernel_kiln.verify.ops.scaffold import scaffold
 
-    done = scaffold(arguments.dir, arguments.operators, force=arguments.force)
-    if arguments.json:
-        print(json.dumps({"format": 1, **done}))
-        return 0
+        done = scaffold(arguments.dir, arguments.operators, force=arguments.force)
+        answer.facts |= done
     for heading, names in (
         (f"wrote, in {arguments.dir}", done["written"]),
         ("kept, as there is no --force", done["kept"]),
         ("PyTorch has no documentation for", done["undocumented"]),
     ):
         if names:
-            print(f"{heading}: {', '.join(names)}")
+            answer.tell(f"{heading}: {', '.join(names)}")
     return 0
 
 
@@ -57,7 +56,7 @@ def _add_scaffold_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("operators", nargs="+", metavar="OP", help="an operator or an overload: relu, add.Tensor")
     add("-f", "--force", action="store_true", help="replace a README.md that is there")
-    add("--json", action="store_true", help="print what was done as JSON")
+    add_json_option(command)
 
 
 def _add_check_options(command: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -28,6 +29,10 @@ _WATCHED = (*HEADER_SUFFIXES, *LANGUAGES, ".py", ".toml", "CMakeLists.txt")
 
 
 def test(arguments: argparse.Namespace) -> int:
+    if arguments.dir.is_file():
+        raise KilnError(
+            f"DIR is a kernel's folder; to test one file, put -- before {arguments.dir}"
+        )
     root, settings = read_project(arguments.dir).root, read_settings(os.environ)
     if importlib.util.find_spec("pytest") is None:
         raise KilnError(f"there is no pytest; run `{pip_install('pytest', 'kernels')}`")
@@ -58,9 +63,17 @@ def _build_and_test(root: Path, settings: Settings, pytest_arguments: list[str])
     env = {**os.environ, "LOCAL_KERNELS": join_overrides(own_overrides(project))}
     if dependencies := _projects_to_build(project, pytest_arguments):
         build_dependencies(dependencies, settings, backend_to_test(project))
-    build_kernel(root, settings)
+    variants = build_kernel(root, settings)
     command = [sys.executable, "-m", "pytest", "-p", PLUGIN, *pytest_arguments]
-    return subprocess.run(command, cwd=root, env=env, check=False).returncode
+    status = subprocess.run(command, cwd=root, env=env, check=False).returncode
+    if status == -signal.SIGABRT:
+        from kernel_kiln.audit.run import require_working
+
+        # Torch aborts on a schema that it refuses, and pytest has swallowed its reason.
+        say("pytest aborted; loading the kernel alone, to see if that is why")
+        require_working(variants, project, strict=False)
+        say("it loads, so a test aborted; `kiln test -- -s` shows what was printed")
+    return 128 - status if status < 0 else status
 
 
 def _projects_to_build(project: Project, pytest_arguments: list[str]) -> list[Project]:

@@ -19,7 +19,10 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     import difflib
 
     by_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word[:256].lower(), by_case, n=1)
+    word = word[:256].lower()
+    # `cpu` is as like `cpp-xpu` as it is like `cpp-cpu`.
+    holding = [choice for choice in by_case if word in choice.split("-")]
+    close = holding if len(holding) == 1 else difflib.get_close_matches(word, by_case, n=1)
     return by_case[close[0]] if close else None
 
 

@@ -40,10 +40,11 @@ class _Decimal:
 
 def read_text(path: Path) -> str:
     if not path.is_file():
-        raise KilnError(
-            f"there is no build.toml in {path.parent}; name a kernel's folder, "
-            "or start one with `kiln init`"
-        )
+        above = (each for each in path.absolute().parents if (each / path.name).is_file())
+        mend = "name a kernel's folder, or start one with `kiln init`"
+        if kernel := next(above, None):
+            mend = f"name the kernel's folder, {kernel}, or go there"
+        raise KilnError(f"there is no build.toml in {path.parent}; {mend}")
     with path.open("rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:

@@ -58,12 +58,15 @@ class Baseline:
             return judged
         self._compared += 1
         judged["baseline_ms"] = then["median_ms"]
-        if _quartiles(now)[0] > _quartiles(then)[-1] * (1 + _FLOOR):
+        if _is_slower(now, then):
             judged["status"] = "REGRESSED"
             judged["message"] = (
                 f"took {duration(now['median_ms'])}, and the baseline "
                 f"{duration(then['median_ms'])}: slower by more than the noise"
             )
+            references = [each["timings"].get("reference") for each in (row, earlier)]
+            if references[0] and references[1] and _is_slower(references[0], references[1]):
+                judged["message"] += "; so is the reference, so the machine may be busy"
         return judged
 
     def require_matched(self) -> None:
@@ -78,6 +81,10 @@ class Baseline:
 
 def _key(row: Row) -> tuple[str, str, str]:
     return row["definition"], row["solution"], row["uuid"]
+
+
+def _is_slower(now: Timing, then: Timing) -> bool:
+    return _quartiles(now)[0] > _quartiles(then)[-1] * (1 + _FLOOR)
 
 
 def _quartiles(timing: Timing) -> list[float]:

@@ -1,10 +1,12 @@
 """Find what a folder offers to test, choose among it, and build that."""
 
+import ast
 import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -106,6 +108,7 @@ def project_entrant(
     if (data / REFERENCES).is_file():
         cases += worker.call(f"{_LISTING}:list_declared", data / REFERENCES, project.name, roots)
         sys.stderr.write(worker.log)
+        _mention_unreferenced(project, [data / REFERENCES, *scripts])
     for script in scripts:
         cases += worker.call(f"{_LISTING}:list_script", script, project.name)
     if selection.compare_to == "capture":
@@ -118,6 +121,16 @@ def project_entrant(
 
     author = key_of(project).partition("/")[0]
     return Entrant(project.name, author, _select(cases, selection, roots), build)
+
+
+def _mention_unreferenced(project: Project, declarations: list[Path]) -> None:
+    """The package's own public functions. A reference may reach one under another name."""
+    with suppress(OSError, SyntaxError, ValueError):
+        words = {w for path in declarations for w in re.findall(r"\w+", path.read_text())}
+        body = ast.parse((project.package / "__init__.py").read_bytes()).body
+        names = [node.name for node in body if isinstance(node, ast.FunctionDef)]
+        if idle := [name for name in names if name not in words and not name.startswith("_")]:
+            warn(f"not verified, for want of a reference: {some_of(idle)}")
 
 
 def refuse_debug_settings(project: Project | None, settings: Settings) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln import resources, storage
+from kernel_kiln.audit.dispatcher import crash
 from kernel_kiln.errors import KilnError
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.rows import Outcome
@@ -49,6 +50,8 @@ def worker_environment(root: Path, gpu_uuid: str | None) -> dict[str, str]:
 
 class WorkerError(KilnError):
     def __init__(self, stage: str, cause: str, log: str, *, is_timeout: bool = False) -> None:
+        if stage == verdicts.LOADING and (refusal := crash(log)):
+            cause = refusal.text
         super().__init__(cause)
         self.stage = stage
         self.outcome = Outcome(status="RUNTIME_ERROR", message=cause, log=log)

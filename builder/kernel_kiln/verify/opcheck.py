@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -55,6 +56,8 @@ def _fault(op: Any, given: Any) -> str | None:
         # `custom_op` registers a backward that only says this.
         if "no autograd formula" in str(error):
             error = _run(op, given, test)
+        if isinstance(error, UnsupportedOperatorException):
+            return f"{name} has no fake kernel; add one with torch.library.register_fake"
         if error:
             mend = "mend that, or declare the reference with opcheck=False"
             return f"{name} fails on {subject}: {verdicts.headline(error)}; {mend}"

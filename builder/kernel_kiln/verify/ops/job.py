@@ -33,6 +33,8 @@ class Survey:
 
 
 def nothing_implemented(root: Path) -> KilnError:
+    if any(root.glob(f"{root.name}_implementation*.py")):
+        return KilnError(f"{root} is one operator's folder; name {root.parent}, which holds them")
     return KilnError(
         f"{root} has no implementation; `kiln ops scaffold` makes an operator's folder, "
         "whose README.md says what to write"

@@ -67,7 +67,8 @@ def read_name(text: str) -> Name:
     operator = by_folder().get(bare.replace(".", "__").rpartition("__")[0])
     if operator and not operator.overload and operator.overloads():
         raise KilnError(f"{text!r} names no overload{_its_overloads(operator)}")
-    hint = f" (did you mean {close}?)" if (close := closest(bare, _dispatched())) else ""
+    meant = bare.rpartition(".")[2] if bare.startswith("torch.") else bare
+    hint = f" (did you mean {close}?)" if (close := closest(meant, _dispatched())) else ""
     raise KilnError(f"{text!r} names no ATen operator{hint}")
 
 
