@@ -3,7 +3,7 @@
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kWidth = 4;
+constexpr int kWidth = 2;
 constexpr int kStepsAtOnce = 8;
 
 // One load or store instruction moves a whole pack of channels.

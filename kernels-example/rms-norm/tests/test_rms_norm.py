@@ -61,7 +61,9 @@ def test_unaligned_input(dtype):
 def test_a_value_that_is_not_finite_stays_in_its_row():
     x, weight, _ = inputs((4, 40))
     x[0, -1], x[2, 0] = torch.inf, torch.nan
-    torch.testing.assert_close(kernel.rms_norm(x, weight), reference(x, weight), equal_nan=True)
+    # On a GPU, `reference` turns the whole of an infinity's row into NaN.
+    expected = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * weight
+    torch.testing.assert_close(kernel.rms_norm(x, weight), expected, equal_nan=True)
 
 
 def test_non_contiguous_input():
