@@ -65,7 +65,7 @@ def test_each_scaffolded_function_fits_its_schema(scaffolded, backend):
         backend.implement(operator, source)
         schemas[operator] = source.split('"""')[1]
     for folder in read_layout(backend.root).folders:
-        served = offer_of(folder, folder.name.overloads()).served
+        served = offer_of(folder, folder.name.overloads(), "cpu").served
         assert schemas.pop(folder.path.name) in {str(each.op._schema) for each in served}
     assert not schemas
 
@@ -134,6 +134,12 @@ def test_right_implementations_pass_in_every_overload(backend):
     told = messages(rows)
     assert "no PyTorch function was seen" in told["add.Scalar"]
     assert re.fullmatch(r"\d+ samples", told["eq.Scalar"])
+
+
+def test_an_in_place_operator_takes_the_samples_of_its_plain_form(backend):
+    backend.implement("relu6_", "def (x): x.clamp_(0, 6)")
+    rows, _ = backend.check()
+    assert [(row["definition"], row["status"]) for row in rows] == [("relu6_.default", "PASSED")]
 
 
 def test_operators_dtypes_and_tolerances_can_be_chosen(backend):

@@ -96,6 +96,20 @@ def test_overloads_that_the_function_does_not_fit_stay_with_pytorch(backend):
     assert "max.dim" not in routing.served
 
 
+@pytest.mark.filterwarnings("ignore:no call on")
+@pytest.mark.parametrize("watermark", [False, True])
+def test_an_overload_that_python_cannot_serve_on_cuda_stays_with_pytorch(backend, watermark):
+    if watermark:
+        (backend.root / "pow").mkdir(parents=True)
+    else:
+        backend.implement("pow", "def (base, exponent): return torch.pow(base, exponent)")
+    served = {}
+    for device in ("cpu", "cuda"):
+        with ops.routed(backend.root, device=device, watermark=watermark) as routing:
+            served[device] = routing.served.keys()
+    assert served["cpu"] - served["cuda"] == {"pow.Tensor_Tensor_out"}
+
+
 def test_dunder_and_in_place_folders(backend):
     backend.implement("__and____Tensor", "def (x, y): return x | y")
     backend.implement("mul___Tensor", "def (x, y): x.fill_(7)")

@@ -46,7 +46,7 @@ def misfits(job: Job, name: str) -> dict[str, str]:
     """The overloads that a folder leaves to PyTorch, and why."""
     verdicts.enter(verdicts.LOADING)
     folder = _folder(job, name)
-    left = offer_of(folder, _layout(job).overloads_of(folder)).left if folder.files else {}
+    left = offer_of(folder, _layout(job).overloads_of(folder), job.device).left
     return {str(overload): cause for overload, cause in left.items()}
 
 
@@ -55,7 +55,7 @@ def check_overload(job: Job, folder_name: str, name: str, source: str) -> Outcom
     """None if there is no sample that both PyTorch and the implementation take."""
     overload, folder = read_name(name), _folder(job, folder_name)
     verdicts.enter(verdicts.LOADING)
-    claim = {overload: (folder, offer_of(folder, [overload]).served[overload])}
+    claim = {overload: (folder, offer_of(folder, [overload], job.device).served[overload])}
 
     @contextmanager
     def reached() -> Iterator[None]:

@@ -12,19 +12,24 @@ from kernel_kiln.verify.ops.layout import Folder
 from kernel_kiln.verify.ops.names import Name
 from kernel_kiln.verify.verdicts import headline
 
+# PyTorch's kernels for `2 ** x` and `isin(2, x)` call these with the number as a tensor on the
+# GPU, and an assertion stops such a tensor on its way to Python.
+_NOT_ON_CUDA = (Name("pow", "Tensor_Tensor_out"), Name("isin", "Tensor_Tensor_out"))
+
 
 @dataclass(frozen=True)
 class Offer:
-    served: dict[Name, Fitted] = field(default_factory=dict)
+    # None in a folder with no implementation, which can only show a watermark.
+    served: dict[Name, Fitted | None] = field(default_factory=dict)
     # Those that stay with PyTorch, and why.
     left: dict[Name, str] = field(default_factory=dict)
 
 
-def offer_of(folder: Folder, overloads: Iterable[Name]) -> Offer:
-    function, offer = _load(folder), Offer()
+def offer_of(folder: Folder, overloads: Iterable[Name], device: str) -> Offer:
+    function, offer = _load(folder) if folder.files else None, Offer()
     for overload in overloads:
         try:
-            offer.served[overload] = Fitted(function, overload, folder)
+            offer.served[overload] = Fitted(function, overload, folder) if function else None
         except MisfitError as error:
             offer.left[overload] = str(error)
     if offer.left and not offer.served:
@@ -33,6 +38,10 @@ def offer_of(folder: Folder, overloads: Iterable[Name]) -> Offer:
             f"{_place(folder)}: {folder.function} cannot serve {overload.op._schema}, "
             f"as {cause}; give it those arguments"
         )
+    for overload in _NOT_ON_CUDA:
+        if device == "cuda" and overload in offer.served:
+            del offer.served[overload]
+            offer.left[overload] = "PyTorch cannot pass all its calls to Python on CUDA"
     return offer
 
 

@@ -76,6 +76,9 @@ def _sources(operator: str) -> Iterator[list[_Source]]:
     """The dearer searches run only if the cheaper ones find nothing."""
     named = _by_name()
     yield named.get(operator, [])
+    # OpInfo knows `relu`, and not `relu_`.
+    plain = named.get(operator[:-1], []) if operator.endswith("_") else []
+    yield [each._replace(function=getattr(torch.ops.aten, operator)) for each in plain]
     # `_softmax_backward_data` is reached from `softmax`.
     parts = sorted((name for name in named if f"_{name}_" in f"_{operator}_"), key=len)
     yield [each._replace(with_backward=True) for name in parts[-1:] for each in named[name]]

@@ -53,7 +53,7 @@ def routed(
         raise KilnError(f"device is {device!r}; pass 'cpu' or 'cuda', which stands for every GPU")
     layout = read_layout(Path(folder), [operators] if isinstance(operators, str) else [*operators])
     with stock_only():
-        claims = _claims(layout, watermark=watermark)
+        claims = _claims(layout, device, watermark=watermark)
     marks = watermarks_of(layout.folders) if watermark else None
     with route(device, claims, marks) as routing:
         yield routing
@@ -95,15 +95,13 @@ def route(
         yield routing
 
 
-def _claims(layout: Layout, *, watermark: bool) -> dict[Name, tuple[Folder, Any]]:
+def _claims(layout: Layout, device: str, *, watermark: bool) -> dict[Name, tuple[Folder, Any]]:
     claims: dict[Name, tuple[Folder, Any]] = {}
     faults, faulty = [], []
     for folder in layout.in_use(watermark=watermark):
         overloads = layout.overloads_of(folder)
         try:
-            offered = (
-                offer_of(folder, overloads).served if folder.files else dict.fromkeys(overloads)
-            )
+            offered = offer_of(folder, overloads, device).served
         except KilnError as error:
             faults.append(str(error))
             faulty += overloads
