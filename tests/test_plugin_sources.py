@@ -104,7 +104,7 @@ def test_a_changed_source_is_named_whatever_its_date(clone, name, text, cause):
 def test_new_flags_and_cmake_code_make_it_stale(clone):
     clone.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["-DX"]')
     clone.edit("CMakeLists.txt", "kiln_add_kernel()", "add_definitions(-DY)\nkiln_add_kernel()")
-    with pytest.raises(KilnError, match=r"build\.toml changed, CMakeLists\.txt changed;"):
+    with pytest.raises(KilnError, match=r"build\.toml changed .*, CMakeLists\.txt changed;"):
         proven(clone.root, clone.variant())
 
 

@@ -87,7 +87,7 @@ def changes(project: Project, then: Sources) -> Iterator[str]:
     """Say how the project differs from the one that was built."""
     now = python_sources(project, read_package(project))
     if now["config"] != then["config"]:
-        yield "build.toml changed, or what its patterns match"
+        yield "build.toml changed (or what its patterns match)"
     package = project.package.relative_to(project.root)
     yield from (f"{package}/{text}" for text in differences(then["package"], now["package"]))
     if not (compiled := then.get("compiled")):
