@@ -21,6 +21,8 @@ def cache(request, tmp_path):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     variables |= {"SCCACHE_DIR": tmp_path / "cache", "SCCACHE_SERVER_PORT": port}
+    # Of two compiles that each start one on a busy machine, one may time out and miss the cache.
+    run("sccache", "--start-server", **variables)
     yield variables
     run("sccache", "--stop-server", **variables)
 

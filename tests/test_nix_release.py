@@ -109,9 +109,9 @@ def test_a_planted_fault_fails_the_build(store, checkout, tiny):
     assert "No module named 'einops'" in store.run("nix", "build", cwd=tiny.root, status=None)
     tiny.edit("build.toml", "[torch]", 'python-depends = ["einops"]\n[torch]')
     store.run(*KILN, "build", tiny.root)
-    tiny.edit("torch-ext/tiny/__init__.py", "import einops", "def later():\n import tiny")
+    tiny.edit("torch-ext/tiny/__init__.py", "import einops", "import tiny")
     with_flake(tiny, checkout, f"{ONLY_CPU} doGetKernelCheck = false;")
-    assert "[imports] __init__.py:3" in store.run("nix", "build", cwd=tiny.root, status=None)
+    assert "[imports] __init__.py:2" in store.run("nix", "build", cwd=tiny.root, status=None)
 
 
 def test_a_header_library_is_fetched_by_its_pin(store, checkout, tiny, tmp_path):

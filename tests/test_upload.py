@@ -183,6 +183,7 @@ def test_a_used_branch_loses_only_stale_files_of_what_is_sent(kernel, hub, branc
 @pytest.mark.parametrize("has_benchmarks", [False, True])
 def test_a_new_branch_drops_what_it_inherits_from_main(kernel, hub, has_benchmarks):
     hub.add_repo(ID, OLD)
+    shutil.rmtree(kernel.root / "benchmarks")
     if has_benchmarks:
         kernel.write("benchmarks/benchmark.py", "new")
     upload(kernel)
