@@ -290,6 +290,29 @@ def test_a_stopped_build_takes_its_compiler_along_and_loses_nothing(tiny, tmp_pa
     assert tiny.answer() == "two"
 
 
+def test_a_compiler_that_outlives_its_build_cannot_spoil_the_next(tiny, tmp_path):
+    held, release = tmp_path / "held", tmp_path / "release"
+    body = f"""\
+        g++ "$@" || exit
+        case "$*" in *answer.cpp*) mkdir {held} 2>/dev/null || exit 0 ;; *) exit 0 ;; esac
+        until [ -e {release} ]; do sleep 0.1; done
+    """
+    tiny.variables = {"CXX": script(tmp_path / "cxx", body)}
+    # Ninja dies with the group, and cannot stop its jobs, which have groups of their own.
+    first = tiny.start("setsid", tiny.python, "setup.py", "build_kernel")
+    try:
+        wait_for(held.exists)
+        os.killpg(first.pid, signal.SIGKILL)
+        first.communicate()
+        tiny.edit("include/value.h", "one", "two")
+        second = tiny.start()
+        assert any("waiting for another build" in line for line in second.stdout)
+    finally:
+        release.touch()
+    output = second.communicate()[0]
+    assert (second.returncode, tiny.answer()) == (0, "two"), output
+
+
 def test_a_long_compile_says_what_it_is_doing(tiny, tmp_path):
     release = tmp_path / "release"
     body = f"""\

@@ -44,6 +44,8 @@ def run_build_tool(command: list[str], folder: Path, env: dict[str, str]) -> str
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             # If Kiln is killed, its compilers must not go on writing in the next build's folder.
+            # The signal stops them, and any that it misses still holds the project's lock.
+            close_fds=False,
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
         ) as tool,
     ):

@@ -11,8 +11,12 @@ from kernel_kiln.console import say
 
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
-    """Lock the folder itself: that leaves no file, and ends with the process."""
+    """Lock the folder itself, which leaves no file.
+
+    If Kiln is killed, the lock lasts until the programs that inherited it have ended too.
+    """
     descriptor = os.open(root, os.O_RDONLY)
+    os.set_inheritable(descriptor, True)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -21,4 +25,6 @@ def locked(root: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
+        # Closing would not do if a compiler's wrapper had started a daemon.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
