@@ -39,6 +39,8 @@ def environment(**variables):
         "KILN_CACHE": "none",
         "HF_HUB_OFFLINE": "1",
         "CUDA_VISIBLE_DEVICES": "",
+        # As most users have it, and each of thousands of starts is quicker.
+        "PYTHONDONTWRITEBYTECODE": None,
     }
     return {name: str(value) for name, value in (env | variables).items() if value is not None}
 

@@ -57,6 +57,9 @@ class Store:
 def empty_store(folder, checkout, *, sandbox):
     try:
         yield Store(folder, checkout, sandbox=sandbox)
+        # Root may write in the store, which spoils the path. Nix dates its own files 1970.
+        late = run("find", folder, "-path", f"{folder}/store/*.pyc", "-newermt", "1971-01-01")
+        assert not late, f"Python wrote bytecode in the store:\n{late}"
     finally:
         # With a CUDA Torch it holds some 9 GB.
         run("chmod", "-R", "u+w", folder)

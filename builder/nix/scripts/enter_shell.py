@@ -68,6 +68,9 @@ def main() -> None:
             warn(f"PATH and LOCAL_KERNELS cannot take the ':' in {root}; rename that folder")
         builds = [root / kernel["folder"] / "build" for kernel in kernels]
         variables = development_variables(shell, root)
+    # Root can write in the store, where bytecode would spoil the paths, a release's among them.
+    if os.access(shell["sites"][0], os.W_OK):
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"
     driver = driver_variables(sys.argv[2])
     if not driver and Path("/dev/nvidiactl").exists():
         warn("found a GPU but no libcuda.so.1; enter the shell with its folder in LD_LIBRARY_PATH")
