@@ -104,7 +104,8 @@ def test_a_changed_source_is_named_whatever_its_date(clone, name, text, cause):
 def test_new_flags_and_cmake_code_make_it_stale(clone):
     clone.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["-DX"]')
     clone.edit("CMakeLists.txt", "kiln_add_kernel()", "add_definitions(-DY)\nkiln_add_kernel()")
-    with pytest.raises(KilnError, match=r"build\.toml changed .*, CMakeLists\.txt changed;"):
+    causes = r"build\.toml changed \(or what its patterns match\), CMakeLists\.txt changed;"
+    with pytest.raises(KilnError, match=causes):
         proven(clone.root, clone.variant())
 
 
