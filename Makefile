@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 TORCH_CPU := torch==2.13.0+cpu
 KERNELS ?= kernels-example/swiglu
+NIX_PROGRAMS := nix nix-daemon nix-hash nix-store build-remote
 ON_CUDA = CUDA_HOME=$(or $(CUDA_HOME),$(wildcard $(CURDIR)/.venv-cuda/lib/*/site-packages/nvidia/cu13)) \
 	.venv-cuda/bin/python
 
@@ -13,9 +14,9 @@ example: .venv/ready
 	cd kernels-example/swiglu && $(BIN)/python setup.py build_kernel --backend cpu
 	cd kernels-example/swiglu && $(BIN)/python -m pytest
 
-test: .venv/dev-ready .venv-cuda/ready
-	.ci/install-packages nix-bin busybox-static ccache sccache git openssh-server shellcheck \
-		clangd gdb
+# None of the installed packages has a service. Nix and sshd are only unpacked, in .tools.
+test: .venv/dev-ready .venv-cuda/ready .tools/ready
+	.ci/install-packages ccache sccache git shellcheck clangd gdb
 	$(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-quick: .venv/dev-ready
@@ -39,6 +40,7 @@ lint: .venv/dev-ready
 
 docs: .venv/ready
 	$(BIN)/kiln generate-docs > docs/commands.md
+	$(BIN)/python -m kernel_kiln.scaffold.nix_template
 
 # Every tool gets the nvcc of NVIDIA's wheels, unless CUDA_HOME names a whole toolkit.
 bench: .venv/dev-ready .venv-cuda/ready
@@ -64,6 +66,13 @@ pins: .venv/dev-ready
 	$(BIN)/python $(PIP_INSTALL) --group dev
 	$(BIN)/python $(PIP_INSTALL) --group old-loader --no-deps --upgrade --target .venv/old-loader
 	$(BIN)/python $(PIP_INSTALL) --group trace-reader --no-deps --upgrade --target .venv/trace-reader
+	touch $@
+
+# Debian 13's Nix is the one that most tests use. Debian 12's is the oldest that Kiln supports.
+.tools/ready: .ci/unpack-packages
+	.ci/unpack-packages trixie .tools/current "nix-bin direnv" "$(NIX_PROGRAMS) direnv"
+	.ci/unpack-packages bookworm .tools/old "nix-bin busybox-static" "$(NIX_PROGRAMS)"
+	.ci/unpack-packages bookworm .tools/ssh "openssh-server" "ssh ssh-keygen sshd"
 	touch $@
 
 .venv-cuda/ready: .venv/ready

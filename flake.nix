@@ -16,5 +16,19 @@
     }
     // {
       lib.genKernelFlakeOutputs = import ./builder/nix/gen-kernel-flake-outputs.nix;
+      templates.default = {
+        path = ./templates/nix/kernel;
+        description = "A kernel for CPU and CUDA, with its tests";
+        welcomeText = ''
+          # A new kernel
+
+          1. In `flake.nix`, give `inputs.kiln` the URL that you took this template from.
+          2. Run `git init` and `git add .`, since Nix sees only the files that git tracks.
+          3. Run `kiln lock`, which tells Nix where to download the toolchain.
+
+          Then `nix develop .#test -c pytest` builds and tests it.
+          `kiln init` makes the same project under a name of yours, with those steps done.
+        '';
+      };
     };
 }

@@ -1,3 +1,4 @@
+import os
 import shutil
 import threading
 from functools import partial
@@ -8,9 +9,12 @@ import pytest
 from helpers import CUDA_PYTHON, CUDA_WHEELS, LITTER, REPO, Kernel
 from kernel_kiln.pins.lockfile import read_lock, write_lock
 from kernel_kiln.pins.rows import row_name
+from mirror import running_mirror
 from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
 
 TINY = REPO / "tests/kernels/tiny"
+# `kiln lock` would look for a CPU-only Torch on PyTorch's index. Nothing listens on this port.
+os.environ.setdefault("KILN_TORCH_INDEX", "http://127.0.0.1:1")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,7 +59,7 @@ def checkout(tmp_path_factory):
 def store(tmp_path_factory, checkout):
     """The sandbox is on, so everything is fetched beforehand, by Debian's own Python."""
     with empty_store(tmp_path_factory.mktemp("nix"), checkout, sandbox=True) as store:
-        store.run("nix", "run", ".#fetch", cwd=checkout, PATH="/usr/bin:/bin")
+        store.run("nix", "run", ".#fetch", cwd=checkout, PATH=f"{store.tools}/bin:/usr/bin:/bin")
         yield store
 
 
@@ -63,6 +67,12 @@ def store(tmp_path_factory, checkout):
 def bare_store(tmp_path_factory, checkout):
     with empty_store(tmp_path_factory.mktemp("nix"), checkout, sandbox=True) as store:
         yield store
+
+
+@pytest.fixture(scope="module")
+def mirror(tmp_path_factory):
+    with running_mirror(tmp_path_factory.mktemp("mirror")) as mirror:
+        yield mirror
 
 
 @pytest.fixture

@@ -101,12 +101,14 @@ def script(path, body):
     return path
 
 
-def wheel(folder, name, version, requires=""):
+def wheel(folder, name, version, requires="", code="", script=None):
     path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
         info = f"{name}-{version}.dist-info"
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}"
-        archive.writestr(f"{name}/__init__.py", "")
+        archive.writestr(f"{name}/__init__.py", code)
+        if script:
+            archive.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{script}\n")
         archive.writestr(f"{info}/METADATA", metadata)
         archive.writestr(
             f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

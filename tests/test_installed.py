@@ -32,7 +32,7 @@ def new_environment(folder, store):
         (site / name).symlink_to(torch.locate_file(name))
     # This adds what Torch requires.
     run(folder / "bin/pip", "install", "--no-compile", "torch")
-    path = f"{folder}/bin:{Path(shutil.which('nix')).parent}:/usr/bin:/bin"
+    path = f"{folder}/bin:{store.tools}/bin:/usr/bin:/bin"
     return store.variables | {"PATH": path, "PYTHONPATH": None, "PIP_NO_COMPILE": "0"}
 
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import REPO, error_line, kiln, wheel
 from kernel_kiln.pins.download import download
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
-from nix_store import CPU_ROW, KILN
+from nix_store import CPU_ROW, KILN, gpu_downloads, whole_checkout, with_flake
 
 CU126 = "torch299-cxx11-cu126-x86_64-linux"
 EMPTY = {"format": 1, "python": "3.11", "rows": [], "layers": {}, "headers": {}}
@@ -38,10 +38,10 @@ def test_a_project_pins_a_flavour_of_a_release_that_kiln_does_not_know(
     index("2.99.0+cu126", "12.6", 'Requires-Dist: einops; python_version == "3.11"\n')
     output = kiln("lock", tiny.root, "--torch=2.99", f"--index={index.url}/cu126")
     assert f"pinned {CU126}" in output
-    assert "PIP_EXTRA_INDEX_URL" in output
-    assert "127.0.0.1" not in (tiny.root / "kiln.lock").read_text()
     layers = read_lock(tiny.root / "kiln.lock")["layers"]
     assert [pin["name"] for pin in layers["torch299-cu126"]] == ["einops", "torch"]
+    # The pin knows its index.
+    assert download(layers["torch299-cu126"][1], tmp_path).name.startswith("torch-2.99.0+cu126")
     components = [pin for pin in layers["cuda126"] if pin["name"].startswith("cuda-")]
     assert len(components) > 5
     assert all(pin["version"].startswith("12.6") for pin in components)
@@ -50,11 +50,33 @@ def test_a_project_pins_a_flavour_of_a_release_that_kiln_does_not_know(
 
     index("2.99.1+cu126", "12.6")
     monkeypatch.setenv("KILN_TORCH_INDEX", index.url)
-    assert "PIP_EXTRA_INDEX_URL" not in kiln("lock", tiny.root, "--torch=2.99", "--index=cu126")
+    kiln("lock", tiny.root, "--torch=2.99", "--index=cu126")
     lock = read_lock(tiny.root / "kiln.lock")
     assert len(lock["rows"]) == 2
     (pin,) = lock["layers"]["torch299-cu126"]
+    assert "index" not in pin
     assert download(pin, tmp_path).name == "torch-2.99.1+cu126-py3-none-any.whl"
+
+
+@pytest.mark.nix
+@pytest.mark.parametrize("place", ["PIP_EXTRA_INDEX_URL", "KILN_TORCH_INDEX"])
+def test_a_cpu_only_torch_is_pinned_where_an_index_has_one(
+    tiny, index, bare_store, tmp_path_factory, place
+):
+    tiny.edit("build.toml", '["cpu", "cuda"]', '["cpu"]')
+    with_flake(tiny, whole_checkout(tmp_path_factory.mktemp("checkout")))
+    for version in ("2.15.0+cpu", "2.16.0+cpu"):
+        index(version, None)
+    settings = {place: index.url + "/cpu" * place.startswith("PIP")}
+    assert kiln("lock", tiny.root, **settings).count("+cpu\n") >= 2
+    assert gpu_downloads(bare_store, ".#default", tiny.root) == []
+    assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 2
+    assert "everything is pinned already" in kiln("lock", tiny.root, **settings)
+
+    index("2.99.0+cpu", None)
+    kiln("lock", tiny.root, "--torch=2.99", "--backend=cpu", **settings)
+    assert gpu_downloads(bare_store, ".#default", tiny.root) == []
+    assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 3
 
 
 def test_in_kilns_own_folder_the_row_goes_into_its_pins(index, tmp_path):

@@ -9,8 +9,19 @@ import pytest
 
 from helpers import Kernel, compiled, error_line, git, kiln, run, wheel
 from kernel_kiln.cli.main import main
+from kernel_kiln.pins.lockfile import OWN_PINS, empty_lock, lock_text, read_lock
 from kernel_kiln.project.files import HEADER_SUFFIXES
-from nix_store import CPU_ROW, CUDA_ROW, KILN, commit_all, empty_store, new_project, with_flake
+from nix_store import (
+    CPU_ROW,
+    CUDA_ROW,
+    KILN,
+    OLD_NIX,
+    commit_all,
+    empty_store,
+    gpu_downloads,
+    new_project,
+    with_flake,
+)
 
 pytestmark = pytest.mark.nix
 
@@ -86,7 +97,13 @@ def test_a_shell_serves_a_dependency_that_lies_beside_the_kernel(store, checkout
 
 
 def test_the_flake_passes_nixs_own_check(store, checkout):
-    assert "error" not in store.run("nix", "flake", "check", cwd=checkout)
+    output = store.run("nix", "flake", "check", "--no-build", "--all-systems", cwd=checkout)
+    assert "warning" not in output
+    shown = store.run("nix", "flake", "show", "--json", "--all-systems", "--quiet", cwd=checkout)
+    outputs = json.loads(shown.splitlines()[-1])
+    assert outputs["templates"]["default"]["description"]
+    for kind in ("apps", "checks", "devShells", "packages"):
+        assert all(each["description"] for each in outputs[kind]["x86_64-linux"].values())
 
 
 def test_a_new_project_through_kilns_commands(store, checkout, tmp_path):
@@ -129,7 +146,7 @@ def test_only_the_section_of_an_edited_source_is_a_new_derivation(bare_store, ch
     with_flake(tiny, checkout)
 
     def sections():
-        shown = bare_store.run("nix", "show-derivation", "-r", ".#default", cwd=tiny.root)
+        shown = bare_store.run("nix", "derivation", "show", "-r", ".#default", cwd=tiny.root)
         return set(re.findall(r"/(\w+-tiny-[\w.-]+-section-[\w.]+)\.drv", shown))
 
     def new_after(name):
@@ -140,7 +157,14 @@ def test_only_the_section_of_an_edited_source_is_a_new_derivation(bare_store, ch
         return sorted(name.partition("-tiny-")[2] for name in sections() - before)
 
     assert len(sections()) == 4
-    for name in ("README.md", "tests/data.h", "torch-ext/tiny/__init__.py", "new/unlisted.cpp"):
+    tiny.write("kiln.lock", lock_text(empty_lock() | {"mirrors": {"index-url": "http://a"}}))
+    for name in (
+        "kiln.lock",
+        "README.md",
+        "tests/data.h",
+        "torch-ext/tiny/__init__.py",
+        "new/unlisted.cpp",
+    ):
         assert new_after(name) == []
     assert new_after("src/answer.cu") == [f"{CUDA_ROW}-section-kernel.cuda"]
     assert new_after("src/answer.cpp") == [f"{CPU_ROW}-section-kernel.cpu"]
@@ -182,6 +206,30 @@ def test_a_tvm_ffi_variant_has_a_shell(store, checkout, tmp_path):
     assert output.splitlines()[-1].startswith(str(store.folder))
 
 
+def test_a_cpu_row_takes_a_cuda_torch_without_nvidias_wheels(store, checkout, tmp_path):
+    kernel = new_project(tmp_path, checkout, "cpu")
+    lock, layers = read_lock(kernel.root / "kiln.lock"), read_lock(OWN_PINS)["layers"]
+    lock["rows"] = [{"torchVersion": "2.11", "torch": "torch211-cu130", "compiler": "gcc12"}]
+    lock["layers"] = {name: layers[name] for name in ("torch211-cu130", "gcc12")}
+    kernel.write("kiln.lock", lock_text(lock))
+    shell = ".#testShells.torch211-cxx11-cpu-x86_64-linux"
+    assert gpu_downloads(store, shell, kernel.root) == ["torch-2.11.0"]
+    code = """if True:
+        import kernels, torch
+        assert not torch.cuda.is_available() and torch.backends.cudnn.version() > 90000
+        with torch.profiler.profile():
+            result = kernels.get_kernel("acme/my-op", version=1).relu(torch.tensor([-1.0, 2.0]))
+        print(result.tolist())
+    """
+    steps = ("sh", "-ec", 'pip show torch | grep Requires; python -c "$0" 2>/dev/null', code)
+    *_, requires, result = store.run(
+        "nix", "develop", shell, "-c", *steps, cwd=kernel.root
+    ).splitlines()
+    assert "sympy" in requires
+    assert not re.search("nvidia|cuda|triton", requires)
+    assert result == "[0.0, 2.0]"
+
+
 def test_a_noarch_backend_without_a_row_has_a_shell(store, noarch):
     noarch.edit("build.toml", '"cuda"]', '"rocm"]')
     show = ("-c", "sh", "-c", 'ls "${LOCAL_KERNELS#*=}"')
@@ -206,19 +254,27 @@ def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, checkout, noar
     assert not [name for name in names if name.startswith(("torch", "gcc", "cuda", "cmake"))]
 
 
-def test_a_sandboxed_build_without_fetching_names_the_mend(bare_store, checkout):
-    assert "run 'nix run .#fetch' first" in bare_store.run(
-        "nix", "build", cwd=checkout, status=None
-    )
+def test_the_root_asks_for_the_fetch_step(bare_store, checkout):
+    output = bare_store.run("nix", "build", cwd=checkout, status=None)
+    said = {line.partition("kiln: ")[2] for line in output.splitlines() if "kiln: " in line}
+    assert said == {"error: Nix cannot download the toolchain here; first run: nix run .#fetch"}
 
 
-def test_without_a_sandbox_the_bare_commands_fetch_for_themselves(tmp_path_factory, checkout):
-    kernel = new_project(tmp_path_factory.mktemp("project"), checkout, "cpu")
-    with empty_store(tmp_path_factory.mktemp("nix"), checkout, sandbox=False) as store:
-        assert "5 passed" in store.run("nix", "develop", ".#test", "-c", "pytest", cwd=kernel.root)
-        store.run("nix", "build", cwd=kernel.root)
+def test_the_oldest_nix_asks_for_that_step_only_in_its_sandbox(tmp_path_factory, checkout, mirror):
+    kernel = new_project(tmp_path_factory.mktemp("project"), checkout, "cpu", **mirror.variables)
+    folder = tmp_path_factory.mktemp("nix")
+    with empty_store(folder, checkout, sandbox=True, tools=OLD_NIX) as store:
+        kernel.variables = store.variables | mirror.variables
+        assert "2.8" in kernel.run("nix", "--version")
+        assert "first run: nix run .#fetch" in kernel.run("nix", "build", status=None)
+        # Without the sandbox, the host's Python downloads.
+        kernel.run("nix", "run", "--no-sandbox", ".#kiln", "--", "--version")
+        fetched = kernel.run("nix", "run", ".#fetch")
+        assert re.search(r"downloading \d+ files, \d+ MB\n", fetched)
+        assert re.search(r"\[(\d+)/\1\] fetched \S+ \((\d+ MB) of \2\)", fetched)
+        assert "5 passed" in kernel.run("nix", "develop", ".#test", "-c", "pytest")
+        kernel.run("nix", "build")
         assert (kernel.root / "result" / CPU_ROW / "metadata.json").is_file()
-        assert not [name for name in store.names() if name.startswith(("cuda", "nvidia"))]
 
 
 def test_a_given_python_fetches_inside_the_sandbox(store, checkout, noarch, tmp_path, serve):

@@ -82,7 +82,7 @@ def test_a_section_sees_a_whole_vendored_library_whatever_its_name(bare_store, c
     text = (tiny.root / "build.toml").read_text()
     (tiny.root / "build.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     with_flake(tiny, checkout)
-    shown = bare_store.run("nix", "show-derivation", "-r", ".#default", cwd=tiny.root)
+    shown = bare_store.run("nix", "derivation", "show", "-r", ".#default", cwd=tiny.root)
     derivations = json.loads(shown[shown.index("{") :])
     (section,) = [v for k, v in derivations.items() if f"{CPU_ROW}-section-kernel.a" in k]
     (source,) = [path for path in section["inputSrcs"] if path.endswith("section-source")]

@@ -1,12 +1,10 @@
 """Which variants the flake makes of the whole matrix. These tests only evaluate."""
 
 import json
-import shutil
 
 import pytest
 
-from helpers import LITTER, REPO
-from nix_store import commit_all, with_flake
+from nix_store import CPU_ROW, gpu_downloads, whole_checkout, with_flake
 
 pytestmark = pytest.mark.nix
 
@@ -15,10 +13,7 @@ NEWEST = ["216-cpu", "215-cpu", "216-cu132", "215-cu132"]
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    """A checkout with every row."""
-    root = shutil.copytree(REPO, tmp_path_factory.mktemp("checkout") / "kiln", ignore=LITTER)
-    commit_all(root)
-    return root
+    return whole_checkout(tmp_path_factory.mktemp("checkout"))
 
 
 @pytest.fixture
@@ -82,6 +77,14 @@ def test_a_stable_variant_has_the_newest_torch_and_the_oldest_toolkit(bare_store
     }
 
 
+def test_nothing_for_the_cpu_downloads_nvidias_wheels(bare_store, whole, tiny):
+    assert gpu_downloads(bare_store, f".#testShells.{CPU_ROW}", whole) == []
+    tiny.edit("build.toml", '["cpu", "cuda"]', '["cpu"]')
+    with_flake(tiny, whole)
+    assert gpu_downloads(bare_store, ".#default", tiny.root) == ["torch-2.15.0", "torch-2.16.0"]
+    assert gpu_downloads(bare_store, ".#testShells", tiny.root) == ["torch-2.16.0"]
+
+
 def test_torch_versions_takes_and_gives_kernel_builders_entries(names, whole, tiny):
     choose = """all: map (row: row // {
         systems = builtins.filter (_: row ? cpu || row.cudaVersion == "12.8") row.systems;
@@ -112,7 +115,7 @@ def test_what_is_not_pinned_is_named_with_its_mend(bare_store, whole, tiny, argu
 
 def test_the_outputs_of_kernel_builder_are_there(bare_store, whole, tiny):
     with_flake(tiny, whole, "pythonCheckInputs = ps: with ps; [ transformers torch tvm-ffi ];")
-    assert "error" not in bare_store.run("nix", "flake", "check", cwd=tiny.root)
+    assert "error" not in bare_store.run("nix", "flake", "check", "--no-build", cwd=tiny.root)
 
     def holds(attribute):
         arguments = bare_store.evaluate(f".#{attribute}.args", tiny.root)

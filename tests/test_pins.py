@@ -14,10 +14,11 @@ from kernel_kiln.pins.headers import pin_matches
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from kernel_kiln.pins.pin import file_sha256, nar_sha256
 from kernel_kiln.project.reader import header_libraries
+from nix_store import CURRENT_NIX
 
 
 @pytest.fixture
-def mirror(tmp_path, serve, monkeypatch):
+def empty_mirror(tmp_path, serve, monkeypatch):
     """An empty mirror, as the only place that pip and conda know."""
     folder = tmp_path / "mirror"
     folder.mkdir()
@@ -59,21 +60,21 @@ def test_each_toolkit_is_of_one_cuda_release_and_that_of_its_torch():
 
 
 @pytest.mark.parametrize("place", ["index/torch", "whl/cpu/torch"])
-def test_cpu_torch_comes_from_the_configured_index_or_else_pytorchs(mirror, tmp_path, place):
-    (mirror / place).mkdir(parents=True)
-    pin = pin_of(wheel(mirror / place, "torch", "2.13.0+cpu"), "torch", "2.13.0+cpu")
+def test_cpu_torch_comes_from_the_configured_index_or_else_pytorchs(empty_mirror, tmp_path, place):
+    (empty_mirror / place).mkdir(parents=True)
+    pin = pin_of(wheel(empty_mirror / place, "torch", "2.13.0+cpu"), "torch", "2.13.0+cpu")
     assert file_sha256(download(pin, tmp_path)) == pin["sha256"]
 
 
-def test_a_wheel_with_another_hash_is_refused(mirror, tmp_path):
-    (mirror / "index/thing").mkdir(parents=True)
-    pin = pin_of(wheel(mirror / "index/thing", "thing", "1"), "thing", "1")
+def test_a_wheel_with_another_hash_is_refused(empty_mirror, tmp_path):
+    (empty_mirror / "index/thing").mkdir(parents=True)
+    pin = pin_of(wheel(empty_mirror / "index/thing", "thing", "1"), "thing", "1")
     with pytest.raises(KilnError, match="DO NOT MATCH THE HASHES"):
         download(pin | {"sha256": "0" * 64}, tmp_path)
 
 
-def test_conda_packages_come_from_the_users_mirror_and_are_checked(mirror, tmp_path):
-    package = mirror / "conda/conda-forge/noarch/thing-1-0.conda"
+def test_conda_packages_come_from_the_users_mirror_and_are_checked(empty_mirror, tmp_path):
+    package = empty_mirror / "conda/conda-forge/noarch/thing-1-0.conda"
     package.parent.mkdir(parents=True)
     package.write_text("pinned")
     pin = pin_of(package, "thing", "1", "conda-forge")
@@ -93,4 +94,7 @@ def test_folders_hash_as_they_do_in_nix(tmp_path):
     (tmp_path / "bin/Z").write_text("x")
     (tmp_path / "bin/Z").chmod(0o755)
     (tmp_path / "link").symlink_to("nowhere")
-    assert nar_sha256(tmp_path) == run("nix-hash", "--type", "sha256", tmp_path).strip()
+    assert (
+        nar_sha256(tmp_path)
+        == run(CURRENT_NIX / "bin/nix-hash", "--type", "sha256", tmp_path).strip()
+    )

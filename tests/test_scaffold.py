@@ -9,7 +9,7 @@ from kernels._rust import Build
 from helpers import CUDA_PYTHON, CUDA_WHEELS, Kernel, error_line, git, kiln, run
 from kernel_kiln.cli.main import main
 from kernel_kiln.pins.conda import solve_packages
-from kernel_kiln.pins.download import download, unpack
+from kernel_kiln.pins.download import download, unpack_package
 from kernel_kiln.project.reader import read_project
 
 
@@ -37,7 +37,7 @@ def test_init_writes_what_build_toml_lists(tmp_path, backends):
 
 def test_a_new_projects_workflow_passes_actionlint(tmp_path):
     (pin,) = [pin for pin in solve_packages(["actionlint=1.7"]) if pin["name"] == "actionlint"]
-    actionlint = unpack(download(pin, tmp_path)) / "bin/actionlint"
+    actionlint = next(unpack_package(pin, download(pin, tmp_path), tmp_path).rglob("actionlint"))
     kiln("init", "--name=acme/my-op", cwd=tmp_path)
     kernel = Kernel(tmp_path / "my-op")
     assert kernel.run(actionlint) == ""

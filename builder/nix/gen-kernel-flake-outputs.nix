@@ -9,6 +9,8 @@
   # Each takes the pinned Python packages, and gives those that the tests need.
   pythonCheckInputs ? _: [ ],
   pythonNativeCheckInputs ? _: [ ],
+  # More tools for the shells: derivations, whose programs come after the pinned ones on PATH.
+  shellPackages ? [ ],
   # Takes the list of pinned rows, and gives those to build.
   torchVersions ? rows: rows,
   # A Python with pip, as the path of its program. With it, Nix can download inside its sandbox.
@@ -31,5 +33,6 @@ else
       doGetKernelCheck
       torchVersions
       fetchPython
+      shellPackages
       ;
   }

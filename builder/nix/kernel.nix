@@ -27,7 +27,8 @@ rec {
   backends = filter (backend: noarch || !builtins.elem backend (concatMap rustBackend tables)) toml.general.backends;
   noarch = toml ? torch-noarch || toml ? mlx-noarch;
   repoId = toml.general.hub.repo-id or name;
-  source = cleanSource "kernel-source" path (file: !builtins.elem file unusedFolders);
+  source = cleanSource "kernel-source" path (file: !builtins.elem file (unusedFolders ++ [ "kiln.lock" ]));
+  hasTests = builtins.pathExists (path + "/tests");
   wholeSource = cleanSource "kernel-folder" path (_: true);
   sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml framework unusedFolders; };
 

@@ -1,51 +1,55 @@
 # The layers of a lock file, by name: each is a conda prefix or a set of installed wheels.
 { pins, source }:
 let
-  inherit (import ./util.nix) system cleanSource;
+  inherit (import ./util.nix) system cleanSource isForGpus wholeFile;
+  inherit (builtins) filter;
   # Only these scripts shape a layer, so other changes to Kiln rebuild none.
   installers = cleanSource "kiln-installers" ./installers (_: true);
 
-  withPath = pin: pin // { path = source pin; };
-  pinNamed = name: layer: builtins.head (builtins.filter (pin: pin.name == name) layer);
-  bootstrapPins = builtins.filter (pin: pin ? narSha256) pins.layers.base;
+  pinNamed = name: layer: builtins.head (filter (pin: pin.name == name) layer);
+  bootstrapPins = filter (pin: pin ? narSha256) pins.layers.base;
   bootstrap = name: source (pinNamed name bootstrapPins);
-  glibcIn = prefix: "${prefix}/x86_64-conda-linux-gnu/sysroot/lib64";
 
+  # `tools` are pins and `builtWith` layers that the installer itself needs.
   layer =
-    name: packages: toolPins: attributes:
-    let
-      drv = derivation (
-        {
-          inherit system;
-          name = "kiln-${name}";
-          packages = builtins.toJSON (map withPath packages);
-          patchelfWheel = source pins.patchelf;
-          base = if name == "base" then builtins.placeholder "out" else layers.base;
-          PYTHONUTF8 = "1";
-        }
-        // attributes
-      );
-      pathOf = drv: builtins.unsafeDiscardStringContext drv.outPath;
-      own = {
-        path = pathOf drv;
-        sources = map (pin: {
-          inherit pin;
-          path = pathOf (source pin);
-        }) (packages ++ toolPins ++ [ pins.patchelf ]);
-      };
-    in
-    drv // { manifest = [ own ] ++ (if name == "base" then [ ] else layers.base.manifest); };
+    {
+      name,
+      packages,
+      tools,
+      builtWith ? if name == "base" then [ ] else [ layers.base ],
+    }:
+    attributes:
+    derivation (
+      {
+        inherit system;
+        name = "kiln-${name}";
+        packages = builtins.toJSON (
+          map (pin: {
+            inherit (pin) name version file;
+            path = source (wholeFile pin);
+          }) packages
+        );
+        base = if name == "base" then builtins.placeholder "out" else layers.base;
+        PYTHONUTF8 = "1";
+      }
+      // attributes
+    )
+    // {
+      inherit builtWith;
+      pins = map wholeFile packages ++ tools;
+    };
 
   # Nothing is patched yet, so the loader starts each program by hand.
   condaLayer =
     name: packages:
     let
-      glibc = glibcIn (bootstrap "sysroot_linux-64");
-      libraries = [ glibc ] ++ map (pin: "${source pin}/lib") bootstrapPins;
+      glibc = "${bootstrap "sysroot_linux-64"}/x86_64-conda-linux-gnu/sysroot/lib64";
+      # A package that has nothing but `lib` is unpacked without that folder.
+      libraries = [ glibc ] ++ builtins.concatMap (pin: [ "${source pin}/lib" "${source pin}" ]) bootstrapPins;
       loader = "${glibc}/ld-linux-x86-64.so.2";
       libraryPath = builtins.concatStringsSep ":" libraries;
     in
-    layer name packages bootstrapPins {
+    layer { inherit name packages; tools = bootstrapPins; } {
       builder = loader;
       args = [
         "--library-path"
@@ -63,20 +67,35 @@ let
       ];
     };
 
-  wheelLayer =
-    name: packages:
+  pip = pinNamed "pip" pins.layers.runtime;
+  wheelInstaller = {
+    builder = "${layers.base}/bin/python3";
+    args = [
+      "-BWignore"
+      "${installers}/wheel_layer.py"
+    ];
+    PATH = "${layers.base}/bin";
+    pipWheel = source pip;
+  };
+  wheelLayer = name: packages: layer { inherit name packages; tools = [ pip ]; } wheelInstaller;
+
+  # A CPU row's Torch. If that is a CUDA wheel, it goes without the packages that only a GPU needs.
+  cpuTorchOf =
+    row:
     let
-      pip = pinNamed "pip" pins.layers.runtime;
+      packages = builtins.partition isForGpus row.file.layers.${row.torch};
+      gcc = (layersOf row.file).${row.compiler};
+      leftOut = builtins.toJSON (map (pin: { inherit (pin) name version; }) packages.right);
     in
-    layer name packages [ pip ] {
-      builder = "${layers.base}/bin/python3";
-      args = [
-        "-BWignore"
-        "${installers}/wheel_layer.py"
-      ];
-      PATH = "${layers.base}/bin";
-      pipWheel = source pip;
-    };
+    if packages.right == [ ] then
+      (layersOf row.file).${row.torch}
+    else
+      layer {
+        name = "${row.torch}-for-cpu";
+        packages = packages.wrong;
+        tools = [ pip ];
+        builtWith = [ layers.base gcc ];
+      } (wheelInstaller // { inherit gcc leftOut; });
 
   layersOf =
     file:
@@ -86,4 +105,6 @@ let
     ) file.layers;
   layers = layersOf pins;
 in
-layersOf
+{
+  inherit layersOf cpuTorchOf;
+}

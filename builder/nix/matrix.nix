@@ -9,6 +9,7 @@ let
     system
     atMost
     digits
+    isForGpus
     keyedBy
     newestFirst
     unique
@@ -28,11 +29,12 @@ let
       row
       // {
         inherit file;
+        hasCpuOnlyTorch = !builtins.any isForGpus file.layers.${row.torch};
         bundleBuild = isBundled row;
       }
     ) file.rows;
   pinned = keyedBy nameOf (row: row) (
-    rowsOf lock (_: true) ++ rowsOf own isRecent
+    rowsOf lock (row: !row.standsIn or false || isRecent row) ++ rowsOf own isRecent
   );
 
   # kernel-builder's form of a row.

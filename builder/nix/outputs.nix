@@ -8,10 +8,12 @@
   callerFile ? null,
   torchVersions ? rows: rows,
   fetchPython ? null,
+  shellPackages ? [ ],
 }:
 let
   inherit (import ./util.nix)
     system
+    described
     keyedBy
     needing
     optional
@@ -34,11 +36,18 @@ let
   commands = import ./commands.nix { inherit toolbox kernels; };
   makeShell = import ./shell.nix {
     inherit toolbox kernels;
-    # A flake's own packages, as from nixpkgs, stand beside the pinned ones.
-    checkPackages = concatMap (input: if builtins.isList input then input else [ input ]) (
-      checkInputs (toolbox.packages.setFor callerFile)
-    );
+    shellPackages = derivations "shellPackages" shellPackages;
+    # A flake's own packages stand beside the pinned ones, each of which is a list of layers.
+    checkPackages = concatMap (
+      input: if builtins.isList input then input else derivations "pythonCheckInputs" [ input ]
+    ) (checkInputs (toolbox.packages.setFor callerFile));
   };
+  derivations =
+    argument: values:
+    if builtins.isList values && builtins.all (value: value ? outPath) values then
+      values
+    else
+      throw "kiln: ${argument} must give a list of packages; in flake.nix, write each without quotes";
   noRowFits =
     if builtins.any (kernel: kernel.isBuilt) kernels then
       throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; change those, or add a row with `kiln lock --torch VERSION`"
@@ -112,6 +121,7 @@ let
     in
     if (builtins.tryEval (builtins.deepSeq manifest null)).success then manifest else null;
   manifests = {
+    inherit (toolbox) mirrors;
     kiln = manifestOf [ ];
     default = manifestOf [ bundle (testShell defaultRow) ];
     all = manifestOf (attrValues redistributable ++ attrValues testShells);
@@ -120,39 +130,53 @@ let
     ) (if (builtins.tryEval testShells).success then testShells else { });
   };
 
+  # The sandbox has no GPU, and cannot reach the Hub for the kernels that one depends on.
+  cpuRows = filter (row: row.backend == "cpu") serving;
+  cpuRow = head (filter (row: row.bundleBuild) cpuRows ++ cpuRows);
+  isTestable = kernel: kernel.hasTests && kernel.serves cpuRow && kernel.generalList "kernel-depends" "cpu" == [ ];
+  testable = if cpuRows == [ ] then [ ] else filter isTestable kernels;
+  tests = described "The kernel's tests, on the CPU" (commands.testRun (testShell cpuRow) testable);
+
   # A flake's packages and shells must be derivations, even those that only group others.
   packages = {
-    inherit bundle ci;
-    default = bundle;
-    redistributable = bundle // redistributable;
-    backendBundle = bundle // grouped (collectWith true) "bundled" "backend";
-    backendCi = ci // grouped collect "best" "backend";
-    ci-test = commands.ciTest (testShell defaultRow);
-    ciTests = packages.ci-test // mapAttrs (_: commands.ciTest) testShells;
-    kernels = toolbox.cli // { meta.mainProgram = "kernels"; };
-    kernel-builder = toolbox.cli // { meta.mainProgram = "kernel-builder"; };
+    default = described "The release variants of the bundle" bundle;
+    ci-test = described "Runs the tests that are marked kernels_ci" (commands.ciTest (testShell defaultRow));
+    ciTests = described "ci-test, under each toolchain by name" (packages.ci-test // mapAttrs (_: commands.ciTest) testShells);
+    kiln = described "The kiln command" commands.kiln;
+    kernels = described "The kernels command" (toolbox.cli // { meta.mainProgram = "kernels"; });
+    kernel-builder = described "The kiln command, by its second name" (toolbox.cli // { meta.mainProgram = "kernel-builder"; });
+  };
+  variants = {
+    bundle = packages.default;
+    ci = described "The newest variant of each backend" ci;
+    redistributable = described "Each release variant by name" (bundle // redistributable);
+    backendBundle = described "Each backend's part of the bundle" (bundle // grouped (collectWith true) "bundled" "backend");
+    backendCi = described "Each backend's newest variant" (ci // grouped collect "best" "backend");
   };
   publishing = {
-    build-and-copy = commands.buildAndCopy bundle;
-    build-and-upload = commands.buildAndUpload bundle;
+    build-and-copy = described "Copies the bundle to build/" (commands.buildAndCopy bundle);
+    build-and-upload = described "Uploads the bundle to the Kernel Hub" (commands.buildAndUpload bundle);
   };
 in
 mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) {
-  packages = packages // (if isAlone then publishing else { });
+  packages = packages // variants // (if isAlone then publishing else { });
   devShells = {
-    default = devShell defaultRow;
-    test = testShell defaultRow;
-    devShells = devShell defaultRow // devShells;
-    testShells = testShell defaultRow // testShells;
+    default = described "The pinned tools, to build and test in build/" (devShell defaultRow);
+    test = described "The pinned tools, with the kernel as Nix built it" (testShell defaultRow);
+    devShells = described "The development shell of each toolchain and variant" (devShell defaultRow // devShells);
+    testShells = described "The test shell of each toolchain and variant" (testShell defaultRow // testShells);
   };
   apps = {
-    default = {
+    default = described "The kiln command" {
       type = "app";
       program = "${toolbox.cli}/bin/kiln";
     };
-    fetch = import ./fetch-app.nix manifests;
+    fetch = described "Downloads the pinned files with your own settings" (import ./fetch-app.nix manifests);
   };
-  legacyPackages = {
+}
+// {
+  checks.${system} = { build = variants.ci; } // (if testable == [ ] then { } else { inherit tests; });
+  legacyPackages.${system} = {
     inherit manifests;
     variants = listOf "released" "name";
     bundleVariants = listOf "bundled" "name";

@@ -21,21 +21,23 @@ let
         inherit (refusal) name;
         builder = "${refusal}/bin/bash";
       };
+      meta.description = "Fails: the pinned toolchains are for x86_64-linux";
       app = {
         type = "app";
         program = "${refusal}";
+        inherit meta;
       };
     in
     {
-      packages.default = refusal;
-      devShells.default = shell;
-      devShells.test = shell;
+      packages.default = refusal // { inherit meta; };
+      devShells.default = shell // { inherit meta; };
+      devShells.test = shell // { inherit meta; };
       apps.default = app;
       apps.fetch = app;
     };
 in
 kind:
-keyedBy (system: system) (system: (outputsFor system).${kind} or { }) [
+keyedBy (system: system) (system: (outputsFor system).${kind}) [
   "aarch64-darwin"
   "aarch64-linux"
   "x86_64-darwin"

@@ -53,7 +53,7 @@ let
   kinds = builtins.listToAttrs (filesIn "");
   # A source can reach any header by a relative path, and a link may lead to headers.
   shared =
-    [ "build.toml" "kiln.lock" ]
+    [ "build.toml" ]
     ++ filter (file: isHeader file || isScript file || kinds.${file} == "symlink") (attrNames kinds)
     ++ filter (file: !isCompiled file) (concatMap (section: section.src) sections);
 

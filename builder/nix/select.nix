@@ -68,7 +68,12 @@ let
     name = "${if toml ? mlx-noarch then "mlx" else "torch"}-${backend}";
     depends = [ ];
   };
-  preferred = candidates: filter (row: row.bundleBuild) candidates ++ candidates;
+  preferred =
+    candidates:
+    let
+      bundled = filter (row: row.bundleBuild) candidates;
+    in
+    filter (row: row.hasCpuOnlyTorch) bundled ++ bundled ++ candidates;
 
   # The loader takes a variant for an older CUDA of the same major number. So the oldest toolkit
   # serves the later ones, until one adds sections or, as 12.8 and 12.9 do, GPU architectures.
@@ -106,13 +111,16 @@ let
     if bundled == [ ] then firstOf (releasesOf backend) else bundled;
 
   # The variant to test under `row`'s Torch, in a list, or nothing: the released one if it loads.
+  # A row with a CPU-only Torch builds its own rather than download a CUDA one.
   loadedBy =
     row: backend:
     let
       loads =
         variant:
-        backend == "cpu"
-        || major variant.row == major row && atMost variant.row.cudaVersion row.cudaVersion;
+        if backend == "cpu" then
+          variant.row.hasCpuOnlyTorch || !row.hasCpuOnlyTorch
+        else
+          major variant.row == major row && atMost variant.row.cudaVersion row.cudaVersion;
       newestToolkitFirst = builtins.sort (a: b: a.name > b.name) (filter loads (releasesOf backend));
     in
     if kernel.noarch then

@@ -3,6 +3,7 @@
   toolbox,
   kernels,
   checkPackages,
+  shellPackages,
 }:
 row: built:
 let
@@ -15,6 +16,7 @@ let
   compilers = row.compilers (builtins.any (kernel: !kernel.noarch) kernels);
   dependencies = builtins.concatMap (kernel: kernel.pythonDepends row.backend) kernels;
   python = row.pythonWith (builtins.concatMap toolbox.packages.named dependencies ++ checkPackages);
+  tools = map (package: package.bin or package) shellPackages;
   spec = {
     inherit built;
     inherit (row) name torchRequirement;
@@ -25,7 +27,7 @@ let
     }) kernels;
   };
   variables = compilers.variables // {
-    PATH = builtins.concatStringsSep ":" (map (prefix: "${prefix}/bin") ([ python ] ++ compilers.layers));
+    PATH = builtins.concatStringsSep ":" (map (prefix: "${prefix}/bin") ([ python ] ++ compilers.layers ++ tools));
     CMAKE_GENERATOR = "Ninja";
   };
 in
@@ -43,10 +45,12 @@ needing ([ python compilers ] ++ optional (built != null) built) (
       ];
       outputs = [ "out" ];
       shellHook = ''
-        KILN_HOST_LIBRARY_PATH=''${LD_LIBRARY_PATH-}
+        kiln_host_libraries=''${LD_LIBRARY_PATH-}
         unset LD_LIBRARY_PATH PYTHONHOME PYTHONPATH
-        eval "$(${toolbox.base}/bin/python3 -B ${toolbox.scripts}/enter_shell.py ${shellQuote (builtins.toJSON spec)} "$KILN_HOST_LIBRARY_PATH")"
-        unset KILN_HOST_LIBRARY_PATH
+        # Without these variables tests would load the Hub's kernel, so then there is no shell.
+        kiln_exports=$(${toolbox.base}/bin/python3 -Bs ${toolbox.scripts}/enter_shell.py ${shellQuote (builtins.toJSON spec)} "$kiln_host_libraries") || exit 1
+        eval "$kiln_exports"
+        unset kiln_exports kiln_host_libraries
       '';
     }
   )

@@ -25,14 +25,12 @@ let
       locked
     else
       throw "kiln: kiln.lock is not of format ${toString own.format}; update the flake's Kiln";
-  source = import ./source.nix {
+  mirrors = import ./mirrors.nix lock;
+  pinned = import ./pinned.nix {
     pins = own;
-    inherit fetchPython;
+    inherit mirrors fetchPython;
   };
-  layersOf = import ./layers.nix {
-    pins = own;
-    inherit source;
-  };
+  inherit (pinned) layersOf;
   layers = layersOf own;
   scripts = cleanSource "kiln-scripts" ./scripts (_: true);
 
@@ -59,10 +57,12 @@ let
   pythonWith =
     first: last:
     let
-      pinned = first ++ [ layers.runtime ] ++ last;
-      sites = [ kiln ] ++ pinned;
+      sites = [ kiln ] ++ first ++ [ layers.runtime ] ++ last;
+      # These are not Kiln's layers, so the environment checks that it can offer all they hold.
+      isForeign = package: !package ? builtWith;
+      foreign = builtins.filter isForeign first;
     in
-    needing pinned (runScript "environment" "kiln-python" { inherit sites; }) // { inherit sites; };
+    needing (builtins.filter (site: !isForeign site) sites) (runScript "environment" "kiln-python" { inherit sites foreign; }) // { inherit sites; };
   tools = [
     layers.parser
     layers.test-tools
@@ -75,12 +75,13 @@ let
       layerOf = key: (layersOf row.file).${row.${key}};
       torchPin = builtins.head (builtins.filter (pin: pin.name == "torch") row.file.layers.${row.torch});
       gcc = layerOf "compiler";
+      torch = if row.backend == "cpu" then pinned.cpuTorchOf row else layerOf "torch";
     in
     row
     // {
       torchRequirement = "torch==${torchPin.version}";
-      buildPythonWith = packages: pythonWith (packages ++ [ (layerOf "torch") ]) [ layers.build-tools layers.parser ];
-      pythonWith = packages: pythonWith (packages ++ [ (layerOf "torch") ]) ([ layers.build-tools ] ++ tools);
+      buildPythonWith = packages: pythonWith (packages ++ [ torch ]) [ layers.build-tools layers.parser ];
+      pythonWith = packages: pythonWith (packages ++ [ torch ]) ([ layers.build-tools ] ++ tools);
       compilers =
         withNvcc:
         let
@@ -103,7 +104,9 @@ let
     };
 in
 {
-  inherit runScript runWith scripts;
+  inherit mirrors runScript runWith scripts;
+  # All that a build reads of the lock. Its other parts can change, and nothing compiles again.
+  headerLock = { inherit (own) format python; rows = [ ]; layers = { }; inherit (lock) headers; };
   inherit (layers) base;
   cli = pythonWith [ ] tools;
   rows = map withTools (import ./matrix.nix { inherit own lock torchVersions; });
@@ -122,19 +125,6 @@ in
     name: isDeclared:
     let
       pin = (if isDeclared then lock else own).headers.${name} or null;
-      path = builtins.unsafeDiscardStringContext (source pin).outPath;
     in
-    if pin == null then
-      null
-    else
-      {
-        inherit (pin) narSha256;
-        tree = source pin;
-        manifest = [
-          {
-            inherit path;
-            sources = [ { inherit pin path; } ];
-          }
-        ];
-      };
+    if pin == null then null else pinned.headersOf pin;
 }

@@ -27,6 +27,11 @@ rec {
   );
   shellQuote = text: "'${builtins.replaceStrings [ "'" ] [ "'\\''" ] text}'";
 
+  storeName = pin: pin.file + (if pin ? narSha256 then "-unpacked" else "");
+  # The file that a pin names, even if it is pinned unpacked too.
+  wholeFile = pin: removeAttrs pin [ "narSha256" "zipNarSha256" "folders" ];
+  isForGpus = pin: builtins.match "(nvidia|cuda)-.*|(pytorch-)?triton" pin.name != null;
+
   # What builds, editors and Python leave behind.
   isLitter =
     file:
@@ -48,6 +53,8 @@ rec {
   kilnSource = cleanSource "kiln-source" ../.. (
     file: builtins.match "(builder|templates)(/.*)?|flake\\.(nix|lock)" file != null
   );
+
+  described = description: drv: drv // { meta = drv.meta or { } // { inherit description; }; };
 
   # Gives a derivation the manifest that `fetch` reads: the pinned layers that it needs.
   needing =

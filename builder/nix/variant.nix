@@ -29,6 +29,7 @@ let
         inherit (compilers) variables portableRuntime;
         inherit (python) sites;
         inherit backend;
+        lock = toolbox.headerLock;
         headers = map (library: { inherit (library) narSha256 tree; }) headers;
         prefixes = [ python ] ++ compilers.layers ++ [ toolbox.base ];
       }

@@ -10,12 +10,27 @@ from typing import Any
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.fetch import fetch_for_derivation, fetch_into_store
+from kernel_kiln.pins.fetch import fetch_for_derivation, fetch_into_store, needed_sources
+from kernel_kiln.pins.rattler import load_rattler
+
+_FETCH = "nix run .#fetch"
+# Where Nix puts the host's certificates in the sandbox of a download.
+_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+_SETTINGS_THAT_NAME_FILES = (
+    "GIT_CONFIG_GLOBAL",
+    "HOME",
+    "NIX_SSL_CERT_FILE",
+    "PIP_CERT",
+    "PIP_CONFIG_FILE",
+    "SSL_CERT_FILE",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog="nix run .#fetch --", description="Download pinned toolchains into the Nix store."
+        prog=f"{_FETCH} --", description="Download pinned toolchains into the Nix store."
     )
     add_fetch_options(parser)
     parser.add_argument("--derivation", action="store_true", help=argparse.SUPPRESS)
@@ -31,15 +46,31 @@ def _build_derivation() -> None:
     # Nix passes on an unset variable as an empty one, which pip and TLS libraries take as a value.
     for name in [name for name, value in os.environ.items() if not value]:
         del os.environ[name]
-    pin = json.loads(os.environ["pin"])
-    fetch_for_derivation(pin, os.environ.get("rattler", ""), Path(os.environ["out"]))
+    # A daemon's builders get its HOME and its other settings, and may not read what those name.
+    for name in _SETTINGS_THAT_NAME_FILES:
+        if not os.access(os.environ.get(name, "/"), os.R_OK):
+            del os.environ[name]
+    os.environ.setdefault("HOME", str(Path.cwd()))
+    if "NIX_SSL_CERT_FILE" not in os.environ and _CERTIFICATES.is_file():
+        os.environ["NIX_SSL_CERT_FILE"] = str(_CERTIFICATES)
+    if certificates := os.environ.get("NIX_SSL_CERT_FILE"):
+        for name in ("PIP_CERT", "SSL_CERT_FILE", "GIT_SSL_CAINFO"):
+            os.environ.setdefault(name, certificates)
+    if rattler := os.environ.get("rattler"):
+        load_rattler(wheel=Path(rattler))
+    pin, mirrors = json.loads(os.environ["pin"]), json.loads(os.environ["mirrors"])
+    archive = Path(os.environ["archive"]) if "archive" in os.environ else None
+    try:
+        fetch_for_derivation(pin, mirrors, archive, Path(os.environ["out"]))
+    except KilnError as error:
+        raise KilnError(f"{error}. To download with your own settings, run: {_FETCH}") from error
 
 
 def _fetch(arguments: argparse.Namespace) -> None:
     # See fetch-app.nix.
     listing = Path(sys.argv[0]).absolute().parents[2] / "manifest.nix"
     if not listing.is_file():
-        raise KilnError("start this script with `nix run .#fetch`, or use `kiln fetch`")
+        raise KilnError(f"start this script with `{_FETCH}`, or use `kiln fetch`")
     fetch_chosen(json.loads(listing.read_text()), arguments)
 
 
@@ -58,5 +89,5 @@ def fetch_chosen(manifests: dict[str, Any], arguments: argparse.Namespace) -> No
     layers = known[variant] if variant else manifests[scope]
     if layers is None:
         raise KilnError("the flake asks for something unpinned; `nix develop .#test` names it")
-    fetch_into_store(layers)
+    fetch_into_store(needed_sources(layers), manifests.get("mirrors", {}))
     say("the Nix store has every pinned file that is needed")

@@ -35,6 +35,8 @@ def init(arguments: argparse.Namespace) -> int:
     if arguments.source is None:
         root = init_project(*given, arguments.license or DEFAULT_LICENSE, force=arguments.force)
         print(f"created {root.absolute() if root == Path() else root}; in it, {_NEXT_STEPS}")
+        if arguments.backends == ["cpu"]:
+            print("before Nix's first build, `kiln lock` looks for a smaller, CPU-only Torch")
         return 0
     from kernel_kiln.adopt.draft import CHORES_FILE, adopt_project
 

@@ -16,8 +16,11 @@ def add_lock_options(parser: argparse.ArgumentParser) -> None:
 
 
 def lock(arguments: argparse.Namespace) -> int:
+    from kernel_kiln.pins.flake import names_kiln
     from kernel_kiln.pins.lock import update_lock
     from kernel_kiln.pins.rows import DEFAULT_GCC, Request
+    from kernel_kiln.scaffold.flake_input import kiln_input
+    from kernel_kiln.scaffold.tracking import show_to_nix
 
     request = None
     if arguments.torch is not None:
@@ -27,7 +30,10 @@ def lock(arguments: argparse.Namespace) -> int:
     elif {arguments.index, arguments.backend, arguments.gcc} != {None}:
         raise KilnError("--index, --backend and --gcc describe a row; name its Torch with --torch")
     path, pinned = update_lock(arguments.dir.resolve(), request, arguments.python)
+    show_to_nix(path.parent, [path.name])
     for name in pinned:
         print(f"pinned {name}")
     print(f"commit {os.path.relpath(path)}" if pinned else "everything is pinned already")
+    if (path.parent / "build.toml").exists() and not names_kiln(path.parent):
+        print(f"Nix's own commands also need a flake.nix with: inputs.kiln = {{ {kiln_input()} }};")
     return 0

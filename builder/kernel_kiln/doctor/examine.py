@@ -10,6 +10,7 @@ from kernel_kiln.compile.plan import make_plan
 from kernel_kiln.digests import Digests
 from kernel_kiln.doctor import surroundings
 from kernel_kiln.doctor.cuda import examine_driver, examine_toolkit, list_nvccs
+from kernel_kiln.doctor.nix import examine_nix
 from kernel_kiln.doctor.report import Report
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.backends import split_backends
@@ -37,7 +38,7 @@ def examine(root: Path, environment: Mapping[str, str]) -> Report:
             # It builds with no toolchain at all.
             report.findings[start:] = [finding.as_warning() for finding in report.findings[start:]]
         surroundings.caches(report, project, settings, probes, environment)
-        surroundings.nix(report, probes)
+        examine_nix(report, project, probes, environment)
     surroundings.local_kernels(report, project, environment)
     return report
 

@@ -1,4 +1,4 @@
-"""Build tools, caches, Nix and the loader's overrides."""
+"""Build tools, caches and the loader's overrides."""
 
 import os
 import re
@@ -22,7 +22,7 @@ def build_tools(report: Report, probes: Probes) -> dict[str, Path]:
     for name, title in (("cmake", "CMake"), ("ninja", "Ninja")):
         with report.checking("build-tools"):
             found[name] = build_tool(probes, name)
-        if not _add_program(report, name, title, found.get(name)):
+        if not add_program(report, name, title, found.get(name)):
             command = pip_install("--force-reinstall", name)
             report.findings.append(Finding("build-tools", f"{found[name]} does not run", command))
     return found
@@ -38,7 +38,7 @@ def caches(
     program = None
     with report.checking("cache"):
         program = find_cache(probes, settings)
-    if not _add_program(report, "compiler_cache", "Compiler cache", program):
+    if not add_program(report, "compiler_cache", "Compiler cache", program):
         cause = f"{program} does not run, so builds go on without it"
         report.findings.append(
             Finding("cache", cause, export("KILN_CACHE", "none"), is_fault=False)
@@ -51,13 +51,6 @@ def caches(
     facts = [{"path": str(folder), "bytes": size} for folder, size in sizes.items()]
     lines = [f"{size / 1e6:.0f} MB in {folder}" for folder, size in sizes.items()]
     report.add("caches", facts, "Kiln's caches", *lines)
-
-
-def nix(report: Report, probes: Probes) -> None:
-    program = probes.which("nix")
-    if not _add_program(report, "nix", "Nix", program):
-        cause = f"{program} does not run, and releases need it"
-        report.findings.append(Finding("nix", cause, advice="reinstall Nix", is_fault=False))
 
 
 def local_kernels(report: Report, project: Project | None, environment: Mapping[str, str]) -> None:
@@ -91,7 +84,7 @@ def _is_inside(path: str, root: Path) -> bool:
     return place.is_relative_to(root.resolve()) or place.is_relative_to("/nix/store")
 
 
-def _add_program(report: Report, key: str, title: str, path: Path | None) -> bool:
+def add_program(report: Report, key: str, title: str, path: Path | None) -> bool:
     """Return False if it is there and does not run."""
     if path is None:
         report.add(key, None, title)

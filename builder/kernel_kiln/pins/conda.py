@@ -2,19 +2,22 @@
 
 import asyncio
 import tempfile
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.download import conda_forge_url, download, unpack
+from kernel_kiln.pins.download import download, unpack_package
 from kernel_kiln.pins.pin import Pin, nar_sha256
+from kernel_kiln.pins.rattler import conda_forge_url, load_rattler
 
 _OLDEST_HOST = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
 
 
 def solve_packages(specs: list[str], unpacked: Collection[str] = ()) -> list[Pin]:
-    """Pin `specs` and what they need. Those named in `unpacked` also get a NAR hash."""
+    """Pin `specs` and what they need. Those named in `unpacked` also get NAR hashes."""
+    load_rattler()
     from rattler import GenericVirtualPackage, PackageName, Version, solve
     from rattler.package.build_string import BuildString
 
@@ -41,8 +44,19 @@ def solve_packages(specs: list[str], unpacked: Collection[str] = ()) -> list[Pin
             file=record.file_name,
             sha256=record.sha256.hex(),
         )
+        if record.size:
+            pin["size"] = record.size
         if pin["name"] in unpacked:
-            with tempfile.TemporaryDirectory() as folder:
-                pin["narSha256"] = nar_sha256(unpack(download(pin, Path(folder))))
+            add_tree_hashes(pin)
         pins.append(pin)
     return pins
+
+
+def add_tree_hashes(pin: Pin) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        archive = download(pin, folder)
+        with zipfile.ZipFile(archive) as package:
+            package.extractall(folder / "members")
+        pin["narSha256"] = nar_sha256(unpack_package(pin, archive, folder))
+        pin["zipNarSha256"] = nar_sha256(folder / "members")

@@ -1,44 +1,44 @@
-"""Download one pinned file, with nothing but the host's Python and its pip."""
+"""Download and check one pinned file, with nothing but a Python and its pip."""
 
 import asyncio
-import importlib.util
-import os
-import re
-import shutil
-import sys
 import zipfile
 from pathlib import Path
 
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.pin import PIP_TARGET, Pin, file_sha256, nar_sha256
+from kernel_kiln.pins.mirrors import Mirrors, conda_forge_mirror, without_credentials
+from kernel_kiln.pins.pin import Pin, file_sha256, nar_sha256
+from kernel_kiln.pins.rattler import conda_forge_url, load_rattler
 from kernel_kiln.pins.trees import tree_from_git, tree_from_wheel
-from kernel_kiln.process import capture
-
-_TORCH_INDEX = "https://download.pytorch.org/whl"
+from kernel_kiln.pins.wheel_download import download_pinned_wheel
 
 
-def download(pin: Pin, folder: Path) -> Path:
-    """Download and check `pin`. Return the file, or its contents if it is pinned unpacked."""
+def download(pin: Pin, folder: Path, mirrors: Mirrors | None = None) -> Path:
+    """Return the file, or its contents if it is pinned unpacked. `mirrors` are a lock's."""
+    mirrors = mirrors or {}
     if pin["registry"] == "git":
-        return _checked(pin, tree_from_git(pin, folder))
-    archive = folder / pin["file"]
+        return _checked(pin, tree_from_git(pin, folder, mirrors.get("git", {}).get(pin["name"])))
+    return contents(pin, download_archive(pin, folder, mirrors), folder)
+
+
+def download_archive(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
     if pin["registry"] == "pypi":
-        _download_wheel(pin, folder)
+        archive = download_pinned_wheel(pin, folder, mirrors)
     else:
-        _download_conda_package(pin, archive)
+        archive = _download_conda_package(pin, folder, mirrors)
     found = file_sha256(archive)
     if found != pin["sha256"]:
         raise KilnError(
             f"{pin['file']} has SHA-256 {found}, but {pin['sha256']} is pinned; "
             "check the mirror that your pip or conda settings name"
         )
+    return archive
+
+
+def contents(pin: Pin, archive: Path, folder: Path) -> Path:
+    """What enters the store of `archive`: the file itself, or a tree that is made in `folder`."""
     if "folders" in pin:
         return _checked(pin, tree_from_wheel(pin, archive))
-    return _checked(pin, unpack(archive)) if "narSha256" in pin else archive
-
-
-def torch_index(flavour: str) -> str:
-    return f"{os.environ.get('KILN_TORCH_INDEX', _TORCH_INDEX).rstrip('/')}/{flavour}"
+    return _checked(pin, unpack_package(pin, archive, folder)) if "narSha256" in pin else archive
 
 
 def _checked(pin: Pin, tree: Path) -> Path:
@@ -51,91 +51,38 @@ def _checked(pin: Pin, tree: Path) -> Path:
     return tree
 
 
-def unpack(archive: Path) -> Path:
+def unpack_package(pin: Pin, archive: Path, folder: Path) -> Path:
+    """A conda package's files as Nix's `fetchTarball` gives them; see nix/evaluation.nix."""
+    load_rattler()
     from rattler.package_streaming import extract
 
-    target = archive.with_name(f"{archive.name}-unpacked")
-    extract(archive, target)
-    return target
+    files_only, unpacked = folder / "files.conda", folder / "unpacked"
+    with zipfile.ZipFile(archive) as package, zipfile.ZipFile(files_only, "w") as copy:
+        (member,) = (name for name in package.namelist() if name.startswith("pkg-"))
+        copy.writestr(member, package.read(member))
+    extract(files_only, unpacked)
+    entries = list(unpacked.iterdir())
+    # Nix drops a top folder that stands alone.
+    top = entries[0] if len(entries) == 1 else unpacked
+    return top.rename(folder / f"{pin['file']}-unpacked")
 
 
-def use_rattler_wheel(wheel: Path, scratch: Path) -> None:
-    """Make the pinned py-rattler importable. Its extension cannot load from inside the zip."""
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(scratch / "rattler")
-    sys.path.insert(0, str(scratch / "rattler"))
-
-
-def conda_forge_url() -> str:
-    """Return conda-forge's address, or that of the mirror in the user's conda settings."""
-    from rattler import Channel, ChannelConfig
-
-    mirror = os.environ.get("CONDA_CHANNEL_ALIAS") or _condarc_mirror()
-    config = ChannelConfig(mirror.rstrip("/") + "/") if mirror else ChannelConfig()
-    return str(Channel("conda-forge", config).base_url).rstrip("/")
-
-
-def _condarc_mirror() -> str | None:
-    condarc = Path(os.environ.get("CONDARC") or Path.home() / ".condarc")
-    if not condarc.is_file():
-        return None
-    text = condarc.read_text(errors="replace")
-    # `custom_channels: {conda-forge: URL}` wins over `channel_alias: URL`, as in conda.
-    for key in (r"[ \t]+conda-forge", "channel_alias"):
-        if match := re.search(rf"""^{key}:[ \t]*["']?(\w+://[^\s"']+)""", text, re.MULTILINE):
-            return match[1]
-    return None
-
-
-def _download_conda_package(pin: Pin, archive: Path) -> None:
+def _download_conda_package(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
+    load_rattler(mirrors)
     from rattler import Client
     from rattler.package_streaming import download_to_path
 
-    url = f"{conda_forge_url()}/{pin['subdir']}/{pin['file']}"
-    try:
-        asyncio.run(download_to_path(Client.default_client(), url, archive))
-    except Exception as error:  # py-rattler's errors share no narrower base class.
-        raise KilnError(
-            f"cannot download {pin['file']}: {error}; check your network, "
-            "or name a conda-forge mirror in CONDA_CHANNEL_ALIAS"
-        ) from error
-
-
-def _download_wheel(pin: Pin, folder: Path) -> None:
-    # The hash makes pip pick the pinned file among the wheels of that release.
-    requirement = folder / "requirement.txt"
-    requirement.write_text(f"{pin['name']}=={pin['version']} --hash=sha256:{pin['sha256']}\n")
-    command = [*_pip(), "download", "--quiet", "--no-deps", "--disable-pip-version-check"]
-    command += [*PIP_TARGET, "--dest", str(folder), "--requirement", str(requirement)]
-    # Constraints are for what the user installs; a development shell sets one itself.
-    env = {**os.environ, "PIP_CONSTRAINT": os.devnull}
-    try:
-        capture(command, env=env)
-    except KilnError:
-        flavour = pin.get("flavour") or pin["version"].partition("+")[2]
-        if not flavour:
-            raise
-        capture([*command, "--index-url", torch_index(flavour)], env=env)
-
-
-def pip_import_path() -> str:
-    """What to add to `sys.path` to import pip, if anything."""
-    if importlib.util.find_spec("pip"):
-        return ""
-    # A virtual environment may have been made without pip; its base Python still bundles one.
-    ensurepip = importlib.util.find_spec("ensurepip")
-    if ensurepip and ensurepip.origin:
-        for folder in (Path(ensurepip.origin).with_name("_bundled"), "/usr/share/python-wheels"):
-            for wheel in Path(folder).glob("pip-*.whl"):
-                return str(wheel)
-    raise KilnError(f"{sys.executable} has no pip; install it (Debian: apt install python3-pip)")
-
-
-def _pip() -> list[str]:
-    try:
-        wheel = pip_import_path()
-    except KilnError:
-        if program := shutil.which("pip3"):
-            return [program]
-        raise
-    return [sys.executable, f"{wheel}/pip"] if wheel else [sys.executable, "-m", "pip"]
+    named = [channel for channel in (conda_forge_mirror(), mirrors.get("conda-forge")) if channel]
+    reasons = []
+    for channel in dict.fromkeys(named or [conda_forge_url()]):
+        url = f"{channel}/{pin['subdir']}/{pin['file']}"
+        try:
+            asyncio.run(download_to_path(Client.default_client(), url, folder / pin["file"]))
+        except Exception as error:  # py-rattler's errors share no narrower base class.
+            reasons.append(str(error).replace(channel, without_credentials(channel)))
+        else:
+            return folder / pin["file"]
+    raise KilnError(
+        f"cannot download {pin['file']}: {'; '.join(reasons)}; check your network, "
+        "or name a conda-forge mirror in CONDA_CHANNEL_ALIAS"
+    )

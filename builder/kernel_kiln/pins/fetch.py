@@ -6,15 +6,16 @@ it would have when built, and the pins that it is built from.
 
 import shutil
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
-from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.download import download, use_rattler_wheel
-from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
+from kernel_kiln.pins.download import contents, download, download_archive
+from kernel_kiln.pins.mirrors import Mirrors
 from kernel_kiln.pins.pin import Pin
+from kernel_kiln.pins.progress import Progress
 from kernel_kiln.process import capture
 
 _PARALLEL_DOWNLOADS = 4
@@ -23,6 +24,8 @@ _PARALLEL_DOWNLOADS = 4
 class Source(TypedDict):
     pin: Pin
     path: str
+    # Whether Nix wants it while it evaluates the flake, even if the layer is built.
+    early: NotRequired[bool]
 
 
 class Layer(TypedDict):
@@ -30,37 +33,43 @@ class Layer(TypedDict):
     sources: list[Source]
 
 
-def fetch_into_store(layers: list[Layer]) -> int:
-    """Fetch what the layers still lack, and return the number of files that took."""
+def needed_sources(layers: list[Layer]) -> list[Source]:
     unbuilt = _missing([layer["path"] for layer in layers])
-    wanted = {
-        source["path"]: source["pin"]
+    return [
+        source
         for layer in layers
-        if layer["path"] in unbuilt
         for source in layer["sources"]
-    }
-    pins = {path: wanted[path] for path in sorted(_missing(list(wanted)))}
-    with tempfile.TemporaryDirectory(prefix="kiln-fetch-") as name:
-        scratch = Path(name)
-        if any(pin["registry"] == "conda-forge" for pin in pins.values()):
-            rattler = read_lock(OWN_PINS)["rattler"]
-            use_rattler_wheel(download(rattler, scratch), scratch)
+        if layer["path"] in unbuilt or source.get("early")
+    ]
+
+
+def fetch_into_store(sources: list[Source], mirrors: Mirrors) -> None:
+    """Fetch those that the store lacks."""
+    by_path = {source["path"]: source for source in sources}
+    # One download serves a file that is wanted both whole and unpacked.
+    by_file = defaultdict(list)
+    for path in sorted(_missing(list(by_path))):
+        pin = by_path[path]["pin"]
+        by_file[pin.get("sha256", path)].append(by_path[path])
+    if not by_file:
+        return
+    # The largest go first, so that no long one is left to run alone.
+    groups = sorted(by_file.values(), key=lambda group: -group[0]["pin"].get("size", 0))
+    progress = Progress([group[0]["pin"] for group in groups])
+    with progress.reporting():
         pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
         try:
-            fetched = pool.map(lambda path: _add_to_store(pins[path], path, scratch), pins)
-            for count, file in enumerate(fetched, 1):
-                say(f"[{count}/{len(pins)}] fetched {file}")
+            list(pool.map(lambda group: _fetch_group(group, mirrors, progress), groups))
         finally:
             pool.shutdown(cancel_futures=True)
-    return len(pins)
 
 
-def fetch_for_derivation(pin: Pin, rattler_wheel: str, out: Path) -> None:
-    """Be the builder of one fixed-output derivation."""
+def fetch_for_derivation(pin: Pin, mirrors: Mirrors, archive: Path | None, out: Path) -> None:
+    """Be the builder of one fixed-output derivation. `archive` is the pin's file, if Nix has it."""
     with tempfile.TemporaryDirectory() as name:
-        if rattler_wheel:
-            use_rattler_wheel(Path(rattler_wheel), Path(name))
-        shutil.move(download(pin, Path(name)), out)
+        folder = Path(name)
+        fetched = contents(pin, archive, folder) if archive else download(pin, folder, mirrors)
+        shutil.move(fetched, out)
 
 
 def _missing(paths: list[str]) -> set[str]:
@@ -68,11 +77,23 @@ def _missing(paths: list[str]) -> set[str]:
     return set(capture(command).splitlines()) if paths else set()
 
 
-def _add_to_store(pin: Pin, expected: str, scratch: Path) -> str:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        path = download(pin, Path(folder))
-        recursive = ["--recursive"] if path.is_dir() else []
-        added = capture(["nix-store", "--add-fixed", *recursive, "sha256", path]).strip()
-    if added != expected:
-        raise KilnError(f"{pin['file']} unpacked to other contents than its pinned NAR hash")
-    return pin["file"]
+def _fetch_group(sources: list[Source], mirrors: Mirrors, progress: Progress) -> None:
+    pin = sources[0]["pin"]
+    with tempfile.TemporaryDirectory(prefix="kiln-fetch-") as name:
+        folder = Path(name)
+        with progress.downloading(pin, folder):
+            if pin["registry"] == "git":
+                _add_to_store(download(pin, folder, mirrors), sources[0])
+                return
+            archive = download_archive(pin, folder, mirrors)
+            for source in sources:
+                _add_to_store(contents(source["pin"], archive, folder), source)
+
+
+def _add_to_store(path: Path, source: Source) -> None:
+    recursive = ["--recursive"] if path.is_dir() else []
+    added = capture(["nix-store", "--add-fixed", *recursive, "sha256", path]).strip()
+    if added != source["path"]:
+        raise KilnError(f"{path.name} has other contents than its pinned hash")
+    if recursive:
+        shutil.rmtree(path)

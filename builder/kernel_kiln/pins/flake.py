@@ -13,7 +13,7 @@ from typing import Any
 from kernel_kiln import resources
 from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.fetch import fetch_into_store
+from kernel_kiln.pins.fetch import Source, fetch_into_store, needed_sources
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.process import capture
 from kernel_kiln.variant.names import read_name
@@ -43,10 +43,8 @@ class Flake:
                 "this command needs Nix (Debian: apt install nix-bin); "
                 "`python setup.py build_kernel` builds without it"
             )
-        read_lock(root / PROJECT_LOCK)
-        flake = root / "flake.nix"
-        text = flake.read_text(errors="replace") if flake.is_file() else None
-        self._is_kilns = text is not None and not _NAMES_KERNEL_BUILDER.search(text)
+        self._mirrors = read_lock(root / PROJECT_LOCK).get("mirrors", {})
+        self._is_kilns = names_kiln(root)
         if self._is_kilns:
             _check_tracked(root, ["flake.nix", "build.toml", PROJECT_LOCK, *needed])
         self.root = root
@@ -75,16 +73,16 @@ class Flake:
 
     def fetch(self, kind: str, attribute: str) -> None:
         """Fetch only what Nix would download itself: a binary cache may make the rest needless."""
-        layers = self._evaluate(kind, f"{attribute}.manifest")
+        sources = needed_sources(self._evaluate(kind, f"{attribute}.manifest"))
+        # Even a dry run would download these, and without the user's own settings.
+        fetch_into_store([source for source in sources if source.get("early")], self._mirrors)
         command = [*_NIX, "build", "--dry-run", *self._installable(kind, attribute)]
         listing = subprocess.run(command, cwd=self.root, capture_output=True, check=False).stderr
-        for layer in layers:
-            layer["sources"] = [
-                source
-                for source in layer["sources"]
-                if f"-{Path(source['path']).name.partition('-')[2]}.drv".encode() in listing
-            ]
-        fetch_into_store(layers)
+
+        def is_listed(source: Source) -> bool:
+            return f"-{Path(source['path']).name.partition('-')[2]}.drv".encode() in listing
+
+        fetch_into_store(list(filter(is_listed, sources)), self._mirrors)
 
     def run(self, action: str, kind: str, attribute: str, *arguments: str) -> int:
         command = [*_NIX, action, *self._options, *self._installable(kind, attribute), *arguments]
@@ -112,6 +110,12 @@ class Flake:
                 f"Nix could not evaluate the kernel in {self.root}; its reason is above"
             )
         return json.loads(result.stdout)
+
+
+def names_kiln(root: Path) -> bool:
+    """Whether the kernel has a flake, and that is not one for kernel-builder."""
+    flake = root / "flake.nix"
+    return flake.is_file() and not _NAMES_KERNEL_BUILDER.search(flake.read_text(errors="replace"))
 
 
 def _check_tracked(root: Path, needed: list[str]) -> None:

@@ -25,7 +25,7 @@ def header_folders(project: Project, names: Iterable[str], state: Path) -> list[
                 folders.append(folder)
         else:
             pin = _pin_for(project, name)
-            tree = _checked_tree(name, pin, state)
+            tree = _checked_tree(name, pin, project.root, state)
             folders += [str(tree / folder) for folder in pin["folders"]]
     return folders
 
@@ -88,12 +88,12 @@ def _pin_for(project: Project, name: str) -> Pin:
     return pin
 
 
-def _checked_tree(name: str, pin: Pin, state: Path) -> Path:
+def _checked_tree(name: str, pin: Pin, root: Path, state: Path) -> Path:
     cache = resources.cache_folder(os.environ) / "headers"
     # Nix leaves a link to the store here.
     tree = (cache / Path(pin["narSha256"]).name).resolve()
     if not tree.is_dir():
-        _fetch(name, pin, tree)
+        _fetch(name, pin, root, tree)
     memory = state / "headers" / tree.name
     statuses = storage.fingerprint(_statuses(tree))
     if storage.load(memory) != statuses:
@@ -106,13 +106,15 @@ def _checked_tree(name: str, pin: Pin, state: Path) -> Path:
     return tree
 
 
-def _fetch(name: str, pin: Pin, tree: Path) -> None:
+def _fetch(name: str, pin: Pin, root: Path, tree: Path) -> None:
     from kernel_kiln.pins.download import download
+    from kernel_kiln.pins.progress import amount
 
-    say(f"fetching the headers of {name}")
+    size = f" ({amount(pin['size'])})" if "size" in pin else ""
+    say(f"fetching the headers of {name}{size}")
     tree.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=tree.parent, prefix=".fetch-") as scratch:
-        fetched = download(pin, Path(scratch))
+        fetched = download(pin, Path(scratch), read_lock(root / PROJECT_LOCK).get("mirrors"))
         try:
             fetched.rename(tree)
         except OSError:

@@ -1,21 +1,23 @@
 """`kiln lock`: pin what a kernel, or Kiln itself, asks for."""
 
-import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.conda import solve_packages
-from kernel_kiln.pins.download import download, use_rattler_wheel
 from kernel_kiln.pins.headers import lock_headers, pin_matches
 from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, Lock, read_lock, write_lock
 from kernel_kiln.pins.pin import Pin, normal_name
-from kernel_kiln.pins.rows import Request, add_rows, row_name
+from kernel_kiln.pins.recording import describe_local_wheels, resolve_mirrors
+from kernel_kiln.pins.rows import Request, add_rows, cpu_only_request, row_name, torch_pin
 from kernel_kiln.pins.wheels import resolve_wheels, resolve_without_torch
-from kernel_kiln.project.model import HeaderLibrary
+from kernel_kiln.project.model import HeaderLibrary, Project
 from kernel_kiln.project.reader import header_libraries, read_project
+from kernel_kiln.versions import Version
 
 _OWN_FOLDER = "builder/nix"
 _SHARED_WHEELS = ("runtime", "build-tools", "test-tools")
@@ -28,24 +30,70 @@ def update_lock(
     tools = root / _OWN_FOLDER / "tools.toml"
     is_kiln = tools.is_file() and not (root / "build.toml").exists()
     wanted = tomllib.loads(tools.read_text()) if is_kiln else {}
-    libraries = header_libraries(wanted) if is_kiln else read_project(root).header_libraries
+    project = None if is_kiln else read_project(root)
     path = tools.with_name(OWN_PINS.name) if is_kiln else root / PROJECT_LOCK
     lock = read_lock(path)
     own = lock if is_kiln else read_lock(OWN_PINS)
     pinned = []
-    with tempfile.TemporaryDirectory(prefix="kiln-lock-") as name:
-        if request or (is_kiln and not packages):
-            use_rattler_wheel(download(own["rattler"], Path(name)), Path(name))
-        if request:
-            pinned += [row_name(row) for row in add_rows(lock, own, request)]
-        elif is_kiln and not packages:
-            pinned += _refresh_tools(lock, wanted)
-            packages = wanted["python"]
+    if request:
+        pinned += _add_requested_rows(lock, own, request)
+    elif is_kiln and not packages:
+        pinned += _refresh_tools(lock, wanted)
+        packages = wanted["python"]
+    elif project and not packages and "cpu" in project.backends:
+        pinned += _add_cpu_only_rows(lock, own, project)
     pinned += _add_packages(lock, own, packages)
-    pinned += _add_headers(lock, libraries)
-    if pinned or path.exists():
-        write_lock(path, lock)
+    pinned += _add_headers(lock, project.header_libraries if project else header_libraries(wanted))
+    if is_kiln:
+        _forget_indexes(lock)
+    elif (mirrors := resolve_mirrors(lock)) != lock.get("mirrors"):
+        lock["mirrors"] = mirrors
+        pinned.append("the addresses in your conda, pip and git settings")
+        describe_local_wheels(mirrors)
+    write_lock(path, lock)
     return path, pinned
+
+
+def _forget_indexes(own: Lock) -> None:
+    """Kiln's own pins serve everybody, so they name no host."""
+    named = [pin.pop("index", None) for layer in own["layers"].values() for pin in layer]
+    if any(named):
+        say("Kiln's pins name no host, so put that index in PIP_EXTRA_INDEX_URL where you fetch")
+
+
+def _add_requested_rows(lock: Lock, own: Lock, request: Request) -> list[str]:
+    """Unless an index is named, the CPU row gets a CPU-only Torch if there is one."""
+    requests = [request]
+    if "cpu" in request.backends and not request.index:
+        cpu_only = cpu_only_request(request.torch)
+        if cpu_only:
+            requests = [replace(cpu_only, gcc=request.gcc)]
+        if cpu_only and "cuda" in request.backends:
+            requests.append(replace(request, backends=("cuda",), may_lack_cuda=True))
+    return [row_name(row) for each in requests for row in add_rows(lock, own, each)]
+
+
+def _add_cpu_only_rows(lock: Lock, own: Lock, project: Project) -> list[str]:
+    """PyPI has only CUDA builds of the bundle's releases, which are three times as large."""
+    releases = sorted({Version.leading(row["torchVersion"]) for row in own["rows"]})
+    admitted = [release for release in releases if project.torch_bounds.admits(release)]
+    bundled = [release for release in releases[-2:] if release in admitted] or admitted[-1:]
+    locked = {row_name(row) for row in lock["rows"]}
+    pinned = []
+    for row in own["rows"]:
+        if "cudaVersion" in row or Version.leading(row["torchVersion"]) not in bundled:
+            continue
+        version = torch_pin(own, row)["version"]
+        if row_name(row) in locked or version.endswith("+cpu"):
+            continue
+        request = cpu_only_request(row["torchVersion"])
+        if request is None:
+            say(f"found no CPU-only Torch {version}; Nix will take the CUDA build alone")
+            continue
+        for added in add_rows(lock, own, request):
+            added["standsIn"] = True
+            pinned.append(f"{row_name(added)}, with Torch {request.torch}")
+    return pinned
 
 
 def _refresh_tools(lock: Lock, wanted: Mapping[str, Any]) -> list[str]:
@@ -56,7 +104,6 @@ def _refresh_tools(lock: Lock, wanted: Mapping[str, Any]) -> list[str]:
         lock["layers"][name] = resolve_wheels(specs, beside=shared)
         shared += lock["layers"][name]
     lock["rattler"] = resolve_wheels([wanted["rattler"]])[0]
-    lock["patchelf"] = resolve_wheels([wanted["patchelf"]])[0]
     return [*wanted["conda"], *wanted["wheels"]]
 
 

@@ -21,7 +21,7 @@ PIP_TARGET = [
 
 
 class Pin(TypedDict):
-    """A package's pin names no host: the user's own pip and conda settings choose the mirror."""
+    """One file, by its hash. The user's settings, or a lock's `mirrors`, say where it is."""
 
     registry: Literal["conda-forge", "git", "pypi"]
     # For git, the repository and the commit.
@@ -29,13 +29,19 @@ class Pin(TypedDict):
     version: str
     file: str
     sha256: NotRequired[str]
+    # In bytes, where the index told.
+    size: NotRequired[int]
     subdir: NotRequired[str]
     # Set for the packages that enter the store as folders, because Nix cannot unpack them.
     narSha256: NotRequired[str]
+    # For such a conda package, the hash of its zip file's members.
+    zipNarSha256: NotRequired[str]
     # A header library is only these folders, and `narSha256` is their hash.
     folders: NotRequired[list[str]]
     # The part of PyTorch's index to ask if the configured indexes lack the wheel.
     flavour: NotRequired[str]
+    # In a kernel's lock, the index to ask in place of PyTorch's.
+    index: NotRequired[str]
 
 
 def normal_name(requirement: str) -> str:

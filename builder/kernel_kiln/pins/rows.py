@@ -6,13 +6,12 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.conda import solve_packages
-from kernel_kiln.pins.download import torch_index
 from kernel_kiln.pins.lockfile import Lock, Row
+from kernel_kiln.pins.mirrors import pip_variables, torch_index, without_credentials
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.pins.wheels import download_wheel, resolve_wheels
+from kernel_kiln.pins.wheels import download_wheel, resolve_wheels, versions_of
 from kernel_kiln.toolchain.torch import version_values
 from kernel_kiln.versions import Version
 
@@ -28,6 +27,8 @@ class Request:
     # A flavour on PyTorch's index, such as cu126, or the URL of any index.
     index: str | None = None
     gcc: int = DEFAULT_GCC
+    # Whether a Torch without CUDA adds no row, rather than being an error.
+    may_lack_cuda: bool = False
 
 
 def add_rows(lock: Lock, own: Lock, request: Request) -> list[Row]:
@@ -56,6 +57,8 @@ def add_rows(lock: Lock, own: Lock, request: Request) -> list[Row]:
     is_served = request.index and rows and others and others[-1]["torch"] != layer
     if "cpu" in request.backends and not is_served:
         rows.append(cpu_row)
+    if not rows and request.may_lack_cuda:
+        return []
     if not rows:
         raise KilnError(f"that Torch {version} has no CUDA; name a CUDA flavour with --index")
     by_name = {row_name(row): row for row in (*lock["rows"], *rows)}
@@ -65,6 +68,21 @@ def add_rows(lock: Lock, own: Lock, request: Request) -> list[Row]:
     for unused in before - _layers_of(lock["rows"]):
         del lock["layers"][unused]
     return rows
+
+
+def cpu_only_request(release: str) -> Request | None:
+    """Ask for a CPU-only build of that Torch, if the user's indexes or PyTorch's have one."""
+    pattern = re.escape(release) + (r"\.\d+" if release.count(".") == 1 else "") + r"\+cpu"
+    for index in (None, "cpu"):
+        settings = pip_variables({"index-url": torch_index(index)}) if index else {}
+        for version in versions_of("torch", settings):
+            if re.fullmatch(pattern, version):
+                return Request(version, ("cpu",), index)
+    return None
+
+
+def torch_pin(lock: Lock, row: Row) -> Pin:
+    return next(pin for pin in lock["layers"][row["torch"]] if pin["name"] == "torch")
 
 
 def row_name(row: Row) -> str:
@@ -93,8 +111,8 @@ def _resolve_torch(request: Request) -> tuple[list[Pin], Version, Version | None
         flavour = f"cu{cuda.digits}" if cuda else "cpu"
         for pin in wheels:
             pin["flavour"] = flavour
-        if index.rstrip("/") != torch_index(flavour):
-            say("a lock names no host, so put that index in PIP_EXTRA_INDEX_URL where you fetch")
+            if index.rstrip("/") != torch_index(flavour):
+                pin["index"] = without_credentials(index)
     return wheels, version, cuda
 
 

@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 from kernel_kiln.errors import KilnError
+from kernel_kiln.pins.mirrors import is_remote
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.process import capture
 
@@ -37,7 +38,8 @@ def tree_from_wheel(pin: Pin, wheel: Path) -> Path:
     return tree
 
 
-def tree_from_git(pin: Pin, scratch: Path) -> Path:
+def tree_from_git(pin: Pin, scratch: Path, mirror: str | None = None) -> Path:
+    """`mirror` is a lock's. It serves unless the user's own git settings redirect the URL."""
     tree, repository = _new_tree(pin, scratch), scratch / "repository"
     url, commit = pin["name"], pin["version"]
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
@@ -51,6 +53,8 @@ def tree_from_git(pin: Pin, scratch: Path) -> Path:
     patterns = [re.sub(r"[][*?\\]", r"\\\g<0>", folder) for folder in pin["folders"]]
     wanted = "".join("/*\n" if folder == "." else f"/{folder}/\n" for folder in patterns)
     (repository / "info/sparse-checkout").write_text(wanted)
+    if mirror and is_remote(mirror) and git("ls-remote", "--get-url", url).strip() == url:
+        url = mirror
     git("remote", "add", "--", "origin", url)
     fetch = ("fetch", "--quiet", "--filter=blob:none")
     try:

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import tempfile
+import urllib.request
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,8 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
-from kernel_kiln.pins.download import pip_import_path
+from kernel_kiln.pins.mirrors import pip_variables
 from kernel_kiln.pins.pin import PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
+from kernel_kiln.pins.pip import pip_import_path
 from kernel_kiln.process import capture
 
 # --python-version chooses wheels, but markers ask these two functions (PEP 508).
@@ -46,16 +48,41 @@ def resolve_wheels(
     pins = []
     for item in json.loads(report)["install"]:
         url = urlsplit(item["download_info"]["url"])
-        pins.append(
-            Pin(
-                registry="pypi",
-                name=normal_name(item["metadata"]["name"]),
-                version=item["metadata"]["version"],
-                file=unquote(Path(url.path).name),
-                sha256=item["download_info"]["archive_info"]["hashes"]["sha256"],
-            )
+        pin = Pin(
+            registry="pypi",
+            name=normal_name(item["metadata"]["name"]),
+            version=item["metadata"]["version"],
+            file=unquote(Path(url.path).name),
+            sha256=item["download_info"]["archive_info"]["hashes"]["sha256"],
         )
-    return sorted((pin for pin in pins if pin["name"] not in fixed), key=lambda pin: pin["name"])
+        if pin["name"] not in fixed:
+            if size := _size_at(url.geturl()):
+                pin["size"] = size
+            pins.append(pin)
+    return sorted(pins, key=lambda pin: pin["name"])
+
+
+def _size_at(url: str) -> int | None:
+    """Only progress reports use it, so an index that wants pip's credentials may stay silent."""
+    try:
+        with urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=10) as head:
+            return int(head.headers.get("Content-Length", 0))
+    except (OSError, ValueError):
+        return None
+
+
+def has_release(pin: Pin, settings: dict[str, str]) -> bool:
+    return pin["version"] in versions_of(pin["name"], settings)
+
+
+def versions_of(name: str, settings: dict[str, str]) -> list[str]:
+    """What the indexes in `settings` have for the pinned Python. One out of reach has nothing."""
+    quickly = {"PIP_RETRIES": "0", "PIP_DEFAULT_TIMEOUT": "15", "PIP_CONSTRAINT": os.devnull}
+    try:
+        listing = _pip(["index", "versions", "--pre"], [name], settings | quickly)
+    except KilnError:
+        return []
+    return listing.partition("Available versions:")[2].split("\n")[0].replace(",", " ").split()
 
 
 def resolve_without_torch(
@@ -73,8 +100,8 @@ def download_wheel(spec: str, folder: Path, index: str | None = None) -> Path:
     say(f"downloading {spec}")
     settings = {"PIP_CONSTRAINT": os.devnull}
     if index:
-        # pip knows no order among indexes, so the others must go. A space is an empty list.
-        settings |= {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": " ", "PIP_FIND_LINKS": " "}
+        # pip knows no order among indexes, so the others must go.
+        settings |= pip_variables({"index-url": index})
     _pip(["download", "--no-deps", f"--dest={folder}"], [spec], settings)
     return next(folder.glob("*.whl"))
 
@@ -87,12 +114,15 @@ def pin_of_wheel(wheel: Path) -> Pin:
         version=version,
         file=wheel.name,
         sha256=file_sha256(wheel),
+        size=wheel.stat().st_size,
     )
 
 
 def _pip(arguments: list[str], specs: Sequence[str], settings: dict[str, str]) -> str:
     command = [sys.executable, "-P", "-c", _PIP_WITH_PINNED_MARKERS, pip_import_path(), *arguments]
-    command += ["--quiet", "--disable-pip-version-check", *PIP_TARGET, "--", *specs]
+    # `pip index` answers through its log.
+    command += [] if arguments[0] == "index" else ["--quiet"]
+    command += ["--disable-pip-version-check", *PIP_TARGET, "--", *specs]
     try:
         return capture(command, env={**os.environ, **settings})
     except KilnError as error:

@@ -2,20 +2,21 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 from kernel_kiln import resources
 from kernel_kiln.console import warn
 from kernel_kiln.errors import KilnError
-from kernel_kiln.process import capture
+from kernel_kiln.pins.lockfile import PROJECT_LOCK, empty_lock, lock_text
 from kernel_kiln.project.backends import COMPILED_BACKENDS
 from kernel_kiln.project.schema import NAME_PATTERN
 from kernel_kiln.scaffold.flake_input import kiln_input
 from kernel_kiln.scaffold.pyproject import pyproject_files, write_files
+from kernel_kiln.scaffold.tracking import show_to_nix
 
 UNCOMPILED_BACKENDS = ("metal", "rocm", "xpu")
 DEFAULT_LICENSE = "Apache-2.0"
+_HIDDEN = ("clangd", "envrc", "gitignore", "github/")
 _NAME_RULE = "starts with a letter and has two or more letters, digits and inner dashes"
 
 
@@ -55,7 +56,12 @@ def compiled_backends(wanted: list[str]) -> list[str]:
 
 
 def template_files(
-    parts: list[str], name: str, repo_id: str | None, backends: list[str], license_name: str
+    parts: list[str],
+    name: str,
+    repo_id: str | None,
+    backends: list[str],
+    license_name: str,
+    flake_input: str | None = None,
 ) -> dict[str, bytes]:
     """Those of `create-pyproject`, and of each of these folders of `templates/init`."""
     if not license_name.isprintable():
@@ -67,7 +73,7 @@ def template_files(
         # JSON's strings and arrays are valid TOML and Python.
         "LICENSE": json.dumps(license_name, ensure_ascii=False),
         "BACKENDS": json.dumps(backends),
-        "KILN_INPUT": kiln_input(),
+        "KILN_INPUT": flake_input or kiln_input(),
     }
 
     def fill(text: str) -> str:
@@ -79,25 +85,28 @@ def template_files(
         for template in sorted(folder.rglob("*.in")):
             path = fill(template.relative_to(folder).with_suffix("").as_posix())
             # Packaging leaves hidden files out, so the templates have no dot.
-            path = f".{path}" if path.startswith(("clangd", "gitignore", "github/")) else path
+            path = f".{path}" if path.startswith(_HIDDEN) else path
             # Each part adds its tables to build.toml.
             files[path] = files.get(path, b"") + fill(template.read_text("utf-8")).encode()
     return files
 
 
 def write_project(root: Path, files: dict[str, bytes], *, force: bool) -> None:
+    # A lock that is there already may hold pins, which must not be lost.
+    if not (root / PROJECT_LOCK).exists():
+        files = files | _new_lock()
     write_files(root, files, force=force)
-    _show_to_nix(root, list(files))
+    show_to_nix(root, list(files), may_start_repository=True)
 
 
-def _show_to_nix(root: Path, names: list[str]) -> None:
-    """In a git repository Nix sees only tracked files; outside one it copies every build folder."""
-    if not shutil.which("git"):
-        return
-    git = ["git", "--literal-pathspecs", "-C", str(root)]
+def _new_lock() -> dict[str, bytes]:
+    """It pins nothing, and tells Nix where to download."""
+    from kernel_kiln.pins.recording import resolve_mirrors
+
+    lock = empty_lock()
     try:
-        if not any((folder / ".git").exists() for folder in (root / "_").resolve().parents):
-            capture([*git, "init", "--quiet"])
-        capture([*git, "add", "--intent-to-add", "--", *names])
+        lock["mirrors"] = resolve_mirrors(lock)
     except KilnError as error:
-        warn(f"Nix sees only the files that git tracks, and {error}")
+        warn(f"run `kiln lock` before Nix's own commands, since Kiln failed to do that: {error}")
+        return {}
+    return {PROJECT_LOCK: lock_text(lock).encode()}

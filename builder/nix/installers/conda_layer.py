@@ -17,8 +17,6 @@ _COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 
 
 def unpack(package: Path, folder: Path) -> Path:
-    if package.is_dir():
-        return package
     if package.name.endswith(".tar.bz2"):
         with tarfile.open(package) as tar:
             tar.extractall(folder, filter="tar")

@@ -1,32 +1,33 @@
 """Make prebuilt programs run on the pinned glibc, whatever the host has."""
 
 import os
+import shutil
 import subprocess
-import zipfile
 from pathlib import Path
 
 BASE = Path(os.environ["base"])
 _GLIBC = BASE / "x86_64-conda-linux-gnu/sysroot/lib64"
+_LOADER = _GLIBC / "ld-linux-x86-64.so.2"
 # A library with a RUNPATH of its own, as Torch's have, ignores the program's RPATH. It finds
 # these only if Python has loaded them already.
 _PRELOADED = ("librt.so.1", "libz.so.1", "libgcc_s.so.1", "libstdc++.so.6")
 
 
 def patch_programs(prefix: Path) -> None:
-    with zipfile.ZipFile(os.environ["patchelfWheel"]) as wheel:
-        member = next(name for name in wheel.namelist() if name.endswith("/patchelf"))
-        patchelf = Path(wheel.extract(member)).absolute()
-    patchelf.chmod(0o755)
+    # A copy, since the base layer's own is among the programs. The loader can start it unpatched.
+    copy = Path(shutil.copy((BASE / "bin/patchelf").resolve(), "patchelf")).absolute()
+    patchelf: list[str | Path] = [_LOADER, "--library-path", f"{BASE / 'lib'}:{_GLIBC}", copy]
 
     def run(*arguments: str | Path, check: bool = True) -> str:
-        result = subprocess.run([patchelf, *arguments], capture_output=True, text=True, check=check)
+        command = [*patchelf, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, check=check)
         return result.stdout.strip()
 
     for path in prefix.rglob("*"):
         if not _may_be_program(path) or not run("--print-interpreter", path, check=False):
             continue
         folders = [run("--print-rpath", path), prefix / "lib", BASE / "lib", _GLIBC]
-        run("--set-interpreter", _GLIBC / "ld-linux-x86-64.so.2", path)
+        run("--set-interpreter", _LOADER, path)
         # DT_RPATH, unlike RUNPATH, also serves the libraries that the program loads.
         run("--force-rpath", "--set-rpath", ":".join(str(f) for f in folders if f), path)
         if path.name.startswith("python3."):

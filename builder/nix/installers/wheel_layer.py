@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
+from cpu_torch import make_cpu_only
 from programs import patch_programs
 
 
@@ -24,6 +25,9 @@ def main() -> None:
     env = {**os.environ, "PIP_CONFIG_FILE": os.devnull}
     subprocess.run([*pip, "install", *options, f"--prefix={prefix}", *names], env=env, check=True)
     patch_programs(prefix)
+    if "leftOut" in os.environ:
+        left_out = {pin["name"]: pin["version"] for pin in json.loads(os.environ["leftOut"])}
+        make_cpu_only(next(prefix.glob("lib/*/site-packages")), Path(os.environ["gcc"]), left_out)
     # The store is read-only, so without this every `import torch` would compile it again.
     compileall.compile_dir(
         prefix / "lib", quiet=2, workers=0, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH

@@ -1,10 +1,11 @@
 """Print the variables of a shell that depend on where it is entered."""
 
+import fcntl
 import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from derivation import site_packages, spec
 from driver import driver_variables
@@ -17,8 +18,7 @@ def find_root(folder: str) -> Path:
     for candidate in (here, *here.parents):
         if (candidate / folder / "build.toml").is_file():
             return candidate
-    warn(f"there is no {Path(folder, 'build.toml')} here or above; enter the shell in the project")
-    return here
+    fail(f"there is no {Path(folder, 'build.toml')} here or above; enter the shell in the project")
 
 
 def with_local_dependencies(local_kernels: str, folders: list[str], kiln: str) -> str:
@@ -33,22 +33,37 @@ def with_local_dependencies(local_kernels: str, folders: list[str], kiln: str) -
         overrides = read_overrides({"LOCAL_KERNELS": local_kernels})
         return join_overrides(with_dependencies(projects, overrides))
     except KilnError as error:
-        warn(f"LOCAL_KERNELS names no dependency, since {error}")
-        return local_kernels
+        fail(f"LOCAL_KERNELS cannot name the kernel's dependencies, since {error}")
 
 
 def development_variables(shell: dict[str, Any], root: Path) -> dict[str, str]:
     folder = root / ".kiln" / shell["name"]
-    make_environment(folder, shell["sites"])
-    (folder.parent / ".gitignore").write_text("*\n")
     constraints = folder / "constraints.txt"
-    constraints.write_text(f"{shell['torchRequirement']}\n")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder.parent / ".gitignore").open("a") as ignored:
+            # An editor and a terminal may enter at once.
+            fcntl.flock(ignored, fcntl.LOCK_EX)
+            ignored.write("" if ignored.tell() else "*\n")
+            make_environment(folder, shell["sites"])
+            requirement = f"{shell['torchRequirement']}\n"
+            if not constraints.is_file() or constraints.read_text() != requirement:
+                constraints.write_text(requirement)
+    except OSError as error:
+        fail(
+            f"the shell keeps its Python environment in {folder.parent}, and cannot write "
+            f"{error.filename} ({error.strerror}); make that folder yours, or remove it"
+        )
     return {
         "VIRTUAL_ENV": str(folder),
         "PATH": f"{folder / 'bin'}:{os.environ['PATH']}",
         # pip splits this at spaces, and a URL has none.
         "PIP_CONSTRAINT": f"{constraints.as_uri()} {os.environ.get('PIP_CONSTRAINT', '')}".strip(),
     }
+
+
+def fail(message: str) -> NoReturn:
+    sys.exit(f"kiln: error: {message}")
 
 
 def warn(message: str) -> None:
@@ -65,7 +80,7 @@ def main() -> None:
     else:
         root = find_root(kernels[0]["folder"])
         if ":" in str(root):
-            warn(f"PATH and LOCAL_KERNELS cannot take the ':' in {root}; rename that folder")
+            fail(f"PATH and LOCAL_KERNELS cannot take the ':' in {root}; rename that folder")
         builds = [root / kernel["folder"] / "build" for kernel in kernels]
         variables = development_variables(shell, root)
     # Root can write in the store, where bytecode would spoil the paths, a release's among them.

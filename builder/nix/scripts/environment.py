@@ -1,49 +1,94 @@
 """A virtual environment that sees the read-only layers, and holds no copy of them."""
 
+import re
 import shlex
+import sys
 import venv
 from importlib.metadata import distributions
 from pathlib import Path
 
 from derivation import out, site_packages, spec
+from foreign import offered_packages, refusal_of
 
 # Valid as shell and as Python. Unlike a `#!python` line, it takes any path.
-_SCRIPT = """#!/bin/sh
+_START = """#!/bin/sh
 '''exec' {python} "$0" "$@"
-'''
-import sys
-import {module}
-sys.exit({module}.{function}())
+' '''
 """
+_ENTRY_POINT = "import sys\nimport {module}\nsys.exit({module}.{function}())\n"
+# How pip starts a script: in one of those two ways, with the path that the environment had then.
+_PIPS_START = re.compile(
+    rb"\A#!(?:/bin/sh\n'''exec' .*/\.kiln/.*\n' '''|.*/\.kiln/[^/]*/bin/python[\d.]*)\n"
+)
 
 
 def make_environment(folder: Path, layers: list[str]) -> None:
     """Create it, or point it at other layers. What pip has installed in it stays."""
+    layers = offered_packages(layers)
     sites = [str(site_packages(layer)) for layer in layers]
     path_file = site_packages(folder) / "kiln-layers.pth"
     lines = "".join(f"import site; site.addsitedir({site!r})\n" for site in sites) + f"# {folder}\n"
     if path_file.is_file() and path_file.read_text() == lines:
         return
-    for link in folder.glob("bin/*"):
-        if link.is_symlink():
-            link.unlink()
+    # It is written last, so that an interrupted change is made again.
+    path_file.unlink(missing_ok=True)
+    start = _START.format(python=shlex.quote(str(folder / "bin/python")))
+    _keep_only_pips_programs(folder, start)
     venv.create(folder, symlinks=True)
 
     scripts = dict.fromkeys(("kiln", "kernel-builder"), ("kernel_kiln.cli.main", "main"))
     for distribution in distributions(path=sites):
         for entry in distribution.entry_points.select(group="console_scripts"):
             scripts.setdefault(entry.name, (entry.module, entry.attr))
-    python = shlex.quote(str(folder / "bin/python"))
     for name, (module, function) in scripts.items():
-        script = folder / "bin" / name
-        script.write_text(_SCRIPT.format(python=python, module=module, function=function))
-        script.chmod(0o755)
+        text = start + _ENTRY_POINT.format(module=module, function=function)
+        _add_script(folder / "bin" / name, text.encode())
     for layer in layers:
         for program in Path(layer).glob("bin/*"):
-            if not (folder / "bin" / program.name).exists() and program.read_bytes()[:2] != b"#!":
-                (folder / "bin" / program.name).symlink_to(program)
+            _add_program(folder / "bin" / program.name, program, start)
     path_file.write_text(lines)
 
 
+def _keep_only_pips_programs(folder: Path, start: str) -> None:
+    """The others are made again. venv cannot overwrite its own, which have the store's modes."""
+    installed = {
+        Path(file).name
+        for distribution in distributions(path=[str(site_packages(folder))])
+        for file in distribution.files or ()
+        if file.parent.name == "bin"
+    }
+    for program in folder.glob("bin/*"):
+        if program.name in installed and program.is_file():
+            content = program.read_bytes()
+            # The project's folder may have another name by now.
+            restarted = _PIPS_START.sub(lambda _: start.encode(), content)
+            if restarted != content:
+                program.write_bytes(restarted)
+        elif program.is_symlink() or not program.is_dir():
+            program.unlink()
+
+
+def _add_program(target: Path, program: Path, start: str) -> None:
+    if target.exists() or not program.is_file():
+        return
+    with program.open("rb") as stream:
+        first_line = stream.readline(1000)
+    if re.match(rb"#!\S*(/env )?\S*python[\d.]*\s", first_line):
+        # Its own Python would not see the layers.
+        run = f"import runpy\nrunpy.run_path({str(program)!r}, run_name='__main__')\n"
+        _add_script(target, (start + run).encode())
+    else:
+        target.symlink_to(program)
+
+
+def _add_script(path: Path, content: bytes) -> None:
+    if not path.exists():
+        path.write_bytes(content)
+        path.chmod(0o755)
+
+
 if __name__ == "__main__":
+    for package in offered_packages(spec()["foreign"]):
+        if refusal := refusal_of(Path(package), is_named=package in spec()["foreign"]):
+            sys.exit(f"kiln: error: in pythonCheckInputs, {package} {refusal}")
     make_environment(out(), spec()["sites"])

@@ -1,5 +1,6 @@
 """A writable copy of a kernel, and the environment of its release build."""
 
+import json
 import os
 import subprocess
 import sys
@@ -40,6 +41,7 @@ class Workspace:
         for digest, tree in {each["narSha256"]: each["tree"] for each in spec["headers"]}.items():
             (cache / digest).symlink_to(tree)
         copy_writable(spec["source"], self.root)
+        (self.root / "kiln.lock").write_text(json.dumps(spec["lock"]))
         self.run("-P", "-m", "kernel_kiln", "create-pyproject", "--force")
 
     def run(self, *arguments: str) -> None:

@@ -1,0 +1,118 @@
+"""How Nix is set up for this user: its daemon, its sandbox, and whom it trusts."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.doctor.report import Report
+from kernel_kiln.doctor.surroundings import add_program
+from kernel_kiln.errors import KilnError
+from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
+from kernel_kiln.process import capture
+from kernel_kiln.project.model import Project
+from kernel_kiln.toolchain.findings import Finding
+from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.versions import Version
+
+# The first that can download the toolchain by itself; see nix/source.nix.
+_SELF_SUFFICIENT = Version(2, 24)
+_NEW_COMMANDS = ("--extra-experimental-features", "nix-command")
+
+
+def examine_nix(
+    report: Report, project: Project | None, probes: Probes, environment: Mapping[str, str]
+) -> None:
+    program = probes.which("nix")
+    if not add_program(report, "nix", "Nix", program):
+        _warn(report, f"{program} does not run, and releases need it", advice="reinstall Nix")
+    elif program:
+        try:
+            report.facts["nix"] |= _setup(report, program, environment)
+        except (KilnError, ValueError) as error:
+            _warn(report, f"Nix cannot read its settings: {error}", advice="correct nix.conf")
+            return
+        report.lines.append(("", _summary(report.facts["nix"])))
+        if project and (project.root / "flake.nix").is_file():
+            with report.checking("nix"):
+                _check_downloads(report, project)
+
+
+def _setup(report: Report, program: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+    own = _settings(program, environment)
+    state = Path(environment.get("NIX_STATE_DIR", "/nix/var/nix"))
+    socket_folder = state / "daemon-socket"
+    # As Nix chooses. Asking it would create a local store where there is none.
+    is_daemon = own["store"].startswith(("daemon", "unix:")) or (
+        own["store"] == "auto" and not os.access(state, os.W_OK) and os.path.lexists(socket_folder)
+    )
+    trusted = _ask_daemon(report, program, socket_folder, environment) if is_daemon else True
+    sandbox = own["sandbox"]
+    if is_daemon and not trusted:
+        # Only the machine's nix.conf counts then.
+        machine_only = {**environment, "NIX_USER_CONF_FILES": os.devnull, "NIX_CONFIG": ""}
+        sandbox = _settings(program, machine_only)["sandbox"]
+    return {
+        "daemon": is_daemon,
+        "sandbox": sandbox != "false",
+        "trusted": trusted,
+        "flakes": "flakes" in own["features"],
+    }
+
+
+def _settings(program: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+    """Each version writes `show-config --json` in its own way, and the plain listing alike."""
+    listing = capture([program, *_NEW_COMMANDS, "show-config"], env=environment)
+    settings = dict(re.findall(r"(?m)^([\w-]+) = (.*)", listing))
+    if "sandbox" not in settings:
+        raise ValueError("`nix show-config` lists no sandbox setting")
+    return {
+        "store": settings.get("store", "auto"),
+        "sandbox": settings["sandbox"],
+        "features": settings.get("experimental-features", "").split(),
+    }
+
+
+def _ask_daemon(
+    report: Report, program: Path, socket_folder: Path, environment: Mapping[str, str]
+) -> bool | None:
+    """Whether it trusts this user, or None if it does not say."""
+    try:
+        answer = capture(
+            [program, *_NEW_COMMANDS, "store", "ping"], env=environment, stderr_too=True
+        )
+    except KilnError:
+        if socket_folder.is_dir() and not os.access(socket_folder, os.X_OK):
+            command = f'sudo usermod --append --groups {socket_folder.group()} "$USER"'
+            cause = "only one group may use Nix's daemon; join it, and log in again"
+        else:
+            command, cause = "sudo systemctl start nix-daemon", "Nix's daemon does not answer"
+        _warn(report, cause, command)
+        return None
+    trusted = re.search(r"Trusted: (\d)", answer)
+    return trusted[1] == "1" if trusted else None
+
+
+def _summary(nix: dict[str, Any]) -> str:
+    trust = {True: " that trusts you", False: " that does not trust you", None: ""}[nix["trusted"]]
+    daemon = f"a daemon{trust}" if nix["daemon"] else "no daemon"
+    flakes = "on" if nix["flakes"] else "off, except for Kiln's commands"
+    return f"{daemon}; sandbox {'on' if nix['sandbox'] else 'off'}; flakes {flakes}"
+
+
+def _check_downloads(report: Report, project: Project) -> None:
+    nix = report.facts["nix"]
+    if not nix["sandbox"]:
+        return
+    if nix["version"] and Version.leading(nix["version"]) < _SELF_SUFFICIENT:
+        report.lines.append(("", "before Nix's own commands, this version needs `nix run .#fetch`"))
+    elif "mirrors" not in read_lock(project.root / PROJECT_LOCK):
+        cause = f"{PROJECT_LOCK} has no addresses, so `nix build` cannot download the toolchain"
+        _warn(report, cause, "kiln lock")
+
+
+def _warn(
+    report: Report, cause: str, command: str | None = None, advice: str | None = None
+) -> None:
+    report.findings.append(Finding("nix", cause, command, advice, is_fault=False))

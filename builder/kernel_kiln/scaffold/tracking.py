@@ -1,0 +1,22 @@
+"""Tell git of new files. In a repository, Nix sees only those that git tracks."""
+
+import shutil
+from pathlib import Path
+
+from kernel_kiln.console import warn
+from kernel_kiln.errors import KilnError
+from kernel_kiln.process import capture
+
+
+def show_to_nix(root: Path, names: list[str], *, may_start_repository: bool = False) -> None:
+    """Outside a repository Nix sees everything, and so copies every build folder too."""
+    is_in_one = any((folder / ".git").exists() for folder in (root / "_").resolve().parents)
+    if not shutil.which("git") or not (is_in_one or may_start_repository):
+        return
+    git = ["git", "--literal-pathspecs", "-C", str(root)]
+    try:
+        if not is_in_one:
+            capture([*git, "init", "--quiet"])
+        capture([*git, "add", "--intent-to-add", "--", *names])
+    except KilnError as error:
+        warn(f"Nix sees only the files that git tracks, and {error}")
