@@ -70,7 +70,7 @@ pins: .venv/dev-ready
 
 # Debian 13's Nix is the one that most tests use. Debian 12's is the oldest that Kiln supports.
 .tools/ready: .ci/unpack-packages
-	.ci/unpack-packages trixie .tools/current "nix-bin direnv" "$(NIX_PROGRAMS) direnv"
+	.ci/unpack-packages trixie .tools/current "nix-bin direnv" "$(NIX_PROGRAMS)"
 	.ci/unpack-packages bookworm .tools/old "nix-bin busybox-static" "$(NIX_PROGRAMS)"
 	.ci/unpack-packages bookworm .tools/ssh "openssh-server" "ssh ssh-keygen sshd"
 	touch $@

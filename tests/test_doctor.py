@@ -8,6 +8,7 @@ import sysconfig
 import pytest
 
 from helpers import CUDA_WHEELS, REPO, compiled, error_line, kiln, run, script
+from nix_store import with_flake
 from toolkits import fake_driver, install_cuda_12, linked_toolkit, rewrite, torch_for
 
 pytestmark = pytest.mark.compile
@@ -285,3 +286,17 @@ def test_what_the_kernel_asks_of_the_toolchain(tiny, tmp_path):
     assert "fault: build.toml asks for Torch 2.9 or earlier" in kiln("doctor", tiny.root, status=1)
     assert "all is well" in kiln("doctor", tmp_path)
     assert "is not a folder" in kiln("doctor", tmp_path / "gone", status=1)
+
+
+@pytest.mark.nix
+def test_how_nix_is_set_up(bare_store, checkout, tiny):
+    tiny.variables = bare_store.variables
+    report = doctor(with_flake(tiny, checkout))
+    setup = {key: report["nix"][key] for key in ("daemon", "sandbox", "flakes", "trusted")}
+    assert setup == {"daemon": False, "sandbox": True, "flakes": True, "trusted": True}
+    assert [finding["command"] for finding in report["findings"]] == ["kiln lock"]
+    assert not (bare_store.folder / "state").exists()
+
+    report = doctor(tiny, NIX_CONFIG="sandbox = false", NIX_REMOTE="daemon")
+    assert (report["nix"]["daemon"], report["nix"]["flakes"]) == (True, False)
+    assert "Nix's daemon does not answer" in report["findings"][0]["cause"]

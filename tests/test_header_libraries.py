@@ -8,6 +8,7 @@ import pytest
 
 from header_libraries import depend_on, header_repository
 from helpers import error_line, git, kiln, wheel
+from kernel_kiln.pins.lockfile import read_lock
 from nix_store import commit_all
 
 pytestmark = pytest.mark.compile
@@ -29,7 +30,8 @@ def test_by_path(tiny):
     tiny.write("vendor/words/include/words/word.h", '#define WORD "vendored"')
     tiny.build()
     assert "vendored" in tiny.answer()
-    assert "pinned already" in kiln("lock", tiny.root)
+    kiln("lock", tiny.root)
+    assert read_lock(tiny.root / "kiln.lock")["headers"] == {}
 
 
 def test_a_header_can_shadow_in_a_library_behind_a_link(tiny):

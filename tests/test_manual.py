@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import pytest
 
-from helpers import REPO, Kernel, kiln
+from helpers import REPO, Kernel, kiln, run
 from kernel_kiln.cli.parser import make_parser
 from kernel_kiln.project.schema import find_faults
 from kernel_kiln.settings import OPTIONS
@@ -24,6 +24,13 @@ def name_of(path):
 
 def test_the_reference_of_the_commands_is_current():
     assert (DOCS / "commands.md").read_text() == kiln("generate-docs"), "run `make docs`"
+
+
+def test_nothing_that_the_suite_installs_is_a_service():
+    lines = re.findall(r"\.ci/install-packages (.+)", (REPO / "Makefile").read_text())
+    files = run("dpkg-query", "--listfiles", *" ".join(lines).split())
+    assert "/usr/bin/ccache" in files
+    assert not re.findall(r"(?m)^.*(?:/init\.d/|/systemd/|/cron).*", files)
 
 
 def test_the_readme_lists_every_page():

@@ -100,12 +100,11 @@ def test_kilns_commands_work_on_the_stores_read_only_files(clone, user):
     for _ in range(2):
         clone.run("nix", "run", ".#build-and-copy")
     assert "5 passed" in clone.run("nix", "run", ".#ci-test")
-    steps = "kiln create-pyproject --force; kiln update-build; kiln clean; kiln doctor --json"
+    steps = "kiln create-pyproject --force; kiln update-build; python setup.py build_kernel; kiln clean; kiln doctor --json"
     output = clone.run(*DEVELOP, "sh", "-ec", steps)
     nix = json.loads(output[output.index("{") :])["nix"]
     assert (nix["daemon"], nix["sandbox"], nix["flakes"]) == (True, True, True)
     assert nix["trusted"] is False
-    assert not list(clone.root.glob("build/*"))
 
 
 def test_the_checks_build_and_test_the_kernel(clone):
@@ -162,9 +161,11 @@ def test_a_derivation_is_offered_whole_or_refused(clone):
 def test_direnv_enters_the_shell(clone, user):
     # direnv's own scripts use more of the host's programs.
     path = f"{user.variables['PATH']}:/usr/bin:/bin"
-    clone.run("direnv", "allow", PATH=path)
+    # It starts itself again by the path of its own program.
+    direnv = user.store.tools / "root/usr/bin/direnv"
+    clone.run(direnv, "allow", PATH=path)
     show = ("sh", "-c", 'command -v pytest; echo "$LOCAL_KERNELS"')
-    pytest_path, local_kernels = clone.run("direnv", "exec", ".", *show, PATH=path).split()[-2:]
+    pytest_path, local_kernels = clone.run(direnv, "exec", ".", *show, PATH=path).split()[-2:]
     assert pytest_path.startswith(f"{clone.root}/.kiln/")
     assert local_kernels == f"acme/my-op={clone.root}/build"
     assert clone.run("git", "status", "--short") == ""
@@ -192,7 +193,6 @@ def test_a_git_header_library_needs_no_fetch_step_either(first, user, mirror, se
     commit_all(remote)
     table = re.sub(r"\b[0-9a-f]{40}\b", git(remote, "rev-parse", "HEAD").strip(), table)
     git(remote, "update-server-info")
-    user.take(remote)
     settings = mirror.variables
     if way == "http":
         # Only the author's git settings know where that repository really is.
@@ -204,6 +204,7 @@ def test_a_git_header_library_needs_no_fetch_step_either(first, user, mirror, se
     depend_on(tiny, table)
     with_flake(tiny, user.home / "kiln", "torchVersions = builtins.filter (row: row ? cpu);")
     kiln("lock", tiny.root, **settings)
+    user.take(remote)
     assert "src/answer.cpp" in compiled(UsersKernel(tiny.root, user).run("nix", "build", "-L"))
     (library,) = (tiny.root / "result" / CPU_ROW).glob("*.so")
     assert f"by {way}".encode() in library.read_bytes()

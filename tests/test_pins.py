@@ -98,3 +98,8 @@ def test_folders_hash_as_they_do_in_nix(tmp_path):
         nar_sha256(tmp_path)
         == run(CURRENT_NIX / "bin/nix-hash", "--type", "sha256", tmp_path).strip()
     )
+
+
+def test_every_package_has_its_size():
+    layers = read_lock(OWN_PINS)["layers"].values()
+    assert [pin["file"] for layer in layers for pin in layer if not pin.get("size")] == []

@@ -5,11 +5,12 @@ import sys
 
 import pytest
 from kernels._rust import Build
+from rattler.package_streaming import extract
 
 from helpers import CUDA_PYTHON, CUDA_WHEELS, Kernel, error_line, git, kiln, run
 from kernel_kiln.cli.main import main
 from kernel_kiln.pins.conda import solve_packages
-from kernel_kiln.pins.download import download, unpack_package
+from kernel_kiln.pins.download import download
 from kernel_kiln.project.reader import read_project
 
 
@@ -37,7 +38,8 @@ def test_init_writes_what_build_toml_lists(tmp_path, backends):
 
 def test_a_new_projects_workflow_passes_actionlint(tmp_path):
     (pin,) = [pin for pin in solve_packages(["actionlint=1.7"]) if pin["name"] == "actionlint"]
-    actionlint = next(unpack_package(pin, download(pin, tmp_path), tmp_path).rglob("actionlint"))
+    extract(download(pin, tmp_path), tmp_path / "package")
+    actionlint = tmp_path / "package/bin/actionlint"
     kiln("init", "--name=acme/my-op", cwd=tmp_path)
     kernel = Kernel(tmp_path / "my-op")
     assert kernel.run(actionlint) == ""

@@ -2,8 +2,10 @@
 
 import shutil
 
+from rattler.package_streaming import extract
+
 from helpers import CUDA_WHEELS, run
-from kernel_kiln.pins.download import download, unpack
+from kernel_kiln.pins.download import download
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 
 CUDA_TORCH = CUDA_WHEELS.parents[1] / "torch"
@@ -14,7 +16,8 @@ def install_cuda_12(folder):
     for pin in read_lock(OWN_PINS)["layers"]["cuda128"]:
         if pin["name"].startswith("cuda-"):
             archive = download(pin, folder)
-            tree = unpack(archive)
+            tree = folder / "unpacked"
+            extract(archive, tree)
             shutil.copytree(tree, folder / "cuda", symlinks=True, dirs_exist_ok=True)
             shutil.rmtree(tree)
             archive.unlink()

@@ -40,7 +40,7 @@ class Flake:
             )
         if not shutil.which("nix"):
             raise KilnError(
-                "this command needs Nix (Debian: apt install nix-bin); "
+                "this command needs Nix (Debian: apt install nix-setup-systemd); "
                 "`python setup.py build_kernel` builds without it"
             )
         self._mirrors = read_lock(root / PROJECT_LOCK).get("mirrors", {})

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -47,22 +48,31 @@ def tree_from_git(pin: Pin, scratch: Path, mirror: str | None = None) -> Path:
     def git(*arguments: str) -> str:
         return capture(["git", f"--git-dir={repository}", *_GIT_OPTIONS, *arguments], env=env)
 
-    git("init", "--quiet", "--bare", "--template=")
-    (repository / "info").mkdir()
-    (repository / "info/attributes").write_text(_AS_COMMITTED)
-    patterns = [re.sub(r"[][*?\\]", r"\\\g<0>", folder) for folder in pin["folders"]]
-    wanted = "".join("/*\n" if folder == "." else f"/{folder}/\n" for folder in patterns)
-    (repository / "info/sparse-checkout").write_text(wanted)
-    if mirror and is_remote(mirror) and git("ls-remote", "--get-url", url).strip() == url:
+    def start_repository() -> None:
+        shutil.rmtree(repository, ignore_errors=True)
+        git("init", "--quiet", "--bare", "--template=")
+        (repository / "info").mkdir()
+        (repository / "info/attributes").write_text(_AS_COMMITTED)
+        patterns = [re.sub(r"[][*?\\]", r"\\\g<0>", folder) for folder in pin["folders"]]
+        wanted = "".join("/*\n" if folder == "." else f"/{folder}/\n" for folder in patterns)
+        (repository / "info/sparse-checkout").write_text(wanted)
+        git("remote", "add", "--", "origin", url)
+
+    if (
+        mirror
+        and is_remote(mirror)
+        and capture(["git", "ls-remote", "--get-url", url]).strip() == url
+    ):
         url = mirror
-    git("remote", "add", "--", "origin", url)
-    fetch = ("fetch", "--quiet", "--filter=blob:none")
     try:
         try:
-            git(*fetch, "--depth=1", "origin", commit)
+            start_repository()
+            git("fetch", "--quiet", "--filter=blob:none", "--depth=1", "origin", commit)
         except KilnError:
-            # Some servers give out only what a branch or tag names.
-            git(*fetch, "--tags", "origin")
+            # Some servers give out only what a branch or tag names. With the filter still set up,
+            # git would ask a plain file server for each missing object, without end.
+            start_repository()
+            git("fetch", "--quiet", "--tags", "origin")
         git(f"--work-tree={tree}", "-c", "core.sparseCheckout=true", "read-tree", "-mu", commit)
     except KilnError as error:
         raise KilnError(

@@ -1,7 +1,6 @@
 """What `kiln verify` holds the kernel to, and what `kiln bench` times."""
 
 import torch
-
 from kernel_kiln.workloads import random, reference
 
 
