@@ -84,7 +84,7 @@ def plain_user(checkout):
 
 
 def _start_daemon(folder, store):
-    settings = store.settings | {"trusted-users": "root"}
+    settings = store.settings | {"trusted-users": "root", "keep-derivations": "false"}
     command = [store.tools / "bin/nix-daemon"]
     if IS_ROOT:
         settings["build-users-group"] = "nixbld"

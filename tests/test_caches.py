@@ -69,6 +69,23 @@ def test_a_shadowing_header_is_no_hit(tiny, cache):
     assert tiny.answer() == "shadow"
 
 
+def test_nothing_is_kept_of_a_source_that_was_saved_while_it_compiled(tiny, cache, tmp_path):
+    # The cache has read the source when this compiler saves another text.
+    body = f"""\
+        case " $* " in *" -E "*) ;; *answer.cpp*) mv {tmp_path}/armed src/answer.cpp 2>/dev/null ;; esac
+        exec g++ "$@"
+    """
+    tiny.variables = cache | {"CXX": script(tmp_path / "g++", body), "XDG_CACHE_HOME": tmp_path}
+    kept = (tiny.root / "src/answer.cpp").read_text()
+    (tmp_path / "armed").write_text(kept.replace("VALUE", '"undone"'))
+    assert "warning" not in tiny.build()
+    assert tiny.answer() == "undone"
+    tiny.write("src/answer.cpp", kept)
+    shutil.rmtree(tiny.root / "_cmake_build")
+    tiny.build()
+    assert tiny.answer() == "one"
+
+
 def test_an_edit_that_only_nvccs_host_pass_sees_is_no_hit(tiny_cuda, cache):
     tiny_cuda.edit("src/answer.cu", "const char*", "#ifndef __CUDA_ARCH__\nconst char*")
     tiny_cuda.edit("src/answer.cu", "VALUE; }", "VALUE; }\n#endif")

@@ -100,7 +100,8 @@ def test_kilns_commands_work_on_the_stores_read_only_files(clone, user):
     for _ in range(2):
         clone.run("nix", "run", ".#build-and-copy")
     assert "5 passed" in clone.run("nix", "run", ".#ci-test")
-    steps = "kiln create-pyproject --force; kiln update-build; python setup.py build_kernel; kiln clean; kiln doctor --json"
+    steps = "kiln create-pyproject --force; kiln update-build; python setup.py build_kernel; "
+    steps += "kiln clean; kiln doctor --json"
     output = clone.run(*DEVELOP, "sh", "-ec", steps)
     nix = json.loads(output[output.index("{") :])["nix"]
     assert (nix["daemon"], nix["sandbox"], nix["flakes"]) == (True, True, True)
@@ -246,17 +247,24 @@ def test_a_download_passes_over_the_daemons_unreadable_home(user, mirror):
     assert (user.home / "downloaded").stat().st_size == pin["size"]
 
 
-def test_after_garbage_collection_a_colleague_chooses_another_mirror(first, clone, user, mirror):
-    for link in (*user.home.glob("*/result"), *user.home.glob("*/.direnv/*")):
-        link.unlink()
-    first.run("nix-store", "--gc")
-    assert "kiln-base" not in user.store.names()
-
+def test_a_colleague_chooses_another_mirror(clone, mirror):
     clone.write(
         "kiln.lock", (clone.root / "kiln.lock").read_text().replace(mirror.url, NOBODY_LISTENS)
     )
-    hello = (".#kiln", "--", "--version")
-    assert NOBODY_LISTENS in clone.run("nix", "run", "--download-attempts", "1", *hello, status=1)
+    clone.with_arguments("pythonCheckInputs = ps: [ ps.rich ];")
+    steps = ("-c", "python", "-c", "import rich")
+    assert "cannot download" in clone.run("nix", "develop", *steps, status=1)
     settings = {name: value for name, value in mirror.variables.items() if value}
-    assert "kiln 0." in clone.run("nix", "run", "--impure", *hello, **settings)
+    clone.run("nix", "develop", "--impure", *steps, **settings)
+
+
+def test_the_three_commands_work_after_garbage_collection(first, user):
+    for link in (*user.home.glob("*/result"), *user.home.glob("*/.direnv/*")):
+        link.unlink()
+    # Installing the shell's tools again would take minutes. This is the manual's way to keep them.
+    first.run("nix", "develop", "--profile", ".kiln/profile", "-c", "true")
+    first.run("nix-store", "--gc")
+    names = user.store.names()
+    assert "kiln-base" in names
+    assert not [name for name in names if name.endswith((".whl", "-unpacked", "kernel-variants"))]
     three_commands(first)

@@ -4,38 +4,92 @@ import random
 
 import pytest
 
-from helpers import Kernel
+from helpers import Kernel, run, script
 
 pytestmark = pytest.mark.compile
 
 CODE = """\
 #include <{header}>
 #include <string>
+#include <far.h>
 #include "value.h"
 #ifndef FLAG
 #define FLAG 0
 #endif
 // Room for more lines.
+__attribute__((weak)) int added();
 const char* answer() {{
-  static auto text = VALUE + std::to_string(1000 * FLAG + __LINE__) + std::to_string({call});
+  static auto text = VALUE + std::to_string(1000 * FLAG + __LINE__) + std::to_string({call})
+      + FAR + std::to_string(added ? added() : 0);
   return text.c_str();
 }}
 """
 
 
+# Armed, it saves another text as the compiler starts, and before that has read anything.
+SAVING_COMPILER = """\
+    case "$*" in *answer.*) mv {folder}/armed include/value.h 2>/dev/null ;; esac
+    exec g++ "$@"
+"""
+ADDITIONS = [
+    "",
+    "target_sources(${KILN_OBJECTS} PRIVATE added.cpp)\n",
+    "add_library(o OBJECT added.cpp)\ntarget_link_libraries(${KILN_LIBRARY} PRIVATE o)\n",
+]
+
+
 class Author:
     def __init__(self, kernel, source, seed):
         self.kernel, self.source, self.random = kernel, source, random.Random(seed)
-        self.history = []
+        self.history, self.waiting = [], []
+        self.outside = kernel.root.parent
+        self.lists = (kernel.root / "CMakeLists.txt").read_text()
+        compiler = script(self.outside / "g++", SAVING_COMPILER.format(folder=self.outside))
+        searched = f"{self.outside}/first:{self.outside}/current"
+        kernel.variables |= {"CXX": compiler, "CPLUS_INCLUDE_PATH": searched}
+        kernel.write("added.cpp", "int added() { return 1; }")
+        self.link(0)
 
     def make_edit(self):
         files = (self.source, "include/value.h", "src/value.h", "build.toml")
-        paths = [self.kernel.root / name for name in files]
+        paths = [self.kernel.root / name for name in (*files, "CMakeLists.txt", "added.cpp")]
         self.history.append({path: path.exists() and path.read_text() for path in paths})
-        edits = [self.header, self.shadow, self.line, self.macro, self.flag, self.typo, self.undo]
-        edit = self.random.choice(edits)
+        # Each kind has its turn before any comes again.
+        if not self.waiting:
+            self.waiting = [self.header, self.shadow, self.line, self.macro, self.flag, self.typo]
+            self.waiting += [self.undo, self.race, self.link, self.install, self.cmake, self.added]
+            self.random.shuffle(self.waiting)
+        edit = self.waiting.pop()
         edit(self.random.randrange(1, 1000))
         return edit.__name__
+
+    def race(self, number):
+        """Save during a compile, and then undo that save."""
+        self.header(number)
+        self.line(number)
+        kept = (self.kernel.root / "include/value.h").read_text()
+        (self.outside / "armed").write_text('#define VALUE "undone"')
+        self.kernel.build()
+        assert not (self.outside / "armed").exists()
+        self.kernel.write("include/value.h", kept)
+
+    def link(self, number):
+        (self.outside / str(number)).mkdir(exist_ok=True)
+        (self.outside / f"{number}/far.h").write_text(f'#define FAR "{number}"')
+        run("ln", "-sfn", number, self.outside / "current")
+
+    def install(self, number):
+        path = self.outside / "first/far.h"
+        path.parent.mkdir(exist_ok=True)
+        path.unlink() if path.exists() else path.write_text(f'#define FAR "first{number}"')
+
+    def cmake(self, _):
+        now = (self.kernel.root / "CMakeLists.txt").read_text()
+        others = [self.lists + text for text in ADDITIONS if self.lists + text != now]
+        self.kernel.write("CMakeLists.txt", self.random.choice(others))
+
+    def added(self, number):
+        self.kernel.edit("added.cpp", "return ", f"return {number} + ", keep_date=True)
 
     def header(self, number):
         self.kernel.edit("include/value.h", 'VALUE "', f'VALUE "{number}', keep_date=True)
@@ -68,8 +122,8 @@ class Author:
 @pytest.mark.parametrize(
     ("seed", "steps", "fixture", "cache", "header", "call"),
     [
-        (1, 12, "tiny", "none", "c10/macros/Macros.h", "0"),
-        (2, 12, "tiny", "ccache", "c10/macros/Macros.h", "0"),
+        (1, 14, "tiny", "none", "c10/macros/Macros.h", "0"),
+        (2, 14, "tiny", "ccache", "c10/macros/Macros.h", "0"),
         (7, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0"),
         (14, 2, "tiny", "none", "torch/all.h", "at::ones({3}).numel()"),
     ],
@@ -78,11 +132,11 @@ def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache
     kernel = request.getfixturevalue(fixture)
     source = "src/answer.cu" if fixture == "tiny_cuda" else "src/answer.cpp"
     answer = Kernel.answer if (fixture, call) == ("tiny", "0") else lambda built: built.loaded("''")
+    author, edits, answers = Author(kernel, source, seed), [], set()
     plain = dict(kernel.variables)
     kernel.variables |= {"KILN_CACHE": cache, "CCACHE_DIR": tmp_path / "cache"}
     kernel.write(source, CODE.format(header=header, call=call))
     kernel.build()
-    author, edits, answers = Author(kernel, source, seed), [], set()
     for step in range(steps):
         edits.append(author.make_edit())
         kernel.build()
@@ -90,5 +144,6 @@ def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache
         clean.build()
         expected = answer(clean)
         assert (answer(kernel), kernel.id) == (expected, clean.id), edits
+        assert kernel.library.read_bytes() == clean.library.read_bytes(), edits
         answers.add(expected)
     assert len(answers) > 1

@@ -326,3 +326,33 @@ def test_a_long_compile_says_what_it_is_doing(tiny, tmp_path):
         release.touch()
     assert line.startswith(f"still compiling {ANSWER} (")
     assert f"[2/2] compiled {ANSWER}" in build.communicate()[0]
+
+
+def test_two_builds_in_one_process_each_have_their_own_custom_class(tiny, tmp_path):
+    binding = """\
+        #include <torch/custom_class.h>
+        #include <torch/library.h>
+        #include "registration.h"
+        const char* answer();
+        namespace plans {
+        template <int N> struct Plan : torch::CustomClassHolder {
+          std::string word() { return answer(); }
+        };
+        }
+        using Plan = plans::Plan<1>;
+        TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
+          m.class_<Plan>("Plan").def(torch::init<>()).def("word", &Plan::word);
+          m.def("plan", [] { return c10::make_intrusive<Plan>(); });
+          m.def("ask", [](c10::intrusive_ptr<Plan> plan) { return plan->word(); });
+        }
+    """
+    tiny.write(REPORT, binding)
+    tiny.variables = {"DEBUG": 1}
+    tiny.build()
+    shutil.copytree(tiny.root / "build", tmp_path / "first")
+    tiny.edit("include/value.h", "one", "two")
+    tiny.build()
+    first = f"kernels.get_local_kernel(__import__('pathlib').Path('{tmp_path}/first'))"
+    made = "getattr(torch.classes, k.ops.name).Plan()"
+    words = f"[(k.ops.plan().word(), k.ops.ask({made})) for k in ({first}, kernel)]"
+    assert tiny.loaded(words) == "[('one', 'one'), ('two', 'two')]"

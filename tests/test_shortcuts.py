@@ -39,6 +39,18 @@ def test_device_code_is_identical_with_every_shortcut_and_with_none(tiny_cuda):
     assert fast == plain
 
 
+@pytest.mark.parametrize("profile", [[], ["--debug"]])
+def test_undoing_an_edit_gives_the_same_library_by_every_strategy(tiny_cuda, profile):
+    tiny_cuda.edit(CU, '#include "value.h"', f'#line 7 "absent.cu.in"\n{LIGHT_HEADER}')
+    ways, made = [], set()
+    for value, jobs in [("a", 1), ("b", 2), ("a", 2)]:
+        ways.append(edit_value(tiny_cuda, CU, value, f"--max-jobs={jobs}", *profile))
+        made.add((tiny_cuda.id, tiny_cuda.library.read_bytes()))
+    assert "split nvcc" not in ways[0]
+    assert "precompiled header, split nvcc" in ways[2]
+    assert len(made) == 2
+
+
 def test_several_architectures_split_to_the_same_device_code(tiny_cuda):
     tiny_cuda.variables |= {"TORCH_CUDA_ARCH_LIST": "8.0+PTX 9.0a 12.0", "MAX_JOBS": 2}
     assert "split nvcc" in explained(CU, tiny_cuda.build("--explain"))

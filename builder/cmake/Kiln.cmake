@@ -7,6 +7,9 @@ macro(kiln_add_kernel)
   list(GET KILN_HOOK 0 kiln_python)
   list(GET KILN_HOOK 1 kiln_script)
 
+  # Kiln runs CMake again when a script's content changes. Dates in the future would never settle.
+  set(CMAKE_SUPPRESS_REGENERATION ON)
+
   # Kiln drives the other targets from here, because it must compare contents before they
   # compile, and know the id before they link.
   add_custom_target(local_install ALL
@@ -18,6 +21,7 @@ macro(kiln_add_kernel)
     _kiln_enable_languages()
     _kiln_add_objects()
     _kiln_add_library()
+    _kiln_prepare_additions()
   endif()
 endmacro()
 
@@ -59,18 +63,53 @@ macro(_kiln_enable_language language compiler)
   endif()
 endmacro()
 
-function(_kiln_add_objects)
-  set(target "kiln_${KILN_BACKEND}_objects")
-  add_library(${target} OBJECT EXCLUDE_FROM_ALL)
-  foreach(unit IN LISTS KILN_UNITS)
-    target_sources(${target} PRIVATE "${KILN_SOURCE_${unit}}")
-    set_source_files_properties("${KILN_SOURCE_${unit}}"
-      PROPERTIES COMPILE_OPTIONS "${KILN_FLAGS_${unit}}")
+macro(_kiln_add_objects)
+  # The two targets that a kernel's CMakeLists.txt may extend.
+  set(KILN_OBJECTS "kiln_${KILN_BACKEND}_objects")
+  set(KILN_LIBRARY kiln_library)
+  add_library(${KILN_OBJECTS} OBJECT EXCLUDE_FROM_ALL)
+  foreach(kiln_unit IN LISTS KILN_UNITS)
+    if(NOT kiln_unit IN_LIST KILN_ADDED_UNITS)
+      target_sources(${KILN_OBJECTS} PRIVATE "${KILN_SOURCE_${kiln_unit}}")
+    endif()
   endforeach()
-  set(launcher "${kiln_python}" -I -S "${kiln_script}" compile "${CMAKE_BINARY_DIR}")
-  set_target_properties(${target} PROPERTIES
+  # These come before any that CXXFLAGS names.
+  target_include_directories(${KILN_OBJECTS} SYSTEM PRIVATE ${KILN_FIRST_FOLDERS})
+  cmake_language(DEFER CALL _kiln_finish_targets)
+endmacro()
+
+# The defaults of the targets that a kernel adds.
+macro(_kiln_prepare_additions)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  # Kiln cannot check the hits of a cache that it does not run itself.
+  foreach(kiln_language C CXX CUDA)
+    set(CMAKE_${kiln_language}_COMPILER_LAUNCHER "")
+  endforeach()
+  add_compile_options(
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique;-fno-canonical-system-headers>"
+    "$<$<COMPILE_LANG_AND_ID:C,GNU>:-fno-canonical-system-headers>")
+endmacro()
+
+# At the end of CMakeLists.txt, so that nothing there can drop Kiln's flags or its launcher.
+function(_kiln_finish_targets)
+  foreach(unit IN LISTS KILN_UNITS)
+    set(source "${KILN_SOURCE_${unit}}")
+    get_property(own SOURCE "${source}" PROPERTY COMPILE_OPTIONS)
+    set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "${KILN_FLAGS_${unit}}")
+    set_property(SOURCE "${source}" APPEND PROPERTY COMPILE_OPTIONS ${own})
+  endforeach()
+  list(GET KILN_HOOK 0 python)
+  list(GET KILN_HOOK 1 script)
+  set(launcher "${python}" -I -S "${script}" compile "${CMAKE_BINARY_DIR}")
+  set_target_properties(kiln_${KILN_BACKEND}_objects PROPERTIES
     CXX_COMPILER_LAUNCHER "${launcher}"
     CUDA_COMPILER_LAUNCHER "${launcher}")
+  set_target_properties(kiln_${KILN_BACKEND}_objects kiln_library PROPERTIES UNITY_BUILD OFF)
+  # The objects enter the link by a list of Kiln's, so CMake would not bring their libraries.
+  get_property(libraries TARGET kiln_${KILN_BACKEND}_objects PROPERTY LINK_LIBRARIES)
+  set_property(TARGET kiln_library APPEND PROPERTY LINK_LIBRARIES ${libraries})
+  # An executable stack would be that of the whole process.
+  target_link_options(kiln_library PRIVATE "LINKER:-z,noexecstack")
 endfunction()
 
 # The objects come in a response file, so that linking can never start a compiler on a source

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -59,7 +59,10 @@ def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
     plan = _plan(project, toolchain, settings, folder, only=title)
     if not plan.units:
         return []
-    folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
+    folder.configure(plan, toolchain, settings)
+    # Those need flags that only the whole build plans, and perhaps files that a section lacks.
+    if folder.added_sources():
+        return []
     records, units = Objects(project, folder, plan, toolchain, settings).build()
     # A section lacks some files, and only headers are watched for coming and going.
     known = ("", *HEADER_SUFFIXES)
@@ -102,19 +105,36 @@ def _buildable_project(root: Path, settings: Settings) -> Project:
     return project
 
 
+def _configure(
+    project: Project, toolchain: Toolchain, settings: Settings, folder: CMakeFolder
+) -> Plan:
+    """Only CMake can say which sources CMakeLists.txt adds, and then they need their flags."""
+    added = folder.added_sources()
+    plan = _plan(project, toolchain, settings, folder, added=added)
+    for note in plan.notes:
+        say(note)
+    folder.configure(plan, toolchain, settings)
+    if folder.added_sources() != added:
+        plan = _plan(project, toolchain, settings, folder, added=folder.added_sources())
+        folder.configure(plan, toolchain, settings)
+    return plan
+
+
 def _plan(
     project: Project,
     toolchain: Toolchain,
     settings: Settings,
     folder: CMakeFolder,
     only: str | None = None,
+    added: Sequence[str] = (),
 ) -> Plan:
     libraries = []
     if names := wanted_libraries(project, toolchain):
         from kernel_kiln.pins.headers import header_folders
 
         libraries = header_folders(project, names, folder.state)
-    plan = make_plan(project, toolchain, settings, only, libraries)
+    plan_with = partial(make_plan, project, toolchain, settings, only, libraries, added=added)
+    plan = plan_with()
     source = plan.kind.name == "torch" and pybind11_source(plan, toolchain, settings, folder)
     if source and settings.release:
         raise KilnError(
@@ -122,9 +142,7 @@ def _plan(
             "all (abi3); include torch/all.h and torch/library.h in place of torch/extension.h, "
             "and register ops with TORCH_LIBRARY_EXPAND in place of PYBIND11_MODULE"
         )
-    return (
-        make_plan(project, toolchain, settings, only, libraries, pybind11=True) if source else plan
-    )
+    return plan_with(pybind11=True) if source else plan
 
 
 def _build_noarch(project: Project, settings: Settings, package: _Package) -> _Installed:
@@ -155,15 +173,13 @@ def _build_arch(
 ) -> tuple[Toolchain, _Installed]:
     try:
         toolchain = discover(project, settings, folder.state, folder.digests)
-        plan = _plan(project, toolchain, settings, folder)
-        for note in plan.notes:
-            say(note)
-        folder.configure(plan_data(plan, toolchain, settings), toolchain, settings)
+        plan = _configure(project, toolchain, settings, folder)
         name, archs = arch_name(project, toolchain), sorted(map(str, plan.archs))
         draft = Draft(project, settings, name, toolchain.backend, archs, package, plan.kind)
-        library = Library(Objects(project, folder, plan, toolchain, settings))
+        objects = Objects(project, folder, plan, toolchain, settings)
+        library = Library(objects)
         variant_id, records, units = library.build(draft.id_for)
-        compiled = compiled_sources(folder, plan, records, units, settings.release)
+        compiled = compiled_sources(objects, records, units)
         variant = draft.finish(variant_id, library.path, compiled)
         changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
         if changed and toolchain.cuda:

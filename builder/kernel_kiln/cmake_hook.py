@@ -34,7 +34,14 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
         else:
             refuse_copy_of(folder)
             # A folder keeps its settings, except those that do not shape the result.
-            passing = ("MAX_JOBS", "KILN_MAX_MEMORY", "KILN_CACHE", "KILN_FORCE", "KILN_STRICT")
+            passing = (
+                "MAX_JOBS",
+                "KILN_MAX_MEMORY",
+                "KILN_CACHE",
+                "KILN_FORCE",
+                "KILN_STRICT",
+                "CCACHE_DISABLE",
+            )
             now = {
                 name: os.environ[name]
                 for name in (*passing, *REPORTING_VARIABLES)

@@ -55,16 +55,32 @@ OPTIONS = (
 )
 REPORTING_VARIABLES = ("KILN_EXPLAIN", "KILN_TRACE", "KILN_SHOW_COMMANDS")
 # CMake reads these when it first configures a folder.
-CMAKE_VARIABLES = ("CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
+CMAKE_VARIABLES = (
+    "CXXFLAGS",
+    "CUDAFLAGS",
+    "LDFLAGS",
+    "CC",
+    "CFLAGS",
+    "CMAKE_PREFIX_PATH",
+    "CMAKE_TOOLCHAIN_FILE",
+)
 # The compilers read these themselves, so they shape an object without being on its command line.
 COMPILER_VARIABLES = (
+    "CCC_OVERRIDE_OPTIONS",
     "COMPILER_PATH",
     "CPATH",
     "CPLUS_INCLUDE_PATH",
+    "CUDAFE_FLAGS",
+    "C_INCLUDE_PATH",
     "GCC_EXEC_PREFIX",
+    "INCLUDES",
+    "LD_RUN_PATH",
     "LIBRARY_PATH",
+    "NIX_CFLAGS_COMPILE",
+    "NIX_LDFLAGS",
     "NVCC_APPEND_FLAGS",
     "NVCC_PREPEND_FLAGS",
+    "PTXAS_FLAGS",
 )
 # Any of these may add flags to a compile.
 FLAG_VARIABLES = ("CXXFLAGS", "CUDAFLAGS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "CMAKE_ARGS")
@@ -74,6 +90,7 @@ VARIABLES = (
     *CMAKE_VARIABLES,
     *COMPILER_VARIABLES,
     *_SEARCH_VARIABLES,
+    "CCACHE_DISABLE",
 )
 _CMAKE_COMPILERS = {
     "CMAKE_CXX_COMPILER": "CXX",
@@ -85,6 +102,7 @@ _CMAKE_REFUSED = {
     "CMAKE_CXX_COMPILER_LAUNCHER": "KILN_CACHE",
     "CMAKE_CUDA_COMPILER_LAUNCHER": "KILN_CACHE",
 }
+_PROFILE_VARIABLES = {"DEBUG", "KILN_LINEINFO"}
 _CMAKE_BUILD_TYPES = {"release": ("0", "0"), "debug": ("1", "0"), "relwithdebinfo": ("0", "1")}
 
 
@@ -125,14 +143,22 @@ class Settings:
             return []
 
 
-def read_settings(environment: Mapping[str, str]) -> Settings:
+def read_settings(
+    environment: Mapping[str, str], flags: Mapping[str, str] | None = None
+) -> Settings:
+    """`flags` are the settings on the command line, by their variables' names."""
+    environment = {**environment, **(flags or {})}
     variables = {name: environment[name] for name in VARIABLES if environment.get(name, "").strip()}
     cmake_args = _cmake_args(variables)
-    variables |= variables_from_cmake(_definitions(cmake_args))
+    variables = _with_cmake_definitions(variables, _definitions(cmake_args), flags or {})
+    cmake_args = _without_translated(cmake_args)
     # The build runs in other folders than the one that a relative path was typed in.
     for name in ("CUDA_HOME", "CUDA_PATH", *_CMAKE_COMPILERS.values()):
         if name in variables and ("/" in variables[name] or name.startswith("CUDA_")):
             variables[name] = str(Path(os.path.expanduser(variables[name])).absolute())  # noqa: PTH111
+    # A folder's saved settings are read again without the flags, so the losers must be gone.
+    if "CMAKE_ARGS" in variables:
+        variables["CMAKE_ARGS"] = shlex.join(cmake_args)
     debug, lineinfo = _switch(variables, "DEBUG"), _switch(variables, "KILN_LINEINFO")
     release = _switch(variables, "KILN_RELEASE")
     if debug and (lineinfo or release):
@@ -167,6 +193,28 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         trace=Path(variables["KILN_TRACE"]).absolute() if "KILN_TRACE" in variables else None,
         show_commands=_switch(variables, "KILN_SHOW_COMMANDS"),
     )
+
+
+def _with_cmake_definitions(
+    variables: dict[str, str], definitions: Mapping[str, str], flags: Mapping[str, str]
+) -> dict[str, str]:
+    """CMAKE_ARGS is often ambient: activating conda's compilers puts a build type in it."""
+    from_cmake = variables_from_cmake(definitions)
+    if any(_switch(variables, name) for name in ("DEBUG", "KILN_LINEINFO", "KILN_RELEASE")):
+        from_cmake = {name: from_cmake[name] for name in from_cmake.keys() - _PROFILE_VARIABLES}
+    return variables | {name: value for name, value in from_cmake.items() if name not in flags}
+
+
+def _without_translated(cmake_args: tuple[str, ...]) -> tuple[str, ...]:
+    """Kiln passes those on as settings, so CMake must not get a value that lost."""
+    translated = re.compile(rf"-D(CMAKE_BUILD_TYPE|{'|'.join(_CMAKE_COMPILERS)})(:\w+)?=")
+    kept: list[str] = []
+    for word in cmake_args:
+        if kept[-1:] == ["-D"] and translated.match(f"-D{word}"):
+            kept.pop()
+        elif not translated.match(word):
+            kept.append(word)
+    return tuple(kept)
 
 
 def variables_from_cmake(definitions: Mapping[str, str]) -> dict[str, str]:

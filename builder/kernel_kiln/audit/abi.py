@@ -56,7 +56,7 @@ def torch_abi(library: Library, target: Version) -> Iterator[Finding]:
         text = f"the age of its Torch functions was not checked: that takes Torch {target} or later"
         yield Finding("stable abi", library.place, text, is_fault=False)
         return
-    added = _shim_versions(torch.root / "include/torch/csrc")
+    added = _shim_versions(torch.include / "torch/csrc")
     newer = [
         f"{name} ({added.get(name, f'not in {torch.version}')})"
         for name in shims

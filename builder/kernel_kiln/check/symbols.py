@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SYMTAB, _DYNAMIC, _DYNSYM, _GNU_HASH, _VERSYM = 2, 6, 11, 0x6FFFFFF6, 0x6FFFFFFF
+_VERDEF, _VERNEED = 0x6FFFFFFD, 0x6FFFFFFE
 _NEEDED, _RPATH, _RUNPATH = 1, 15, 29
 # The name, the binding and type, and the section.
 _SYMBOL = struct.Struct("<IBxH16x")
@@ -59,6 +60,32 @@ class SharedLibrary:
 
     def needed(self) -> list[str]:
         return self._tags(_NEEDED)
+
+    def needed_versions(self) -> dict[str, list[str]]:
+        """For each library that it needs, the symbol versions, such as GLIBCXX_3.4.30."""
+        needed = {}
+        for at, (file, first) in self._chain(_VERNEED, 0, "<4xIII"):
+            versions = self._chain(_VERNEED, at + first, "<8xII")
+            needed[self._string(_VERNEED, file)] = [
+                self._string(_VERNEED, n) for _, (n,) in versions
+            ]
+        return needed
+
+    def defined_versions(self) -> set[str]:
+        names = set()
+        for at, (first,) in self._chain(_VERDEF, 0, "<12xII"):
+            _, (name,) = next(self._chain(_VERDEF, at + first, "<II"))
+            names.add(self._string(_VERDEF, name))
+        return names
+
+    def _chain(self, kind: int, at: int, layout: str) -> Iterator[tuple[int, list[int]]]:
+        """Yield the offset and fields of linked entries. The last field leads to the next one."""
+        while kind in self._by_kind:
+            *fields, step = struct.unpack_from(layout, self._data, self._by_kind[kind].offset + at)
+            yield at, fields
+            if not step:
+                return
+            at += step
 
     def search_folders(self) -> list[Path]:
         folders = ":".join(self._tags(_RPATH) + self._tags(_RUNPATH)).split(":")

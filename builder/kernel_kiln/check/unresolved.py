@@ -20,7 +20,8 @@ def unresolved(
 ) -> list[str] | None:
     """`linked` are the libraries that the linker read. None if a needed one cannot be found."""
     wanted = {name for name in library.unversioned_imports() if not _FROM_PYTHON.match(name)}
-    of_torch = [torch.root / "lib"] if torch else []
+    # conda's Torch links to its libraries, whose own needs lie beside the real files.
+    of_torch = [torch.lib, (torch.lib / "libc10.so").resolve().parent] if torch else []
     of_torch += wheel_folders("lib", torch.cuda, torch) if torch and torch.cuda else []
     usual = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/lib64", "/usr/lib"]
     usual.append(f"/usr/lib/{os.uname().machine}-linux-gnu")

@@ -36,7 +36,7 @@ class BuildKernel(setuptools.Command):
     def run(self) -> None:
         with reported():
             root = Path(self.distribution.src_root or ".")
-            build_kernel(root, read_settings({**os.environ, **self._given}))
+            build_kernel(root, read_settings(os.environ, self._given))
 
 
 class _KernelDistribution(setuptools.Distribution):

@@ -1,11 +1,13 @@
 """Run a compile through ccache or sccache, without ever trusting a stale hit."""
 
 import os
+import re
 from pathlib import Path
 
 from kernel_kiln import storage
 from kernel_kiln.compile.job import ERROR_LINE, Job, killed_by_kernel
-from kernel_kiln.compile.shortcuts import REQUEST, compile_directly, has_shortcut
+from kernel_kiln.compile.shortcuts import RECEIPT, REQUEST, compile_directly, has_shortcut
+from kernel_kiln.resources import cache_folder
 
 CACHE_FAILED = "cache-failed"
 MISS_SCRIPT = "bin/kiln-cache-miss"
@@ -18,6 +20,9 @@ def run_compiler(job: Job, command: list[str], *, may_precompile: bool) -> tuple
     is_sccache = Path(cache or "").name == "sccache"
     # Nothing can run below sccache, and an edited source is seldom a hit.
     if is_sccache and job.is_edit and has_shortcut(job, may_precompile):
+        cache = None
+    # PATH cannot take the folder of Kiln's script for ccache then.
+    if not is_sccache and ":" in str(job.records.state):
         cache = None
     for stale in (job.target, job.depfile):
         stale.unlink(missing_ok=True)
@@ -44,6 +49,7 @@ def run_compiler(job: Job, command: list[str], *, may_precompile: bool) -> tuple
 def _through_ccache(
     job: Job, ccache: str, command: list[str], may_precompile: bool
 ) -> tuple[int, str]:
+    """On a miss ccache runs `serve_cache_miss`, whose receipt it keeps and shows with each hit."""
     env = {
         **_enabled(job),
         # Depend mode goes by the headers of all nvcc's passes, and skips a preprocessor run.
@@ -53,34 +59,67 @@ def _through_ccache(
         "CCACHE_IGNOREOPTIONS": "--threads=*",
         "CCACHE_SLOPPINESS": "locale",
     }
-    # The user's own prefix, such as distcc, wins; PATH cannot take a folder with a colon.
-    if "CCACHE_PREFIX" in env or ":" in str(job.records.state):
-        return job.compile([ccache, *command], env)
+    # The user's own prefix, such as distcc, runs below Kiln's.
+    status, prefix = job.run([ccache, "--get-config", "prefix_command"], env)
+    if status != 0:
+        return status, prefix
     request_file = job.records.path(job.source, "request")
     request = {"source": job.source, "plain": job.command, "target": str(job.target)}
     more = {"command": command, "may_precompile": may_precompile, "is_edit": job.is_edit}
-    storage.save(request_file, request | more)
+    storage.save(request_file, request | more | {"prefix": prefix.split()})
     # ccache splits the prefix at spaces, so it gets a bare name.
     script = job.records.state / MISS_SCRIPT
     env |= {"CCACHE_PREFIX": script.name, REQUEST: str(request_file)}
     env["PATH"] = f"{env.get('PATH', os.defpath)}:{script.parent}"
-    result = job.compile([ccache, *command], env)
-    report = storage.load(request_file).get("report")
-    if report:
-        job.report["ways"] += report["ways"]
-        job.report["fell_back"] += report["fell_back"]
-    elif result[0] == 0:
+
+    status, output = job.compile([ccache, *command], env)
+    is_hit = status == 0 and "report" not in storage.load(request_file) and job.depfile.is_file()
+    # ccache knows nothing of the headers that were absent, or only probed.
+    if is_hit and RECEIPT + job.read_inputs().fingerprint not in output:
+        is_hit = False
+        job.target.unlink(missing_ok=True)
+        status, output = job.compile([ccache, *command], env | {"CCACHE_RECACHE": "1"})
+    reply = storage.load(request_file)
+    if is_hit:
         job.report["ways"].append("cache hit")
-    return result
+    elif "report" in reply:
+        job.report["ways"] += reply["report"]["ways"]
+        job.report["fell_back"] += reply["report"]["fell_back"]
+        job.saw_changes = reply["saw_changes"]
+    return 0 if job.saw_changes else status, re.sub(rf"{RECEIPT}\w+\n", "", output)
 
 
 def _through_sccache(job: Job, sccache: str, command: list[str], _: bool) -> tuple[int, str]:
     # Older releases hash one of nvcc's preprocessing passes, and miss edits to the others.
-    own = (job.source, *job.records.context["headers"]) if job.is_cuda else ()
-    key = _extra_key(job, [job.records.input_digest(path) for path in own])
+    headers = job.records.context["headers"] if job.is_cuda else []
+    own = [*sorted(map(job.relative, job.text.files)), *headers]
+    digests = [job.records.digests.of(job.root / path) for path in own]
+    key = _extra_key(job, digests)
     env = {"SCCACHE_C_CUSTOM_CACHE_BUSTER": key.read_text(), "SCCACHE_EXTRAFILES": str(key)}
+    # That mode skips the preprocessor, and so misses a header that is new.
+    env["SCCACHE_DIRECT"] = "false"
+    # Nothing can keep sccache from storing a compile whose input changed meanwhile. So each is in
+    # doubt until it has ended well, and one that is still in doubt is made again in its place.
+    doubt = (
+        cache_folder(os.environ)
+        / "sccache-doubts"
+        / storage.fingerprint([key.read_text(), command])
+    )
+    if doubt.exists():
+        env["SCCACHE_RECACHE"] = "1"
+    try:
+        storage.write_atomically(doubt, b"")
+    except OSError as error:
+        return 1, f"cannot write {doubt}: {error.strerror}"
     job.report["ways"].append("sccache")
-    return job.compile([sccache, *command], job.environment | env)
+    status, output = job.compile([sccache, *command], job.environment | env)
+    if (
+        status == 0
+        and job.depfile.is_file()
+        and job.read_inputs().are_settled(job.records, job.mark)
+    ):
+        doubt.unlink(missing_ok=True)
+    return status, output
 
 
 def _enabled(job: Job) -> dict[str, str]:

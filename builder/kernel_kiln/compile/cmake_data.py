@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernel_kiln import resources
-from kernel_kiln.compile.plan import Plan, Unit
+from kernel_kiln.compile.ambient import ambient_folders
+from kernel_kiln.compile.plan import Plan, Unit, system_folders
 from kernel_kiln.errors import KilnError
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.discover import Toolchain
@@ -27,7 +28,10 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         "CXX": [str(toolchain.cxx.path)],
         "MODULE_FLAGS": _flags(plan.kind.module_flags),
         "UNITS": [str(index) for index in first_order(plan)],
+        "ADDED_UNITS": [str(index) for index, unit in enumerate(plan.units) if unit.is_added],
     }
+    if ambient_folders(settings):
+        data["FIRST_FOLDERS"] = [str(folder) for folder in system_folders(plan.kind, toolchain)]
     if toolchain.cuda and plan.archs:
         data["NVCC"] = [str(toolchain.cuda.nvcc)]
         data["NVCC_HOST"] = [str(toolchain.cuda.host.path)]

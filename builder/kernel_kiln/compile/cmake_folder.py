@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernel_kiln import resources, storage
-from kernel_kiln.compile import cmake_inputs
-from kernel_kiln.compile.cmake_data import check_path
+from kernel_kiln.compile import additions
+from kernel_kiln.compile.cmake_data import check_path, plan_data
 from kernel_kiln.compile.folder_ownership import is_our_link, refuse_links_in, require_usable
+from kernel_kiln.compile.plan import Plan
 from kernel_kiln.compile.records import STATE_FOLDER
 from kernel_kiln.console import say
 from kernel_kiln.digests import Digests
@@ -19,7 +20,7 @@ from kernel_kiln.settings import CMAKE_VARIABLES, REPORTING_VARIABLES, VARIABLES
 from kernel_kiln.toolchain.discover import Toolchain
 from kernel_kiln.toolchain.findings import pip_install
 
-_FORMAT = 1
+_FORMAT = 2
 _PR_SET_PDEATHSIG = 1
 CMAKE_MARK = "kiln_add_kernel()"
 
@@ -48,13 +49,15 @@ class CMakeFolder:
         self.digests = Digests(self.state / "digests.json")
         # The digest of each script that CMake read, once `configure` has run.
         self.scripts: dict[str, str | None] = {}
+        self.is_extended = False
+        self._has_run_cmake = False
 
     def write_data(self, data: str, settings: Settings) -> None:
         """Leave what Kiln.cmake reads, and the settings that `local_install` will use."""
         if storage.write_if_changed(self.state / "plan.cmake", data):
             storage.write_if_changed(self.state / "order.cmake", "")
         # These, and --force above all, hold for one build only.
-        passing = (*REPORTING_VARIABLES, "KILN_FORCE")
+        passing = (*REPORTING_VARIABLES, "KILN_FORCE", "CCACHE_DISABLE")
         lasting = {k: v for k, v in settings.variables.items() if k not in passing}
         storage.save(self.state / "settings.json", lasting)
         module = (resources.CMAKE / "module.cpp").read_text()
@@ -62,15 +65,21 @@ class CMakeFolder:
         if not (self.state / "stamp.cpp").exists():
             (self.state / "stamp.cpp").touch()
 
-    def set_order(self, units: list[int]) -> None:
-        """Override the plan's order, if any is given. The build tool has CMake generate again."""
-        data = f"set(KILN_UNITS {' '.join(map(str, units))})\n" if units else ""
-        storage.write_if_changed(self.state / "order.cmake", data)
+    def added_sources(self) -> list[str]:
+        """The sources that CMakeLists.txt added to those of build.toml, when CMake last ran."""
+        return storage.load(self.state / "added-sources.json") or []
 
-    def configure(self, data: str, toolchain: Toolchain, settings: Settings) -> None:
+    def set_order(self, units: list[int], toolchain: Toolchain, settings: Settings) -> None:
+        """Override the plan's order, if any is given."""
+        data = f"set(KILN_UNITS {' '.join(map(str, units))})\n" if units else ""
+        if storage.write_if_changed(self.state / "order.cmake", data):
+            self._run_cmake([str(toolchain.cmake), str(self.path)], settings)
+
+    def configure(self, plan: Plan, toolchain: Toolchain, settings: Settings) -> None:
         lists = self.root / "CMakeLists.txt"
         if not lists.is_file() or CMAKE_MARK not in lists.read_text(errors="replace"):
             raise KilnError(f"{lists} is missing or not Kiln's; run `kiln create-pyproject`")
+        data = plan_data(plan, toolchain, settings)
         self.write_data(data, settings)
         cuda = toolchain.cuda
         # CMake keeps all of these in its cache, and cannot change them afterwards.
@@ -86,7 +95,10 @@ class CMakeFolder:
         self.scripts = self._digests_of(done.get("scripts", ()))
         wanted = {"cached": cached, "plan": storage.fingerprint(data), "scripts": self.scripts}
         is_generated = any((self.path / name).is_file() for name in ("build.ninja", "Makefile"))
-        if done == wanted and is_generated and (self.path / "CMakeCache.txt").is_file():
+        self.is_extended = done.pop("is_extended", False)
+        is_volatile = done.pop("is_volatile", False) and not self._has_run_cmake
+        is_current = done == wanted and is_generated and (self.path / "CMakeCache.txt").is_file()
+        if is_current and not is_volatile:
             return
 
         command = [str(toolchain.cmake), "-S", str(self.root), "-B", str(self.path)]
@@ -98,18 +110,31 @@ class CMakeFolder:
             command += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={toolchain.ninja}"]
         command += [f"-DPython_EXECUTABLE={resources.interpreter()}", "--log-level=WARNING"]
         store.unlink(missing_ok=True)
-        say(f"configuring {self.path.name}")
-        cmake_inputs.request(self.path)
+        if not (is_current or self._has_run_cmake):
+            say(f"configuring {self.path.name}")
+        additions.request(self.path)
+        mark = self.state / "configure-started"
+        storage.write_atomically(mark, b"")
         self._run_cmake([*command, *settings.cmake_args], settings)
-        self.scripts = self._digests_of(cmake_inputs.read(self.path))
-        storage.save(store, {**wanted, "scripts": self.scripts})
+        self._has_run_cmake = True
+        listed = [unit.source for unit in plan.units if not unit.is_added]
+        found = additions.read_additions(self.root, self.path, toolchain.backend, listed)
+        self.scripts, self.is_extended = self._digests_of(found["scripts"]), found["is_extended"]
+        own = [path for path in self.scripts if not (self.root / path).is_relative_to(self.path)]
+        if saved := [path for path in own if _is_newer(self.root / path, mark)]:
+            raise KilnError(f"{saved[0]} changed while CMake read it; build again")
+        storage.save(self.state / "added-sources.json", found["sources"])
+        facts = {"is_extended": found["is_extended"], "is_volatile": found["is_volatile"]}
+        storage.save(store, {**wanted, "scripts": self.scripts, **facts})
         self._link_compile_commands()
 
     def environment(self, settings: Settings) -> dict[str, str]:
         # A Make that runs `local_install` must not lend its flags to the Make inside.
         dropped = {*VARIABLES, "MAKEFLAGS", "MAKELEVEL", "MFLAGS"}
         inherited = {name: value for name, value in os.environ.items() if name not in dropped}
-        return {**inherited, **settings.variables, "KILN_CMAKE_FOLDER": str(resources.CMAKE)}
+        # The compiler may be ccache under another name. Only Kiln's launcher checks its hits.
+        ours = {"KILN_CMAKE_FOLDER": str(resources.CMAKE), "CCACHE_DISABLE": "1"}
+        return {**inherited, **settings.variables, **ours}
 
     def cache_entries(self, pattern: str) -> list[str]:
         text = (self.path / "CMakeCache.txt").read_text(errors="surrogateescape")
@@ -158,6 +183,13 @@ class CMakeFolder:
         if is_default and (is_our_link(link) or not os.path.lexists(link)):
             link.unlink(missing_ok=True)
             link.symlink_to(f"{self.path.name}/{link.name}")
+
+
+def _is_newer(path: Path, mark: Path) -> bool:
+    """Whether it was saved between the writing of `mark` and now, by the file system's clock."""
+    now = mark.with_name(f"{mark.name}-now")
+    now.touch()
+    return mark.stat().st_ctime_ns < path.stat().st_ctime_ns <= now.stat().st_ctime_ns
 
 
 def refuse_copy_of(folder: Path) -> None:

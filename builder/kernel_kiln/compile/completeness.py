@@ -1,5 +1,6 @@
 """After a link, and before anything is installed: is every function there?"""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.ops_name import PLACEHOLDER, TORCH_MACRO
 from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
+from kernel_kiln.toolchain.findings import ToolchainError
 
 _CUDA_LIBRARIES = ("cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl", "nvrtc")
 
@@ -29,6 +31,38 @@ def refuse_misnamed_module(objects: Objects, library: SharedLibrary, name: str) 
             f"the sources name their module {others[0]}, and each build needs a name of its own; "
             f"write PYBIND11_MODULE({TORCH_MACRO}, ...)"
         )
+
+
+def refuse_unshipped(objects: Objects, library: SharedLibrary, linked: Sequence[Path]) -> None:
+    """A variant holds one library, so a second one from the build folder would be missing."""
+    link = objects.added.graph["link"]["inputs"] if objects.added else []
+    folder = objects.folder.path
+    for path in (*linked, *(folder / name for name in link)):
+        is_needed = any(
+            name.startswith(path.name) or path.name.startswith(name) for name in library.needed()
+        )
+        if is_needed and Path(os.path.normpath(path)).is_relative_to(folder):
+            raise KilnError(
+                f"the library needs {path.name}, which CMakeLists.txt builds as a shared library "
+                "and a variant does not hold; make that target STATIC"
+            )
+
+
+def refuse_newer_runtime(objects: Objects, library: SharedLibrary) -> None:
+    """The linker found each version in the compiler's runtime. Python may load an older one."""
+    from kernel_kiln.toolchain import runtime
+    from kernel_kiln.toolchain.probes import Probes
+
+    folder, needed = objects.folder, library.needed_versions()
+    probes = Probes(folder.state / "probes", folder.digests, objects.settings.variables)
+    for name, loaded in runtime.loaded_runtimes(probes, objects.plan.kind.core_library).items():
+        if missing := runtime.missing_versions(needed.get(name, ()), loaded):
+            probes.forget()
+            cxx = objects.toolchain.cxx
+            user = f"the library that {cxx} built"
+            raise ToolchainError(
+                runtime.too_old(user, missing, loaded, runtime.compilers_copy(cxx, name))
+            )
 
 
 def refuse_undefined(objects: Objects, library: SharedLibrary, linked: Sequence[Path]) -> None:

@@ -3,16 +3,20 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
 from kernel_kiln import storage
-from kernel_kiln.compile.records import Records
+from kernel_kiln.compile.inputs import Inputs, find_inputs
+from kernel_kiln.compile.records import Records, read_depfile
 from kernel_kiln.compile.slots import Slots
 from kernel_kiln.compile.source_text import SourceText
 
@@ -57,13 +61,19 @@ class Job:
         # As the plan has it: without outputs, and with the real headers.
         self.command = command
         self.target = target
+        # Where the compiler writes the object; see `in_scratch_folder`.
+        self.output = target
         self.root = Path(records.context["root"])
         self.depfile = records.path(source, "d")
+        # Written just before the compile starts.
+        self.mark = records.path(source, "running")
         self.is_cuda = source.endswith(".cu")
         self.report = Report(source=source, ways=[], fell_back=[])
         self.is_edit = False
         self.echoes = records.context["show_commands"]
         self.was_killed = False
+        # Set when a step below a cache found that an input changed meanwhile.
+        self.saw_changes = False
         # Set when trimmed headers served: their hash, and the files that they were cut from.
         self.trimming = ""
         self.more_inputs: list[str] = []
@@ -102,7 +112,38 @@ class Job:
 
     def with_outputs(self, command: list[str]) -> list[str]:
         outputs = ["-MD", "-MT", "object", "-MF", self.relative(self.depfile)]
-        return [*command, *outputs, "-o", self.relative(self.target)]
+        return [*command, *self.recording_flags, *outputs, "-o", self.relative(self.output)]
+
+    @cached_property
+    def recording_flags(self) -> list[str]:
+        """These stay out of compile_commands.json, since editors do not know them all."""
+        if not self.records.context["is_gcc"]["CUDA" if self.is_cuda else "CXX"]:
+            return []
+        # Or gcc lists a system header by its real path, and a link on the way could change unseen.
+        flags = ["-fno-canonical-system-headers"]
+        if any("-flto" in word for word in self.command):
+            flags.append(f"-frandom-seed={zlib.crc32(self.source.encode())}")
+        return [f"-Xcompiler={flag}" for flag in flags] if self.is_cuda else flags
+
+    @contextmanager
+    def in_scratch_folder(self) -> Iterator[Path]:
+        """nvcc keeps its temporary files beside the object, and their names enter it."""
+        scratch = self.records.path(self.source, "steps")
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        self.output = scratch / self.target.name
+        try:
+            yield scratch
+            if self.output.is_file():
+                self.output.replace(self.target)
+        finally:
+            self.output = self.target
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def read_inputs(self, more: list[str] | None = None) -> Inputs:
+        """After a compile, what it depended on."""
+        listed = [self.source, *read_depfile(self.depfile), *(more or ())]
+        return find_inputs(self.records, self.command, listed)
 
     def echo(self, command: list[str]) -> None:
         if self.echoes:

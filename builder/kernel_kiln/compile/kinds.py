@@ -25,6 +25,8 @@ class Kind:
     include: tuple[Path, ...]
     defines: tuple[str, ...]
     libraries: tuple[Path, ...]
+    # A small one that importing the framework loads, and the C++ runtime with it.
+    core_library: Path
     # For Kiln's own Python module. Empty if the library is none.
     module_flags: tuple[str, ...] = ()
     # Whether importing the framework loads an OpenMP runtime.
@@ -57,12 +59,13 @@ def _torch(project: Project, toolchain: Toolchain) -> Kind:
         library_suffix=".abi3.so",
         root=torch.root,
         standard=20 if torch.version >= (2, 12) else 17,
-        include=(torch.root / "include", torch.root / "include/torch/csrc/api/include", python),
+        include=(*torch.include_folders, python),
         defines=tuple(defines),
-        libraries=tuple(torch.root / f"lib/lib{name}.so" for name in names),
+        libraries=tuple(torch.lib / f"lib{name}.so" for name in names),
+        core_library=torch.lib / "libc10.so",
         module_flags=(f"-D{_LIMITED_API}", "-isystem", str(python)),
         brings_openmp=True,
-        cuda_provider=torch.root / "lib/libtorch_cuda.so" if toolchain.cuda else None,
+        cuda_provider=torch.lib / "libtorch_cuda.so" if toolchain.cuda else None,
     )
 
 
@@ -74,7 +77,7 @@ def _with_pybind11(torch: Kind) -> Kind:
         library_suffix=sysconfig.get_config_var("EXT_SUFFIX"),
         # As torch.utils.cpp_extension does. Without it, torch/torch.h lacks the tensor's caster.
         defines=(*defines, "TORCH_API_INCLUDE_EXTENSION_H"),
-        libraries=(torch.root / "lib/libtorch_python.so", *torch.libraries),
+        libraries=(torch.core_library.with_name("libtorch_python.so"), *torch.libraries),
     )
 
 
@@ -88,4 +91,5 @@ def _tvm_ffi(tvm_ffi: TvmFfi) -> Kind:
         include=(tvm_ffi.root / "include",),
         defines=(),
         libraries=(tvm_ffi.root / "lib/libtvm_ffi.so",),
+        core_library=tvm_ffi.root / "lib/libtvm_ffi.so",
     )

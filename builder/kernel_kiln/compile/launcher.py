@@ -1,18 +1,21 @@
 """Stand between the build tool and the compiler: compile one source, and record what from."""
 
 import os
-import re
 import resource
 import time
 from pathlib import Path
 
 from kernel_kiln import storage
+from kernel_kiln.compile.inputs import Inputs
 from kernel_kiln.compile.job import COMPILED, Job
 from kernel_kiln.compile.ops_name import deferred_macro, needs_real_name
-from kernel_kiln.compile.records import Record, Records, read_depfile
+from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.compile.trim.attempt import compile_source
 
 _OUTPUT_FLAGS = ("-o", "-MF", "-MT")
+# Nearly every source that uses Torch reads one of these.
+_TORCH_MARKERS = ("/c10/macros/Macros.h", "/torch/version.h", "/torch/headeronly/version.h")
+_TORCH_ROOTS = ("", "/torch/csrc/api/include")
 
 
 def launch(folder: Path, arguments: list[str]) -> int:
@@ -42,10 +45,9 @@ def _bring_up_to_date(job: Job) -> int:
     job.report["why"] = why or "its object moved"
     job.is_edit = bool(previous and why == f"{before.changed_input(previous)} changed")
 
-    mark = records.path(job.source, "running")
     try:
         with job.slots.take(job.expected_memory):
-            storage.write_atomically(mark, os.fsencode(job.source))
+            storage.write_atomically(job.mark, os.fsencode(job.source))
             status = _compile(job)
         if job.was_killed:
             job.show(f"kiln: the compiler of {job.source} ran out of memory; trying it alone\n")
@@ -53,14 +55,14 @@ def _bring_up_to_date(job: Job) -> int:
                 status = _compile(job)
         if job.was_killed:
             job.show(f"kiln: {job.source} is out of memory even alone; split it, or free memory\n")
-        if status != 0:
+        inputs = job.read_inputs(job.more_inputs) if status == 0 else None
+        if inputs is None or _has_other_torch(job, inputs):
             job.target.unlink(missing_ok=True)
             return 1
-        record = _describe(job)
-        if record and not records.edited_since(list(record["inputs"]), mark):
-            storage.save(store, record)
+        if inputs.are_settled(records, job.mark) and not job.saw_changes:
+            storage.save(store, _describe(job, inputs))
     finally:
-        mark.unlink(missing_ok=True)
+        job.mark.unlink(missing_ok=True)
     job.save_report(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
     print(f"{COMPILED}{job.source} ({job.report['seconds']:.1f} s)")
     return 0
@@ -96,29 +98,44 @@ def _relative(path: str, root: str) -> str:
     return "." if path == root else path.removeprefix(f"{root}/")
 
 
-def _describe(job: Job) -> Record | None:
-    """Return the new object's record, or None if one of its inputs has vanished already."""
+def _has_other_torch(job: Job, inputs: Inputs) -> bool:
+    """Kiln orders the folders that it knows of. A wrapper or a file of flags can still add one."""
+    installed = job.records.context["torch_include"]
+    if not installed:
+        return False
+    own = {
+        os.path.realpath(f"{installed}{folder}{name}")
+        for folder in _TORCH_ROOTS
+        for name in _TORCH_MARKERS
+    }
+    for path in inputs.digests:
+        # The project's own files have relative paths, and may stand in for any header.
+        if path[0] == "/" and path.endswith(_TORCH_MARKERS) and os.path.realpath(path) not in own:
+            job.show(
+                f"kiln: {job.source} read {path}, which is not of the installed Torch; remove its "
+                "folder from the compiler's flags\n"
+            )
+            return True
+    return False
+
+
+def _describe(job: Job, inputs: Inputs) -> Record:
     records, context = job.records, job.records.context
-    # What Kiln generated is covered by the hash of the trimmed headers.
-    read = map(records.absolute, [job.source, *read_depfile(job.depfile), *job.more_inputs])
-    paths = {job.relative(path) for path in read if not path.startswith(f"{records.state}/")}
-    inputs = {path: records.input_digest(path) or "" for path in sorted(paths)}
-    if "" in inputs.values():
-        return None
-    texts = [(job.root / path).read_text(errors="replace") for path in records.own_files(inputs)]
-    probed = sorted(set(re.findall(r'__has_include\s*\(\s*["<]([^">]+)', "\n".join(texts))))
     command = _shaping(job.command)
-    # A header that is only probed shapes the object by being there.
-    shape = [context["key"], command, inputs, records.lookalikes(probed), job.trimming]
+    object_digest = records.digests.of(job.target) or ""
+    # With the object's own bytes, one id means one library, even for a source that has __TIME__.
+    shape = [context["key"], command, inputs.digests, job.trimming, object_digest]
+    flags = [*command, *context["variables"].values()]
     return Record(
         source=job.source,
         context=context["key"],
         command=command,
-        inputs=inputs,
-        probed=probed,
-        lookalikes=records.lookalikes([*inputs, *probed]),
-        needs_real_name=needs_real_name([*command, *context["variables"].values()], texts),
+        inputs=inputs.digests,
+        probed=inputs.probed,
+        lookalikes=records.lookalikes([*inputs.digests, *inputs.probed]),
+        lookups=inputs.lookups,
+        needs_real_name=needs_real_name(flags, inputs.own_texts),
         object=str(job.target.relative_to(records.folder)),
-        object_digest=records.digests.of(job.target) or "",
+        object_digest=object_digest,
         shape=storage.fingerprint(shape),
     )

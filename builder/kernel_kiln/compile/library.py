@@ -7,11 +7,16 @@ from collections.abc import Callable
 
 from kernel_kiln import resources, storage
 from kernel_kiln.check.symbols import SharedLibrary
+from kernel_kiln.compile.additions import LIBRARY_TARGET
+from kernel_kiln.compile.ambient import write_inert_start_files
+from kernel_kiln.compile.class_names import class_name_definitions
 from kernel_kiln.compile.completeness import (
     calls_cuda_libraries,
     mention_unwritten,
     refuse_misnamed_module,
+    refuse_newer_runtime,
     refuse_undefined,
+    refuse_unshipped,
 )
 from kernel_kiln.compile.objects import HOOK, Objects
 from kernel_kiln.compile.ops_name import name_flag
@@ -25,7 +30,16 @@ _LINK_SETTINGS = r"CMAKE_(?:MODULE_LINKER_FLAGS|CXX_FLAGS|CXX_STANDARD_LIBRARIES
 # A response file or a linker script.
 _FILE_IN_FLAGS = re.compile(r"(?:^|[ ,])(?:@|-T[ ,]?|--?(?:[a-z]+-)?script[=,])([^ ,]+)")
 # Every link has these, and they come with the compiler.
-_RUNTIME = re.compile(r"/(crt\w+\.o|lib(c_nonshared|gcc|pthread_nonshared|stdc\+\+_nonshared)\.a)$")
+_RUNTIME = re.compile(
+    r"""/(?: crt\w+\.o
+           | lib(?:c_nonshared|gcc|pthread_nonshared|stdc\+\+_nonshared)\.a
+           | lib(?:c|m|dl|rt|pthread|gcc_s|gomp|stdc\+\+)(?:-[\d.]+)?\.so
+    )$""",
+    re.VERBOSE,
+)
+# The framework's version is in the id already, and these take long to read.
+_FRAMEWORK = re.compile(r"/lib(?:c10\w*|torch\w*|shm|tvm_ffi)\.so$")
+_LINK_MARK = "link-started"
 
 
 class Library:
@@ -45,13 +59,31 @@ class Library:
             name = name_for(shape)
             is_linked = storage.load(self._store) == [name, self._folder.digests.of(self.path)]
             # Only linking shows which static libraries the user's flags bring in.
-            if is_linked or (self._link(name, records, units) and self._shape(units) == shape):
+            if is_linked or (
+                self._link(name, records, units) and self._holds(shape, records, units)
+            ):
                 if self._objects.settings.strict or not is_linked:
                     mention_unwritten(
                         self._objects, SharedLibrary(self.path), [unit["shape"] for unit in units]
                     )
                 return name, records, units
         raise KilnError("the library's inputs keep changing; build again when they rest")
+
+    def _holds(self, shape: str, records: Records, units: list[Record]) -> bool:
+        """After a link, whether it read what the id says. If not, it must not be kept."""
+        added = self._objects.added
+        mark = self._folder.state / _LINK_MARK
+        paths = [self._folder.path / path for path in self._files()]
+        # What lies in the build folder is made by steps that have records of their own.
+        foreign = [str(p) for p in paths if p.is_file() and not p.is_relative_to(self._folder.path)]
+        holds = (
+            self._shape(units) == shape
+            and not records.edited_since(foreign, mark)
+            and (added is None or added.are_current(records))
+        )
+        if not holds:
+            self._store.unlink(missing_ok=True)
+        return holds
 
     def _shape(self, units: list[Record]) -> str:
         folder = self._folder
@@ -60,16 +92,27 @@ class Library:
         flags = [flag.replace(f"{folder.root}/", "") for flag in self._objects.plan.link_flags]
         own = folder.cache_entries(_LINK_SETTINGS)
         flags += [*own, *self._objects.settings.cmake_args]
-        files = [*self._archives(), *_FILE_IN_FLAGS.findall(" ".join(own))]
-        contents = [folder.digests.of(folder.path / path) for path in files]
+        if added := self._objects.added:
+            flags.append(added.graph["link"]["command"].replace(f"{folder.root}/", ""))
+        contents = [folder.digests.of(folder.path / path) for path in self._files()]
         shapes = [unit["shape"] for unit in units]
         return storage.fingerprint([shapes, flags, sorted(map(str, scripts)), contents])
 
-    def _archives(self) -> list[str]:
-        """The static libraries and foreign objects that went into the last link."""
-        inputs = self._linker_inputs(r"\.[ao]")
+    def _files(self) -> list[str]:
+        """What the last link read, beside Kiln's objects and the toolchain."""
+        added = self._objects.added
+        flags = self._folder.cache_entries(_LINK_SETTINGS)
+        flags += [added.graph["link"]["command"]] if added else []
+        files = {
+            *self._linker_inputs(r"\.(?:a|o|so|ld|lds)"),
+            *_FILE_IN_FLAGS.findall(" ".join(flags)),
+        }
         ours = ("CMakeFiles/", f"{STATE_FOLDER}/")
-        return sorted({p for p in inputs if not p.startswith(ours) and not _RUNTIME.search(p)})
+        files = {path for path in files if not path.startswith(ours)}
+        files.update(added.graph["link"]["inputs"] if added else ())
+        return sorted(
+            path for path in files if not _RUNTIME.search(path) and not _FRAMEWORK.search(path)
+        )
 
     def _linker_inputs(self, suffix: str) -> list[str]:
         depfile = self._folder.path / self._depfile
@@ -90,26 +133,34 @@ class Library:
         # gcc reads quotes in a response file as a shell does.
         storage.write_if_changed(state / "link.rsp", shlex.join(arguments))
         stamp = (resources.CMAKE / "stamp.cpp.in").read_text().replace("@NAME@", name)
+        objects = [unit["object"] for unit in units] + [
+            p for p in self._files() if p.endswith((".a", ".o"))
+        ]
+        stamp += class_name_definitions((self._folder.path / path for path in objects), name)
+        write_inert_start_files(self._folder.path)
+        storage.write_atomically(state / _LINK_MARK, b"")
         storage.write_atomically(state / "stamp.cpp", stamp.encode())
         # The module's object outlasts a new id, but not a new toolchain or new flags.
         module_store = state / "module.json"
         setting = [records.context["key"], self._folder.graph()]
         is_same = storage.load(module_store) == setting
-        built = self._objects.files_of("kiln_library")
+        built = [p for p in self._objects.files_of(LIBRARY_TARGET) if p.parent.name == STATE_FOLDER]
         stale = [path for path in built if path.name != "module.cpp.o" or not is_same]
         for path in (self._store, self.path, module_store, *stale):
             path.unlink(missing_ok=True)
-        self._objects.make("kiln_library", "linking")
+        self._objects.make([LIBRARY_TARGET], "linking")
         provider = self._objects.plan.kind.cuda_provider
         if provider and calls_cuda_libraries(SharedLibrary(self.path), provider):
             arguments += ["-Wl,--no-as-needed", str(provider)]
             storage.write_if_changed(state / "link.rsp", shlex.join(arguments))
             self.path.unlink()
-            self._objects.make("kiln_library", "linking")
+            self._objects.make([LIBRARY_TARGET], "linking")
         storage.save(module_store, setting)
         shared = [self._folder.path / path for path in self._linker_inputs(r"\.so[.\d]*")]
         library = SharedLibrary(self.path)
+        refuse_unshipped(self._objects, library, shared)
         refuse_undefined(self._objects, library, shared)
+        refuse_newer_runtime(self._objects, library)
         refuse_misnamed_module(self._objects, library, name)
         storage.save(self._store, [name, self._folder.digests.of(self.path)])
         return True

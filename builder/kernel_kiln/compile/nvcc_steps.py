@@ -7,7 +7,6 @@ another. `nvcc --dryrun` lists those steps. On any list but the known kind, plai
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import time
 from dataclasses import dataclass, field
@@ -45,19 +44,16 @@ def compile_cuda(job: Job, command: list[str], precompile: bool) -> tuple[int, s
     if remembered and remembered["setting"] == setting:
         reason = remembered["reason"]
     else:
-        scratch = job.records.path(job.source, "steps")
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
         try:
-            result = _compile_in_steps(job, command, scratch, precompile)
+            with job.in_scratch_folder() as scratch:
+                result = _compile_in_steps(job, command, scratch, precompile)
         except _UnsplittableError as error:
             reason = f"nvcc ran whole: {error}"
         else:
             job.report["ways"].append("split nvcc")
             return result
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-    status, output = job.compile(command)
+    with job.in_scratch_folder():
+        status, output = job.compile(command)
     if status == 0:
         job.report["fell_back"].append(reason)
         storage.save(memory, {"setting": setting, "reason": reason})
@@ -70,8 +66,8 @@ def _compile_in_steps(
     if any(re.match(r"--?(keep|save-temps|t$|threads|time|verbose|v$)", word) for word in command):
         raise _UnsplittableError("its flags steer nvcc's steps")
     job.echo(job.with_outputs(command))
-    dry_run = ["--dryrun", "--keep", "--keep-dir", job.relative(scratch)]
-    status, listing = job.run([*job.with_outputs(command), *dry_run])
+    # Without --keep, the steps have the file names of a whole run, and so make the same object.
+    status, listing = job.run([*job.with_outputs(command), "--dryrun"])
     if status != 0:
         raise _UnsplittableError("nvcc did not list its steps")
     (*steps, host), env, remarks = _parse(listing, scratch)
@@ -101,7 +97,7 @@ def _parse(listing: str, scratch: Path) -> tuple[list[_Step], dict[str, str], st
             remarks += f"{line}\n"
         elif assignment := re.fullmatch(r"#\$ (\w+)=(.*)", line):
             env[assignment[1]] = assignment[2]
-        elif not line.startswith("#$ -- Filter Dependencies --"):
+        elif not line.startswith(("#$ -- Filter Dependencies --", "#$ rm ")):
             text = line[3:].replace("$CICC_PATH", env.get("CICC_PATH", ""))
             # nvcc hands its steps to a shell, which would do more with these than split words.
             if re.search(r"[$`\\|;&<>*?~']", text):

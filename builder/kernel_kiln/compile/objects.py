@@ -3,9 +3,12 @@
 import os
 import re
 import shlex
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernel_kiln import __version__, resources, storage
+from kernel_kiln.compile.additions import objects_target
 from kernel_kiln.compile.cmake_data import first_order
 from kernel_kiln.compile.cmake_folder import CMakeFolder
 from kernel_kiln.compile.plan import Plan
@@ -17,6 +20,10 @@ from kernel_kiln.project.model import Project
 from kernel_kiln.settings import COMPILER_VARIABLES, Settings
 from kernel_kiln.toolchain.capacity import available_memory
 from kernel_kiln.toolchain.discover import Toolchain
+from kernel_kiln.toolchain.torch import TORCH_FOLDERS
+
+if TYPE_CHECKING:
+    from kernel_kiln.compile.added_steps import AddedSteps
 
 _ATTEMPTS = 3
 HOOK = [resources.interpreter(), "-I", "-S", str(resources.PACKAGE / "cmake_hook.py")]
@@ -38,8 +45,22 @@ class Objects:
         self.settings = settings
         self._graph_store = folder.state / "compiled-graph.json"
 
+    @cached_property
+    def added(self) -> "AddedSteps | None":
+        """The commands that CMakeLists.txt adds. With Make, `configure` has refused any."""
+        if not (self.folder.is_extended and (self.folder.path / "build.ninja").is_file()):
+            return None
+        from kernel_kiln.compile.added_steps import AddedSteps
+
+        return AddedSteps(self.folder, self.toolchain.backend)
+
     def build(self) -> tuple[Records, list[Record]]:
         """Return the record of each source, in the plan's order."""
+        if self.added:
+            records = Records(self.folder.path, self._context(), self.folder.digests)
+            self.added.update(
+                records, lambda outputs: self.make(outputs, "a command of CMakeLists.txt")
+            )
         for attempt in range(_ATTEMPTS + 1):
             records = Records(self.folder.path, self._context(), self.folder.digests)
             current = {unit.source: records.current(unit.source) for unit in self.plan.units}
@@ -55,11 +76,11 @@ class Objects:
             self._compile(records, fresh, has_same_commands)
         raise KilnError("the sources keep changing during the build; build again when they rest")
 
-    def make(self, target: str, activity: str) -> None:
+    def make(self, targets: list[str], activity: str) -> None:
         from kernel_kiln.compile.progress import run_build_tool
 
         folder = self.folder
-        command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{self.plan.jobs}", target]
+        command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{self.plan.jobs}", *targets]
         if self.settings.show_commands:
             say(shlex.join(command))
         failure = run_build_tool(command, folder.path, folder.environment(self.settings))
@@ -93,7 +114,7 @@ class Objects:
         if not has_same_commands:
             self._graph_store.unlink(missing_ok=True)
         # Dates cannot be trusted, so make the build tool ask the launcher about each doubt.
-        target = f"kiln_{self.toolchain.backend}_objects"
+        target = objects_target(self.toolchain.backend)
         kept = {self.folder.path / record["object"] for record in fresh}
         for path in self.files_of(target):
             if path not in kept:
@@ -101,7 +122,7 @@ class Objects:
             elif not has_same_commands:
                 os.utime(path, ns=(1, 1))
         self.prepare_launchers(records)
-        self.make(target, "compiling")
+        self.make([target], "compiling")
         storage.save(self._graph_store, self.folder.graph())
         trim_caches(self.folder.state, self.settings.cache_size)
 
@@ -113,18 +134,27 @@ class Objects:
 
         seconds = [expected_cost(records, unit.source)["seconds"] for unit in self.plan.units]
         order = sorted(range(len(seconds)), key=lambda index: -seconds[index])
-        self.folder.set_order([] if order == first_order(self.plan) else order)
+        self.folder.set_order(
+            [] if order == first_order(self.plan) else order, self.toolchain, self.settings
+        )
 
     def _context(self) -> Context:
         root, toolchain, settings = self.folder.root, self.toolchain, self.settings
         variables = {name: settings.variables.get(name, "") for name in COMPILER_VARIABLES}
-        # Debug information holds the folder that it was compiled in.
-        place = None if settings.profile == "optimised" else str(root)
+        # Debug information holds the folders that it was compiled in.
+        place = None if settings.profile == "optimised" else [str(root), str(self.folder.path)]
         unreported = [self.folder.digests.of(root / path) for path in self.plan.unreported_inputs]
         flags = {*settings.variables.values(), *(f for u in self.plan.units for f in u.flags)}
+        if self.added:
+            unreported += [
+                self.folder.digests.of(self.folder.path / path)
+                for path in self.added.graph["compile_inputs"]
+            ]
+            flags.add((self.folder.path / "build.ninja").read_text(errors="replace"))
         machine = [_processor(), toolchain.gpus] if any("=native" in f for f in flags) else None
+        tools = [__version__, toolchain.identity, variables, machine]
         switches = [settings.trim, settings.precompile, settings.split_nvcc]
-        key = [__version__, toolchain.identity, variables, place, unreported, machine, switches]
+        key = [tools, place, unreported, switches]
         kind = self.plan.kind
         system = [kind.root, *kind.include, resources.CMAKE]
         system += toolchain.cuda.include if toolchain.cuda else ()
@@ -134,10 +164,15 @@ class Objects:
             root=str(root),
             backend=toolchain.backend,
             key=storage.fingerprint(key),
+            toolchain=storage.fingerprint(tools),
             variables=variables,
             headers=list_headers(root, self.plan.search_folders),
-            system_folders=[os.path.normpath(folder) for folder in system],
-            torch_include=str(kind.root / "include"),
+            system_folders=_both_spellings(system),
+            compiler_folders=[folder for host in hosts for folder in host.searched],
+            is_gcc={"CXX": hosts[0].is_gcc, "CUDA": hosts[-1].is_gcc},
+            torch_include=str(toolchain.torch.include)
+            if toolchain.torch and not toolchain.tvm_ffi
+            else "",
             trim=settings.trim,
             precompile=settings.precompile and all(host.is_gcc for host in hosts),
             split_nvcc=settings.split_nvcc and settings.nvcc_threads == 1,
@@ -146,6 +181,22 @@ class Objects:
             cache=str(toolchain.cache) if toolchain.cache else None,
             show_commands=settings.show_commands,
         )
+
+
+def _both_spellings(folders: list[Path]) -> list[str]:
+    """A compiler may name a header by the path that it searched, or by the real one."""
+    # Some installations link each of Torch's folders, and not the one that holds them.
+    folders = [
+        *folders,
+        *(
+            folder / name
+            for folder in folders
+            for name in TORCH_FOLDERS
+            if (folder / name).is_symlink()
+        ),
+    ]
+    spellings = [os.path.normpath(folder) for folder in folders]
+    return list(dict.fromkeys([*spellings, *map(os.path.realpath, folders)]))
 
 
 def _processor() -> list[str]:

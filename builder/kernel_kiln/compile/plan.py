@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_kiln import resources, storage
+from kernel_kiln.compile.ambient import INERT_START_FILES, rival_folders
 from kernel_kiln.compile.kinds import Kind, kind_of
 from kernel_kiln.compile.ops_name import name_flag
 from kernel_kiln.compile.section_archs import section_archs
+from kernel_kiln.compile.standard import with_torchs_standard
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
 from kernel_kiln.project.model import LANGUAGES, NOT_HEADERS, Project, Section
@@ -28,6 +30,8 @@ class Unit:
     source: str
     language: str
     flags: tuple[str, ...]
+    # Whether CMakeLists.txt adds it, rather than build.toml.
+    is_added: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,12 @@ def make_plan(
     libraries: Sequence[str] = (),
     *,
     pybind11: bool = False,
+    added: Sequence[str] = (),
 ) -> Plan:
     """With `only`, plan just that section's sources; those of the others need not exist.
 
     `libraries` are the include folders of `wanted_libraries`, which every source sees.
+    `added` are the sources that CMakeLists.txt adds.
     """
     _check_bounds(project, toolchain)
     sections, notes = _select_sections(project, toolchain)
@@ -83,23 +89,36 @@ def make_plan(
             "or use [torch-noarch] for a kernel in Python alone"
         )
 
+    every_folder = tuple(folder for section in sections for folder in section.include)
+    from_cmake = Section("CMakeLists.txt", f"cpp-{toolchain.backend}", include=every_folder)
+    archs[from_cmake.title] = merged(arch for chosen in archs.values() for arch in chosen)
+    # The list is that of CMake's last run. build.toml or the backend may have changed since.
+    added = [
+        path
+        for path in added
+        if path not in owners and (archs[from_cmake.title] or not path.endswith(".cu"))
+    ]
+    owners |= {source: [from_cmake] for source in added}
+
     kind = kind_of(project, toolchain, pybind11=pybind11)
-    common = _common_flags(kind, toolchain)
+    common = _common_flags(kind, toolchain, settings)
     units = []
     for source, sharing in owners.items():
         language = LANGUAGES[Path(source).suffix]
         own_folders = [folder for section in sharing for folder in section.include]
         folders = dict.fromkeys([*own_folders, "csrc", *libraries])
-        if language == "CUDA":
-            own = [flag for section in sharing for flag in section.cuda_flags]
+        includes = [f"-I{project.root / folder}" for folder in folders]
+        is_cuda = language == "CUDA"
+        own = [flag for s in sharing for flag in (s.cuda_flags if is_cuda else s.cxx_flags)]
+        own, said = with_torchs_standard(own, toolchain.torch, project.root, source, includes)
+        notes += [f"{sharing[0].title}: {note}" for note in said]
+        if is_cuda:
             targets = merged(arch for section in sharing for arch in archs[section.title])
             flags = _nvcc_flags(kind, toolchain, settings, targets, own)
             flags = [*_same_bytes_flags(source, toolchain, settings), *flags]
         else:
-            own = [flag for section in sharing for flag in section.cxx_flags]
             flags = _cxx_flags(kind, toolchain, settings, own)
-        includes = [f"-I{project.root / folder}" for folder in folders]
-        units.append(Unit(source, language, (*includes, *common, *flags)))
+        units.append(Unit(source, language, (*includes, *common, *flags), source in added))
     search_folders = {folder for section in sections for folder in section.include}
     # A fetched library has an absolute path, and never changes.
     search_folders.update(folder for folder in libraries if not folder.startswith("/"))
@@ -107,10 +126,14 @@ def make_plan(
         kind=kind,
         units=tuple(unit for unit in units if only in (None, owners[unit.source][0].title)),
         link_flags=_link_flags(kind, toolchain, settings, units),
-        search_folders=tuple(sorted(search_folders | {str(Path(s).parent) for s in owners})),
+        search_folders=tuple(
+            sorted(search_folders | {str(Path(s).parent) for s in owners if s not in added})
+        ),
         unreported_inputs=_unreported_inputs(sections, units, settings),
         archs=merged(arch for chosen in archs.values() for arch in chosen),
-        jobs=max(1, settings.max_jobs // settings.nvcc_threads) if archs else settings.max_jobs,
+        jobs=max(1, settings.max_jobs // settings.nvcc_threads)
+        if any(archs.values())
+        else settings.max_jobs,
         notes=tuple(dict.fromkeys(notes)),
     )
 
@@ -136,9 +159,11 @@ def _same_bytes_flags(source: str, toolchain: Toolchain, settings: Settings) -> 
     assert toolchain.cuda is not None
     seed = zlib.crc32(source.encode())
     flags = [f"--frandom-seed={seed}"] if toolchain.cuda.takes_seed else []
-    if settings.release:
-        flags += ["--objdir-as-tempdir", f"-Xcudafe=--orig_src_path_name=/kiln/{seed}.cu"]
-    if settings.release and not toolchain.cuda.takes_seed:
+    flags.append("--objdir-as-tempdir")
+    # Debuggers and profilers need the real path.
+    if settings.release or settings.profile == "optimised":
+        flags.append(f"-Xcudafe=--orig_src_path_name=/kiln/{seed}.cu")
+    if not toolchain.cuda.takes_seed:
         unit = storage.fingerprint(source)[:16]
         flags += ["--pre-include=kiln_unit.h", f"-DKILN_UNIT=kiln_unit_{unit}"]
     return flags
@@ -203,8 +228,15 @@ def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Secti
     return [project.binding, *selected], notes
 
 
-def _common_flags(kind: Kind, toolchain: Toolchain) -> list[str]:
-    system = [*kind.include, *(toolchain.cuda.include if toolchain.cuda else ())]
+def system_folders(kind: Kind, toolchain: Toolchain) -> list[Path]:
+    """The headers that Kiln chose. Naming the compiler's own again would break `#include_next`."""
+    folders = [*kind.include, *(toolchain.cuda.include if toolchain.cuda else ())]
+    return [folder for folder in folders if folder != Path("/usr/include")]
+
+
+def _common_flags(kind: Kind, toolchain: Toolchain, settings: Settings) -> list[str]:
+    system = system_folders(kind, toolchain)
+    system += rival_folders(settings, system)
     return [
         # The folder's name also lets "../torch-ext/registration.h" find the header.
         f"-I{resources.CMAKE / 'include/torch-ext'}",
@@ -221,6 +253,9 @@ def _cxx_flags(kind: Kind, toolchain: Toolchain, settings: Settings, own: list[s
         flags.append("-fno-gnu-unique")
     if settings.profile == "lineinfo":
         flags.append("-g1")
+    if settings.profile == "debug":
+        # Activating conda's compilers puts -O2 in CXXFLAGS.
+        flags.append("-O0")
     return [*flags, *own]
 
 
@@ -257,6 +292,7 @@ def _link_flags(
         *(["-fuse-ld=gold"] if toolchain.cxx.has_gold and not settings.release else []),
         "-Xlinker",
         exports,
+        f"-B{INERT_START_FILES}/",
         # Before Torch, which exports some of its own libstdc++, and may stop doing so.
         *(["-lstdc++"] if settings.release else []),
         "-Wl,--push-state,--as-needed",

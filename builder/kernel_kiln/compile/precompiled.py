@@ -13,6 +13,7 @@ from pathlib import Path
 
 from kernel_kiln import storage
 from kernel_kiln.compile.housekeeping import PRECOMPILED
+from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.job import ERROR_LINE, Job, stop
 from kernel_kiln.compile.records import read_depfile, write_depfile
 
@@ -27,7 +28,9 @@ _Compile = Callable[[list[str]], tuple[int, str]]
 
 
 def compile_cxx(job: Job, command: list[str]) -> tuple[int, str]:
-    header = _Header(job, command[: command.index("-c")], job.text.preamble())
+    header = _Header(
+        job, [*command[: command.index("-c")], *job.recording_flags], job.text.preamble()
+    )
 
     def compile_with(flags: list[str]) -> tuple[int, str]:
         status, output = job.compile([*command, *flags])
@@ -51,13 +54,13 @@ def compile_host_half(job: Job, command: list[str], env: dict[str, str]) -> tupl
     header = _Header(job, flags, text[:cut], env)
 
     def compile_with(flags: list[str]) -> tuple[int, str]:
-        if not flags:
-            return job.run(command, env)
         # gcc does not keep these in a precompiled header.
         pragmas = re.findall(r"#pragma GCC diagnostic .*\n", text[:cut])
-        rest = f"{source}.rest.cpp"
-        (job.root / rest).write_bytes(os.fsencode("".join([*pragmas, text[cut:]])))
-        return job.run([*(rest if word == source else word for word in command), *flags], env)
+        # Under the same name either way, since that enters the object.
+        (job.root / source).write_bytes(
+            os.fsencode("".join([*pragmas, text[cut:]]) if flags else text)
+        )
+        return job.run([*command, *flags], env)
 
     return _compile(job, header, compile_with)
 
@@ -112,12 +115,13 @@ class _Header:
             not saved
             or any(records.input_digest(path) != digest for path, digest in saved["inputs"].items())
             or saved["lookalikes"] != records.lookalikes(list(saved["inputs"]))
+            or records.listings.change_in(saved["lookups"])
             or not self._compiled.is_file()
             or saved["size"] != self._compiled.stat().st_size
         ):
             return False
         os.utime(self._folder)
-        self.inputs = list(saved["inputs"])
+        self.inputs = saved["listed"]
         return True
 
     def others_in(self, depfile: Path) -> list[str]:
@@ -140,7 +144,6 @@ class _Header:
         # A new file, in case the compiler of a killed build still writes to the old one.
         self._compiled.unlink(missing_ok=True)
         self.path.write_bytes(os.fsencode(self._preamble))
-        (self._folder / "started").touch()
         job = self._job
         outputs = ["-MD", "-MF", str(self._folder / "d"), "-o", str(self._compiled)]
         command = [*self._flags, "-x", "c++-header", "-c", job.relative(self.path), *outputs]
@@ -158,10 +161,14 @@ class _Header:
             if paths or ERROR_LINE.search((self._folder / "log").read_text(errors="replace")):
                 (self._folder / "failed").touch()
             return
-        inputs = {path: records.input_digest(path) for path in paths}
-        if not records.edited_since(paths, self._folder / "started"):
-            saved = {"inputs": inputs, "lookalikes": records.lookalikes(paths)}
-            storage.save(
-                self._folder / "inputs.json", saved | {"size": self._compiled.stat().st_size}
-            )
+        inputs = find_inputs(records, self._flags, paths)
+        if inputs.are_settled(records, self._job.mark):
+            saved = {
+                "listed": paths,
+                "inputs": inputs.digests,
+                "lookalikes": records.lookalikes(list(inputs.digests)),
+                "lookups": inputs.lookups,
+                "size": self._compiled.stat().st_size,
+            }
+            storage.save(self._folder / "inputs.json", saved)
             self._job.report["ways"].append("made a precompiled header")

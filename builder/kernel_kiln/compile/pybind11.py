@@ -43,7 +43,8 @@ def pybind11_source(
     digest_of, real_path = cache(folder.digests.of), cache(os.path.realpath)
     for unit in plan.units:
         is_forced = _MENTION.search(" ".join(f for f in unit.flags if not f.startswith("-I")))
-        if not (suspects or is_forced):
+        # A source that CMakeLists.txt generates may not be there yet.
+        if not (suspects or is_forced) or not (root / unit.source).is_file():
             continue
         command = _preprocessing(unit, toolchain, settings)
         question = storage.fingerprint([command, shared])
@@ -57,7 +58,9 @@ def pybind11_source(
                 answer, read = _ask_preprocessor(command, root, folder.environment(settings))
                 # Flags such as -include and -isystem bring headers that no text leads to.
                 files |= {path: digest_of(path) for path in _own(read, plan, toolchain)}
-            storage.save(store, [question, files, answer])
+            # An answer about a file that was saved meanwhile may be about either text.
+            if all(folder.digests.of(path) == digest for path, digest in files.items()):
+                storage.save(store, [question, files, answer])
         if answer:
             return unit.source
     return None

@@ -2,11 +2,13 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
 from kernel_kiln import storage
+from kernel_kiln.compile.lookups import Listings, Lookups
 from kernel_kiln.digests import Digests
 
 STATE_FOLDER = "kiln-state"
@@ -19,10 +21,16 @@ class Context(TypedDict):
     backend: str
     # Covers all that shapes an object, but for its command and the files that the compiler lists.
     key: str
+    # The part of that which is the same for the commands that CMakeLists.txt adds.
+    toolchain: str
     # The compilers' environment. An empty value unsets the variable.
     variables: dict[str, str]
     headers: list[str]
     system_folders: list[str]
+    # Where the compilers search by themselves, whether those folders exist or not.
+    compiler_folders: list[str]
+    # For C++ and for CUDA, whether the host compiler is gcc.
+    is_gcc: dict[str, bool]
     torch_include: str
     trim: bool
     precompile: bool
@@ -43,11 +51,12 @@ class Record(TypedDict):
     probed: list[str]
     # The project's headers with the name of an input: one more or less may change what is found.
     lookalikes: list[str]
+    lookups: Lookups
     needs_real_name: bool
     # Relative to the build folder.
     object: str
     object_digest: str
-    # Covers all that shaped the object.
+    # Covers all that shaped the object, and its bytes.
     shape: str
 
 
@@ -59,6 +68,7 @@ class Records:
         self.state = folder / STATE_FOLDER
         self.context = context
         self.digests = digests
+        self.listings = Listings(context["root"])
         self._seen: dict[str, str | None] = {}
         self._headers_named: dict[str, list[str]] = {}
         for header in context["headers"]:
@@ -92,6 +102,8 @@ class Records:
         lookalikes = self.lookalikes([*record["inputs"], *record["probed"]])
         if moved := set(lookalikes) ^ set(record["lookalikes"]):
             return f"{min(moved)} came or went, and may be the header that it finds"
+        if path := self.listings.change_in(record["lookups"]):
+            return f"{path} came or went, and may be the header that it finds"
         if record["object_digest"] != self.digests.of(self.folder / record["object"]):
             return "its object is missing or damaged"
         return None
@@ -126,18 +138,24 @@ class Records:
         return path if path.startswith("/") else f"{self.context['root']}/{path}"
 
     def edited_since(self, paths: list[str], mark: Path) -> bool:
-        """Say whether a file was saved, or a link on its way redirected, since `mark` was written.
+        """Say whether a file, or a link or folder on its way, changed since `mark` was written.
 
         Only the file system's own clock can be compared with the dates that it gives.
         """
-        start = mark.stat().st_ctime_ns
-        mark.touch()
-        end = mark.stat().st_ctime_ns
+        now = mark.with_name(f"{mark.name}-now")
+        now.touch()
         root = Path(self.context["root"])
-        own = [root / path for path in self.own_files(paths)]
-        links = {link for path in own for link in (path, *path.parents) if link.is_symlink()}
+        on_the_way = {step for path in self.own_files(paths) for step in (root / path).parents}
         try:
-            statuses = [*((root / path).stat() for path in paths), *map(Path.lstat, links)]
+            start, end = mark.stat().st_ctime_ns, now.stat().st_ctime_ns
+            statuses = [os.stat(self._rooted(path)) for path in paths]  # noqa: PTH116
+            statuses += [(root / path).lstat() for path in self.own_files(paths)]
+            # A folder's two times move together when it gains a file, and apart when it is renamed.
+            statuses += [
+                status
+                for status in map(Path.lstat, on_the_way)
+                if stat.S_ISLNK(status.st_mode) or status.st_ctime_ns != status.st_mtime_ns
+            ]
         except OSError:
             return True
         return any(start <= status.st_ctime_ns <= end for status in statuses)

@@ -2,13 +2,16 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from kernel_kiln import storage
 from kernel_kiln.compile.job import Job
-from kernel_kiln.compile.records import Records
+from kernel_kiln.compile.records import Records, read_depfile, write_depfile
 
 REQUEST = "KILN_SHORTCUT_REQUEST"
+# Starts the line that says what an object was made from.
+RECEIPT = "kiln-inputs "
 
 
 def has_shortcut(job: Job, may_precompile: bool) -> bool:
@@ -24,7 +27,8 @@ def _precompiles(job: Job, may_precompile: bool) -> bool:
 
 def compile_directly(job: Job, command: list[str], may_precompile: bool) -> tuple[int, str]:
     if not has_shortcut(job, may_precompile):
-        return job.compile(command)
+        with job.in_scratch_folder() if job.is_cuda else nullcontext():
+            return job.compile(command)
     if job.is_cuda:
         from kernel_kiln.compile.nvcc_steps import compile_cuda
 
@@ -43,8 +47,23 @@ def serve_cache_miss(folder: Path) -> int:
     )
     job.is_edit = request["is_edit"]
     job.echoes = False
-    status, output = compile_directly(job, request["command"], request["may_precompile"])
+    if request["prefix"]:
+        status, output = job.compile([*request["prefix"], *request["command"]])
+    else:
+        status, output = compile_directly(job, request["command"], request["may_precompile"])
+    saw_changes = False
+    if status == 0:
+        inputs = job.read_inputs()
+        saw_changes = not inputs.are_settled(job.records, job.mark)
+        # ccache would stop at a file that only `#line` names.
+        listed = read_depfile(job.depfile)
+        write_depfile(job.depfile, [path for path in listed if (job.root / path).exists()])
+        output += f"{RECEIPT}{inputs.fingerprint}\n"
+        job.records.digests.save()
     # ccache takes anything on standard output for a fault.
     sys.stderr.write(output)
-    storage.save(request_file, {"report": job.report})
+    storage.save(request_file, {"report": job.report, "saw_changes": saw_changes})
+    # ccache keeps nothing of a compiler that fails.
+    if saw_changes:
+        return 1
     return 128 - status if status < 0 else status

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from kernel_kiln.check.symbols import SharedLibrary
 from kernel_kiln.compile.plan import make_plan
 from kernel_kiln.digests import Digests
 from kernel_kiln.doctor import surroundings
@@ -17,7 +18,7 @@ from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import VARIABLES, Settings, read_settings
-from kernel_kiln.toolchain import discover
+from kernel_kiln.toolchain import discover, runtime
 from kernel_kiln.toolchain.cuda import NoNvccError, find_toolkit
 from kernel_kiln.toolchain.gpus import ask_driver
 from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
@@ -92,6 +93,10 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
     )
     report.facts.setdefault("host_compiler", report.facts["compiler"])
 
+    if cxx and (core := _core_library(torch, tvm_ffi)):
+        with report.checking("c++-runtime"):
+            _cxx_runtime(report, probes, cxx, core)
+
     driver = ask_driver()
     listed = split_backends(project).built if project else ("cuda", "cpu")
     is_refused = any(finding.check == "project" for finding in report.findings) and project
@@ -121,6 +126,26 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
         )
         with report.checking("project"):
             make_plan(project, toolchain, settings)
+
+
+def _core_library(torch: Torch | None, tvm_ffi: TvmFfi | None) -> Path | None:
+    if torch:
+        return torch.lib / "libc10.so"
+    return tvm_ffi.root / "lib/libtvm_ffi.so" if tvm_ffi else None
+
+
+def _cxx_runtime(report: Report, probes: Probes, cxx: HostCompiler, core: Path) -> None:
+    """Only a build can tell whether a kernel uses what is missing, so this is a warning."""
+    name = "libstdc++.so.6"
+    loaded, linked = (
+        runtime.loaded_runtimes(probes, core).get(name),
+        runtime.compilers_copy(cxx, name),
+    )
+    if loaded and linked:
+        offered = SharedLibrary(linked).defined_versions()
+        if missing := runtime.missing_versions(offered, loaded):
+            finding = runtime.too_old(f"some code that {cxx} compiles", missing, loaded, linked)
+            report.findings.append(finding.as_warning())
 
 
 def _torch(report: Report, find: Callable[[], Torch | None]) -> Torch | None:

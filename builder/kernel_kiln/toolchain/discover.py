@@ -170,11 +170,12 @@ def find_cache(probes: Probes, settings: Settings) -> Path | None:
     if settings.cache == "none":
         return None
     if settings.cache == "auto":
-        return probes.which("ccache") or probes.which("sccache")
-    program = probes.which(settings.cache)
-    if program is None:
+        program = probes.which("ccache") or probes.which("sccache")
+    elif not (program := probes.which(settings.cache)):
         raise KilnError(
             f"{label('KILN_CACHE')} is {settings.cache!r}, which is not on PATH; "
             "install it, or use auto or none"
         )
-    return program
+    # As ccache reads it: any value but these turns it off.
+    is_disabled = settings.variables.get("CCACHE_DISABLE", "0").lower() not in ("0", "false", "no")
+    return None if program and program.name == "ccache" and is_disabled else program

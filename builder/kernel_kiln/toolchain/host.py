@@ -24,6 +24,8 @@ class HostCompiler:
     version: str = ""
     # The variable that named it, or PATH.
     origin: str = "PATH"
+    # `system_include`, and the folders that it would search too if they existed.
+    searched: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.version or 'the compiler'} at {self.path}"
@@ -72,11 +74,13 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
             "has_gold": bool(has_gold) and os.uname().machine == "x86_64",
             "is_gcc": "gcc version" in report,
             "system_include": [folder for folder in folders if folder not in ambient.split(":")],
+            "searched": [*folders, *re.findall(r'ignoring nonexistent directory "(.*)"', report)],
         }
         return answer, [str(probes.which(file) or file) for file in files]
 
     answer = probes.ask(["c++", str(path)], probe)
     answer["system_include"] = tuple(answer["system_include"])
+    answer["searched"] = tuple(answer["searched"])
     return HostCompiler(path, **answer, origin=variable if name else "PATH")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernel_kiln.toolchain.findings import pip_install
-from kernel_kiln.toolchain.torch import Torch, wheel_folders
+from kernel_kiln.toolchain.torch import Torch, is_from_conda, wheel_folders
 from kernel_kiln.versions import Version
 
 
@@ -78,6 +78,8 @@ def install_nvcc(
 
 
 def install_cuda_torch(torch: Torch) -> str:
+    if is_from_conda(torch.root):
+        return "conda install -c conda-forge pytorch-gpu"
     if release := re.fullmatch(r"([\d.]+)\+cpu", torch.full_version):
         # PyPI's builds for Linux have CUDA. With ==, pip would be content with +cpu.
         return pip_install(f"torch==={release[1]}")

@@ -13,7 +13,7 @@ from kernel_kiln.settings import COMPILER_VARIABLES
 # A probe returns its answer, and the files that the answer depends on.
 Probe = Callable[[], tuple[dict[str, Any], list[str]]]
 # Raise it when an answer gains a key.
-_FORMAT = 2
+_FORMAT = 3
 
 
 class Probes:

@@ -1,13 +1,21 @@
 """The installed Torch, read from its files: importing it takes seconds."""
 
 import importlib.util
+import os
 import re
+import sys
 import sysconfig
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kernel_kiln.toolchain.findings import Finding, ToolchainError, pip_install
 from kernel_kiln.versions import Version
+
+# The folders of Torch's own headers.
+TORCH_FOLDERS = ("ATen", "c10", "caffe2", "torch")
+_API = "torch/csrc/api/include"
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,29 @@ class Torch:
     cuda_defines: tuple[str, ...]
     # "ROCm" or "XPU", if it was built for one of those.
     other_gpu: str | None = None
+    # Where its headers and libraries are, if they are not in `root`, as with conda's.
+    headers: Path | None = None
+    libraries: Path | None = None
+
+    @property
+    def include(self) -> Path:
+        return self.headers or self.root / "include"
+
+    @property
+    def include_folders(self) -> list[Path]:
+        """conda keeps a few other projects' headers in the usual place."""
+        rest = [self.root / "include"] if self.headers and (self.root / "include").is_dir() else []
+        return [self.include, self.include / _API, *rest]
+
+    @property
+    def lib(self) -> Path:
+        return self.libraries or self.root / "lib"
+
+    @cached_property
+    def lowest_standard(self) -> int:
+        """The oldest C++ that its headers take, such as 17."""
+        demand = re.search(r"#\s*error C\+\+(\d\d) or later", _text(self.include / "ATen/ATen.h"))
+        return int(demand[1]) if demand else 17
 
     @property
     def built_for(self) -> str:
@@ -50,7 +81,21 @@ def wheel_folders(name: str, cuda: Version, torch: Torch | None) -> list[Path]:
         for folder in sorted(site.glob(f"nvidia/*/{name}"))
         if folder.parent.name == shared or not re.fullmatch(r"cu\d+", folder.parent.name)
     ]
-    return sorted(folders, key=lambda folder: folder.parent.name != shared)
+    folders.sort(key=lambda folder: folder.parent.name != shared)
+    # conda's Torch takes them from its environment, whichever nvcc is used.
+    if torch and torch.cuda and torch.cuda.major == cuda.major and is_from_conda(torch.root):
+        folders += sorted(Path(sys.prefix).glob(f"targets/*-linux/{name}"))
+    return folders
+
+
+def is_from_conda(root: Path) -> bool:
+    """Whether conda installed the Torch in `root`, so that pip must not replace it."""
+    return any(
+        any(parent.glob("conda-meta/pytorch-[0-9]*.json")) for parent in root.parents[:4]
+    ) and not any(
+        _text(path).strip() in ("pip", "uv")
+        for path in root.parent.glob("torch-*.dist-info/INSTALLER")
+    )
 
 
 def pip_site() -> Path:
@@ -62,7 +107,9 @@ def find_torch() -> Torch:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         raise ToolchainError(Finding("torch", "Torch is not installed", pip_install("torch")))
-    return read_torch(Path(spec.origin).parent)
+    # An editable source build keeps what it compiled apart from its Python files.
+    others = [*map(Path, spec.submodule_search_locations or ()), pip_site() / "torch"]
+    return read_torch(Path(spec.origin).parent, others)
 
 
 def optional_torch() -> Torch | None:
@@ -79,23 +126,53 @@ def version_values(text: str) -> dict[str, str]:
     return dict(re.findall(assignment, text, re.MULTILINE))
 
 
-def read_torch(root: Path) -> Torch:
-    values = version_values(_text(root / "version.py"))
-    has_version = re.match(r"\d+\.\d+", values.get("__version__", ""))
-    if not has_version or not (root / "include/torch/library.h").is_file():
-        cause = f"the Torch in {root} lacks its version or headers"
-        raise ToolchainError(Finding("torch", cause, pip_install("--force-reinstall", "torch")))
-    targets = _text(root / "share/cmake/Caffe2/Caffe2Targets.cmake")
+def read_torch(root: Path, other_roots: Sequence[Path] = ()) -> Torch:
+    roots = [root, *other_roots]
+    values = version_values(next(filter(None, (_text(each / "version.py") for each in roots)), ""))
+    if not re.match(r"\d+\.\d+", values.get("__version__", "")):
+        raise ToolchainError(_incomplete(root, "version"))
+    lib = next((each / "lib" for each in roots if (each / "lib/libc10.so").exists()), root / "lib")
+    # conda and Linux distributions link the libraries from a prefix, which has the headers too.
+    real_lib = (lib / "libc10.so").resolve().parent
+    prefixes = [*real_lib.parents[:2], Path(sys.prefix), Path(sys.base_prefix)]
+    version = Version.leading(values["__version__"])
+    places = [place for place in (*roots, *prefixes) if _has_headers(place, version, place == root)]
+    if not places:
+        raise ToolchainError(_incomplete(root, "headers"))
+    packages = [place / "share/cmake" for place in (root, places[0])]
+    cmake = next((folder for folder in packages if (folder / "Torch").is_dir()), packages[0])
+    targets = _text(cmake / "Caffe2/Caffe2Targets.cmake")
     return Torch(
         root=root,
         full_version=values["__version__"],
         commit=values.get("git_version", ""),
         cuda=Version.leading(values["cuda"]) if values.get("cuda") else None,
-        cxx11_abi="CXX11_ABI=0" not in _text(root / "share/cmake/Torch/TorchConfig.cmake"),
+        cxx11_abi="CXX11_ABI=0" not in _text(cmake / "Torch/TorchConfig.cmake"),
         cpu_defines=_defines(targets, "torch_cpu"),
         cuda_defines=_defines(targets, "torch_cuda"),
         other_gpu="ROCm" if values.get("hip") else "XPU" if values.get("xpu") else None,
+        headers=None if places[0] == root else places[0] / "include",
+        libraries=None if lib == root / "lib" else lib,
     )
+
+
+def _has_headers(place: Path, version: Version, is_own: bool) -> bool:
+    """Any place but its own may have those of another Torch."""
+    include = place / "include"
+    if not os.path.isfile(include / "torch/library.h"):  # noqa: PTH113
+        return False
+    text = _text(include / "torch/headeronly/version.h") + _text(include / _API / "torch/version.h")
+    numbers = re.findall(r"#define TORCH_VERSION_(?:MAJOR|MINOR) (\d+)", text)
+    return is_own or tuple(map(int, numbers[:2])) == version
+
+
+def _incomplete(root: Path, part: str) -> Finding:
+    cause = f"the Torch in {root} lacks its {part}"
+    if is_from_conda(root):
+        return Finding("torch", cause, "conda install --force-reinstall pytorch libtorch")
+    if any(root.parent.glob("torch-*.dist-info/RECORD")):
+        return Finding("torch", cause, pip_install("--force-reinstall", "--no-deps", "torch"))
+    return Finding("torch", cause, advice="install its development files, or finish its build")
 
 
 def _defines(targets: str, library: str) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from kernel_kiln import resources, storage
-from kernel_kiln.compile.cmake_folder import CMAKE_MARK, CMakeFolder
-from kernel_kiln.compile.plan import Plan
+from kernel_kiln.compile.cmake_folder import CMAKE_MARK
+from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.digests import Digests
 from kernel_kiln.project.files import list_headers, read_package
@@ -45,12 +45,12 @@ def python_sources(project: Project, package: Mapping[str, bytes]) -> Sources:
     )
 
 
-def compiled_sources(
-    folder: CMakeFolder, plan: Plan, records: Records, units: list[Record], release: bool
-) -> Compiled:
+def compiled_sources(objects: Objects, records: Records, units: list[Record]) -> Compiled:
+    folder, plan, release = objects.folder, objects.plan, objects.settings.release
     root = folder.root
     searched = [path for path in plan.search_folders if not path.startswith("/")]
     read = {path: records.input_digest(path) for path in plan.unreported_inputs} | folder.scripts
+    read.update(objects.added.sources() if objects.added else {})
     for unit in units:
         read.update(unit["inputs"])
     beside = [f"{os.path.normpath(root / path)}/" for path in searched if path.startswith("..")]

@@ -7,7 +7,10 @@ import sys
 from derivation import out, spec
 from workspace import Workspace
 
-_MISSING_FILE = re.compile(r"No such file or directory|there is no file")
+# In the words of the compiler, Kiln, CMake and Ninja.
+_MISSING_FILE = re.compile(
+    r"No such file or directory|there is no file|CMake could not configure|no known rule to make it"
+)
 
 
 def main() -> None:

@@ -50,7 +50,8 @@ def compile_source(job: Job) -> int:
         job.report["fell_back"].append(f"whole Torch headers: {reason}")
         # Trimming gets another try once a name that the reason mentions has left the source.
         culprits = sorted(_words(reason) & _words(job.text.code))
-        storage.save(memory, {"setting": setting, "reason": reason, "culprits": culprits})
+        if not job.records.edited_since(list(job.text.files), job.mark):
+            storage.save(memory, {"setting": setting, "reason": reason, "culprits": culprits})
         cause = "those errors came from trimmed headers" if shown else reason
         output += f"kiln: {job.source} needs Torch's whole headers: {cause}\n"
     if job.was_killed:
@@ -71,7 +72,7 @@ def _try_trimmed(job: Job, shims: Shims) -> tuple[int, str | None, str]:
     folder = job.records.state / TRIMMED / key
     _write_once(folder, shims.files)
     command = [job.command[0], "-isystem", job.relative(folder), "-DAT_PER_OPERATOR_HEADERS"]
-    command += job.command[1:]
+    command += [*_hiding_build_folder(job, job.relative(folder)), *job.command[1:]]
     job.report["ways"] = ["trimmed"]
     status, output = run_compiler(job, command, may_precompile=True)
     if status == 0:
@@ -94,6 +95,14 @@ def _try_trimmed(job: Job, shims: Shims) -> tuple[int, str | None, str]:
         return status, None, output
     job.show(f"kiln: checking whether {job.source} compiles with Torch's whole headers\n")
     return status, reason, output
+
+
+def _hiding_build_folder(job: Job, folder: str) -> list[str]:
+    """Keep its name out of `__FILE__`, so that every build folder gives the same object."""
+    flag = f"-fmacro-prefix-map={folder}=trimmed"
+    if re.search("[=, ]", folder):
+        return []
+    return [f"-Xcompiler={flag}" if job.is_cuda else flag]
 
 
 def _write_once(folder: Path, files: dict[str, str]) -> None:

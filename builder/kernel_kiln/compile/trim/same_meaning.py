@@ -54,7 +54,7 @@ def find_difference(job: Job, trimmed: list[str]) -> str | None:
         return "it does not preprocess with the real headers"
     ours = _preprocess(job, trimmed)
     reason = _compare(job, real, ours, has_math) if ours else "it needs a macro that is left out"
-    if reason is None:
+    if reason is None and not job.records.edited_since(list(job.text.files), job.mark):
         storage.save(store, question)
     return reason
 

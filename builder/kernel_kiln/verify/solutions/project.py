@@ -115,7 +115,7 @@ def _cuda_libraries() -> bytes:
     torch = optional_torch()
     if not (torch and torch.cuda):
         return b""
-    provider = f"[=====[{torch.root / 'lib/libtorch_cuda.so'}]=====]"
+    provider = f"[=====[{torch.lib / 'libtorch_cuda.so'}]=====]"
     return os.fsencode(
         f"target_link_libraries(kiln_library PRIVATE -Wl,--no-as-needed {provider})\n"
     )

@@ -1,0 +1,129 @@
+"""All that one run of a compiler depended on: what it lists, and what it does not."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kernel_kiln import storage
+from kernel_kiln.compile.lookups import Listings, Lookups, include_folders, probed_names
+from kernel_kiln.compile.records import Records
+
+_LINE_DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"', re.MULTILINE)
+_EMBEDDED = re.compile(r'\.(?:incbin|include)\s+\\?"([^"\\]+)')
+# A response file, or a flag's value, such as that of -specs, -fplugin or -fprofile-use.
+_FILE_IN_FLAG = re.compile(r"(?:^@|[=,]@?)([^=,@]+)")
+_FILE_OF_FLAGS = re.compile(r"(?:^|[=,])(?:@|(?:--options-file|-optf)=)([^,]+)")
+_FLAG_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NIX_CFLAGS_COMPILE")
+
+
+class Inputs(NamedTuple):
+    # By path, relative to the project if inside it. A file that has vanished has "".
+    digests: dict[str, str]
+    lookups: Lookups
+    # The texts of the user's own files, and the headers that they ask `__has_include` about.
+    own_texts: list[str]
+    probed: list[str]
+
+    @property
+    def fingerprint(self) -> str:
+        return storage.fingerprint([self.digests, self.lookups["unread"]])
+
+    def are_settled(self, records: Records, mark: Path) -> bool:
+        """Whether all stayed as it is now since `mark` was written."""
+        paths = [*self.digests, *self.lookups["unread"]]
+        return "" not in self.digests.values() and not records.edited_since(paths, mark)
+
+
+def find_inputs(
+    records: Records,
+    command: Sequence[str],
+    listed: Iterable[str],
+    cwd: Path | None = None,
+    *,
+    are_headers: bool = True,
+) -> Inputs:
+    """`listed` is what the compiler's dependency file has. It ran in `cwd`, or in the project."""
+    root = records.context["root"]
+
+    def named(path: str) -> str:
+        absolute = records.absolute(str(cwd / path) if cwd else path)
+        return "." if absolute == root else absolute.removeprefix(f"{root}/")
+
+    # What Kiln generated is covered by the hash of the trimmed headers.
+    generated = f"{named(str(records.state))}/"
+    texts = {
+        path: _text(Path(root, path)) if are_headers else "\n"
+        for path in map(named, listed)
+        if not path.startswith(generated)
+    }
+    for path in _only_named_by_line(texts):
+        del texts[path]
+    own = records.own_files(texts)
+    own_texts = [texts[path] for path in own]
+
+    variables = records.context["variables"]
+    ambient = [word for name in _FLAG_VARIABLES for word in _split(variables.get(name, ""))]
+    words = _with_files_of_flags([*command[1:], *ambient], cwd or Path(root))
+    folders = [*map(named, include_folders(words, variables))]
+    folders += [*map(named, records.context["compiler_folders"])]
+    # A quoted name is first looked for beside the file that has it.
+    folders += [os.path.dirname(path) or "." for path in own]  # noqa: PTH120
+    folders = [folder for folder in dict.fromkeys(folders) if not folder.startswith(generated)]
+
+    unlisted = [name for word in words if word[:2] not in ("-D", "-I") for name in _names_in(word)]
+    for name in (name for text in own_texts if ".inc" in text for name in _EMBEDDED.findall(text)):
+        unlisted += [name, *(str(Path(root, folder, name)) for folder in folders)]
+    paths = {*texts, *(path for path in map(named, unlisted) if os.path.isfile(Path(root, path)))}  # noqa: PTH113
+    probed = probed_names(list(texts.values()), [*own_texts, *words])
+    return Inputs(
+        digests={path: records.digests.of(Path(root, path)) or "" for path in sorted(paths)},
+        lookups=Listings(root).look_up(folders if are_headers else [], texts, probed),
+        own_texts=own_texts,
+        probed=probed_names(own_texts, own_texts),
+    )
+
+
+def _only_named_by_line(texts: dict[str, str]) -> list[str]:
+    """nvcc lists the file that a `#line` names, even if there is none."""
+    absent = [path for path, text in texts.items() if not text]
+    if not absent:
+        return []
+    names = {Path(name).name for text in texts.values() for name in _LINE_DIRECTIVE.findall(text)}
+    return [path for path in absent if Path(path).name in names]
+
+
+def _text(path: Path) -> str:
+    """Empty only if it cannot be read."""
+    try:
+        return path.read_text("latin-1") or "\n"
+    except OSError:
+        return ""
+
+
+def _split(flags: str) -> list[str]:
+    try:
+        return shlex.split(flags)
+    except ValueError:
+        return flags.split()
+
+
+def _with_files_of_flags(words: list[str], cwd: Path) -> list[str]:
+    """Add the flags in each response file, which may name further ones."""
+    seen = set()
+    for before, word in zip(["", *words], words, strict=False):
+        if before in ("--options-file", "-optf"):
+            words.append(f"@{word}")
+    for word in words:
+        for name in _FILE_OF_FLAGS.findall(word) if word[:2] != "-D" else ():
+            if name not in seen:
+                seen.add(name)
+                words += _split(_text(cwd / name))
+    return words
+
+
+def _names_in(word: str) -> Iterator[str]:
+    if word.startswith(("-", "@")) and not word.startswith(("-ccbin", "--compiler-bindir")):
+        yield from _FILE_IN_FLAG.findall(word)

@@ -1,0 +1,198 @@
+"""What a kernel's CMakeLists.txt adds is kept up to date by content, or refused by name."""
+
+import os
+import time
+
+import pytest
+
+from helpers import compiled, error_line, script
+from kernel_kiln.errors import KilnError
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.testing.proof import prove
+
+pytestmark = pytest.mark.compile
+
+CALLS_HELPER = 'extern "C" const char* helper();\n#define VALUE helper()\n'
+HELPER = '#include "word.h"\nextern "C" const char* helper() { return WORD; }\n'
+
+
+def extend(kernel, text):
+    with (kernel.root / "CMakeLists.txt").open("a") as lists:
+        lists.write(f"{text}\n")
+
+
+def follows(kernel, name, *words):
+    """Edit the file from each word to the next, under its old date, and see the library follow."""
+    ids = []
+    for before, word in zip((None, *words), words, strict=False):
+        if before:
+            kernel.edit(name, before, word, keep_date=True)
+            with pytest.raises(KilnError, match=f"stale: {name} changed"):
+                prove(read_project(kernel.root), kernel.variant())
+        kernel.build()
+        assert kernel.answer() == word
+        ids.append(kernel.id)
+    output = kernel.build()
+    assert "up to date" in output
+    return ids, output
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "add_subdirectory(lib)\ntarget_link_libraries(${KILN_LIBRARY} PRIVATE helper)",
+        "add_subdirectory(lib)\ntarget_link_libraries(${KILN_OBJECTS} PRIVATE helper)",
+        "add_library(o OBJECT lib/helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE o)",
+        "target_sources(kiln_cpu_objects PRIVATE lib/helper.cpp)",
+        "target_sources(${KILN_LIBRARY} PRIVATE lib/helper.cpp)",
+    ],
+)
+def test_added_code_is_linked_and_follows_its_headers(tiny, addition):
+    tiny.write("include/value.h", CALLS_HELPER)
+    tiny.write("lib/CMakeLists.txt", "add_library(helper helper.cpp)")
+    tiny.write("lib/helper.cpp", HELPER)
+    tiny.write("lib/word.h", '#define WORD "old"')
+    extend(tiny, addition)
+    ids, last = follows(tiny, "lib/word.h", "old", "new", "old")
+    assert ids[0] == ids[2] != ids[1]
+    assert "updating" not in last
+
+
+def test_an_added_source_gets_kilns_flags_and_leaves_when_it_is_removed(tiny):
+    code = '#include <cstdio>\n#include "registration.h"\n#include "value.h"\n'
+    tiny.write("more.cpp", code + 'static int said = std::printf("%d" VALUE, OWN + CPU_KERNEL);')
+    original = (tiny.root / "CMakeLists.txt").read_text()
+    extend(tiny, "target_sources(${KILN_OBJECTS} PRIVATE more.cpp)")
+    extend(tiny, "set_source_files_properties(more.cpp PROPERTIES COMPILE_OPTIONS -DOWN=6)")
+    assert compiled(tiny.build()).count("more.cpp") == 1
+    assert "7one" in tiny.answer()
+    tiny.write("CMakeLists.txt", original)
+    assert (compiled(tiny.build()), tiny.answer()) == ([], "one")
+
+
+@pytest.mark.parametrize("folder", ["${CMAKE_BINARY_DIR}/made", "${CMAKE_SOURCE_DIR}/made"])
+def test_a_custom_command_runs_again_and_a_failing_one_loses_nothing(tiny, folder):
+    tiny.write("word.txt", "old")
+    # DEPENDS leaves the script out.
+    script(
+        tiny.root / "make.sh", 'mkdir -p "${2%/*}"; echo "#define VALUE \\"$(cat "$1")\\"" > "$2"'
+    )
+    tiny.write("include/value.h", "#include <made.h>")
+    extend(
+        tiny,
+        f"""
+        add_custom_command(OUTPUT {folder}/made.h DEPENDS word.txt
+          COMMAND ${{CMAKE_SOURCE_DIR}}/make.sh ${{CMAKE_SOURCE_DIR}}/word.txt {folder}/made.h)
+        target_sources(${{KILN_OBJECTS}} PRIVATE {folder}/made.h)
+        target_include_directories(${{KILN_OBJECTS}} PRIVATE {folder})
+        """,
+    )
+    follows(tiny, "word.txt", "old", "new")
+    tiny.edit("make.sh", '\\"$(cat', '\\"re$(cat', keep_date=True)
+    tiny.build()
+    assert tiny.answer() == "renew"
+    script(tiny.root / "make.sh", "exit 1")
+    assert "a command of CMakeLists.txt failed" in error_line(tiny.build(status=1))
+    assert (tiny.root / "made/made.h").exists() == ("SOURCE" in folder)
+
+
+def test_a_generated_source_and_a_target_that_always_runs(tiny):
+    tiny.write("include/value.h", CALLS_HELPER)
+    tiny.write("template.txt", 'extern "C" const char* helper() { return "old"; }')
+    extend(
+        tiny,
+        """
+        add_custom_target(generate BYPRODUCTS made.cpp
+          COMMAND sh -c "cat ../*e.txt > made.cpp" VERBATIM)
+        add_dependencies(${KILN_OBJECTS} generate)
+        target_sources(${KILN_OBJECTS} PRIVATE ${CMAKE_BINARY_DIR}/made.cpp)
+        """,
+    )
+    for before, word in [("old", "old"), ("old", "new")]:
+        tiny.edit("template.txt", before, word, keep_date=True)
+        tiny.build()
+        assert tiny.answer() == word
+
+
+def test_what_cmake_reads_while_it_configures_counts(tiny):
+    tiny.write("include/value.h", "")
+    extend(
+        tiny,
+        """
+        file(GLOB words RELATIVE ${CMAKE_SOURCE_DIR} *.word)
+        target_compile_definitions(${KILN_OBJECTS} PRIVATE VALUE="${words}")
+        """,
+    )
+    (tiny.root / "a.word").touch()
+    tiny.build()
+    (tiny.root / "a.word").rename(tiny.root / "b.word")
+    tiny.build()
+    assert tiny.answer() == "b.word"
+
+
+def test_a_save_while_an_added_target_compiles_is_not_lost(tiny, tmp_path):
+    tiny.write("include/value.h", CALLS_HELPER)
+    tiny.write("helper.cpp", HELPER)
+    tiny.write("word.h", '#define WORD "early"')
+    extend(
+        tiny, "add_library(helper helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE helper)"
+    )
+    body = f"""\
+        g++ "$@" || exit
+        case "$*" in *helper.cpp*)
+          grep -q late {tiny.root}/word.h || echo '#define WORD "late"' > {tiny.root}/word.h ;;
+        esac
+    """
+    tiny.build(CXX=script(tmp_path / "cxx", body))
+    assert tiny.answer() == "late"
+
+
+def test_files_that_are_dated_in_the_future(tiny):
+    tiny.write("include/value.h", CALLS_HELPER)
+    tiny.write("helper.cpp", HELPER)
+    tiny.write("word.h", '#define WORD "old"')
+    extend(
+        tiny, "add_library(helper helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE helper)"
+    )
+    for path in tiny.root.rglob("*"):
+        os.utime(path, (time.time() + 3600,) * 2)
+    follows(tiny, "word.h", "old", "new")
+
+
+@pytest.mark.parametrize(
+    ("addition", "cause"),
+    [
+        (
+            "add_library(helper SHARED helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE helper)",
+            "needs libhelper.so, which CMakeLists.txt builds as a shared library",
+        ),
+        (
+            "include(ExternalProject)\nExternalProject_Add(far SOURCE_DIR ${CMAKE_SOURCE_DIR}/src)\n"
+            "add_dependencies(kiln_library far)",
+            "the ExternalProject far",
+        ),
+        (
+            "target_sources(${KILN_OBJECTS} PRIVATE src/answer.cu)",
+            "adds src/answer.cu, and this cpu",
+        ),
+        ("target_sources(${KILN_OBJECTS} PRIVATE plain.c)", "adds plain.c to kiln_cpu_objects"),
+        ("target_precompile_headers(${KILN_OBJECTS} PRIVATE <map>)", "target_precompile_headers"),
+    ],
+)
+def test_what_cannot_be_tracked_is_refused_by_name(tiny, addition, cause):
+    tiny.write("include/value.h", CALLS_HELPER)
+    tiny.write("helper.cpp", 'extern "C" const char* helper() { return ""; }')
+    tiny.write("plain.c", "")
+    extend(tiny, addition)
+    assert cause in error_line(tiny.build(status=1))
+    assert not list(tiny.root.glob("build/*"))
+
+
+def test_make_cannot_track_an_added_target(tiny):
+    tiny.write("helper.cpp", "")
+    extend(
+        tiny, "add_library(helper helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE helper)"
+    )
+    tiny.run("cmake", "-B", "D", "-G", "Unix Makefiles")
+    output = tiny.run("cmake", "--build", "D", status=None)
+    assert "depends on helper, which Kiln can keep up to date only with Ninja" in error_line(output)
