@@ -86,7 +86,7 @@ def test_a_file_saved_on_windows_means_the_same(read):
         (EDITION_6, "version = 0", "version = -1", "0 or more"),
         (EDITION_6, 'license = "MIT"', "", "general.license: this key is required"),
         (EDITION_6, '"metal"', '"metl"', "did you mean 'metal'"),
-        (EDITION_6, '"12.8"', '"12.8.1"', "version of two numbers"),
+        (EDITION_6, '"12.8"', '"12.8.x"', "expected a version such as"),
         (EDITION_6, '"9.0a"', "9.0", "in quotes; found 9.0"),
         (EDITION_6, "cuda-capabilities", "cuda_capabilities", "did you mean 'cuda-capabilities'"),
         (EDITION_6, 'depends = ["torch"]', "", "depends: this key is required"),

@@ -63,6 +63,30 @@ def test_build_toml_selects_rows(names, whole, tiny, old, new, bundled, others):
     assert sorted(names("variants")) == sorted(bundled + others)
 
 
+@pytest.mark.parametrize(
+    ("table", "plain", "other"),
+    [
+        ("[torch]\nminver = {0}\nmaxver = {0}", "2.11", "2.11.1"),
+        ("[torch]\nstable-abi = {0}", "2.10", " +02.10.0\\n"),
+        ("[general.cuda]\nminver = {0}\nmaxver = {0}\n[torch]", "13.0", "13"),
+        (
+            '[kernel.new]\nlanguage = "cpp-cuda"\ncuda-minver = {0}\nsrc = []\ndepends = []\n'
+            '[torch]\nstable-abi = {{ cuda = "2.12.0" }}',
+            "13.2",
+            "13.2.0",
+        ),
+    ],
+)
+def test_each_spelling_of_a_version_selects_the_same_rows(names, whole, tiny, table, plain, other):
+    tiny.edit("build.toml", "[torch]", table.format(f'"{plain}"'))
+    with_flake(tiny, whole)
+    expected = names("variants")
+    assert any("-cu" in name for name in expected)
+    path = tiny.root / "build.toml"
+    path.write_text(path.read_text().replace(f'"{plain}"', f'"{other}"'))
+    assert names("variants") == expected
+
+
 def test_a_stable_variant_has_the_newest_torch_and_the_oldest_toolkit(bare_store, whole, tiny):
     tiny.edit("build.toml", "[torch]", '[torch]\nstable-abi = "2.10"')
     with_flake(tiny, whole)

@@ -3,6 +3,11 @@
 import re
 from typing import NamedTuple
 
+# What any release of kernel-builder reads: numbers between dots, each as Rust parses one, with
+# spaces around the whole. Nix compares no more than nine digits. nix/versions.nix has a copy.
+_NUMBER = r"\+?0*([1-9][0-9]{0,8}|0)"
+DECLARED = rf"[ \t\r\n]*{_NUMBER}(?:\.{_NUMBER}(?:\.\+?[0-9]+)*)?[ \t\r\n]*"
+
 
 class Version(NamedTuple):
     major: int
@@ -15,6 +20,14 @@ class Version(NamedTuple):
         if not match:
             raise ValueError(f"{text!r} is not a version")
         return cls(int(match[1]), int(match[2]))
+
+    @classmethod
+    def declared(cls, text: str) -> "Version":
+        """Read a version of `build.toml`: `13` is 13.0, and `2.9.1` is the release 2.9."""
+        match = re.fullmatch(DECLARED, text)
+        if not match:
+            raise ValueError(f"{text!r} is not a version")
+        return cls(int(match[1]), int(match[2] or 0))
 
     @property
     def digits(self) -> str:

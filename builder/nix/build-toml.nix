@@ -16,7 +16,7 @@ let
   listOf = holds: value: isList value && builtins.all holds value;
   text = expect "a string" isString;
   texts = expect "an array of strings" (listOf isString);
-  version = expect ''a version in quotes, such as "12.8"'' (fits "[0-9]{1,4}\\.[0-9]{1,4}");
+  version = expect ''a version in quotes, such as "12.8"'' (import ./versions.nix).isVersion;
   each =
     checkOf: key: value:
     if isAttrs value then

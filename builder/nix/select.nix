@@ -11,16 +11,21 @@ let
     optional
     unique
     ;
+  inherit (import ./versions.nix) release;
   inherit (builtins) concatMap elem filter;
   inherit (kernel) toml;
 
-  within = table: version: atMost (table.minver or version) version && atMost version (table.maxver or version);
+  within =
+    table: version:
+    atMost (release (table.minver or version)) version && atMost version (release (table.maxver or version));
+  cudaMinver = table: release (table.cuda-minver or "0");
   stableAbi =
     backend:
     let
       declared = toml.torch.stable-abi or { };
+      version = if builtins.isAttrs declared then declared.${backend} or null else declared;
     in
-    if builtins.isAttrs declared then declared.${backend} or null else declared;
+    if version == null then null else release version;
   isTvmFfi = kernel.framework == "tvm-ffi";
   servesEveryTorch = backend: isTvmFfi || stableAbi backend != null;
   major = row: builtins.head (builtins.splitVersion row.cudaVersion);
@@ -28,7 +33,7 @@ let
 
   tablesOf =
     row: backend:
-    filter (table: backend != "cuda" || atMost (table.cuda-minver or "0") row.cudaVersion) (
+    filter (table: backend != "cuda" || atMost (cudaMinver table) row.cudaVersion) (
       kernel.tablesFor backend
     );
   torchFits =
@@ -77,7 +82,7 @@ let
 
   # The loader takes a variant for an older CUDA of the same major number. So the oldest toolkit
   # serves the later ones, until one adds sections or, as 12.8 and 12.9 do, GPU architectures.
-  milestones = [ "12.8" "12.9" ] ++ map (table: table.cuda-minver or "0") (kernel.tablesFor "cuda");
+  milestones = [ "12.8" "12.9" ] ++ map cudaMinver (kernel.tablesFor "cuda");
   generation = row: [ (major row) ] ++ map (version: atMost version row.cudaVersion) milestones;
   toolkits = builtins.sort (a: b: !atMost b.cudaVersion a.cudaVersion) (filter toolkitFits (rowsFor "cuda"));
   stableCudaRows = concatMap (

@@ -57,7 +57,7 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
         pyext=tuple(binding.get("pyext", ("py", "pyi"))),
         torch_bounds=_bounds(binding),
         cuda_bounds=_bounds(general.get("cuda", {})),
-        stable_abi={backend: Version.leading(text) for backend, text in stable_abi.items()},
+        stable_abi={backend: Version.declared(text) for backend, text in stable_abi.items()},
         noarch_archs={
             "cuda": tuple(binding.get("cuda_capabilities", ())),
             "rocm": tuple(binding.get("rocm_archs", ())),
@@ -83,7 +83,7 @@ def _bounds(table: dict[str, Any]) -> Bounds:
 
 
 def _version(table: dict[str, Any], key: str) -> Version | None:
-    return Version.leading(table[key]) if key in table else None
+    return Version.declared(table[key]) if key in table else None
 
 
 def _section(root: Path, title: str, table: dict[str, Any]) -> Section:

@@ -17,7 +17,7 @@ from kernel_kiln.project.editions import older_edition, optional_in_3
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME, MAX_SOURCES
 from kernel_kiln.project.model import BACKENDS, NOT_HEADERS
-from kernel_kiln.versions import Version
+from kernel_kiln.versions import DECLARED, Version
 
 FRAMEWORKS = ("torch", "torch-noarch", "tvm-ffi", "mlx-noarch")
 NAME_PATTERN = rf"[a-z][-a-z0-9]{{0,{MAX_NAME - 2}}}[a-z0-9]"
@@ -30,7 +30,7 @@ _NAME = matching(
 )
 # It goes into LOCAL_KERNELS and into the card's Python, where other signs have a meaning.
 _REPO_ID = matching(r"[A-Za-z0-9_./-]+", 'a repository such as "my-org/my-op"')
-_VERSION = matching(r"[0-9]{1,4}\.[0-9]{1,4}", 'a version of two numbers, such as "12.8"')
+_VERSION = matching(DECLARED, 'a version such as "12.8"')
 GIT_URL = matching(
     r"(https?|git|ssh|git\+ssh|git\+https?)://[^\s/]\S*|[^\s@/:]+@[^\s/:]+:\S+", "a git URL"
 )
@@ -50,7 +50,7 @@ _HEADER_LIBRARY = {
 
 
 def _tileiras_version(value: Any, key: Key) -> Iterator[Fault]:
-    if any(_VERSION(value, key)) or Version.leading(value) < (13, 2):
+    if any(_VERSION(value, key)) or Version.declared(value) < (13, 2):
         yield Fault(key, f'expected "13.2" or a later version; found {shown(value)}')
 
 

@@ -12,14 +12,16 @@ from tomlkit.exceptions import TOMLKitError
 from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.checks import as_table
-from kernel_kiln.project.editing import Editor
+from kernel_kiln.project.editing import Editor, Names
 from kernel_kiln.project.editions import NEWEST_EDITION, older_edition
 from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.old_editions import edition_1_to_2, edition_2_to_3
 from kernel_kiln.project.schema import FRAMEWORKS, NAME_PATTERN, find_faults
 from kernel_kiln.project.syntax import parse, read_text
+from kernel_kiln.versions import Version
 
 _Step = Callable[[dict[str, Any], Editor], Iterable[str]]
+_VERSION_KEYS = ("minver", "maxver", "cuda-minver", "stable-abi")
 
 
 class Update(NamedTuple):
@@ -46,6 +48,7 @@ def update_build(root: Path, license_name: str | None = None) -> Update:
     # Faults are named in the terms that the author used, before `backend` becomes `language`.
     draft.check()
     if edition != NEWEST_EDITION:
+        draft.apply(_use_two_numbers)
         draft.apply(_to_edition_6)
         draft.check()
         draft.save()
@@ -121,6 +124,24 @@ def _add_license(name: str | None, document: dict[str, Any], editor: Editor) -> 
     neighbour = "version" if type(document["general"].get("version")) is int else "name"
     editor.insert("license", name, beside=("general", neighbour))
     yield f"added the licence {name}"
+
+
+def _use_two_numbers(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+    """Kiln reads any spelling, but a kernel-builder that knows edition 6 needs two numbers."""
+    for names, old in _versions(document):
+        new = str(Version.declared(old))
+        if new != old:
+            editor.replace(names, value=new)
+            yield f"changed {'.'.join(names)} from {old!r} to {new!r}, as edition 6 spells it"
+
+
+def _versions(table: dict[str, Any], names: Names = ()) -> Iterator[tuple[Names, str]]:
+    """Each version in a document that has been checked, with its key."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _versions(value, (*names, name))
+        elif name in _VERSION_KEYS or names == ("torch", "stable-abi"):
+            yield (*names, name), value
 
 
 def _to_edition_6(document: dict[str, Any], editor: Editor) -> Iterable[str]:
