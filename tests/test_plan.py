@@ -106,6 +106,32 @@ def test_the_list_wins_over_the_local_gpu(tiny):
     assert show(plan(tiny, tools, TORCH_CUDA_ARCH_LIST="9.0").archs) == "9.0"
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Hopper+Tegra", r"'Hopper\+Tegra' is not an architecture"),
+        ("native 9.0", "write it alone"),
+        ("Maxwell", r"has 5.0 5.2\+PTX, but nvcc 13.0 compiles only for"),
+    ],
+)
+def test_a_list_that_cannot_be_built_is_refused(tiny, text, message):
+    with pytest.raises(KilnError, match=message):
+        plan(tiny, TORCH_CUDA_ARCH_LIST=text)
+
+
+@pytest.mark.parametrize(
+    ("declared", "gpus", "built"),
+    [
+        ("", "8.6 9.0", "8.6 9.0+PTX"),
+        ("", "", "8.0+PTX"),
+        ("8.0 9.0", "8.6", "8.0+PTX"),
+    ],
+)
+def test_native_is_the_local_gpus_with_ptx_for_the_newest(tiny, declared, gpus, built):
+    declare(tiny, declared)
+    assert show(plan(tiny, toolchain(gpus=gpus), TORCH_CUDA_ARCH_LIST="native").archs) == built
+
+
 def test_a_gpu_newer_than_nvcc_gets_ptx(tiny):
     assert show(plan(tiny, toolchain("12.6", gpus="12.0")).archs) == "9.0+PTX"
 

@@ -41,7 +41,7 @@ def _for_listing_section(
     notes = []
     if unknown := [arch for arch in declared if arch not in compilable]:
         notes.append(f"{section.title}: nvcc {cuda.version} cannot compile for {show(unknown)}")
-    targets = settings.arch_list or gpus
+    targets = settings.arch_list or _for_local_gpus(gpus, settings)
     if settings.release or not targets:
         chosen = architectures.without_redundant(compilable)
         if len(chosen) < len(compilable):
@@ -77,7 +77,14 @@ def _for_open_section(
         raise KilnError(f"this GPU is {show(gpus)}, but {_abilities(cuda)}; use an older toolkit")
     unknown = [gpu for gpu in gpus if nearest[gpu] != gpu]
     note = f"nvcc {cuda.version} does not know {show(unknown)}; building {show(chosen)}"
-    return chosen, [note] if unknown else []
+    return _for_local_gpus(chosen, settings), [note] if unknown else []
+
+
+def _for_local_gpus(archs: tuple[Arch, ...], settings: Settings) -> tuple[Arch, ...]:
+    """For `native`, Torch adds the PTX of the newest GPU."""
+    if architectures.is_native(settings.variables.get("TORCH_CUDA_ARCH_LIST", "")):
+        return architectures.with_ptx_for_newest(archs)
+    return archs
 
 
 def _no_gpu(chosen: tuple[Arch, ...]) -> str:

@@ -6,16 +6,26 @@ from typing import NamedTuple
 
 from kernel_kiln.versions import Version
 
-# The names that Torch accepts in TORCH_CUDA_ARCH_LIST.
+# The names that Torch accepts in TORCH_CUDA_ARCH_LIST. It replaces them as text, in this order,
+# so that "Ampere+Tegra" is not taken for "Ampere", and "Ampere+Tegra+PTX" works.
 _NAMED = {
+    "Kepler+Tesla": "3.7",
+    "Kepler": "3.5+PTX",
+    "Maxwell+Tegra": "5.3",
+    "Maxwell": "5.0 5.2+PTX",
     "Pascal": "6.0 6.1+PTX",
+    "Volta+Tegra": "7.2",
     "Volta": "7.0+PTX",
     "Turing": "7.5+PTX",
+    "Ampere+Tegra": "8.7",
     "Ampere": "8.0 8.6+PTX",
     "Ada": "8.9+PTX",
     "Hopper": "9.0+PTX",
+    "Blackwell+Tegra": "11.0",
     "Blackwell": "10.0 10.3 12.0 12.1+PTX",
+    "Rubin": "10.7+PTX",
 }
+_NATIVE = "native"
 
 
 class Arch(NamedTuple):
@@ -27,9 +37,7 @@ class Arch(NamedTuple):
     def parse(cls, text: str) -> "Arch":
         match = re.fullmatch(r"([0-9]{1,2}\.[0-9])([af]?)(\+PTX)?", text)
         if not match:
-            raise ValueError(
-                f'{text!r} is not an architecture; write a list such as "8.0 9.0a+PTX"'
-            )
+            raise _not_an_architecture(text)
         return cls(Version.leading(match[1]), match[2], bool(match[3]))
 
     @property
@@ -59,8 +67,34 @@ NO_GPU_DEFAULT = Arch(Version(8, 0), ptx=True)
 
 
 def parse_arch_list(text: str) -> tuple[Arch, ...]:
-    words = re.findall(r"[^\s;,]+", text)
-    return merged(Arch.parse(entry) for word in words for entry in _NAMED.get(word, word).split())
+    """`native` gives none, since it leaves the choice to the local GPUs."""
+    if is_native(text):
+        return ()
+    return merged(arch for word in re.findall(r"[^\s;,]+", text) for arch in _parse_word(word))
+
+
+def is_native(arch_list: str) -> bool:
+    return arch_list.strip() == _NATIVE
+
+
+def _parse_word(word: str) -> list[Arch]:
+    if word == _NATIVE:
+        raise ValueError(f"{_NATIVE!r} cannot be part of a list; write it alone, or leave it out")
+    expanded = word
+    for name, entries in _NAMED.items():
+        expanded = expanded.replace(name, entries)
+    try:
+        return [Arch.parse(entry) for entry in expanded.split()]
+    except ValueError:
+        raise _not_an_architecture(word) from None
+
+
+def _not_an_architecture(text: str) -> ValueError:
+    return ValueError(f'{text!r} is not an architecture; write a list such as "8.0 9.0a+PTX"')
+
+
+def with_ptx_for_newest(archs: Sequence[Arch]) -> tuple[Arch, ...]:
+    return merged([*archs, max(archs)._replace(ptx=True)]) if archs else ()
 
 
 def show(archs: Iterable[Arch]) -> str:
