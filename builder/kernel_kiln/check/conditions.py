@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from kernel_kiln.check.literals import COMMENT_OR_LITERAL
@@ -25,6 +25,9 @@ class Active:
     # Each as written, with its quotes or brackets.
     includes: list[tuple[str, bool]] = field(default_factory=list)
     macros: dict[str, str] = field(default_factory=dict)
+    # The macros that were taken for include guards, and the functions that `#pragma weak` names.
+    guards: set[str] = field(default_factory=set)
+    weak: set[str] = field(default_factory=set)
     # Whether a namespace may open under a condition, or around an include.
     hides_scopes: bool = False
 
@@ -36,7 +39,8 @@ def backend_macros(backend: str, framework: str) -> dict[str, bool]:
     return known | {"__cplusplus": True}
 
 
-def active_code(text: str, known: Mapping[str, bool]) -> Active:
+def active_code(text: str, known: Mapping[str, bool], contested: Collection[str] = ()) -> Active:
+    """A `contested` macro may be defined elsewhere, and so is not taken for an include guard."""
     text = COMMENT_OR_LITERAL.sub(_without_comment, text.removeprefix("\ufeff"))
     lines, active, known = text.split("\n"), Active(), dict(known)
     # For each open #if: whether this branch is taken, and whether an earlier one was.
@@ -62,8 +66,12 @@ def active_code(text: str, known: Mapping[str, bool]) -> Active:
             following = "\n".join(lines[index : index + 3]).split()
             guard = _GUARD.fullmatch(f"{word} {rest.strip()}")
             test = {"if": "{}", "ifdef": "defined({})", "ifndef": "!defined({})"}[word]
-            is_new = guard and following[:2] == ["#define", guard[1]] and guard[1] not in known
-            branches.append((bool(is_new) or _truth(test.format(rest.strip()), known), False))
+            name = guard[1] if guard and following[:2] == ["#define", guard[1]] else ""
+            is_new = bool(name) and not (
+                name in known or name in contested or name in active.macros
+            )
+            active.guards.update([name] if is_new else [])
+            branches.append((is_new or _truth(test.format(rest.strip()), known), False))
         elif word.startswith("el") and branches:
             earlier = _any([*branches.pop()])
             own = True if word == "else" else _truth(rest, known) if word == "elif" else None
@@ -73,6 +81,8 @@ def active_code(text: str, known: Mapping[str, bool]) -> Active:
         elif word == "include" and state is not False:
             active.includes.append((rest.strip(), state is None))
             active.hides_scopes |= depth > 0
+        elif word == "pragma" and rest.startswith("weak"):
+            active.weak.update(re.findall(r"\w+", rest)[1:2])
         elif word in ("define", "undef") and state is not False:
             name = re.split(r"\W", rest)[0]
             active.macros[name] = f"{active.macros.get(name, '')} {rest[len(name) :]}"

@@ -86,9 +86,12 @@ def _warnings(ops: "Ops | None", defined: list[Function]) -> list[Problem]:
 
     def is_disproved(problem: Problem) -> bool:
         assert ops
-        return bool(problem.expected) and all(
-            any(not differences(wanted, found) for found in by_name.get(problem.name, ()))
-            for wanted in ops.declared.get(problem.name, ())
+        if not problem.expected:
+            return False
+        # A library that is linked may define it, and leaves no symbol here unless it is used.
+        return ops.links_more or all(
+            any(ops.may_define(wanted, found) for found in by_name.get(problem.name, ()))
+            for wanted in ops.absent.get(problem.name, ())
         )
 
     problems = ops.problems if ops else []

@@ -10,28 +10,33 @@ from functools import cached_property
 from itertools import chain
 from typing import TypeVar
 
-from kernel_kiln.check.parsing import Use
+from kernel_kiln.check.bodies import Use
+from kernel_kiln.check.lookup import LIBRARY_SCOPES, Lookup, accepts
 from kernel_kiln.check.problems import Problem, counted, located
+from kernel_kiln.check.python_impls import implemented_in_python
 from kernel_kiln.check.schemas import schema_problems
-from kernel_kiln.check.signatures import (
-    Function,
-    Neighbours,
-    differences,
-    parameter_differences,
-)
+from kernel_kiln.check.signatures import Function, Neighbours, differences
 from kernel_kiln.check.sources import Sources
 from kernel_kiln.check.unlisted import unlisted_definitions
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import optional_torch
 
 _T = TypeVar("_T", Function, Use)
-_LIBRARY_SCOPES = {"at", "c10", "std", "torch", "?"}
+_LIBRARY_SCOPES = {*LIBRARY_SCOPES, "?"}
+# Parameters that Torch passes beside the schema's arguments, or in their place.
+_BOXED = re.compile(r"StableIValue|uint64_t\s*\*|OperatorHandle|DispatchKeySet|\.\.\.")
+# The macros whose blocks run when the library loads.
+_ENTRY_POINT = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|TVM_FFI_")
+# A call with an argument from std, such as an iterator, finds these too.
+_IN_STD = {"copy", "copy_n", "fill", "fill_n", "find", "max", "min", "reduce", "reverse", "rotate"}
+_IN_STD |= {"accumulate", "count", "equal", "merge", "sort", "swap", "to_string", "transform"}
 
 
 class Ops:
     def __init__(self, project: Project, backend: str) -> None:
         self._project, self._backend = project, backend
         self._sources = sources = Sources(project, backend)
+        self._lookup = Lookup(sources)
         self._registrations = [
             registration._replace(
                 in_doubt=registration.in_doubt or sources.binding.get(path, False)
@@ -40,8 +45,13 @@ class Ops:
             for registration in sources.parsed(path).registrations
         ]
         declared: dict[tuple[object, ...], Function] = {}
+        variables = {name for path in sources.binding for name in sources.parsed(path).variables}
+        variables.discard("")
         for path, in_doubt in sources.binding.items():
             for function in sources.parsed(path).declarations:
+                # `Table table(rows * columns);` is a variable.
+                if any(re.split(r"\W", each)[0] in variables for each in function.parameters):
+                    continue
                 function = replace(function, in_doubt=function.in_doubt or in_doubt)
                 declared.setdefault((function.qualified, function.parameters), function)
         self.declared = _by_name(declared.values())
@@ -49,14 +59,27 @@ class Ops:
         self._uses = _by_name(use for path in certain for use in sources.parsed(path).uses)
         # Once `problems` is read: the names with no definition in sight, and no verdict.
         self.undecided: set[str] = set()
+        # And the declarations that have no definition in the sources.
+        self.absent: dict[str, list[Function]] = {}
+
+    @property
+    def links_more(self) -> bool:
+        return self._sources.links_more
+
+    def may_define(self, wanted: Function, found: Function) -> bool:
+        if self._sources.hides_scopes:
+            found = replace(found, scope=("?",))
+        return not differences(wanted, found, self._sources.opaque_words)
 
     @cached_property
     def problems(self) -> list[Problem]:
         of_schemas = schema_problems(
             self._registrations,
             self._backend,
-            self._sole_function,
+            self._registered_functions,
             are_all_seen=not self._sources.registers_unseen,
+            has_one_library=len(self._sources.libraries) <= 1,
+            in_python=implemented_in_python(self._project),
         )
         return [*self._undefined(), *self._undeclared(), *of_schemas]
 
@@ -92,8 +115,7 @@ class Ops:
                 yield replace(function, scope=scope, is_internal=is_internal)
 
     def _undefined(self) -> Iterator[Problem]:
-        macros = self._sources.macros
-        missing: dict[str, list[Function]] = {}
+        missing = self.absent
         for name, declarations in self.declared.items():
             by_scope: dict[tuple[str, ...], list[Function]] = {}
             for function in (definitions := self.definitions.get(name, [])):
@@ -101,7 +123,7 @@ class Ops:
             for wanted in declarations:
                 # Its own namespace first, so that many namespaces with one name cost no more.
                 candidates = chain(by_scope.get(wanted.scope, ()), definitions)
-                if any(f.in_doubt or not differences(wanted, f, macros) for f in candidates):
+                if any(f.in_doubt or self.may_define(wanted, f) for f in candidates):
                     continue
                 if wanted.is_template or wanted.in_doubt or {*wanted.scope} & _LIBRARY_SCOPES:
                     self.undecided.update({name} & self._uses.keys())
@@ -121,7 +143,7 @@ class Ops:
                 if name in unlisted:
                     details.append(unlisted[name])
                 elif near := neighbours.nearest(wanted):
-                    how = "; ".join(differences(wanted, near, macros))
+                    how = "; ".join(differences(wanted, near, self._sources.opaque_words))
                     details.append(f"nearest:  {located(near)}: {how}")
             is_used = self._is_used(absent) and not self._sources.is_partial
             text = counted(expected - len(absent), expected)
@@ -140,39 +162,93 @@ class Ops:
 
     def _is_used(self, absent: list[Function]) -> bool:
         """Whether some use that is sure to be compiled can mean only these functions."""
-        name, binding = absent[0].name, self._sources.binding
-        rivals = {*self.declared[name], *self.definitions.get(name, ())} - {*absent}
-        rivals = {f for f in rivals if f.place.rpartition(":")[0] in binding}
-        return any(
-            self._sources.macros.keys().isdisjoint(use.macros)
-            and (not use.caller.is_internal or use.caller.name in self._uses)
-            and any(_can_mean(use, f) and _is_in_sight(use, f) for f in absent)
-            and not any(_can_mean(use, f) for f in rivals)
-            and not (use.arguments and _is_torch_op(name))
-            for use in self._uses.get(name, ())
-        )
+        places = {(function.qualified, function.parameters) for function in absent}
+        for use in self._uses.get(absent[0].name, ()):
+            meanings = self._meanings(use)
+            are_absent = all((f.qualified, f.parameters) in places for f in meanings)
+            if meanings and are_absent and self._is_compiled(use):
+                return True
+        return False
+
+    def _meanings(self, use: Use) -> list[Function]:
+        meanings = self._lookup.meanings(use)
+        if meanings and use.arguments and not use.qualifier:
+            # A call also looks in the namespaces of its arguments' types.
+            if use.name in _IN_STD or _is_torch_op(use.name):
+                return []
+            return [f for f in self._lookup.namesakes(use) if self._may_accept(f, use)]
+        return meanings
+
+    def _may_accept(self, function: Function, use: Use) -> bool:
+        return accepts(function, use) or self._has_macros(" ".join(function.parameters))
+
+    def _is_compiled(self, use: Use) -> bool:
+        """Whether a chain of uses leads to it from a function that the compiler must emit."""
+        pending, seen = [use], {use.caller}
+        while pending:
+            use = pending.pop()
+            if not self._sources.macros.keys().isdisjoint(use.macros):
+                continue
+            if self._is_always_emitted(use.caller):
+                return True
+            for outer in self._uses.get(use.caller.name, ()):
+                if outer.caller in seen or (use.follows_branch and outer.has_constants):
+                    continue
+                meanings = {(f.qualified, f.parameters) for f in self._meanings(outer)}
+                if meanings == {(use.caller.qualified, use.caller.parameters)}:
+                    seen.add(outer.caller)
+                    pending.append(outer)
+        return False
+
+    def _is_always_emitted(self, function: Function) -> bool:
+        if _ENTRY_POINT.search(function.name):
+            return True
+        # A macro before the parameters may say `static`, `inline` or `template`.
+        if function.is_internal or self._has_macros(function.signature.partition("(")[0]):
+            return False
+        if self._lookup.may_be_local_method(function):
+            return False
+        # An earlier declaration may say it too.
+        earlier = self.declared.get(function.name, ())
+        return not any(f.is_internal and f.scope == function.scope for f in earlier)
+
+    def _has_macros(self, text: str) -> bool:
+        words = re.findall(r"\w+", text)
+        return any(w in self._sources.macros or (w.isupper() and len(w) > 2) for w in words)
 
     def _undeclared(self) -> Iterator[Problem]:
-        known = {*self.declared, *self.definitions}
-        unknown = {
-            each.function.name: each
-            for each in self._registrations
-            if each.function and not each.function.qualifier and not each.in_doubt
-            if each.function.name not in known and each.by_address
-        }
-        if not unknown or self._sources.is_partial or self._sources.uses_namespaces:
-            return
-        for name in sorted(unknown.keys() - self._sources.unfollowed(unknown)):
+        unknown = {}
+        for each in self._registrations:
+            use = each.function
+            if not use or any(use.qualifier) or each.in_doubt or not each.by_address:
+                continue
+            if use.name in self.declared or use.name in self.definitions:
+                continue
+            if self._lookup.is_imported(use) or self._lookup.may_be_foreign(use):
+                continue
+            # Outside the binding, a declaration may be of some library's function.
+            if not any({*f.scope} & _LIBRARY_SCOPES for f in self._lookup.namesakes(use)):
+                unknown[use.name] = each
+        for name in sorted(unknown.keys() - self._sources.unfollowed(unknown)) if unknown else ():
             text = f"{counted(0, 1)}: {unknown[name].place} registers it, and nothing declares it"
             yield Problem(name, text, True, self.schemas(name), 1)
 
-    def _sole_function(self, use: Use) -> Function | None:
-        found = self.declared.get(use.name) or self.definitions.get(use.name, [])
-        if len(found) != 1 or found[0].in_doubt or found[0].is_template or found[0].is_internal:
-            return None
-        has_macros = any(w in self._sources.macros for w in re.findall(r"\w+", found[0].signature))
-        has_macros |= any(parameter.isupper() for parameter in found[0].parameters)
-        return found[0] if _can_mean(use, found[0]) and not has_macros else None
+    def _registered_functions(self, use: Use) -> list[Function]:
+        """All that it may mean, if each must have one parameter for each argument of a schema."""
+        functions = self._lookup.meanings(use)
+        for function in functions:
+            words = set(re.findall(r"\w+", function.signature))
+            if function.in_doubt or function.is_template or _BOXED.search(function.signature):
+                return []
+            if words & self._boxed_aliases or not words.isdisjoint(self._sources.macros):
+                return []
+            if any(parameter.isupper() for parameter in function.parameters):
+                return []
+        return functions
+
+    @cached_property
+    def _boxed_aliases(self) -> set[str]:
+        return {name for name, target in self._sources.aliases if _BOXED.search(target)}
 
 
 def _by_name(items: Iterable[_T]) -> dict[str, list[_T]]:
@@ -180,22 +256,6 @@ def _by_name(items: Iterable[_T]) -> dict[str, list[_T]]:
     for item in items:
         found.setdefault(item.name, []).append(item)
     return found
-
-
-def _can_mean(use: Use, function: Function) -> bool:
-    if (
-        use.qualifier
-        and "?" not in function.scope
-        and function.scope[-len(use.qualifier) :] != use.qualifier
-    ):
-        return False
-    if use.cast is not None:
-        return not parameter_differences(use.cast, function.parameters)
-    return use.arguments is None or function.required <= use.arguments <= len(function.parameters)
-
-
-def _is_in_sight(use: Use, function: Function) -> bool:
-    return bool(use.qualifier) or use.caller.scope[: len(function.scope)] == function.scope
 
 
 def _is_torch_op(name: str) -> bool:

@@ -29,6 +29,10 @@ class Function:
     in_doubt: bool = False
 
     @property
+    def path(self) -> str:
+        return self.place.rpartition(":")[0]
+
+    @property
     def qualified(self) -> str:
         return "::".join((*self.scope, self.name))
 
@@ -68,7 +72,8 @@ def parameter_differences(
 
 def _key(written: str) -> tuple[str, int] | None:
     words = re.findall(r"\w+|\S", _NAMESPACES.sub(" ", written))
-    words = " ".join(_SAME.get(word, word) for word in words).replace("long int", "long").split()
+    text = re.sub(r"\blong (const )?int\b|\bint (const )?long\b", r"\1\2long", " ".join(words))
+    words = " ".join(_SAME.get(word, word) for word in text.split()).split()
     if not _PLAIN.issuperset(words):
         return None
     # The last `const` is no part of a signature, unless a & or * follows.
@@ -78,6 +83,15 @@ def _key(written: str) -> tuple[str, int] | None:
         depth += (word == "<") - (word == ">")
         consts += word == "const" and (index < end or depth > 0)
     return " ".join(word for word in words if word != "const"), consts
+
+
+def redefines_plain_type(name: str, target: str) -> bool:
+    """Whether an alias gives a well-known name another meaning, as `Scalar = double` does."""
+    if name not in _PLAIN and name not in _SAME:
+        return False
+    # `optional = std::optional<T>` only passes its parameter on.
+    target = re.sub(r"<\s*[A-Z]\s*>", "", target)
+    return "const" in target or _key(name) != _key(target)
 
 
 def split_list(text: str) -> list[str]:

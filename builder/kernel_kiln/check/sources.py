@@ -2,15 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from kernel_kiln.check.conditions import Active, active_code, backend_macros, without_literals
 from kernel_kiln.check.parsing import Parsed, parse
+from kernel_kiln.check.signatures import redefines_plain_type
 from kernel_kiln.project.model import LANGUAGES, Project, Section
 
-_REGISTRATION = re.compile(r"(?:\.|->)\s*(?:def|impl)\s*\(")
+_REGISTRATION = re.compile(r"(?:\.|->)\s*(?:template\s+)?(?:def|impl|fallback)\s*[(<]")
+_ALIAS = re.compile(r"\busing\s+(?P<name>\w+)\s*=(?P<target>[^;]*);")
+_TYPEDEF = re.compile(r"\btypedef\b(?P<target>[^;]*?)\b(?P<name>\w+(?:\s*,[\s*&]*\w+)*)\s*;")
+_LIBRARY = re.compile(r"TORCH_LIBRARY\w*\s*\(\s*(\w+)")
+_NO_RETURN = re.compile(r"noreturn_*[\s)\]]+[^;{(]*?(\w+)\s*\(")
+_INCLUDE_FLAG = re.compile(r"--?(include|pre-include|I|isystem|iquote|idirafter|imacros)")
+# Of registration.h and of Torch.
+_PASTING = {"CONCAT", "C10_CONCATENATE"}
 _LOOKS_DEFINED = re.compile(r"\s*\([^;{}]*\)\s*(?:noexcept\s*)?\{")
 
 
@@ -20,6 +29,7 @@ class Sources:
         self._known = backend_macros(backend, project.framework)
         self.files: dict[str, Active] = {}
         self._parsed: dict[str, Parsed] = {}
+        self._includes: dict[str, set[str]] = {}
         sections = [section for section in project.sections if section.backend == backend]
         libraries = [project.header_libraries.get(n) for s in sections for n in s.depends]
         self._shared_folders = ["csrc"] + [
@@ -30,16 +40,73 @@ class Sources:
         ]
         # Whether definitions may come from something that Kiln does not read.
         self.is_partial = any(library and not library.path for library in libraries)
-        self.is_partial |= _links_more(project.root)
+        self.links_more = _links_more(project.root)
+        self.is_partial |= self.links_more
         flags = [f for s in (project.binding, *sections) for f in (*s.cxx_flags, *s.cuda_flags)]
-        self._flag_macros = set(re.findall(r"-[DU]\s*(\w+)", " ".join(flags)))
-        self._known = {k: v for k, v in self._known.items() if k not in self._flag_macros}
-        self.is_partial |= any(re.match(r"--?(include|pre-include|I)", flag) for flag in flags)
+        flags += os.environ.get("CXXFLAGS", "").split() + os.environ.get("CUDAFLAGS", "").split()
+        self._flag_macros = dict(re.findall(r"-[DU]\s*(\w+)(\S*)", " ".join(flags)))
+        self.is_partial |= any(map(_INCLUDE_FLAG.match, flags))
+        # Macros that may or may not be defined at a given line.
+        self._contested = set(self._flag_macros)
         # The binding's files, and whether each is included only under an unknown condition.
-        self.binding = self._read(project.binding)
+        self.binding = self._read_all(project.binding, sections)
+        if contested := self._defined_elsewhere():
+            self._contested |= contested
+            self.binding = self._read_all(project.binding, sections)
+
+    def _read_all(self, binding: Section, sections: list[Section]) -> dict[str, bool]:
+        self._known = {k: v for k, v in self._known.items() if k not in self._contested}
+        self.files.clear()
+        reached = self._read(binding)
         for section in sections:
             self._read(section)
-        self.is_partial |= any(self._known.keys() & a.macros.keys() for a in self.files.values())
+        return reached
+
+    def _defined_elsewhere(self) -> set[str]:
+        """The backend's macros that a file changes, and the guards that a second file defines."""
+        counts = Counter(name for active in self.files.values() for name in active.macros)
+        guards = {name for active in self.files.values() for name in active.guards}
+        return (self._known.keys() & counts.keys()) | {name for name in guards if counts[name] > 1}
+
+    def compiled_with(self, path: str) -> set[str]:
+        """The files of each translation unit that `path` is part of."""
+        included_by: dict[str, set[str]] = {}
+        for outer, inners in self._includes.items():
+            for inner in inners:
+                included_by.setdefault(inner, set()).add(outer)
+        return _reachable(_reachable({path}, included_by), self._includes)
+
+    @cached_property
+    def aliases(self) -> list[tuple[str, str]]:
+        """The name and the target of each type alias, in whatever scope."""
+        return [
+            (name, found["target"])
+            for active in self.files.values()
+            for pattern in (_ALIAS, _TYPEDEF)
+            for found in pattern.finditer(active.code)
+            for name in re.findall(r"\w+", found["name"])
+        ]
+
+    @cached_property
+    def libraries(self) -> set[str]:
+        """The namespaces that ops are registered in, as they are written."""
+        return {name for active in self.files.values() for name in _LIBRARY.findall(active.code)}
+
+    @cached_property
+    def _exits(self) -> set[str]:
+        """The functions that never return, and the macros that always leave a block."""
+        names = {name for active in self.files.values() for name in _NO_RETURN.findall(active.code)}
+        for name, body in self.macros.items():
+            words = set(re.findall(r"\w+", body))
+            if words & {"return", "throw"} and "if" not in words:
+                names.add(name)
+        return names
+
+    @cached_property
+    def opaque_words(self) -> set[str]:
+        """Words in a signature that may stand for something else."""
+        redefined = {name for name, target in self.aliases if redefines_plain_type(name, target)}
+        return {*self.macros, *redefined}
 
     @cached_property
     def hides_scopes(self) -> bool:
@@ -53,7 +120,7 @@ class Sources:
 
     @cached_property
     def macros(self) -> dict[str, str]:
-        found = dict.fromkeys(self._flag_macros, "")
+        found = dict(self._flag_macros)
         for active in self.files.values():
             for name, body in active.macros.items():
                 found[name] = found.get(name, "") + body
@@ -70,14 +137,10 @@ class Sources:
         written = sum(len(_REGISTRATION.findall(text)) for text in texts)
         return written > sum(len(self.parsed(path).registrations) for path in self.registering)
 
-    @cached_property
-    def uses_namespaces(self) -> bool:
-        return any(re.search(r"\busing\s+namespace", self.files[p].code) for p in self.binding)
-
     def parsed(self, path: str) -> Parsed:
         if path not in self._parsed:
             with_bodies = path in self.binding or bool(_REGISTRATION.search(self.files[path].code))
-            self._parsed[path] = parse(path, self.files[path], with_bodies=with_bodies)
+            self._parsed[path] = parse(path, self.files[path], self._exits, with_bodies=with_bodies)
         return self._parsed[path]
 
     def mentioning(self, names: Iterable[str]) -> list[str]:
@@ -91,6 +154,7 @@ class Sources:
         """Those names that a macro, or code that the parser gave up on, may define."""
         wanted = set(names)
         found = wanted & {*self.macros, *re.findall(r"\w+", " ".join(self.macros.values()))}
+        found |= wanted & {name for active in self.files.values() for name in active.weak}
         for path in self.mentioning(wanted):
             code, parsed = without_literals(self.files[path].code), self.parsed(path)
             for word in re.finditer(r"\w+", code):
@@ -101,9 +165,9 @@ class Sources:
             for word in re.finditer(r"(?m)^[\w:<>&*, \t]*?\b(\w+)(?=\s*\()", code):
                 if word[1] in unseen and _LOOKS_DEFINED.match(code, word.end()):
                     found.add(word[1])
-        return found | {name for name in wanted if self._may_be_pasted(name)}
+        return found | {name for name in wanted if self.may_be_pasted(name)}
 
-    def _may_be_pasted(self, name: str) -> bool:
+    def may_be_pasted(self, name: str) -> bool:
         parts = (name[a:b] for a in range(len(name)) for b in range(a + 1, len(name) + 1))
         return bool(self._pasted_words) and not self._pasted_words.isdisjoint(parts)
 
@@ -111,15 +175,18 @@ class Sources:
     def _pasted_words(self) -> set[str]:
         """The arguments of macros that are used outside functions, if any macro pastes."""
         is_pasting = any("##" in re.sub(r",\s*##", "", body) for body in self.macros.values())
-        if not is_pasting and not self.mentioning(["CONCAT"]):
+        if not is_pasting and not self.mentioning(_PASTING):
             return set()
-        names = {name for name, body in self.macros.items() if body.strip()} | {"CONCAT"}
+        names = {name for name, body in self.macros.items() if body.strip()} | _PASTING
         words: set[str] = set()
         for path in self.mentioning(names):
             code = without_literals(self.files[path].code)
             for call in re.finditer(r"\b(\w+)(?=\s*\(([^;{}]*?)\)|\s*;?\s*\n)", code):
                 if call[1] in names and not self.parsed(path).in_body(call.start()):
-                    words.update(re.findall(r"\w+", call[2] or self.macros.get(call[1], "")))
+                    # Parentheses after a macro with no parameters are not its arguments.
+                    body = self.macros.get(call[1], " (")
+                    text = call[2] if call[2] and body.startswith(" (") else body
+                    words.update(re.findall(r"\w+", text))
         return words
 
     @cached_property
@@ -137,14 +204,24 @@ class Sources:
             reached[path] = in_doubt
             if path not in self.files:
                 text = (self._root / path).read_text(errors="replace")
-                self.files[path] = active_code(text, self._known)
+                self.files[path] = active_code(text, self._known, self._contested)
             for written, is_conditional in self.files[path].includes:
                 self.is_partial |= not written.startswith(('"', "<"))
                 beside = [os.path.dirname(path)] if written.startswith('"') else []  # noqa: PTH120
                 places = (os.path.normpath(Path(f, written[1:-1])) for f in (*beside, *folders))
                 if found := next((p for p in places if (self._root / p).is_file()), None):
+                    self._includes.setdefault(path, set()).add(found)
                     pending.append((found, in_doubt or is_conditional))
         return reached
+
+
+def _reachable(start: set[str], edges: Mapping[str, set[str]]) -> set[str]:
+    reached, pending = set(start), list(start)
+    while pending:
+        new = edges.get(pending.pop(), set()) - reached
+        reached |= new
+        pending += new
+    return reached
 
 
 def _links_more(root: Path) -> bool:
