@@ -18,9 +18,9 @@ pytestmark = pytest.mark.compile
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     async def create():
-        python = f"python={sysconfig.get_python_version()}"
+        python = f"python {sysconfig.get_python_version()}.*"
         # OpenBLAS is a tenth of MKL's size.
-        specs = [python, "pytorch=2.13=cpu_generic*", "gxx_linux-64"]
+        specs = [python, "pytorch 2.13.* cpu_generic*", "gxx_linux-64"]
         records = await solve([conda_forge_url()], specs, virtual_packages=VirtualPackage.detect())
         await install(records, folder / "env", cache_dir=folder / "packages", show_progress=False)
 

@@ -122,10 +122,10 @@ def test_another_torch_that_a_wrapper_brings_is_refused(tiny, tmp_path):
 
 
 def test_fast_math_leaves_the_process_alone(tiny):
-    tiny.build(CXXFLAGS="-Ofast", LDFLAGS="-ffast-math -Wl,-z,execstack")
+    tiny.build(CXXFLAGS="-Ofast", LDFLAGS="-ffast-math")
     code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print('', sys.float_info.min / 2 > 0)"
     assert run(sys.executable, "-c", code, tiny.library).split() == ["one", "True"]
-    assert "RWE" not in run("readelf", "--wide", "--program-headers", tiny.library)
+    assert "-z execstack" in error_line(tiny.build(LDFLAGS="-fuse-ld=gold -Wl,-z,execstack", status=1))
 
 
 def test_ccaches_own_settings_are_respected(tiny, tmp_path):

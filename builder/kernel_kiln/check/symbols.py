@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 _SYMTAB, _DYNAMIC, _DYNSYM, _GNU_HASH, _VERSYM = 2, 6, 11, 0x6FFFFFF6, 0x6FFFFFFF
 _VERDEF, _VERNEED = 0x6FFFFFFD, 0x6FFFFFFE
+_GNU_STACK = 0x6474E551
 _NEEDED, _RPATH, _RUNPATH = 1, 15, 29
 # The name, the binding and type, and the section.
 _SYMBOL = struct.Struct("<IBxH16x")
@@ -60,6 +61,11 @@ class SharedLibrary:
 
     def needed(self) -> list[str]:
         return self._tags(_NEEDED)
+
+    def has_executable_stack(self) -> bool:
+        start, size, count = struct.unpack_from("<Q14xHH", self._data, 0x20)
+        segments = (struct.unpack_from("<II", self._data, start + n * size) for n in range(count))
+        return any(kind == _GNU_STACK and flags & 1 for kind, flags in segments)
 
     def needed_versions(self) -> dict[str, list[str]]:
         """For each library that it needs, the symbol versions, such as GLIBCXX_3.4.30."""

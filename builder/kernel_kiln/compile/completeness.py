@@ -48,6 +48,14 @@ def refuse_unshipped(objects: Objects, library: SharedLibrary, linked: Sequence[
             )
 
 
+def refuse_executable_stack(library: SharedLibrary) -> None:
+    if library.has_executable_stack():
+        raise KilnError(
+            "the library would make the stack of the whole process executable, which newer systems "
+            "refuse; remove `-z execstack` from LDFLAGS"
+        )
+
+
 def refuse_newer_runtime(objects: Objects, library: SharedLibrary) -> None:
     """The linker found each version in the compiler's runtime. Python may load an older one."""
     from kernel_kiln.toolchain import runtime

@@ -13,6 +13,7 @@ from kernel_kiln.compile.class_names import class_name_definitions
 from kernel_kiln.compile.completeness import (
     calls_cuda_libraries,
     mention_unwritten,
+    refuse_executable_stack,
     refuse_misnamed_module,
     refuse_newer_runtime,
     refuse_undefined,
@@ -160,6 +161,7 @@ class Library:
         library = SharedLibrary(self.path)
         refuse_unshipped(self._objects, library, shared)
         refuse_undefined(self._objects, library, shared)
+        refuse_executable_stack(library)
         refuse_newer_runtime(self._objects, library)
         refuse_misnamed_module(self._objects, library, name)
         storage.save(self._store, [name, self._folder.digests.of(self.path)])
