@@ -1,5 +1,6 @@
 """The zip layout, with the real `kernels`."""
 
+import io
 import os
 import shutil
 import zipfile
@@ -157,4 +158,4 @@ def test_an_archive_that_cannot_be_loaded_is_a_fault(op):
 )
 def test_what_python_could_not_import_from_is_refused(names, cause):
     with pytest.raises(KilnError, match=cause):
-        zipped(dict.fromkeys(names, b""), "id")
+        zipped(dict.fromkeys(names, b""), "id")["id.zip"].write(io.BytesIO())

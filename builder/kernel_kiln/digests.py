@@ -8,7 +8,11 @@ from pathlib import Path
 from kernel_kiln import storage
 
 # Some file systems count time in whole seconds, so a younger file could change again unseen.
-_SETTLED_NS = 2_000_000_000
+SETTLED_NS = 2_000_000_000
+
+
+def status_of(stat: os.stat_result) -> str:
+    return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 class Digests:
@@ -27,11 +31,11 @@ class Digests:
         name = os.fspath(path)
         try:
             stat = os.stat(name)  # noqa: PTH116 - pathlib would double the time of a no-op build
-            status = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+            status = status_of(stat)
             known = self._known.get(name)
             if known and known[0] == status:
                 return known[1]
-            settled = time.time_ns() - stat.st_ctime_ns > _SETTLED_NS
+            settled = time.time_ns() - stat.st_ctime_ns > SETTLED_NS
             with Path(name).open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
         except OSError:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit.findings import Finding
+from kernel_kiln.audit.search import matches_in
 from kernel_kiln.console import some_of
 from kernel_kiln.project.files import METADATA_FILES
 from kernel_kiln.variant.archive import LIBRARY
@@ -111,6 +112,6 @@ def digest(files: Mapping[str, Path], metadata: Mapping[str, Any]) -> Iterator[F
 
 def store_paths(files: Mapping[str, Path]) -> Iterator[Finding]:
     for name, path in files.items():
-        if found := sorted(set(_STORE_PATH.findall(path.read_bytes()))):
+        if found := sorted(matches_in(path, _STORE_PATH)):
             paths = some_of([match.decode() for match in found])
             yield Finding("paths", name, f"names {paths} of the Nix store, which users do not have")

@@ -1,5 +1,6 @@
 """What a shared library needs, defines and holds."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+from kernel_kiln.audit.search import matches_in
 from kernel_kiln.check.symbols import demangled
 from kernel_kiln.console import some_of
 
@@ -14,7 +16,7 @@ from kernel_kiln.console import some_of
 @dataclass(frozen=True)
 class Library:
     place: str
-    content: bytes
+    path: Path
     machine: str
     needed: list[str]
     search_paths: list[str]
@@ -25,6 +27,9 @@ class Library:
     # With the local ones, unless the library is stripped.
     defined: set[str]
     fatbins: bytes
+
+    def holds(self, text: bytes) -> bool:
+        return bool(matches_in(self.path, re.compile(re.escape(text))))
 
 
 def read_library(path: Path, place: str) -> Library:
@@ -44,7 +49,7 @@ def read_library(path: Path, place: str) -> Library:
         fatbins = elf.get_section_by_name(".nv_fatbin")
         return Library(
             place=place,
-            content=path.read_bytes(),
+            path=path,
             machine=elf["e_machine"].removeprefix("EM_").lower(),
             needed=[tag.needed for tag in tags if hasattr(tag, "needed")],
             search_paths=[

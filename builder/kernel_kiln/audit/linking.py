@@ -99,7 +99,7 @@ def runtime_state(library: Library) -> Iterator[Finding]:
         state
         for state, pattern in _SHARED_STATE.items()
         if re.search(rf"(?m)^(?:{pattern})$", names)
-        or (state in _SHARED_STATE_MESSAGES and _SHARED_STATE_MESSAGES[state] in library.content)
+        or (state in _SHARED_STATE_MESSAGES and library.holds(_SHARED_STATE_MESSAGES[state]))
     ]
     if copied:
         yield Finding(

@@ -11,29 +11,30 @@ from pathlib import Path
 from kernel_kiln.audit.findings import Finding
 from kernel_kiln.audit.imports import own_name_imports
 from kernel_kiln.audit.op_names import op_names
-from kernel_kiln.project.files import package_files
+from kernel_kiln.project.files import Package, package_files
 from kernel_kiln.project.model import Project
 
 
-def package_faults(project: Project, package: Mapping[str, bytes]) -> list[Finding]:
+def package_faults(project: Project, package: Package) -> list[Finding]:
     """Only files that could hold one are parsed. Places are relative to the project."""
     name = project.python_name
     suspect = re.compile(rf"::|Library|(import|from|import_module\W+)\s*{name}\b".encode())
+    python = {path: content for path, content in package.items() if isinstance(content, bytes)}
     modules = {}
-    for path, content in package.items():
-        if path.endswith(".py") and suspect.search(content):
+    for path, content in python.items():
+        if suspect.search(content):
             with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
                 modules[Path(project.package, path)] = ast.parse(content)
     return [
         *own_name_imports(project.root, modules, name),
         *op_names(project.root, modules),
-        *_unpackaged_data(project, package),
+        *_unpackaged_data(project, python),
     ]
 
 
-def _unpackaged_data(project: Project, package: Mapping[str, bytes]) -> Iterator[Finding]:
+def _unpackaged_data(project: Project, python: Mapping[str, bytes]) -> Iterator[Finding]:
     """One file of each kind that is left out, if a string in the Python may mean it."""
-    code = b"\n".join(content for path, content in package.items() if path.endswith(".py"))
+    code = b"\n".join(python.values())
     mends = set()
     for path in sorted(package_files(project, left_out=True).values()):
         endings = [f"{before}{path.name}" for before in "/\"'"]

@@ -1,16 +1,19 @@
 """The files of a project's folder: its Python package, and its headers."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.data import DataDigests, DataFile, data_file
 from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS
 from kernel_kiln.project.sources import document_source_faults, source_faults
 from kernel_kiln.project.syntax import parse, read_text
 
+# The files that go into a variant, by their path there. Only Python is held in memory.
+Package = Mapping[str, bytes | DataFile]
 # A variant has these beside its package, and its digest leaves them out.
 METADATA_FILES = ("metadata.json", "metadata.json.sigstore")
 HEADER_SUFFIXES = (
@@ -40,15 +43,32 @@ def check_sources(project: Project, sections: Iterable[Section]) -> None:
         raise report(path, text, placed or faults)
 
 
-def read_package(project: Project) -> dict[str, bytes]:
-    """Return the contents of the files that go into a variant, by their path there."""
+def read_package(project: Project) -> Package:
+    files = _checked_files(project)
+    data = {name: path for name, path in files.items() if not name.endswith(".py")}
+    digests = DataDigests(project.root, sum(path.stat().st_size for path in data.values()))
+    package: Package = {
+        name: data_file(path, digests) if name in data else path.read_bytes()
+        for name, path in files.items()
+    }
+    digests.save()
+    return package
+
+
+def read_python(project: Project) -> Package:
+    """The package without its data files, which are not even opened."""
+    files = _checked_files(project)
+    return {name: path.read_bytes() for name, path in files.items() if name.endswith(".py")}
+
+
+def _checked_files(project: Project) -> dict[str, Path]:
     package = project.package
     if not (package / "__init__.py").is_file():
         raise KilnError(f"{package / '__init__.py'} is missing; it is the kernel's Python package")
     files = package_files(project)
     for name in filter(files.__contains__, METADATA_FILES):
         raise KilnError(f"{package / name} clashes with the variant's own; rename it")
-    return {name: path.read_bytes() for name, path in files.items()}
+    return files
 
 
 def package_files(project: Project, *, left_out: bool = False) -> dict[str, Path]:

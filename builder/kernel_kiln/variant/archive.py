@@ -1,19 +1,51 @@
 """The zip layout: a release's package as one archive, beside its libraries."""
 
-import io
 import re
 import stat
 import zipfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
+from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
+from kernel_kiln.project.data import DataDigests, DataFile, sha256_of
 
 LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
 _UNIX = 3
 
 
-def zipped(files: Mapping[str, bytes | Path], variant_id: str) -> dict[str, bytes | Path]:
+@dataclass(frozen=True)
+class Archive:
+    """An archive that is yet to be written."""
+
+    files: Mapping[str, bytes | DataFile]
+
+    @property
+    def fingerprint(self) -> str:
+        """Archives with the same fingerprint have the same bytes."""
+        return storage.fingerprint({name: sha256_of(data) for name, data in self.files.items()})
+
+    @property
+    def digests(self) -> DataDigests | None:
+        """Where its hash can be remembered. Without data files, it is quick to make again."""
+        data_files = (data for data in self.files.values() if isinstance(data, DataFile))
+        return next((data.digests for data in data_files), None)
+
+    def write(self, stream: IO[bytes]) -> None:
+        try:
+            return _write(self.files, stream)
+        except zipfile.LargeZipFile:
+            fault = "is over 2 GiB or has over 65,535 files and folders"
+        except UnicodeEncodeError as error:
+            fault = f"has the file name {error.object!r}, which is not UTF-8"
+        raise KilnError(f'the package {fault}; change that, or set build-layout = "files"')
+
+
+def zipped(
+    files: Mapping[str, bytes | Path | DataFile], variant_id: str
+) -> dict[str, bytes | Path | DataFile | Archive]:
     """Return the variant's files: `<id>.zip`, and what cannot be used from inside it.
 
     The loader searches both places only for the package's direct children. So a library deeper
@@ -22,26 +54,27 @@ def zipped(files: Mapping[str, bytes | Path], variant_id: str) -> dict[str, byte
     libraries = set(filter(LIBRARY.search, files))
     tops = {name.partition("/")[0] for name in libraries}
     beside = {name: files[name] for name in files if name.partition("/")[0] in tops}
-    inside = {name: files[name] for name in files.keys() - libraries}
-    try:
-        return {**beside, f"{variant_id}.zip": _archive(inside)}
-    except zipfile.LargeZipFile:
-        fault = "is over 2 GiB or has over 65,535 files and folders"
-    except UnicodeEncodeError as error:
-        fault = f"has the file name {error.object!r}, which is not UTF-8"
-    raise KilnError(f'the package {fault}; change that, or set build-layout = "files"')
+    inside = {
+        name: content
+        for name, content in files.items()
+        if name not in libraries and not isinstance(content, Path)
+    }
+    return {**beside, f"{variant_id}.zip": Archive(inside)}
 
 
-def _archive(files: Mapping[str, bytes | Path]) -> bytes:
+def _write(files: Mapping[str, bytes | DataFile], stream: IO[bytes]) -> None:
     """Nothing is compressed or dated, so that the bytes depend on no zlib and no clock."""
     # Python finds a namespace package only by its folder's own entry.
     folders = {name[: slash.end()] for name in files for slash in re.finditer("/", name)}
-    buffer = io.BytesIO()
     # Python before 3.13 cannot import from a Zip64 archive.
-    with zipfile.ZipFile(buffer, "w", allowZip64=False) as archive:
+    with zipfile.ZipFile(stream, "w", allowZip64=False) as archive:
         for name in sorted({*files, *folders}):
             entry, content = zipfile.ZipInfo(name), files.get(name, b"")
             mode = stat.S_IFDIR | 0o755 if name in folders else stat.S_IFREG | 0o644
             entry.create_system, entry.external_attr = _UNIX, mode << 16
-            archive.writestr(entry, content if isinstance(content, bytes) else content.read_bytes())
-    return buffer.getvalue()
+            if isinstance(content, bytes):
+                archive.writestr(entry, content)
+                continue
+            entry.file_size = content.size
+            with archive.open(entry, "w") as member:
+                member.writelines(content.blocks())

@@ -1,22 +1,28 @@
 """What a variant holds: the package, `_ops.py`, the library and `metadata.json`."""
 
 import base64
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kernel_kiln import __version__, resources, storage
 from kernel_kiln.compile.kinds import Kind
+from kernel_kiln.project.data import DataFile, sha256_of
+from kernel_kiln.project.files import Package
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.variant.provenance import git_source, provenance
 from kernel_kiln.variant.sources import Compiled, python_sources
 
+if TYPE_CHECKING:
+    from kernel_kiln.variant.archive import Archive
+
 METADATA_FORMAT = 1
+# A path is the library, which only the build itself writes.
+Content: TypeAlias = "bytes | Path | DataFile | Archive"
 
 
 @dataclass(frozen=True)
@@ -24,24 +30,24 @@ class Variant:
     name: str
     backend: str
     metadata: Mapping[str, Any]
-    files: Mapping[str, bytes | Path]
+    files: Mapping[str, Content]
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A variant before it has an id. The package is held as read, so an edit cannot slip in."""
+    """A variant before it has an id. The package is held as hashed, so no edit can slip in."""
 
     project: Project
     settings: Settings
     name: str
     backend: str
     archs: Sequence[str]
-    package: Mapping[str, bytes]
+    package: Package
     # None for a kernel with no library.
     kind: Kind | None = None
 
     def id_for(self, library_shape: str = "") -> str:
-        package = {path: hashlib.sha256(data).hexdigest() for path, data in self.package.items()}
+        package = {path: sha256_of(data) for path, data in self.package.items()}
         shape = [self.name, self._metadata(), package, self._ops_template(), library_shape]
         shape += [self.kind.library_suffix] if self.kind else []
         return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(shape)[:16]}"
@@ -49,17 +55,18 @@ class Draft:
     def finish(
         self, variant_id: str, library: Path | None = None, compiled: Compiled | None = None
     ) -> Variant:
-        files: dict[str, bytes | Path] = dict(self.package)
+        files: dict[str, bytes | Path | DataFile] = dict(self.package)
         suffix = self.kind.library_suffix if self.kind else ""
         if template := self._ops_template():
             values = {"id": variant_id, "backend": self.backend, "library_suffix": suffix}
             files["_ops.py"] = Template(template).substitute(values).encode()
         if library:
             files[f"{variant_id}{suffix}"] = library
+        contents: Mapping[str, Content] = files
         if self._is_zipped:
             from kernel_kiln.variant.archive import zipped
 
-            files = zipped(files, variant_id)
+            contents = zipped(files, variant_id)
         metadata: dict[str, Any] = {"id": variant_id, **self._metadata()}
         sources = python_sources(self.project, self.package)
         if compiled:
@@ -69,7 +76,7 @@ class Draft:
         # Not part of the id: a new commit of the same files is the same kernel.
         if self.settings.release and (source := git_source(self.project.root)):
             metadata["provenance"] = provenance(source)
-        return Variant(self.name, self.backend, metadata, files)
+        return Variant(self.name, self.backend, metadata, contents)
 
     @property
     def _is_zipped(self) -> bool:

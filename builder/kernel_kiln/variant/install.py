@@ -1,7 +1,6 @@
 """Put a variant in `build/`, whole and in one step."""
 
 import errno
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Collection
@@ -11,9 +10,10 @@ from kernel_kiln.console import say, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.removal import discard
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.variant.contents import Variant, metadata_json
+from kernel_kiln.variant.contents import Variant
 from kernel_kiln.variant.names import outranks
-from kernel_kiln.variant.ownership import files_in, foreign_files, own_metadata, require_replaceable
+from kernel_kiln.variant.ownership import foreign_files, own_metadata, require_replaceable
+from kernel_kiln.variant.writing import is_written, save_digests, write_variant
 
 # The loader skips folders whose names are not variant names.
 STAGING = ".kiln-staging"
@@ -29,16 +29,9 @@ def install(
     force: bool = False,
 ) -> bool:
     """Return whether anything had to change. `check` sees the variant first, and may refuse it."""
-    digests = {
-        path: hashlib.sha256(content).hexdigest()
-        if isinstance(content, bytes)
-        else digest_of(content) or ""
-        for path, content in variant.files.items()
-    }
-    metadata = metadata_json(variant, digests)
-    expected = {**digests, "metadata.json": hashlib.sha256(metadata).hexdigest()}
     target = build / variant.name
-    if {name: digest_of(target / name) for name in files_in(target)} == expected:
+    if is_written(variant, target, digest_of):
+        save_digests(variant)
         if check:
             check(target)
         # A build that was killed just after the swap left the old variant here.
@@ -49,16 +42,12 @@ def install(
         require_replaceable(target, variant.metadata["name"])
 
     def write(staged: Path) -> None:
-        for name, content in {**variant.files, "metadata.json": metadata}.items():
-            (staged / name).parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, bytes):
-                (staged / name).write_bytes(content)
-            else:
-                shutil.copy(content, staged / name)
+        write_variant(variant, staged, target)
         if check:
             check(staged)
 
     replace_folder(target, write)
+    save_digests(variant)
     return True
 
 

@@ -14,7 +14,8 @@ from kernel_kiln.compile.cmake_folder import CMAKE_MARK, CMakeFolder
 from kernel_kiln.compile.plan import Plan
 from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.digests import Digests
-from kernel_kiln.project.files import list_headers, read_package
+from kernel_kiln.project.data import sha256_of
+from kernel_kiln.project.files import Package, list_headers, read_package
 from kernel_kiln.project.model import Project
 
 _DIGITS = 16
@@ -38,10 +39,10 @@ class Sources(TypedDict):
     compiled: NotRequired[Compiled]
 
 
-def python_sources(project: Project, package: Mapping[str, bytes]) -> Sources:
+def python_sources(project: Project, package: Package) -> Sources:
     return Sources(
         config=project.fingerprint[:_DIGITS],
-        package={path: _short(package[path]) for path in sorted(package)},
+        package={path: sha256_of(package[path])[:_DIGITS] for path in sorted(package)},
     )
 
 

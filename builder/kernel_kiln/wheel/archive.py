@@ -4,11 +4,12 @@ import base64
 import csv
 import hashlib
 import io
-import json
 import keyword
+import os
 import stat
 import sys
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +18,8 @@ from kernel_kiln.errors import KilnError
 from kernel_kiln.project.lock import locked
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
-from kernel_kiln.variant.ownership import files_in
 from kernel_kiln.wheel.choice import build_variant
+from kernel_kiln.wheel.contents import Content, variant_contents
 from kernel_kiln.wheel.editable import stand_in
 from kernel_kiln.wheel.metadata import core_metadata, tag, version
 
@@ -30,7 +31,7 @@ class Wheel:
     # The name and the version, as file names have them.
     stem: str
     tag: str
-    contents: dict[str, bytes]
+    contents: Mapping[str, Content]
     dist_info: dict[str, bytes]
 
     def write_dist_info(self, folder: Path) -> None:
@@ -38,19 +39,25 @@ class Wheel:
             storage.write_atomically(folder / f"{self.stem}.dist-info" / name, content)
 
     def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        wheel = folder / f"{self.stem}-{self.tag}.whl"
+        partial = wheel.with_name(f".{wheel.name}.{os.getpid()}")
+        try:
+            with zipfile.ZipFile(partial, "w") as archive:
+                self._fill(archive)
+            partial.replace(wheel)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _fill(self, archive: zipfile.ZipFile) -> None:
         info = f"{self.stem}.dist-info"
-        files = self.contents | {f"{info}/{name}": data for name, data in self.dist_info.items()}
+        dist_info = {f"{info}/{name}": content for name, content in self.dist_info.items()}
         record = io.StringIO()
-        rows = [(name, _hash(content), len(content)) for name, content in files.items()]
-        csv.writer(record, lineterminator="\n").writerows([*rows, (f"{info}/RECORD", "", "")])
-        files[f"{info}/RECORD"] = record.getvalue().encode()
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for name, content in files.items():
-                entry = zipfile.ZipInfo(name)
-                entry.external_attr = (stat.S_IFREG | 0o644) << 16
-                archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-        storage.write_atomically(folder / f"{self.stem}-{self.tag}.whl", buffer.getvalue())
+        rows = csv.writer(record, lineterminator="\n")
+        for name, content in {**self.contents, **dist_info}.items():
+            rows.writerow(_add(archive, name, content))
+        rows.writerow((f"{info}/RECORD", "", ""))
+        _add(archive, f"{info}/RECORD", record.getvalue().encode())
 
 
 def build_wheel(root: Path, settings: Settings, *, editable: bool = False) -> Wheel:
@@ -60,12 +67,7 @@ def build_wheel(root: Path, settings: Settings, *, editable: bool = False) -> Wh
     _require_importable(project.python_name)
     variant = build_variant(project, settings)
     with locked(project.root):
-        files = {name: (variant / name).read_bytes() for name in sorted(files_in(variant))}
-    metadata = json.loads(files["metadata.json"])
-    if metadata.get("build-layout") == "zip":
-        files |= _unzipped(files.pop(f"{metadata['id']}.zip"))
-        # It describes a layout and a digest that no longer hold.
-        del files["metadata.json"]
+        metadata, files = variant_contents(variant)
     wheel_tag = tag(project, metadata, files)
     dist_info = {
         "METADATA": core_metadata(project, metadata).encode(),
@@ -96,11 +98,16 @@ def _require_importable(package: str) -> None:
     )
 
 
-def _unzipped(content: bytes) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        return {name: archive.read(name) for name in archive.namelist() if name[-1] != "/"}
-
-
-def _hash(content: bytes) -> str:
-    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest())
-    return f"sha256={digest.decode().rstrip('=')}"
+def _add(archive: zipfile.ZipFile, name: str, content: Content) -> tuple[str, str, int]:
+    """Return the file's row of RECORD."""
+    entry, hashed = zipfile.ZipInfo(name), hashlib.sha256()
+    entry.external_attr = (stat.S_IFREG | 0o644) << 16
+    entry.compress_type = zipfile.ZIP_DEFLATED
+    # This tells zipfile whether the entry takes Zip64.
+    entry.file_size = len(content) if isinstance(content, bytes) else content.size
+    with archive.open(entry, "w") as member:
+        for block in [content] if isinstance(content, bytes) else content.blocks():
+            hashed.update(block)
+            member.write(block)
+    digest = base64.urlsafe_b64encode(hashed.digest()).decode().rstrip("=")
+    return name, f"sha256={digest}", entry.file_size
