@@ -253,8 +253,7 @@ def test_a_cuda_torch_without_a_gpu_tests_the_cpu_variant(op, run_pytest):
     op.write("tests/conftest.py", CUDA_TORCH)
     write_test(op, f"assert {GET}.get_backend() == 'cpu'")
     assert "is build/torch-cpu" in run_pytest(op.root)
-    output = run_pytest(op.root, status=1, PYTHONPATH=OLD_LOADER)
-    assert stops(output, "torch-cuda, not", "0.16.0 ignores backend=")
+    assert "2 passed" in run_pytest(op.root, PYTHONPATH=OLD_LOADER)
 
 
 NEEDY = """\

@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import json
 import logging
+import mmap
 import os
 import re
 import sys
@@ -40,6 +41,11 @@ def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
     backend = "cpu" if metadata["backend"]["type"] == "cpu" else None
     # So that the last line of a crash is its own.
     logging.disable(logging.WARNING)
+    # Loaders that know no archives and no dependencies do not read this key either.
+    needed = str(metadata.get("kernels-minver"))
+    if _numbers(kernels.__version__) < min(_numbers(needed), (0, 19)):
+        answer["unfit"] = f"it needs kernels {needed}, and this is {kernels.__version__}"
+        return
     if not _fits(kernels, backend):
         where = f"under Torch {torch.__version__}" if torch else "here"
         answer["unfit"] = f"get_kernel does not take that name {where}"
@@ -51,7 +57,11 @@ def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
     # This machine's GPU need not be one of the kernel's. Older loaders do not ask.
     can_skip = "check_arch" in inspect.signature(kernels.get_kernel).parameters
     options = {"check_arch": False} if can_skip else {}
-    kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
+    if _numbers(kernels.__version__) < (0, 17):
+        # Its get_kernel drops `backend=` for a local build, and a CUDA Torch then finds no CPU one.
+        kernels.get_local_kernel(_audited_folder(), backend=backend)
+    else:
+        kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
     # Other builders give a noarch kernel a namespace that is not its id.
     generated = sys.modules.get(f"{metadata['id']}._ops")
     if prefixed := getattr(generated, _PREFIXER, None):
@@ -59,6 +69,14 @@ def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
     prefix = answer.get("prefix", f"{metadata['id']}::")
     found = _ask_dispatcher(torch, prefix, metadata["backend"]["type"]) if torch else {}
     answer["dispatcher"] = {**found, **_plain_functions(getattr(generated, "ops", None), libraries)}
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def _audited_folder() -> Path:
+    return Path(os.environ["LOCAL_KERNELS"].rpartition(f"{_REPOSITORY}=")[2])
 
 
 def _library_ops(torch: Any, variant: Path, libraries: list[Path]) -> dict[str, list[str]]:
@@ -80,9 +98,15 @@ def _plain_functions(ops: Any, libraries: list[Path]) -> dict[str, list[str]]:
     if not hasattr(type(ops), "implements_function"):
         return {}
     # A tvm-ffi module cannot list its functions.
-    symbols = (re.findall(rb"__tvm_ffi_(\w+)\0", path.read_bytes()) for path in libraries)
-    names = sorted({name.decode() for each in symbols for name in each})
+    names = sorted({name for library in libraries for name in _tvm_ffi_names(library)})
     return {"functions": [*filter(ops.implements_function, names)], "methods": dir(type(ops))}
+
+
+def _tvm_ffi_names(library: Path) -> list[str]:
+    if not library.stat().st_size:
+        return []
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return [name.decode() for name in re.findall(rb"__tvm_ffi_(\w+)\0", data)]
 
 
 def _ask_dispatcher(torch: Any, prefix: str, backend: str) -> dict[str, Any]:
@@ -127,8 +151,7 @@ def _watch_python_ops(torch: Any, variant: Path, ops: dict[str, list[str]]) -> N
 
 def _fits(kernels: Any, backend: str | None) -> bool:
     """Ask about an empty kernel of the same name, so that no fault of ours reads as a no."""
-    folder = Path(os.environ["LOCAL_KERNELS"].rpartition(f"{_REPOSITORY}=")[2])
-    probe = folder / "probe" / Path(sys.argv[1]).name
+    probe = _audited_folder() / "probe" / Path(sys.argv[1]).name
     probe.mkdir(parents=True)
     (probe / "__init__.py").touch()
     empty = {
@@ -141,7 +164,8 @@ def _fits(kernels: Any, backend: str | None) -> bool:
     (probe / "metadata.json").write_text(json.dumps({**empty, "backend": {"type": "cpu"}}))
     try:
         kernels.get_local_kernel(probe.parent, backend=backend)
-    except FileNotFoundError:
+    # Where no name fits, 0.16 takes the folder itself for a variant, and finds no metadata.
+    except (OSError, ValueError):
         return False
     return True
 

@@ -18,6 +18,7 @@ from kernel_kiln.errors import KilnError
 from kernel_kiln.testing.imports import AfterImport, Alias
 from kernel_kiln.testing.subject import Subject
 from kernel_kiln.testing.switches import check_switches
+from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.variant.local_kernels import read_overrides
 from kernel_kiln.versions import Version
 
@@ -36,17 +37,14 @@ class Guard:
         self._loading: list[Subject] = []
         self._failures: dict[str, str] = {}
 
-    def install(self, patches: pytest.MonkeyPatch, *, alias: bool) -> None:
+    def install(self, patches: pytest.MonkeyPatch, aliased: list[Subject]) -> None:
         wrap = partial(self._wrap, patches)
         finders: list[object] = [AfterImport("kernels", wrap)]
         if "kernels" in sys.modules:
             wrap(sys.modules["kernels"])
-        for subject in self._subjects if alias else ():
-            project = subject.project
-            needed = {name for names in project.python_depends.values() for name in names}
-            if project.name not in needed and project.python_name not in sys.stdlib_module_names:
-                self._aliased.append(subject)
-                finders.append(Alias(project.python_name, partial(self._import, subject)))
+        self._aliased = aliased
+        for subject in aliased:
+            finders.append(Alias(subject.project.python_name, partial(self._import, subject)))
         patches.setattr(sys, "meta_path", [*finders, *sys.meta_path])
 
     @contextmanager
@@ -173,7 +171,10 @@ class Guard:
         self._loading.append(subject)
         try:
             # Unasked, a CUDA Torch takes the CUDA variant even where no GPU can run it.
-            module = load(**({**options, "backend": "cpu"} if backend == "cpu" else options))
+            if backend == "cpu":
+                module = get_on_backend(self._kernels, repo_id, backend, partial(load, **options))
+            else:
+                module = load(**options)
         except Exception:
             parts = (name for name in list(sys.modules) if name.startswith(f"{variant_id}."))
             if variant_id not in self._loaded_ids() and any(parts):
@@ -184,8 +185,6 @@ class Guard:
         if _folder(module) != variant:
             metadata = subject.metadata(_folder(module))
             mend = "remove that, or leave LOCAL_KERNELS as it was when the run began"
-            if metadata["backend"]["type"] != backend:
-                mend = f"upgrade kernels, as {self._kernels.__version__} ignores backend="
             # The loader gives one module for all copies of a build.
             if metadata["id"] != variant_id:
                 raise KilnError(f"get_kernel gave {_folder(module)}, not {variant}; {mend}")
@@ -194,6 +193,17 @@ class Guard:
 
     def _loaded_ids(self) -> list[str]:
         return [loaded.module.__name__ for loaded in self._kernels.get_loaded_kernels()]
+
+
+def aliasable(subjects: list[Subject]) -> list[Subject]:
+    """Those that `import` can give without hiding a package that they may need."""
+    found = []
+    for subject in subjects:
+        project = subject.project
+        needed = {name for names in project.python_depends.values() for name in names}
+        if project.name not in needed and project.python_name not in sys.stdlib_module_names:
+            found.append(subject)
+    return found
 
 
 def _upgrade(version: Version) -> str:

@@ -10,8 +10,9 @@ from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing import fixtures
 from kernel_kiln.testing.fixtures import GUARD, SUBJECTS, subject_at
-from kernel_kiln.testing.guard import Guard
+from kernel_kiln.testing.guard import Guard, aliasable
 from kernel_kiln.testing.needs import MARKERS, is_gpu_test, unmet_need
+from kernel_kiln.testing.shadows import Shadows
 from kernel_kiln.testing.strict import Strict, label_report
 from kernel_kiln.testing.subject import Subject
 from kernel_kiln.variant.dependencies import with_dependencies
@@ -33,7 +34,10 @@ class Run:
         siblings = overrides.keys() - named.keys()
         self._subjects = config.stash[SUBJECTS] = [Subject(p, siblings, allowed) for p in projects]
         self._guard = config.stash[GUARD] = Guard(self._subjects, allowed)
-        self._guard.install(patches, alias=not getattr(options, "kiln_no_alias", False))
+        aliased = [] if getattr(options, "kiln_no_alias", False) else aliasable(self._subjects)
+        # First, so that the guard's finders are asked before this one.
+        Shadows(projects, [subject.project for subject in aliased], patches).install(config)
+        self._guard.install(patches, aliased)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(fixtures)

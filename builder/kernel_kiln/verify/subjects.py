@@ -10,6 +10,7 @@ from typing import Any
 import kernels
 from kernel_kiln import storage
 from kernel_kiln.errors import KilnError
+from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.model import Workload
 from kernel_kiln.verify.plan import BuiltProject, BuiltSolution
@@ -55,7 +56,8 @@ def _require_style(function: Callable[..., Any], workload: Workload, takes_outpu
 
 @cache
 def load_project(built: BuiltProject, device: str) -> ModuleType:
-    kernel: ModuleType = kernels.get_kernel(built.key, version=built.version, backend=device)
+    get = partial(kernels.get_kernel, built.key, version=built.version)
+    kernel: ModuleType = get_on_backend(kernels, built.key, device, get)
     if kernel.__name__ != built.id:
         raise KilnError(
             f"get_kernel gave {kernel.__name__}, not {built.id}; let the other build end"
