@@ -65,6 +65,7 @@ pins: .venv/dev-ready
 .venv/dev-ready: .venv/ready
 	$(BIN)/python $(PIP_INSTALL) --group dev
 	$(BIN)/python $(PIP_INSTALL) --group old-loader --no-deps --upgrade --target .venv/old-loader
+	$(BIN)/python $(PIP_INSTALL) --group old-libraries --no-deps --upgrade --target .venv/old-libraries
 	$(BIN)/python $(PIP_INSTALL) --group trace-reader --no-deps --upgrade --target .venv/trace-reader
 	touch $@
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import REPO, Kernel, error_line, git
+from helpers import OLD_LIBRARIES, REPO, Kernel, error_line, git
 from hub_stand_in import TOKEN, Hangup, Hub, Refusal
 from kernel_kiln.hub.changes import File, Part, plan
 from kernel_kiln.variant.names import shadows
@@ -18,6 +18,7 @@ from kernel_kiln.variant.names import shadows
 ID = "kiln-examples/soft-cap"
 PACKAGE = "torch-ext/soft_cap"
 CPU, CUDA = "build/torch-cpu", "build/torch-cuda"
+TOO_OLD = "__version__='0.36.2', constants=None, utils=None"
 UPLOAD = (sys.executable, "-m", "kernel_kiln", "upload")
 
 
@@ -447,11 +448,26 @@ def test_a_file_that_changes_after_the_audits_is_not_sent(kernel, hub):
     assert "commit" not in hub.log
 
 
-@pytest.mark.parametrize("client", ["None", "SimpleNamespace(__version__='2.2.0', utils=None)"])
+@pytest.mark.parametrize("client", ["None", f"SimpleNamespace({TOO_OLD})"])
 def test_a_missing_or_old_client_is_named(kernel, client):
     fake = f"import sys\nfrom types import *\nsys.modules['huggingface_hub'] = {client}"
     kernel.write("site/sitecustomize.py", fake)
-    assert "pip install 'huggingface_hub>=2.3'" in refusal(kernel, PYTHONPATH="site")
+    assert "pip install 'huggingface_hub>=1.10'" in refusal(kernel, PYTHONPATH="site")
+
+
+def test_the_oldest_client_that_kernels_allows_uploads_and_names_faults(kernel, hub, no_torch):
+    old = {"PYTHONPATH": f"{no_torch}:{OLD_LIBRARIES}"}
+    version = "import huggingface_hub; print(huggingface_hub.__version__)"
+    assert kernel.run(sys.executable, "-c", version, **old) == "1.10.0\n"
+    assert "no answer from" in refusal(kernel, HF_ENDPOINT="http://127.0.0.1:1", **old)
+    assert outcome(kernel, **old)["status"] == "uploaded"
+    assert outcome(kernel)["status"] == "no_changes"
+
+
+def test_a_large_file_that_changes_while_it_is_sent_is_not_committed(kernel, hub):
+    hub.after("store", lambda: kernel.write(f"{CUDA}/table.bin", "\0other"))
+    assert "upload again" in refusal(kernel)
+    assert "commit" not in hub.log
 
 
 def test_commits_are_filled_with_whole_parts():

@@ -19,11 +19,12 @@ from kernel_kiln.console import say, warn
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.backends import split_backends
-from kernel_kiln.project.files import HEADER_SUFFIXES, read_package
+from kernel_kiln.project.files import HEADER_SUFFIXES, Package, read_package
 from kernel_kiln.project.lock import locked
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
+from kernel_kiln.toolchain import free_threading
 from kernel_kiln.toolchain.discover import Toolchain, discover, wanted_backends
 from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.variant.contents import Draft, Variant
@@ -31,7 +32,6 @@ from kernel_kiln.variant.install import clear_rivals, install
 from kernel_kiln.variant.names import arch_name, noarch_name
 from kernel_kiln.variant.sources import compiled_sources
 
-_Package = dict[str, bytes]
 # Each variant's name, and whether this build changed it.
 _Installed = dict[str, bool]
 
@@ -116,6 +116,7 @@ def _plan(
         libraries = header_folders(project, names, folder.state)
     plan = make_plan(project, toolchain, settings, only, libraries)
     source = plan.kind.name == "torch" and pybind11_source(plan, toolchain, settings, folder)
+    free_threading.check_build(is_abi3=plan.kind.name == "torch" and not source)
     if source and settings.release:
         raise KilnError(
             f"{source} uses pybind11, which serves one Python version, and a release must serve "
@@ -127,7 +128,7 @@ def _plan(
     )
 
 
-def _build_noarch(project: Project, settings: Settings, package: _Package) -> _Installed:
+def _build_noarch(project: Project, settings: Settings, package: Package) -> _Installed:
     installed = {}
     for backend in wanted_backends(project, settings):
         archs = project.noarch_archs.get(backend, ())
@@ -138,7 +139,7 @@ def _build_noarch(project: Project, settings: Settings, package: _Package) -> _I
 
 
 def _build_compiled(
-    project: Project, settings: Settings, package: _Package, path: Path, started_by_cmake: bool
+    project: Project, settings: Settings, package: Package, path: Path, started_by_cmake: bool
 ) -> _Installed:
     folder_at = partial(CMakeFolder, project.root, force=settings.force)
     folder = folder_at(path, started_by_cmake=started_by_cmake)
@@ -151,7 +152,7 @@ def _build_compiled(
 
 
 def _build_arch(
-    project: Project, settings: Settings, package: _Package, folder: CMakeFolder
+    project: Project, settings: Settings, package: Package, folder: CMakeFolder
 ) -> tuple[Toolchain, _Installed]:
     try:
         toolchain = discover(project, settings, folder.state, folder.digests)
@@ -189,7 +190,7 @@ def _mention_loading(toolchain: Toolchain, plan: Plan) -> None:
         say("it uses pybind11, so it is for this Python version alone, and cannot be released")
 
 
-def _mention_once(project: Project, settings: Settings, package: _Package) -> None:
+def _mention_once(project: Project, settings: Settings, package: Package) -> None:
     """What holds for all variants, and is not worth repeating when nothing changed."""
     if not_built := split_backends(project).not_built:
         say(f"not built by Kiln: {', '.join(not_built.values())}")

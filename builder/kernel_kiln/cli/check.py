@@ -7,13 +7,14 @@ from dataclasses import replace
 from kernel_kiln.audit.quick import package_faults
 from kernel_kiln.check.problems import report
 from kernel_kiln.cli.answer import Answer, add_json_option, answering
-from kernel_kiln.console import some_of
+from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
-from kernel_kiln.project.files import check_sources, read_package
+from kernel_kiln.project.files import check_sources, read_python
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
+from kernel_kiln.toolchain.free_threading import how_to_get_parser, is_free_threaded
 
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def _check(arguments: argparse.Namespace, answer: Answer) -> None:
     answer.facts["not_built"] = [backend for backend in wanted if backend in not_built]
     if others := [not_built[backend] for backend in answer.facts["not_built"]]:
         answer.tell(f"not built by Kiln: {', '.join(others)}")
-    python_faults = package_faults(project, read_package(project))
+    python_faults = package_faults(project, read_python(project))
     for fault in python_faults:
         answer.facts["python"].append({"place": fault.place, "text": fault.text})
         answer.tell(f"warning: {fault.place}: {fault.text}")
@@ -59,10 +60,19 @@ def _check(arguments: argparse.Namespace, answer: Answer) -> None:
 
 
 def _sources_pass(project: Project, backend: str, strict: bool, answer: Answer) -> bool:
-    from kernel_kiln.check.missing import Ops
+    from kernel_kiln.check.linked import has_parser
 
     sections = [section for section in project.sections if section.backend == backend]
     check_sources(project, [project.binding, *sections])
+    if not has_parser():
+        fault = f"the C++ for {backend} was not checked, for want of a parser"
+        # Where none can be installed, the other checks are still worth having.
+        if strict or not is_free_threaded():
+            raise KilnError(f"{fault}; {how_to_get_parser()}")
+        warn(f"{fault}; {how_to_get_parser()}")
+        return True
+    from kernel_kiln.check.missing import Ops
+
     ops = Ops(project, backend)
     problems = ops.problems
     answer.facts["backends"][backend] = {

@@ -9,6 +9,7 @@ from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.ops_name import PLACEHOLDER, TORCH_MACRO
 from kernel_kiln.console import some_of, warn
 from kernel_kiln.errors import KilnError
+from kernel_kiln.toolchain.free_threading import how_to_get_parser
 
 _CUDA_LIBRARIES = ("cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl", "nvrtc")
 
@@ -51,9 +52,7 @@ def mention_unwritten(objects: Objects, library: SharedLibrary, shapes: Sequence
     backend, strict = objects.toolchain.backend, objects.settings.strict
     if not linked.has_parser():
         if strict:
-            raise KilnError(
-                "--strict needs a parser; run `pip install tree-sitter tree-sitter-cpp`"
-            )
+            raise KilnError(f"--strict needs a parser; {how_to_get_parser()}")
         return
     store, key = objects.folder.state / f"unwritten-{backend}.json", storage.fingerprint(shapes)
     saved = storage.load(store)

@@ -68,6 +68,9 @@ def _torch(project: Project, toolchain: Toolchain) -> Kind:
 
 def _with_pybind11(torch: Kind) -> Kind:
     defines = [define for define in torch.defines if define != _LIMITED_API]
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        # A free-threaded Python has no limited API, even for Kiln's own module.
+        torch = replace(torch, module_flags=torch.module_flags[1:])
     return replace(
         torch,
         name="pybind11",

@@ -17,7 +17,7 @@ from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import VARIABLES, Settings, read_settings
-from kernel_kiln.toolchain import discover
+from kernel_kiln.toolchain import discover, free_threading
 from kernel_kiln.toolchain.cuda import NoNvccError, find_toolkit
 from kernel_kiln.toolchain.gpus import ask_driver
 from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
@@ -76,6 +76,7 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
     version = platform.python_version()
     fact = {"version": version, "path": sys.executable}
     report.add("python", fact, "Python", f"{version} at {sys.executable}")
+    report.findings += free_threading.findings(project)
     include = cuda = None
     is_tvm_ffi = bool(project and project.framework == "tvm-ffi")
     with report.checking("python"):

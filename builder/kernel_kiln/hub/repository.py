@@ -1,21 +1,22 @@
 """One repository on the Hub, through `huggingface_hub`, whose faults become `KilnError`s."""
 
+import hashlib
+import importlib
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from kernel_kiln.errors import KilnError
 from kernel_kiln.hub.changes import Commit, File
+from kernel_kiln.toolchain.findings import pip_install
 from kernel_kiln.versions import Version
 
-# The first client that commits to a repository of the type `kernel`.
-_OLDEST_CLIENT = "2.3"
-# The Hub takes larger files through LFS or Xet only, which the client reads before it commits.
-_LARGEST_HELD_IN_MEMORY = 10 << 20
+# The oldest client that `kernels` takes. It knows repositories of the type `kernel`.
+_OLDEST_CLIENT = "1.10"
 
 
 class BranchMovedError(KilnError):
@@ -30,14 +31,17 @@ class PullRequest:
 
 class Repository:
     def __init__(self, repo_id: str, repo_type: str, *, needs_token: bool, quiet: bool) -> None:
-        mend = f"run `pip install 'huggingface_hub>={_OLDEST_CLIENT}'`"
+        mend = f"run `{pip_install(f'huggingface_hub>={_OLDEST_CLIENT}')}`"
         try:
             import huggingface_hub
-            from huggingface_hub import utils
+            from huggingface_hub import constants, utils
         except ImportError:
             raise KilnError(f"uploading takes huggingface_hub; {mend}") from None
         if Version.leading(huggingface_hub.__version__) < Version.leading(_OLDEST_CLIENT):
             raise KilnError(f"huggingface_hub {huggingface_hub.__version__} is too old; {mend}")
+        # Before 2.3 the client has a kernel's addresses, yet leaves the type out of this list.
+        if repo_type not in constants.REPO_TYPES:
+            constants.REPO_TYPES.append(repo_type)
         try:
             utils.validate_repo_id(repo_id if "/" in repo_id else "")  # type: ignore[attr-defined]
         except ValueError:
@@ -112,9 +116,7 @@ class Repository:
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
         with self._trying(f"commit to {revision} of {self.id}"):
-            added = [
-                CommitOperationAdd(path, _content(file)) for path, file in commit.added.items()
-            ]
+            added = [CommitOperationAdd(path, file.source) for path, file in commit.added.items()]
             self._api.preupload_lfs_files(
                 self.id,
                 added,
@@ -126,8 +128,7 @@ class Repository:
                 gitignore_content="# Nothing is ignored.\n",
             )
             for operation, file in zip(added, commit.added.values(), strict=True):
-                if operation.upload_info.sha256.hex() != file.sha256:
-                    raise KilnError(f"{operation.path_in_repo} changed meanwhile; upload again")
+                _hold_to_hash(operation, file)
             # The client leaves out what the branch holds now, yet starts the request at `parent`.
             if create_pr and (self.heads() or {}).get(revision) != parent:
                 raise BranchMovedError(f"others keep committing to {revision}; upload again later")
@@ -162,18 +163,29 @@ class Repository:
             raise kind(f"cannot {action}: {' '.join(words.split())}") from None
 
 
-def _content(file: File) -> Path | bytes:
-    """Hold what the client would read only as it commits, so that the checked bytes are sent."""
-    if isinstance(file.source, Path) and file.source.stat().st_size <= _LARGEST_HELD_IN_MEMORY:
-        return file.source.read_bytes()
-    return file.source
+def _hold_to_hash(operation: Any, file: File) -> None:
+    """Commit only the bytes that were audited. Large files have been sent by now."""
+    if isinstance(file.source, bytes):
+        return
+    if getattr(operation, "_upload_mode", None) == "lfs":
+        # It may have changed between the client's hashing and its sending.
+        with file.source.open("rb") as stream:
+            now = hashlib.file_digest(stream, "sha256").hexdigest()
+    else:
+        # The Hub wants this small file in the commit itself, and the client would read it again.
+        operation.path_or_fileobj = content = file.source.read_bytes()
+        now = hashlib.sha256(content).hexdigest()
+    if not now == operation.upload_info.sha256.hex() == file.sha256:
+        raise KilnError(f"{operation.path_in_repo} changed meanwhile; upload again")
 
 
 def _explain(error: BaseException, endpoint: str, repo_type: str) -> tuple[int | None, str]:
     """Return the HTTP status, if there is one, and the cause with its mend."""
+    from huggingface_hub import utils
     from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
+    # Newer clients say which HTTP library they use. Older ones use httpx.
+    httpx = getattr(utils, "httpx", None) or importlib.import_module("httpx")
     if isinstance(error, OfflineModeIsEnabled):
         return None, "the client is offline; unset HF_HUB_OFFLINE"
     if isinstance(error, httpx.TransportError):

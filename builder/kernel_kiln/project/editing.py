@@ -67,7 +67,7 @@ class Editor:
         item.trivia.trail = "" if is_inline else self._newline
         entries: list[tuple[Key | None, Item]] = [(SingleKey(name, original=name), item)]
         if is_inline:
-            entries.insert(before, (None, Whitespace(", ")))
+            entries.insert(before, (None, Whitespace(_inline_separator())))
         at += not before
         body[at:at] = entries
 
@@ -89,6 +89,13 @@ class Editor:
             item = tomlkit.item(value).multiline(True) if is_long else tomlkit.item(value)
             lines.append(f"{name} = {item.as_string()}")
         self._appended += "\n".join([*lines, ""]).replace("\n", self._newline)
+
+
+def _inline_separator() -> str:
+    """Older releases of tomlkit write the commas of an inline table by themselves."""
+    table: Any = tomlkit.value("{a = 1, b = 2}")
+    keeps_commas = any("," in item.as_string() for _, item in table.value.body)
+    return ", " if keeps_commas else " "
 
 
 def _find(container: Container, names: Names, is_inline: bool = False) -> Iterator[_Place]:
