@@ -24,7 +24,7 @@ DEVELOPMENT_EXAMPLES = ("ema",)
 CUDA_PYTHON = REPO / ".venv-cuda/bin/python"
 CUDA_WHEELS = next(REPO.glob(".venv-cuda/lib/*/site-packages"), REPO) / "nvidia/cu13"
 OLD_LOADER = REPO / ".venv/old-loader"
-OLD_LIBRARIES = Path(os.environ.get("KILN_TEST_OLD_LIBRARIES", REPO / ".venv/old-libraries"))
+OLD_LIBRARIES = REPO / ".venv/old-libraries"
 # `environment` drops these, which the tests that need a GPU put back.
 ON_GPU = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
 TOOLKIT = {name: os.environ.get(name) for name in ("CUDA_HOME", "CXX")}

@@ -33,7 +33,7 @@ def required(python, is_free_threaded):
 @pytest.mark.parametrize(
     ("name", "version"),
     # For transformers 4.57, kernels 0.16 and gradio.
-    [("huggingface-hub", "0.36.2"), ("huggingface-hub", "1.10.0"), ("tomlkit", "0.12.0")],
+    [("huggingface-hub", "0.36.2"), ("huggingface-hub", "1.10.0"), ("tomlkit", "0.13.3")],
 )
 def test_installing_kiln_leaves_what_other_packages_need(name, version):
     assert version in required("3.11", False)[name].specifier
@@ -55,7 +55,7 @@ def test_the_oldest_tomlkit_edits_inline_tables(tmp_path):
             "update.update_build(pathlib.Path(), 'MIT'); print(tomlkit.__version__)"
         )
         version = run(sys.executable, "-c", code, cwd=tmp_path / name)
-    assert version == "0.12.0\n"
+    assert version == "0.13.3\n"
     assert (tmp_path / "old/build.toml").read_text() == (tmp_path / "new/build.toml").read_text()
 
 

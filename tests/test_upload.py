@@ -464,6 +464,12 @@ def test_the_oldest_client_that_kernels_allows_uploads_and_names_faults(kernel, 
     assert outcome(kernel)["status"] == "no_changes"
 
 
+def test_a_client_that_knows_no_sha256_ids_is_named(kernel, hub, no_torch):
+    hub.add_repo(ID, object_format="sha256")
+    line = refusal(kernel, PYTHONPATH=f"{no_torch}:{OLD_LIBRARIES}")
+    assert "pip install --upgrade huggingface_hub" in line
+
+
 def test_a_large_file_that_changes_while_it_is_sent_is_not_committed(kernel, hub):
     hub.after("store", lambda: kernel.write(f"{CUDA}/table.bin", "\0other"))
     assert "upload again" in refusal(kernel)

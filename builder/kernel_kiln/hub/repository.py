@@ -193,6 +193,9 @@ def _explain(error: BaseException, endpoint: str, repo_type: str) -> tuple[int |
             f"no answer from {endpoint} ({error}); check the network and HF_ENDPOINT, "
             "then upload again"
         )
+    if "not a valid commit OID" in str(error):
+        upgrade = pip_install("--upgrade", "huggingface_hub")
+        return None, f"this huggingface_hub is too old for SHA-256 git ids; run `{upgrade}`"
     if not isinstance(error, HfHubHTTPError):
         return None, f"{str(error).rstrip('.') or type(error).__name__}; mend that and upload again"
     status = error.response.status_code
