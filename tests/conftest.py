@@ -19,8 +19,12 @@ os.environ.setdefault("KILN_TORCH_INDEX", "http://127.0.0.1:1")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes each file, or all tests of the large store, which go first."""
-    items.sort(key=lambda item: "store" not in item.fixturenames)
+    """One worker takes each file, or all tests of the large store.
+
+    Those take longest, so they start at once. Beside them, the files that compile nothing go first.
+    """
+    slow = {item.path for item in items if {"compile", "nix"} & set(item.keywords)}
+    items.sort(key=lambda item: ("store" not in item.fixturenames, item.path in slow))
     for item in items:
         group = "store" if "store" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))

@@ -72,7 +72,10 @@ def test_a_shadowing_header_is_no_hit(tiny, cache):
 def test_nothing_is_kept_of_a_source_that_was_saved_while_it_compiled(tiny, cache, tmp_path):
     # The cache has read the source when this compiler saves another text.
     body = f"""\
-        case " $* " in *" -E "*) ;; *answer.cpp*) mv {tmp_path}/armed src/answer.cpp 2>/dev/null ;; esac
+        case " $* " in
+          *" -E "*) ;;
+          *answer.cpp*) mv {tmp_path}/armed src/answer.cpp 2>/dev/null ;;
+        esac
         exec g++ "$@"
     """
     tiny.variables = cache | {"CXX": script(tmp_path / "g++", body), "XDG_CACHE_HOME": tmp_path}

@@ -163,11 +163,13 @@ def test_files_that_are_dated_in_the_future(tiny):
     ("addition", "cause"),
     [
         (
-            "add_library(helper SHARED helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE helper)",
+            "add_library(helper SHARED helper.cpp)\n"
+            "target_link_libraries(kiln_library PRIVATE helper)",
             "needs libhelper.so, which CMakeLists.txt builds as a shared library",
         ),
         (
-            "include(ExternalProject)\nExternalProject_Add(far SOURCE_DIR ${CMAKE_SOURCE_DIR}/src)\n"
+            "include(ExternalProject)\n"
+            "ExternalProject_Add(far SOURCE_DIR ${CMAKE_SOURCE_DIR}/src)\n"
             "add_dependencies(kiln_library far)",
             "the ExternalProject far",
         ),

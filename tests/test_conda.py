@@ -42,8 +42,9 @@ def activated(kernel, prefix, command, **options):
 def test_a_new_project_builds_trimmed_and_passes_its_tests(prefix, tmp_path):
     kiln("init", "--name=acme/my-op", "--backends=cpu", cwd=tmp_path)
     kernel = Kernel(tmp_path / "my-op")
+    kernel.edit("csrc/relu_cpu.cpp", "#include", "#include <torch/all.h>\n#include")
     output = activated(kernel, prefix, "python setup.py build_kernel --explain")
-    assert explained("torch-ext/torch_binding.cpp", output).splitlines()[0].endswith("MB, trimmed")
+    assert explained("csrc/relu_cpu.cpp", output).splitlines()[0].endswith("MB, trimmed")
     assert "warning" not in output
     assert "5 passed" in activated(kernel, prefix, "python -m pytest")
     report = json.loads(activated(kernel, prefix, "python -m kernel_kiln doctor --json"))

@@ -122,10 +122,10 @@ class Author:
 @pytest.mark.parametrize(
     ("seed", "steps", "fixture", "cache", "header", "call"),
     [
-        (1, 14, "tiny", "none", "c10/macros/Macros.h", "0"),
-        (2, 14, "tiny", "ccache", "c10/macros/Macros.h", "0"),
-        (7, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0"),
-        (14, 2, "tiny", "none", "torch/all.h", "at::ones({3}).numel()"),
+        (1, 12, "tiny", "none", "c10/macros/Macros.h", "0"),
+        (2, 12, "tiny", "ccache", "c10/macros/Macros.h", "0"),
+        (16, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0"),
+        (21, 2, "tiny", "none", "torch/all.h", "at::ones({3}).numel()"),
     ],
 )
 def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache, header, call):

@@ -70,7 +70,7 @@ def test_inputs_that_no_compiler_lists(cached):
         extern "C" __attribute__((visibility("hidden"))) const char word[];
         #include <string>
         #include <odd.suffix>
-        const char* answer() { static auto all = std::string(word) + FLAG + ODD; return all.c_str(); }
+        const char* answer() { static auto s = std::string(word) + FLAG + ODD; return s.c_str(); }
     """
     cached.write(ANSWER, code)
     cached.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["@outer.rsp"]')
@@ -125,7 +125,9 @@ def test_fast_math_leaves_the_process_alone(tiny):
     tiny.build(CXXFLAGS="-Ofast", LDFLAGS="-ffast-math")
     code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print('', sys.float_info.min / 2 > 0)"
     assert run(sys.executable, "-c", code, tiny.library).split() == ["one", "True"]
-    assert "-z execstack" in error_line(tiny.build(LDFLAGS="-fuse-ld=gold -Wl,-z,execstack", status=1))
+    assert "-z execstack" in error_line(
+        tiny.build(LDFLAGS="-fuse-ld=gold -Wl,-z,execstack", status=1)
+    )
 
 
 def test_ccaches_own_settings_are_respected(tiny, tmp_path):

@@ -261,4 +261,4 @@ def _by_name(items: Iterable[_T]) -> dict[str, list[_T]]:
 def _is_torch_op(name: str) -> bool:
     """A call with a tensor finds Torch's function of that name too."""
     torch = optional_torch()
-    return torch is not None and (torch.root / f"include/ATen/ops/{name}.h").is_file()
+    return torch is not None and (torch.include / f"ATen/ops/{name}.h").is_file()
