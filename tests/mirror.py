@@ -19,7 +19,11 @@ class Mirror:
 
     def __init__(self, folder):
         own = read_lock(OWN_PINS)
-        pins = [own["rattler"], *(pin for layer in own["layers"].values() for pin in layer)]
+        pins = [
+            own["rattler"],
+            own["patchelf"],
+            *(pin for layer in own["layers"].values() for pin in layer),
+        ]
         self.pins = {pin["file"]: pin for pin in pins}
         self.folder = folder
         self.served = []

@@ -26,6 +26,7 @@ HOST_PROGRAMS = (
     "rm",
     "sed",
     "sh",
+    "true",
     "uname",
 )
 

@@ -147,7 +147,7 @@ def test_only_the_section_of_an_edited_source_is_a_new_derivation(bare_store, ch
 
     def sections():
         shown = bare_store.run("nix", "derivation", "show", "-r", ".#default", cwd=tiny.root)
-        return set(re.findall(r"/(\w+-tiny-[\w.-]+-section-[\w.]+)\.drv", shown))
+        return set(re.findall(r'/(\w+-tiny-[\w.-]+-section-[\w.]+)(?<!\.drv)"', shown))
 
     def new_after(name):
         before = sections()

@@ -142,7 +142,6 @@ def test_a_new_project_from_its_ci_tests_to_the_hub(store, checkout, tmp_path, s
     )
     kernel.write("benchmarks/benchmark.py", "")
     with_flake(kernel, checkout, "pythonCheckInputs = ps: with ps; [ checker einops numpy ];")
-    commit_all(kernel.root)
     assert "5 passed, 1 deselected" in kernel.run("nix", "run", ".#ci-test")
     kernel.run("nix", "run", f".#ciTests.{CPU_ROW}", "--", "-k", "no_such_test")
     kernel.run("nix", "run", ".#ci-test", "--", "-m", "not kernels_ci", status=1)

@@ -41,11 +41,8 @@ def test_device_code_is_identical_with_every_shortcut_and_with_none(tiny_cuda):
 
 @pytest.mark.parametrize("profile", [[], ["--debug"]])
 def test_undoing_an_edit_gives_the_same_library_by_every_strategy(tiny_cuda, profile):
-    tiny_cuda.edit(
-        CU,
-        '#include "value.h"',
-        "#include <c10/util/bit_cast.h>\n" + '#include "value.h"\n#line 7 "absent.in"',
-    )
+    code = (tiny_cuda.root / CU).read_text()
+    tiny_cuda.write(CU, f'#include <c10/util/bit_cast.h>\n{code}#line 7 "absent.in"\nint last;')
     ways, made = [], set()
     for value, jobs in [("a", 1), ("b", 2), ("a", 2)]:
         ways.append(edit_value(tiny_cuda, CU, value, f"--max-jobs={jobs}", *profile))

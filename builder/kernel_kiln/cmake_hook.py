@@ -10,7 +10,10 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
     if action == "compile":
         from kernel_kiln.compile.launcher import launch
 
-        sys.exit(launch(folder, arguments))
+        try:
+            sys.exit(launch(folder, arguments))
+        except OSError as error:
+            sys.exit(f"kiln: {error}")
     if action == "cache-miss":
         from kernel_kiln.compile.shortcuts import serve_cache_miss
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln import storage
@@ -47,5 +48,7 @@ class Digests:
 
     def save(self) -> None:
         if self._store and self._learned:
-            storage.save(self._store, self._known)
+            # On a full disk, they are only read again.
+            with suppress(OSError):
+                storage.save(self._store, self._known)
             self._learned = False

@@ -18,6 +18,7 @@ let
     concatMap (table: table.src or [ ] ++ table.include or [ ]) ([ toml.${framework} ] ++ tables)
     ++ map (library: library.path or "") (attrValues libraries);
   isListed = name: builtins.any (file: builtins.match "(.*/)?${name}(/.*)?" file != null) listed;
+  locks = [ "flake.lock" "kiln.lock" ];
   unusedFolders = filter (name: !isListed name) [ "tests" "benchmarks" "docs" ];
 in
 rec {
@@ -27,9 +28,9 @@ rec {
   backends = filter (backend: noarch || !builtins.elem backend (concatMap rustBackend tables)) toml.general.backends;
   noarch = toml ? torch-noarch || toml ? mlx-noarch;
   repoId = toml.general.hub.repo-id or name;
-  source = cleanSource "kernel-source" path (file: !builtins.elem file (unusedFolders ++ [ "kiln.lock" ]));
+  source = cleanSource "kernel-source" path (file: !builtins.elem file (unusedFolders ++ locks));
   hasTests = builtins.pathExists (path + "/tests");
-  wholeSource = cleanSource "kernel-folder" path (_: true);
+  wholeSource = cleanSource "kernel-folder" path (file: !builtins.elem file locks);
   sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml framework unusedFolders; };
 
   tablesFor =

@@ -1,7 +1,7 @@
 # The layers of a lock file, by name: each is a conda prefix or a set of installed wheels.
 { pins, source }:
 let
-  inherit (import ./util.nix) system cleanSource isForGpus wholeFile;
+  inherit (import ./util.nix) system cleanSource isForGpus optional wholeFile;
   inherit (builtins) filter;
   # Only these scripts shape a layer, so other changes to Kiln rebuild none.
   installers = cleanSource "kiln-installers" ./installers (_: true);
@@ -30,13 +30,14 @@ let
           }) packages
         );
         base = if name == "base" then builtins.placeholder "out" else layers.base;
+        patchelfWheel = if name == "base" then "" else source pins.patchelf;
         PYTHONUTF8 = "1";
       }
       // attributes
     )
     // {
       inherit builtWith;
-      pins = map wholeFile packages ++ tools;
+      pins = map wholeFile packages ++ tools ++ optional (name != "base") pins.patchelf;
     };
 
   # Nothing is patched yet, so the loader starts each program by hand.

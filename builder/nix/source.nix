@@ -82,8 +82,8 @@ let
   withPinnedPython =
     pin:
     let
-      # The pip that Python bundles is older, and slow to start. It only downloads the pinned one.
-      isForPip = builtins.any (own: own.file == pin.file) pins.layers.runtime;
+      # The pip that Python bundles is older, and slow to start. It only gets the pinned one going.
+      isForPip = builtins.any (own: own.file == pin.file) (pins.layers.runtime ++ [ pins.patchelf ]);
     in
     request pin
     // {

@@ -104,6 +104,7 @@ def _refresh_tools(lock: Lock, wanted: Mapping[str, Any]) -> list[str]:
         lock["layers"][name] = resolve_wheels(specs, beside=shared)
         shared += lock["layers"][name]
     lock["rattler"] = resolve_wheels([wanted["rattler"]])[0]
+    lock["patchelf"] = resolve_wheels([wanted["patchelf"]])[0]
     return [*wanted["conda"], *wanted["wheels"]]
 
 

@@ -33,6 +33,7 @@ class Lock(TypedDict):
     format: int
     python: str
     rattler: NotRequired[Pin]
+    patchelf: NotRequired[Pin]
     rows: list[Row]
     layers: dict[str, list[Pin]]
     headers: dict[str, Pin]

@@ -82,8 +82,11 @@ def _write_stand_in(path: Path, source: str, functions: _Functions, gcc: Path) -
 def _definition(name: str, left_out: dict[str, str]) -> str:
     cudnn = [version for package, version in left_out.items() if "cudnn-cu" in package]
     # Torch raises an error unless this is the version that it was built with.
-    if name == "cudnnGetProperty" and cudnn:
-        parts = f"(int[]){{{', '.join(cudnn[0].split('.')[:3])}}}"
+    if name in ("cudnnGetProperty", "cudnnGetVersion") and cudnn:
+        major, minor, patch = map(int, cudnn[0].split(".")[:3])
+        if name == "cudnnGetVersion":
+            return f"long {name}(void) {{ return {major * 10000 + minor * 100 + patch}; }}\n"
+        parts = f"(int[]){{{major}, {minor}, {patch}}}"
         return f"int {name}(int part, int *value) {{ *value = {parts}[part]; return 0; }}\n"
     if name in ("cuptiGetResultString", "cuptiGetErrorMessage"):
         return f"int {name}(int status, const char **text) {{ *text = {_REASON}; return 0; }}\n"

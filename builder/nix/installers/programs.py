@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 BASE = Path(os.environ["base"])
@@ -14,9 +15,7 @@ _PRELOADED = ("librt.so.1", "libz.so.1", "libgcc_s.so.1", "libstdc++.so.6")
 
 
 def patch_programs(prefix: Path) -> None:
-    # A copy, since the base layer's own is among the programs. The loader can start it unpatched.
-    copy = Path(shutil.copy((BASE / "bin/patchelf").resolve(), "patchelf")).absolute()
-    patchelf: list[str | Path] = [_LOADER, "--library-path", f"{BASE / 'lib'}:{_GLIBC}", copy]
+    patchelf = _patchelf()
 
     def run(*arguments: str | Path, check: bool = True) -> str:
         command = [*patchelf, *arguments]
@@ -32,6 +31,18 @@ def patch_programs(prefix: Path) -> None:
         run("--force-rpath", "--set-rpath", ":".join(str(f) for f in folders if f), path)
         if path.name.startswith("python3."):
             run(*(word for name in _PRELOADED for word in ("--add-needed", name)), path)
+
+
+def _patchelf() -> list[str | Path]:
+    if wheel_path := os.environ["patchelfWheel"]:
+        with zipfile.ZipFile(wheel_path) as wheel:
+            member = next(name for name in wheel.namelist() if name.endswith("/patchelf"))
+            program = Path(wheel.extract(member)).absolute()
+        program.chmod(0o755)
+        return [program]
+    # A copy, since the base layer's own is among the programs. The loader can start it unpatched.
+    copy = Path(shutil.copy((BASE / "bin/patchelf").resolve(), "patchelf")).absolute()
+    return [_LOADER, "--library-path", f"{BASE / 'lib'}:{_GLIBC}", copy]
 
 
 def _may_be_program(path: Path) -> bool:
