@@ -28,7 +28,9 @@ OLD_LIBRARIES = REPO / ".venv/old-libraries"
 # `environment` drops these, which the tests that need a GPU put back.
 ON_GPU = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
 TOOLKIT = {name: os.environ.get(name) for name in ("CUDA_HOME", "CXX")}
-LITTER = shutil.ignore_patterns("build", "_cmake_build*", "compile_commands.json", "result", ".*")
+LITTER = shutil.ignore_patterns(
+    "build", "_cmake_build*", "compile_commands.json", "result", ".*", "__pycache__"
+)
 
 
 def environment(**variables):

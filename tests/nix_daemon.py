@@ -12,7 +12,9 @@ from nix_store import CURRENT_NIX, Store, nix_conf
 
 IS_ROOT = os.geteuid() == 0
 # No account of the machine has these. The suite's own user takes their place unless that is root.
-USER, BUILDERS = 64900, 64910
+USER = 64900
+# A daemon kills all processes of its builders, so two runs of the suite must not share them.
+BUILDERS = 61200 + os.getpid() % 400 * 8
 # All that the user has on PATH beside Nix, as on a bare NixOS: no Python and no compiler.
 HOST_PROGRAMS = (
     "bash",

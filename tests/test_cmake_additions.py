@@ -1,11 +1,12 @@
 """What a kernel's CMakeLists.txt adds is kept up to date by content, or refused by name."""
 
 import os
+import re
 import time
 
 import pytest
 
-from helpers import compiled, error_line, script
+from helpers import CUDA_WHEELS, compiled, error_line, run, script
 from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing.proof import prove
@@ -114,6 +115,98 @@ def test_a_generated_source_and_a_target_that_always_runs(tiny):
         assert tiny.answer() == word
 
 
+FILES = {
+    "helper.cpp": 'extern "C" const char* helper() { return "old"; }',
+    "print.cpp": "#include <cstdio>\n"
+    'int main() { puts(R"(extern "C" auto helper() { return "old"; })"); }',
+    "copy.cmake": "configure_file(${FROM} made.cpp COPYONLY)",
+    "patch.sh": 'sed -i s/ZZZ/old/ "$1"',
+}
+MADE = "\ntarget_sources(${KILN_OBJECTS} PRIVATE ${CMAKE_BINARY_DIR}/made.cpp)"
+
+
+@pytest.mark.parametrize(
+    ("edited", "addition"),
+    [
+        (
+            "print.cpp",
+            "add_executable(print print.cpp)\n"
+            "add_custom_command(OUTPUT made.cpp COMMAND print > made.cpp)" + MADE,
+        ),
+        (
+            "helper.cpp",
+            "add_custom_command(OUTPUT made.cpp COMMAND ${CMAKE_COMMAND}\n"
+            "  -DFROM=${CMAKE_SOURCE_DIR}/helper.cpp -P ../copy.cmake)" + MADE,
+        ),
+        (
+            "helper.cpp",
+            "add_library(e helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE e)\n"
+            "add_custom_command(TARGET e POST_BUILD COMMAND cp $<TARGET_FILE:e> ../copy.a)\n"
+            "add_custom_command(TARGET kiln_library POST_BUILD COMMAND cp kiln_cpu.so ../linked.bin)",
+        ),
+        (
+            "patch.sh",
+            'file(WRITE ${CMAKE_SOURCE_DIR}/z.in [[extern "C" auto helper() { return "ZZZ"; }]])\n'
+            "configure_file(z.in made.cpp)\nadd_custom_command(TARGET kiln_library POST_BUILD\n"
+            "  COMMAND sh ../patch.sh $<TARGET_FILE:kiln_library>)" + MADE,
+        ),
+        (
+            "helper.cpp",
+            "add_library(e INTERFACE)\ntarget_sources(e INTERFACE helper.cpp)\n"
+            "target_link_libraries(${KILN_OBJECTS} PRIVATE e)",
+        ),
+        (
+            "helper.cpp",
+            "add_library(e OBJECT helper.cpp)\n"
+            "target_sources(${KILN_OBJECTS} PRIVATE $<TARGET_OBJECTS:e>)",
+        ),
+        (
+            "CMakeLists.txt",
+            'set(WORD old CACHE STRING "")\n'
+            "file(CONFIGURE OUTPUT made.cpp\n"
+            '  CONTENT [[extern "C" auto helper() { return "@WORD@"; }]])' + MADE,
+        ),
+    ],
+)
+def test_other_ways_to_make_code_follow_their_inputs(tiny, edited, addition):
+    tiny.write("include/value.h", CALLS_HELPER)
+    for name, text in FILES.items():
+        tiny.write(name, text)
+    extend(tiny, addition)
+    tiny.build()
+    assert tiny.answer() == "old"
+    # "folder", in CMakeLists.txt, must stay.
+    text = (tiny.root / edited).read_text()
+    tiny.edit(edited, text, re.sub(r"\bold\b", "new", text), keep_date=True)
+    tiny.build()
+    assert tiny.answer() == "new"
+
+
+def test_a_header_that_is_no_longer_generated_is_gone(tiny):
+    tiny.write("include/value.h", "#include <chosen.h>")
+    tiny.write("include/chosen.h", '#define VALUE "default"')
+    extend(tiny, "target_include_directories(${KILN_OBJECTS} PRIVATE ${CMAKE_BINARY_DIR}/made)")
+    without = (tiny.root / "CMakeLists.txt").read_text()
+    # It has the time, and so other bytes in every run.
+    script(tiny.root / "stamp.sh", 'echo "#define VALUE \\"at $(date +%N)\\"" > made/chosen.h')
+    extend(tiny, "add_custom_target(stamp COMMAND ../stamp.sh BYPRODUCTS made/chosen.h)")
+    extend(tiny, "add_dependencies(${KILN_OBJECTS} stamp)")
+    tiny.build()
+    assert tiny.answer().startswith("at ")
+    tiny.write("CMakeLists.txt", without)
+    tiny.build()
+    assert tiny.answer() == "default"
+
+
+def test_an_added_cuda_library_is_for_the_kernels_gpus(tiny_cuda):
+    tiny_cuda.write("include/value.h", CALLS_HELPER)
+    tiny_cuda.write("more.cu", f"{FILES['helper.cpp']}\n__global__ void more() {{}}")
+    extend(tiny_cuda, "add_library(more more.cu)\ntarget_link_libraries(kiln_library PRIVATE more)")
+    tiny_cuda.build()
+    listing = run(CUDA_WHEELS / "bin/cuobjdump", "-lelf", tiny_cuda.library)
+    assert (tiny_cuda.answer(), listing.count(".sm_90."), listing.count(".sm_")) == ("old", 2, 2)
+
+
 def test_what_cmake_reads_while_it_configures_counts(tiny):
     tiny.write("include/value.h", "")
     extend(
@@ -178,6 +271,11 @@ def test_files_that_are_dated_in_the_future(tiny):
             "adds src/answer.cu, and this cpu",
         ),
         ("target_sources(${KILN_OBJECTS} PRIVATE plain.c)", "adds plain.c to kiln_cpu_objects"),
+        (
+            "include(FetchContent)\nFetchContent_Declare(near URL ${CMAKE_SOURCE_DIR}/src)\n"
+            "FetchContent_MakeAvailable(near)",
+            "write SOURCE_DIR in place of URL",
+        ),
         ("target_precompile_headers(${KILN_OBJECTS} PRIVATE <map>)", "target_precompile_headers"),
     ],
 )

@@ -137,11 +137,9 @@ def test_a_new_project_from_its_ci_tests_to_the_hub(store, checkout, tmp_path, s
     wheel(tmp_path / "index", "checker", "1")
     pip = {"PIP_FIND_LINKS": serve(tmp_path / "index"), "PIP_INDEX_URL": serve(tmp_path / "index")}
     kernel.run(*KILN, "lock", "--python", "checker", **pip)
-    kernel.write(
-        "tests/test_inputs.py", "import checker, einops\ndef test_unmarked(): assert False"
-    )
+    kernel.write("tests/test_inputs.py", "import checker, numpy\ndef test_unmarked(): assert False")
     kernel.write("benchmarks/benchmark.py", "")
-    with_flake(kernel, checkout, "pythonCheckInputs = ps: with ps; [ checker einops numpy ];")
+    with_flake(kernel, checkout, "pythonCheckInputs = ps: with ps; [ checker numpy ];")
     assert "5 passed, 1 deselected" in kernel.run("nix", "run", ".#ci-test")
     kernel.run("nix", "run", f".#ciTests.{CPU_ROW}", "--", "-k", "no_such_test")
     kernel.run("nix", "run", ".#ci-test", "--", "-m", "not kernels_ci", status=1)

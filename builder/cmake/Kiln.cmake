@@ -88,6 +88,13 @@ macro(_kiln_prepare_additions)
   add_compile_options(
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique;-fno-canonical-system-headers>"
     "$<$<COMPILE_LANG_AND_ID:C,GNU>:-fno-canonical-system-headers>")
+  if(DEFINED KILN_NVCC)
+    set(CMAKE_CUDA_ARCHITECTURES ${KILN_CUDA_ARCHITECTURES})
+    # Kiln links the runtime that the framework loads.
+    set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+    target_link_directories(kiln_library PRIVATE "${KILN_CUDA_LIBRARIES}")
+    add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${KILN_CUDA_FLAGS}>")
+  endif()
 endmacro()
 
 # At the end of CMakeLists.txt, so that nothing there can drop Kiln's flags or its launcher.
@@ -105,11 +112,31 @@ function(_kiln_finish_targets)
     CXX_COMPILER_LAUNCHER "${launcher}"
     CUDA_COMPILER_LAUNCHER "${launcher}")
   set_target_properties(kiln_${KILN_BACKEND}_objects kiln_library PROPERTIES UNITY_BUILD OFF)
-  # The objects enter the link by a list of Kiln's, so CMake would not bring their libraries.
-  get_property(libraries TARGET kiln_${KILN_BACKEND}_objects PROPERTY LINK_LIBRARIES)
-  set_property(TARGET kiln_library APPEND PROPERTY LINK_LIBRARIES ${libraries})
+  _kiln_forward_to_library(kiln_${KILN_BACKEND}_objects)
   # An executable stack would be that of the whole process.
   target_link_options(kiln_library PRIVATE "LINKER:-z,noexecstack")
+endfunction()
+
+# The objects enter the link by a list of Kiln's, so CMake would not bring what they need.
+function(_kiln_forward_to_library objects)
+  foreach(property LINK_OPTIONS LINK_DIRECTORIES LINK_DEPENDS)
+    get_property(values TARGET ${objects} PROPERTY ${property})
+    set_property(TARGET kiln_library APPEND PROPERTY ${property} ${values})
+  endforeach()
+  get_property(sources TARGET ${objects} PROPERTY SOURCES)
+  list(FILTER sources INCLUDE REGEX "^\\$<TARGET_OBJECTS:|\\.o$")
+  target_sources(kiln_library PRIVATE ${sources})
+  get_property(libraries TARGET ${objects} PROPERTY LINK_LIBRARIES)
+  foreach(library IN LISTS libraries)
+    if(TARGET "${library}")
+      get_property(type TARGET "${library}" PROPERTY TYPE)
+      # Or the library would compile a target's INTERFACE sources a second time.
+      if(NOT type STREQUAL "OBJECT_LIBRARY")
+        set(library "$<LINK_ONLY:${library}>")
+      endif()
+    endif()
+    set_property(TARGET kiln_library APPEND PROPERTY LINK_LIBRARIES "${library}")
+  endforeach()
 endfunction()
 
 # The objects come in a response file, so that linking can never start a compiler on a source
@@ -126,6 +153,7 @@ function(_kiln_add_library)
   # First, so that a static library among the user's flags can serve the objects.
   set(CMAKE_MODULE_LINKER_FLAGS "@kiln-state/link.rsp ${CMAKE_MODULE_LINKER_FLAGS}" PARENT_SCOPE)
   set_target_properties(kiln_library PROPERTIES
+    CUDA_RUNTIME_LIBRARY None
     PREFIX ""
     OUTPUT_NAME "kiln_${KILN_BACKEND}"
     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}"

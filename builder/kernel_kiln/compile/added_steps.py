@@ -3,7 +3,6 @@
 Ninja runs those commands. Kiln records what each read, and removes an output whose inputs changed.
 """
 
-import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,14 +11,21 @@ from typing import TypedDict
 
 from kernel_kiln import storage
 from kernel_kiln.compile.cmake_folder import CMakeFolder
-from kernel_kiln.compile.inputs import find_inputs
+from kernel_kiln.compile.inputs import find_inputs, split_words
 from kernel_kiln.compile.lookups import Lookups
-from kernel_kiln.compile.ninja_graph import Graph, Step, discovered_inputs, read_graph
+from kernel_kiln.compile.named_files import WrittenFiles, named_files
+from kernel_kiln.compile.ninja_graph import (
+    Graph,
+    Step,
+    discovered_inputs,
+    read_graph,
+    write_own_manifest,
+)
 from kernel_kiln.compile.records import Records
 from kernel_kiln.console import say
 from kernel_kiln.errors import KilnError
 
-_ATTEMPTS = 4
+_ATTEMPTS = 8
 
 
 class _StepRecord(TypedDict):
@@ -45,11 +51,16 @@ class AddedSteps:
             else read_graph(self._ninja, folder.path, backend)
         )
         self._records: dict[str, _StepRecord] = saved.get("records", {})
+        self._outputs = {folder.path / output for output in self.graph["steps"]}
+        self._written = WrittenFiles()
+        self._written_by_link: list[str] = saved.get("written_by_link", [])
+        self._has_run = False
+        self.own_manifest = write_own_manifest(folder.path, folder.state, backend)
 
     def update(self, records: Records, make: Callable[[list[str]], None]) -> None:
         steps = self.graph["steps"]
         always = [output for output in steps if self._is_always_run(output)]
-        must_run = bool(always) or not self._has_same_commands
+        must_run = bool(always and not self._has_run) or not self._has_same_commands
         for _ in range(_ATTEMPTS):
             stale = self._stale(records.afresh())
             if not (stale or must_run):
@@ -61,20 +72,31 @@ class AddedSteps:
             "of them, declare it as an OUTPUT or among the BYPRODUCTS"
         )
 
+    def link_inputs(self) -> list[str]:
+        """What the link is declared to need, and the project's files that its commands name."""
+        folder, link = self._folder, self.graph["link"]
+        named = set(named_files(link["command"], folder.root, folder.path))
+        named = {path for path in named if not Path(path).is_relative_to(folder.path)}
+        return [*link["inputs"], *sorted(named - {*self._written_by_link})]
+
+    def note_link(self, records: Records, mark: Path) -> None:
+        """A POST_BUILD command may write a file that it names, which is then no input."""
+        named = set(self.link_inputs()) - {*self.graph["link"]["inputs"]}
+        self._written.note_changed(path for path in named if records.edited_since([path], mark))
+        self._written_by_link += [path for path in named if path in self._written]
+        self._save()
+
     def are_current(self, records: Records) -> bool:
         return not self._stale(records.afresh())
 
     def sources(self) -> dict[str, str]:
         """The digest of each file that they read and none of them makes."""
-        made = self._outputs()
+        made = self._outputs
         kept = [self._records[output] for output in self.graph["steps"]]
         read = {path: digest for record in kept for path, digest in record["inputs"].items()}
         return {
             path: digest for path, digest in read.items() if self._folder.root / path not in made
         }
-
-    def _outputs(self) -> set[Path]:
-        return {self._folder.path / output for output in self.graph["steps"]}
 
     def _is_always_run(self, output: str) -> bool:
         return output in self._records and self._records[output]["output"] is None
@@ -112,7 +134,7 @@ class AddedSteps:
             self._records.pop(output, None)
             if record := self._describe(output, discovered.get(output, []), records, mark):
                 self._records[output] = record
-        self._has_same_commands = True
+        self._has_same_commands = self._has_run = True
         self._save()
 
     def _describe(
@@ -120,27 +142,14 @@ class AddedSteps:
     ) -> _StepRecord | None:
         """None if an input changed while the command ran."""
         folder, step = self._folder, self.graph["steps"][output]
-        words = shlex.split(step["command"])
-        # A script that a command names counts, even if DEPENDS leaves it out.
-        named = [word for word in words if word.startswith(f"{folder.root}/")]
-        named = [
-            word for word in named if Path(word).is_file() and Path(word) not in self._outputs()
-        ]
-        named = [word for word in named if not word.startswith(f"{folder.path}/")]
-        listed = [
-            path
-            for path in (*step["inputs"], *discovered, *named)
-            if not (folder.path / path).is_dir()
-        ]
-        inputs = find_inputs(records, words, listed, folder.path, are_headers=bool(discovered))
-        made = self._outputs()
-
-        def is_source(path: str) -> bool:
-            return folder.root / path not in made and not (folder.root / path).is_relative_to(
-                folder.path
-            )
-
-        sources = [path for path in (*inputs.digests, *inputs.lookups["unread"]) if is_source(path)]
+        named = named_files(step["command"], folder.root, folder.path)
+        undeclared = set(filter(self._is_source, named)) - {*step["inputs"], *discovered}
+        self._written.note_changed(p for p in undeclared if records.edited_since([p], mark))
+        listed = [*step["inputs"], *discovered, *(p for p in named if p not in self._written)]
+        files = [path for path in listed if not (folder.path / path).is_dir()]
+        words = split_words(step["command"])
+        inputs = find_inputs(records, words, files, folder.path, is_compile=bool(discovered))
+        sources = list(filter(self._is_source, [*inputs.digests, *inputs.lookups["unread"]]))
         if records.edited_since(sources, mark):
             return None
         return _StepRecord(
@@ -149,6 +158,10 @@ class AddedSteps:
             lookups=inputs.lookups,
             output=records.digests.of(folder.path / output),
         )
+
+    def _is_source(self, path: str) -> bool:
+        absolute = self._folder.root / path
+        return absolute not in self._outputs and not absolute.is_relative_to(self._folder.path)
 
     @contextmanager
     def _set_aside(self, outputs: set[str]) -> Iterator[None]:
@@ -172,9 +185,8 @@ class AddedSteps:
 
     def _save(self) -> None:
         manifest = self._manifest if self._has_same_commands else None
-        storage.save(
-            self._store, {"manifest": manifest, "graph": self.graph, "records": self._records}
-        )
+        state = {"manifest": manifest, "graph": self.graph, "records": self._records}
+        storage.save(self._store, state | {"written_by_link": self._written_by_link})
 
 
 def _key(records: Records, step: Step) -> str:

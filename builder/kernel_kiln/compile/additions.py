@@ -23,7 +23,7 @@ _READS_SURROUNDINGS = re.compile(
 
 
 class Additions(TypedDict):
-    # The scripts that CMake read, relative to the project if inside it.
+    # The scripts and archives that CMake read, relative to the project if inside it.
     scripts: list[str]
     # Whether any of them is not as Kiln wrote it.
     is_extended: bool
@@ -61,11 +61,29 @@ def read_additions(root: Path, folder: Path, backend: str, listed: list[str]) ->
     compiled = _compiled_sources(objects, backend)
     known = {os.path.normpath(root / source) for source in listed}
     return Additions(
-        scripts=sorted(scripts),
+        scripts=sorted({*scripts, *_local_archives(folder)}),
         is_extended=bool(added_text),
         is_volatile=bool(_READS_SURROUNDINGS.search(added_text)),
         sources=[path for path in compiled if os.path.normpath(root / path) not in known],
     )
+
+
+def is_archive(path: str) -> bool:
+    return bool(re.search(r"\.(tar(\.\w+)?|t[bgx]z2?|zip|7z)$", path))
+
+
+def _local_archives(folder: Path) -> list[str]:
+    """FetchContent copies what a local URL names only once."""
+    notes = [*folder.glob("_deps/*-subbuild/*/src/*-stamp/*-urlinfo.txt")]
+    notes += folder.glob("CMakeFiles/fc-stamp/*/*-urlinfo.txt")
+    texts = "\n".join(note.read_text(errors="replace") for note in notes)
+    paths = re.findall(r"(?m)^url\(s\)=(?:file://)?(/.*)", texts)
+    if folders := [path for path in paths if Path(path).is_dir()]:
+        raise KilnError(
+            f"FetchContent copies {folders[0]} only once, so Kiln would miss edits to it; "
+            "write SOURCE_DIR in place of URL"
+        )
+    return paths
 
 
 def _added_lines(root: Path, scripts: Iterable[str]) -> Iterable[str]:

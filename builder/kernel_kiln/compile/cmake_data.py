@@ -35,6 +35,11 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
     if toolchain.cuda and plan.archs:
         data["NVCC"] = [str(toolchain.cuda.nvcc)]
         data["NVCC_HOST"] = [str(toolchain.cuda.host.path)]
+        data["CUDA_ARCHITECTURES"] = [arch.code + "-real" * (not arch.ptx) for arch in plan.archs]
+        data["CUDA_FLAGS"] = [
+            "--objdir-as-tempdir",
+            *["--frandom-seed=1"] * toolchain.cuda.takes_seed,
+        ]
         data["CUDA_LIBRARIES"] = [str(toolchain.cuda.cudart.parent)]
     for index, unit in enumerate(plan.units):
         check_path(unit.source)

@@ -21,6 +21,7 @@ from kernel_kiln.toolchain.discover import Toolchain
 from kernel_kiln.toolchain.findings import pip_install
 
 _FORMAT = 2
+_ATTEMPTS = 3
 _PR_SET_PDEATHSIG = 1
 CMAKE_MARK = "kiln_add_kernel()"
 
@@ -105,24 +106,42 @@ class CMakeFolder:
         if not self._started_by_cmake:
             if toolchain.ninja is None:
                 raise KilnError(f"there is no ninja; run `{pip_install('ninja')}`")
-            if done.get("cached") != cached:
+            # The cache would keep an option's old default, and a file that is no longer generated.
+            changed = [path for path in self.scripts if self.scripts[path] != done["scripts"][path]]
+            if done.get("cached") != cached or changed:
                 self._forget_cache()
+                self._remove_generated(with_downloads=any(map(additions.is_archive, changed)))
             command += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={toolchain.ninja}"]
         command += [f"-DPython_EXECUTABLE={resources.interpreter()}", "--log-level=WARNING"]
         store.unlink(missing_ok=True)
         if not (is_current or self._has_run_cmake):
             say(f"configuring {self.path.name}")
         additions.request(self.path)
-        mark = self.state / "configure-started"
-        storage.write_atomically(mark, b"")
-        self._run_cmake([*command, *settings.cmake_args], settings)
-        self._has_run_cmake = True
         listed = [unit.source for unit in plan.units if not unit.is_added]
-        found = additions.read_additions(self.root, self.path, toolchain.backend, listed)
-        self.scripts, self.is_extended = self._digests_of(found["scripts"]), found["is_extended"]
-        own = [path for path in self.scripts if not (self.root / path).is_relative_to(self.path)]
-        if saved := [path for path in own if _is_newer(self.root / path, mark)]:
-            raise KilnError(f"{saved[0]} changed while CMake read it; build again")
+        mark = self.state / "configure-started"
+        for _ in range(_ATTEMPTS):
+            before = self.scripts
+            storage.write_atomically(mark, b"")
+            self._run_cmake([*command, *settings.cmake_args], settings)
+            found = additions.read_additions(self.root, self.path, toolchain.backend, listed)
+            self.scripts = self._digests_of(found["scripts"])
+            # A script may write one that it then reads, so only another content counts.
+            saved = [
+                path
+                for path, digest in self.scripts.items()
+                if digest != before.get(path)
+                and not (self.root / path).is_relative_to(self.path)
+                and _is_newer(self.root / path, mark)
+            ]
+            if not saved:
+                break
+        else:
+            raise KilnError(
+                f"{saved[0]} changes each time that CMake reads it; keep its content the same"
+            )
+        self._has_run_cmake, self.is_extended = True, found["is_extended"]
+        if self.is_extended:
+            (self.state / "extended").touch()
         storage.save(self.state / "added-sources.json", found["sources"])
         facts = {"is_extended": found["is_extended"], "is_volatile": found["is_volatile"]}
         storage.save(store, {**wanted, "scripts": self.scripts, **facts})
@@ -154,6 +173,24 @@ class CMakeFolder:
             (self.path / name).unlink(missing_ok=True)
         for detected in self.path.glob("CMakeFiles/[0-9]*"):
             shutil.rmtree(detected)
+
+    def _remove_generated(self, *, with_downloads: bool) -> None:
+        """Remove what CMakeLists.txt had made here. Objects stay, since they have records."""
+        if not (self.state / "extended").exists():
+            return
+        kept = {STATE_FOLDER, "CMakeFiles", *([] if with_downloads else ["_deps"])}
+        for parent, folders, names in os.walk(self.path):
+            # A build folder may hold another, for the CPU variant.
+            folders[:] = [
+                name
+                for name in folders
+                if name not in kept and not Path(parent, name, STATE_FOLDER).is_dir()
+            ]
+            for name in names:
+                if not name.startswith("."):
+                    Path(parent, name).unlink()
+        if with_downloads:
+            discard(self.path / "_deps")
 
     def _run_cmake(self, command: list[str], settings: Settings) -> None:
         import ctypes

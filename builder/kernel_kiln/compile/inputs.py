@@ -43,7 +43,7 @@ def find_inputs(
     listed: Iterable[str],
     cwd: Path | None = None,
     *,
-    are_headers: bool = True,
+    is_compile: bool = True,
 ) -> Inputs:
     """`listed` is what the compiler's dependency file has. It ran in `cwd`, or in the project."""
     root = records.context["root"]
@@ -55,7 +55,7 @@ def find_inputs(
     # What Kiln generated is covered by the hash of the trimmed headers.
     generated = f"{named(str(records.state))}/"
     texts = {
-        path: _text(Path(root, path)) if are_headers else "\n"
+        path: _text(Path(root, path)) if is_compile else "\n"
         for path in map(named, listed)
         if not path.startswith(generated)
     }
@@ -65,7 +65,7 @@ def find_inputs(
     own_texts = [texts[path] for path in own]
 
     variables = records.context["variables"]
-    ambient = [word for name in _FLAG_VARIABLES for word in _split(variables.get(name, ""))]
+    ambient = [word for name in _FLAG_VARIABLES for word in split_words(variables.get(name, ""))]
     words = _with_files_of_flags([*command[1:], *ambient], cwd or Path(root))
     folders = [*map(named, include_folders(words, variables))]
     folders += [*map(named, records.context["compiler_folders"])]
@@ -74,13 +74,15 @@ def find_inputs(
     folders = [folder for folder in dict.fromkeys(folders) if not folder.startswith(generated)]
 
     unlisted = [name for word in words if word[:2] not in ("-D", "-I") for name in _names_in(word)]
+    if not is_compile:
+        unlisted = []
     for name in (name for text in own_texts if ".inc" in text for name in _EMBEDDED.findall(text)):
         unlisted += [name, *(str(Path(root, folder, name)) for folder in folders)]
     paths = {*texts, *(path for path in map(named, unlisted) if os.path.isfile(Path(root, path)))}  # noqa: PTH113
     probed = probed_names(list(texts.values()), [*own_texts, *words])
     return Inputs(
         digests={path: records.digests.of(Path(root, path)) or "" for path in sorted(paths)},
-        lookups=Listings(root).look_up(folders if are_headers else [], texts, probed),
+        lookups=Listings(root).look_up(folders if is_compile else [], texts, probed),
         own_texts=own_texts,
         probed=probed_names(own_texts, own_texts),
     )
@@ -103,7 +105,7 @@ def _text(path: Path) -> str:
         return ""
 
 
-def _split(flags: str) -> list[str]:
+def split_words(flags: str) -> list[str]:
     try:
         return shlex.split(flags)
     except ValueError:
@@ -120,7 +122,7 @@ def _with_files_of_flags(words: list[str], cwd: Path) -> list[str]:
         for name in _FILE_OF_FLAGS.findall(word) if word[:2] != "-D" else ():
             if name not in seen:
                 seen.add(name)
-                words += _split(_text(cwd / name))
+                words += split_words(_text(cwd / name))
     return words
 
 

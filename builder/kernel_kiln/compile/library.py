@@ -74,6 +74,8 @@ class Library:
         """After a link, whether it read what the id says. If not, it must not be kept."""
         added = self._objects.added
         mark = self._folder.state / _LINK_MARK
+        if added:
+            added.note_link(records, mark)
         paths = [self._folder.path / path for path in self._files()]
         # What lies in the build folder is made by steps that have records of their own.
         foreign = [str(p) for p in paths if p.is_file() and not p.is_relative_to(self._folder.path)]
@@ -110,7 +112,7 @@ class Library:
         }
         ours = ("CMakeFiles/", f"{STATE_FOLDER}/")
         files = {path for path in files if not path.startswith(ours)}
-        files.update(added.graph["link"]["inputs"] if added else ())
+        files.update(added.link_inputs() if added else ())
         return sorted(
             path for path in files if not _RUNTIME.search(path) and not _FRAMEWORK.search(path)
         )
@@ -134,9 +136,8 @@ class Library:
         # gcc reads quotes in a response file as a shell does.
         storage.write_if_changed(state / "link.rsp", shlex.join(arguments))
         stamp = (resources.CMAKE / "stamp.cpp.in").read_text().replace("@NAME@", name)
-        objects = [unit["object"] for unit in units] + [
-            p for p in self._files() if p.endswith((".a", ".o"))
-        ]
+        objects = [unit["object"] for unit in units]
+        objects += [path for path in self._files() if path.endswith((".a", ".o"))]
         stamp += class_name_definitions((self._folder.path / path for path in objects), name)
         write_inert_start_files(self._folder.path)
         storage.write_atomically(state / _LINK_MARK, b"")
@@ -149,13 +150,13 @@ class Library:
         stale = [path for path in built if path.name != "module.cpp.o" or not is_same]
         for path in (self._store, self.path, module_store, *stale):
             path.unlink(missing_ok=True)
-        self._objects.make([LIBRARY_TARGET], "linking")
+        self._objects.make(LIBRARY_TARGET, "linking")
         provider = self._objects.plan.kind.cuda_provider
         if provider and calls_cuda_libraries(SharedLibrary(self.path), provider):
             arguments += ["-Wl,--no-as-needed", str(provider)]
             storage.write_if_changed(state / "link.rsp", shlex.join(arguments))
             self.path.unlink()
-            self._objects.make([LIBRARY_TARGET], "linking")
+            self._objects.make(LIBRARY_TARGET, "linking")
         storage.save(module_store, setting)
         shared = [self._folder.path / path for path in self._linker_inputs(r"\.so[.\d]*")]
         library = SharedLibrary(self.path)

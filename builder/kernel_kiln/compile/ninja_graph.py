@@ -6,11 +6,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+from kernel_kiln import storage
 from kernel_kiln.compile.additions import LIBRARY_TARGET, objects_target
 from kernel_kiln.errors import KilnError
 from kernel_kiln.process import capture
 
 _EXTERNAL_PROJECT = re.compile(r"(?:^|/)([^/]+)-stamp/(?:\w+/)?\1-(?:mkdir|build|configure)$")
+# In the list of outputs, `$` escapes the next character.
+_STATEMENT = re.compile(r"^build (?P<outputs>(?:\$.|[^:$\n])*): (?P<rule>\S+).*", re.MULTILINE)
 _OWN_OBJECT = re.compile(
     rf"CMakeFiles/{LIBRARY_TARGET}\.dir/(.*/)?kiln-state/(stamp|module)\.cpp\.o"
 )
@@ -66,8 +69,33 @@ def read_graph(ninja: str, folder: Path, backend: str) -> Graph:
         elif output.startswith(f"CMakeFiles/{objects_target(backend)}.dir/"):
             graph["compile_inputs"] += files(edge.implicit)
         elif edge.rule != "phony" and not _OWN_OBJECT.fullmatch(output):
+            # That listing leaves out a command with no inputs, and all outputs but the first.
+            if not step["command"]:
+                step["command"] = capture([ninja, "-C", folder, "-t", "commands", "-s", output])
             graph["steps"][output] = step
     return graph
+
+
+def write_own_manifest(folder: Path, state: Path, backend: str) -> Path:
+    """Copy build.ninja with nothing to do for the added steps, for Kiln's compiles and its link.
+
+    By dates, Ninja would run some of those again, after their results have entered the id.
+    """
+
+    def without_added_step(statement: re.Match[str]) -> str:
+        output = statement["outputs"].split(" ")[0]
+        is_own = (
+            statement["rule"] == "phony"
+            or output == f"kiln_{backend}.so"
+            or output.startswith(f"CMakeFiles/{objects_target(backend)}.dir/")
+            or _OWN_OBJECT.fullmatch(statement["outputs"])
+        )
+        return statement[0] if is_own else f"build {statement['outputs']}: phony"
+
+    path = state / f"own-{backend}.ninja"
+    manifest = os.fsdecode((folder / "build.ninja").read_bytes())
+    storage.write_if_changed(path, _STATEMENT.sub(without_added_step, manifest))
+    return path
 
 
 def discovered_inputs(ninja: str, folder: Path, outputs: list[str]) -> dict[str, list[str]]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,9 +58,7 @@ class Objects:
         """Return the record of each source, in the plan's order."""
         if self.added:
             records = Records(self.folder.path, self._context(), self.folder.digests)
-            self.added.update(
-                records, lambda outputs: self.make(outputs, "a command of CMakeLists.txt")
-            )
+            self.added.update(records, partial(self._run, activity="a command of CMakeLists.txt"))
         for attempt in range(_ATTEMPTS + 1):
             records = Records(self.folder.path, self._context(), self.folder.digests)
             current = {unit.source: records.current(unit.source) for unit in self.plan.units}
@@ -76,11 +74,16 @@ class Objects:
             self._compile(records, fresh, has_same_commands)
         raise KilnError("the sources keep changing during the build; build again when they rest")
 
-    def make(self, targets: list[str], activity: str) -> None:
+    def make(self, target: str, activity: str) -> None:
+        """Build one of Kiln's own targets."""
+        manifest = ["-f", str(self.added.own_manifest)] if self.added else []
+        self._run([*manifest, target], activity)
+
+    def _run(self, arguments: list[str], activity: str) -> None:
         from kernel_kiln.compile.progress import run_build_tool
 
         folder = self.folder
-        command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{self.plan.jobs}", *targets]
+        command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{self.plan.jobs}", *arguments]
         if self.settings.show_commands:
             say(shlex.join(command))
         failure = run_build_tool(command, folder.path, folder.environment(self.settings))
@@ -122,7 +125,7 @@ class Objects:
             elif not has_same_commands:
                 os.utime(path, ns=(1, 1))
         self.prepare_launchers(records)
-        self.make([target], "compiling")
+        self.make(target, "compiling")
         storage.save(self._graph_store, self.folder.graph())
         trim_caches(self.folder.state, self.settings.cache_size)
 
