@@ -114,6 +114,17 @@ def test_a_planted_fault_fails_the_build(store, checkout, tiny):
     assert "[imports] __init__.py:2" in store.run("nix", "build", cwd=tiny.root, status=None)
 
 
+def test_a_release_has_what_cmakelists_adds(store, checkout, tiny):
+    tiny.write("include/value.h", "const char* helper();\n#define VALUE helper()")
+    tiny.write("lib/helper.cpp", 'const char* helper() { return "from a subdirectory"; }')
+    tiny.write("lib/CMakeLists.txt", "add_library(helper helper.cpp)")
+    with (tiny.root / "CMakeLists.txt").open("a") as lists:
+        lists.write("add_subdirectory(lib)\ntarget_link_libraries(${KILN_OBJECTS} PRIVATE helper)")
+    store.run("nix", "build", cwd=with_flake(tiny, checkout, ONLY_CPU).root)
+    (library,) = (tiny.root / "result" / CPU_ROW).glob("*.so")
+    assert b"from a subdirectory" in library.read_bytes()
+
+
 def test_a_header_library_is_fetched_by_its_pin(store, checkout, tiny, tmp_path):
     depend_on(tiny, header_repository(tmp_path / "remote"))
     with_flake(tiny, checkout, ONLY_CPU)

@@ -13,7 +13,15 @@ from pathlib import Path
 from programs import patch_programs
 
 _TARGET = "x86_64-conda-linux-gnu"
-_COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
+# CMake looks for the last two to make a static library.
+_COMPILER_NAMES = {
+    "gcc": "gcc",
+    "cc": "gcc",
+    "g++": "g++",
+    "c++": "g++",
+    "ar": "ar",
+    "ranlib": "ranlib",
+}
 
 
 def unpack(package: Path, folder: Path) -> Path:
