@@ -142,7 +142,7 @@ MADE = "\ntarget_sources(${KILN_OBJECTS} PRIVATE ${CMAKE_BINARY_DIR}/made.cpp)"
             "helper.cpp",
             "add_library(e helper.cpp)\ntarget_link_libraries(kiln_library PRIVATE e)\n"
             "add_custom_command(TARGET e POST_BUILD COMMAND cp $<TARGET_FILE:e> ../copy.a)\n"
-            "add_custom_command(TARGET kiln_library POST_BUILD COMMAND cp kiln_cpu.so ../linked.bin)",
+            "add_custom_command(TARGET kiln_library POST_BUILD COMMAND cp kiln_cpu.so ../linked)",
         ),
         (
             "patch.sh",
