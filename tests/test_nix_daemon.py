@@ -125,6 +125,8 @@ def package(name, files):
         f"mkdir -p $(dirname $out/{path}); printf '{text}' >$out/{path}; chmod +x $out/{path}"
         for path, text in files.items()
     ]
+    # Or chmod would take the shell's place. It closes its output early, and Nix then kills it.
+    lines.append("exit 0")
     return (
         f'(derivation {{ name = "{name}"; system = "x86_64-linux"; builder = "/bin/sh"; '
         f'PATH = "${{{tools}}}/bin"; args = [ "-ec" "{"; ".join(lines)}" ]; }})'

@@ -64,6 +64,8 @@ def _build_derivation() -> None:
         fetch_for_derivation(pin, mirrors, archive, Path(os.environ["out"]))
     except KilnError as error:
         raise KilnError(f"{error}. To download with your own settings, run: {_FETCH}") from error
+    # py-rattler's thread may still be in Python, which aborts if it shuts down meanwhile.
+    os._exit(0)
 
 
 def _fetch(arguments: argparse.Namespace) -> None:
