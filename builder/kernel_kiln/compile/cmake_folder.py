@@ -11,7 +11,7 @@ from kernel_kiln.compile import additions
 from kernel_kiln.compile.cmake_data import check_path, plan_data
 from kernel_kiln.compile.folder_ownership import is_our_link, refuse_links_in, require_usable
 from kernel_kiln.compile.plan import Plan
-from kernel_kiln.compile.records import STATE_FOLDER
+from kernel_kiln.compile.records import STATE_FOLDER, clock_beside
 from kernel_kiln.console import say
 from kernel_kiln.digests import Digests
 from kernel_kiln.errors import KilnError
@@ -116,29 +116,7 @@ class CMakeFolder:
         store.unlink(missing_ok=True)
         if not (is_current or self._has_run_cmake):
             say(f"configuring {self.path.name}")
-        additions.request(self.path)
-        listed = [unit.source for unit in plan.units if not unit.is_added]
-        mark = self.state / "configure-started"
-        for _ in range(_ATTEMPTS):
-            before = self.scripts
-            storage.write_atomically(mark, b"")
-            self._run_cmake([*command, *settings.cmake_args], settings)
-            found = additions.read_additions(self.root, self.path, toolchain.backend, listed)
-            self.scripts = self._digests_of(found["scripts"])
-            # A script may write one that it then reads, so only another content counts.
-            saved = [
-                path
-                for path, digest in self.scripts.items()
-                if digest != before.get(path)
-                and not (self.root / path).is_relative_to(self.path)
-                and _is_newer(self.root / path, mark)
-            ]
-            if not saved:
-                break
-        else:
-            raise KilnError(
-                f"{saved[0]} changes each time that CMake reads it; keep its content the same"
-            )
+        found = self._generate([*command, *settings.cmake_args], plan, toolchain, settings)
         self._has_run_cmake, self.is_extended = True, found["is_extended"]
         if self.is_extended:
             (self.state / "extended").touch()
@@ -163,6 +141,34 @@ class CMakeFolder:
         """What the build tool's commands come from. If it is unchanged, so are they."""
         names = ("CMakeCache.txt", "compile_commands.json", f"{STATE_FOLDER}/configured.json")
         return [self.digests.of(self.path / name) for name in names]
+
+    def _generate(
+        self, command: list[str], plan: Plan, toolchain: Toolchain, settings: Settings
+    ) -> additions.Additions:
+        """Run CMake, and again if a script was saved meanwhile."""
+        additions.request(self.path)
+        listed = [unit.source for unit in plan.units if not unit.is_added]
+        mark = self.state / "configure-started"
+        for _ in range(_ATTEMPTS):
+            before = self.scripts
+            storage.write_atomically(mark, b"")
+            self._run_cmake(command, settings)
+            found = additions.read_additions(self.root, self.path, toolchain.backend, listed)
+            self.scripts = self._digests_of(found["scripts"])
+            start, end = mark.stat().st_ctime_ns, clock_beside(mark)
+            # A script may write one that it then reads, so only another content counts.
+            saved = [
+                path
+                for path, digest in self.scripts.items()
+                if digest != before.get(path)
+                and not (self.root / path).is_relative_to(self.path)
+                and start < (self.root / path).stat().st_ctime_ns <= end
+            ]
+            if not saved:
+                return found
+        raise KilnError(
+            f"{saved[0]} changes each time that CMake reads it; keep its content the same"
+        )
 
     def _digests_of(self, paths: Iterable[str]) -> dict[str, str | None]:
         return {path: self.digests.of(self.root / path) for path in paths}
@@ -220,13 +226,6 @@ class CMakeFolder:
         if is_default and (is_our_link(link) or not os.path.lexists(link)):
             link.unlink(missing_ok=True)
             link.symlink_to(f"{self.path.name}/{link.name}")
-
-
-def _is_newer(path: Path, mark: Path) -> bool:
-    """Whether it was saved between the writing of `mark` and now, by the file system's clock."""
-    now = mark.with_name(f"{mark.name}-now")
-    now.touch()
-    return mark.stat().st_ctime_ns < path.stat().st_ctime_ns <= now.stat().st_ctime_ns
 
 
 def refuse_copy_of(folder: Path) -> None:

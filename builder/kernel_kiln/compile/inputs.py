@@ -15,6 +15,7 @@ _LINE_DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"
 _EMBEDDED = re.compile(r'\.(?:incbin|include)\s+\\?"([^"\\]+)')
 # A response file, or a flag's value, such as that of -specs, -fplugin or -fprofile-use.
 _FILE_IN_FLAG = re.compile(r"(?:^@|[=,]@?)([^=,@]+)")
+_NAME_NO_INPUT = ("-D", "-I", "-ccbin", "--compiler-bindir")
 _FILE_OF_FLAGS = re.compile(r"(?:^|[=,])(?:@|(?:--options-file|-optf)=)([^,]+)")
 _FLAG_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NIX_CFLAGS_COMPILE")
 
@@ -73,9 +74,7 @@ def find_inputs(
     folders += [os.path.dirname(path) or "." for path in own]  # noqa: PTH120
     folders = [folder for folder in dict.fromkeys(folders) if not folder.startswith(generated)]
 
-    unlisted = [name for word in words if word[:2] not in ("-D", "-I") for name in _names_in(word)]
-    if not is_compile:
-        unlisted = []
+    unlisted = [name for word in words for name in _names_in(word)] if is_compile else []
     for name in (name for text in own_texts if ".inc" in text for name in _EMBEDDED.findall(text)):
         unlisted += [name, *(str(Path(root, folder, name)) for folder in folders)]
     paths = {*texts, *(path for path in map(named, unlisted) if os.path.isfile(Path(root, path)))}  # noqa: PTH113
@@ -127,5 +126,5 @@ def _with_files_of_flags(words: list[str], cwd: Path) -> list[str]:
 
 
 def _names_in(word: str) -> Iterator[str]:
-    if word.startswith(("-", "@")) and not word.startswith(("-ccbin", "--compiler-bindir")):
+    if word.startswith(("-", "@")) and not word.startswith(_NAME_NO_INPUT):
         yield from _FILE_IN_FLAG.findall(word)

@@ -138,16 +138,12 @@ class Records:
         return path if path.startswith("/") else f"{self.context['root']}/{path}"
 
     def edited_since(self, paths: list[str], mark: Path) -> bool:
-        """Say whether a file, or a link or folder on its way, changed since `mark` was written.
-
-        Only the file system's own clock can be compared with the dates that it gives.
-        """
-        now = mark.with_name(f"{mark.name}-now")
-        now.touch()
+        """Say whether a file, or a link or folder on its way, changed since `mark` was written."""
+        end = clock_beside(mark)
         root = Path(self.context["root"])
         on_the_way = {step for path in self.own_files(paths) for step in (root / path).parents}
         try:
-            start, end = mark.stat().st_ctime_ns, now.stat().st_ctime_ns
+            start = mark.stat().st_ctime_ns
             statuses = [os.stat(self._rooted(path)) for path in paths]  # noqa: PTH116
             statuses += [(root / path).lstat() for path in self.own_files(paths)]
             # A folder's two times move together when it gains a file, and apart when it is renamed.
@@ -159,6 +155,13 @@ class Records:
         except OSError:
             return True
         return any(start <= status.st_ctime_ns <= end for status in statuses)
+
+
+def clock_beside(mark: Path) -> int:
+    """The file system's time now. Only that can be compared with the dates that it gives."""
+    now = mark.with_name(f"{mark.name}-now")
+    now.touch()
+    return now.stat().st_ctime_ns
 
 
 def can_normalise(path: str) -> bool:
