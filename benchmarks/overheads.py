@@ -10,13 +10,13 @@ from pathlib import Path
 from statistics import median
 
 from edits import DEVICE_FUNCTION, Edit
-from kernel_kiln.compile.plan import make_plan
-from kernel_kiln.digests import Digests
+from kernel_kiln.backends.discover import discover
+from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.scaffold.init import init_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
 from kernel_kiln.settings import read_settings
-from kernel_kiln.toolchain.discover import discover
+from kernel_kiln.util.digests import Digests
 from measure import seconds
 
 _BUILD = [sys.executable, "setup.py", "build_kernel"]

@@ -6,13 +6,13 @@ import shutil
 import sys
 from pathlib import Path
 
-from kernel_kiln import resources
-from kernel_kiln.compile.plan import make_plan
-from kernel_kiln.digests import Digests
+from kernel_kiln.backends.discover import discover
+from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
 from kernel_kiln.settings import read_settings
-from kernel_kiln.toolchain.discover import discover
+from kernel_kiln.util import resources
+from kernel_kiln.util.digests import Digests
 
 KILN, CPP_EXTENSION, CMAKE = "Kiln", "cpp_extension", "CMake"
 PEERS = (CPP_EXTENSION, CMAKE)
@@ -31,7 +31,7 @@ class Subject:
         self.project = read_project(root)
         self.toolchain = discover(self.project, settings, scratch, Digests(None))
         plan = make_plan(self.project, self.toolchain, settings)
-        self.torch_root = plan.kind.root
+        self.torch_root = plan.framework.root
         self.sources = [unit.source for unit in plan.units]
         self.standard = 20 if "-std=gnu++20" in plan.units[0].flags else 17
         self.env |= {"MAX_JOBS": str(plan.jobs), "KILN_BACKEND": self.toolchain.backend}

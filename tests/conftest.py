@@ -12,7 +12,7 @@ from kernel_kiln.pins.rows import row_name
 from mirror import running_mirror
 from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
 
-TINY = REPO / "tests/kernels/tiny"
+TINY = REPO / "tests/support/kernels/tiny"
 # `kiln lock` would look for a CPU-only Torch on PyTorch's index. Nothing listens on this port.
 os.environ.setdefault("KILN_TORCH_INDEX", "http://127.0.0.1:1")
 

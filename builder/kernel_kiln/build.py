@@ -8,16 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernel_kiln.compile.cmake_data import noarch_data, plan_data
-from kernel_kiln.compile.cmake_folder import CMakeFolder
-from kernel_kiln.compile.library import Library
+from kernel_kiln.backends.discover import Toolchain, discover, wanted_backends
+from kernel_kiln.compile.cmake.data import noarch_data, plan_data
+from kernel_kiln.compile.cmake.folder import CMakeFolder
+from kernel_kiln.compile.link import Library
 from kernel_kiln.compile.objects import Objects
-from kernel_kiln.compile.plan import Plan, make_plan, wanted_libraries
 from kernel_kiln.compile.pybind11 import pybind11_source
-from kernel_kiln.compile.records import STATE_FOLDER
-from kernel_kiln.console import say, warn
-from kernel_kiln.digests import Digests
-from kernel_kiln.errors import KilnError
+from kernel_kiln.plan.planner import Plan, make_plan, wanted_libraries
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.files import HEADER_SUFFIXES, Package, read_package
 from kernel_kiln.project.lock import locked
@@ -25,8 +22,11 @@ from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain import free_threading
-from kernel_kiln.toolchain.discover import Toolchain, discover, wanted_backends
 from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.util.console import say, warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.digests import Digests
+from kernel_kiln.util.state import STATE_FOLDER
 from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import clear_rivals, install
 from kernel_kiln.variant.names import arch_name, noarch_name
@@ -135,8 +135,8 @@ def _plan(
         libraries = header_folders(project, names, folder.state)
     plan_with = partial(make_plan, project, toolchain, settings, only, libraries, added=added)
     plan = plan_with()
-    source = plan.kind.name == "torch" and pybind11_source(plan, toolchain, settings, folder)
-    free_threading.check_build(is_abi3=plan.kind.name == "torch" and not source)
+    source = plan.framework.name == "torch" and pybind11_source(plan, toolchain, settings, folder)
+    free_threading.check_build(is_abi3=plan.framework.name == "torch" and not source)
     if source and settings.release:
         raise KilnError(
             f"{source} uses pybind11, which serves one Python version, and a release must serve "
@@ -176,7 +176,7 @@ def _build_arch(
         toolchain = discover(project, settings, folder.state, folder.digests)
         plan = _configure(project, toolchain, settings, folder)
         name, archs = arch_name(project, toolchain), sorted(map(str, plan.archs))
-        draft = Draft(project, settings, name, toolchain.backend, archs, package, plan.kind)
+        draft = Draft(project, settings, name, toolchain.backend, archs, package, plan.framework)
         objects = Objects(project, folder, plan, toolchain, settings)
         library = Library(objects)
         variant_id, records, units = library.build(draft.id_for)
@@ -202,7 +202,7 @@ def _mention_loading(toolchain: Toolchain, plan: Plan) -> None:
         say(f'this Torch is {kind}, so load that variant with get_kernel(..., backend="cpu")')
     elif torch and toolchain.cuda and not torch.cuda:
         say(f"this Torch is for {torch.built_for}, so get_kernel will not take that variant here")
-    if plan.kind.name == "pybind11":
+    if plan.framework.name == "pybind11":
         say("it uses pybind11, so it is for this Python version alone, and cannot be released")
 
 

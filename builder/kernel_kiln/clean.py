@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
-from kernel_kiln.compile.folder_ownership import foreign_entries, is_our_link, is_ours
-from kernel_kiln.compile.records import STATE_FOLDER
-from kernel_kiln.console import some_of, warn
-from kernel_kiln.errors import KilnError
+from kernel_kiln.compile.cmake.ownership import foreign_entries, is_our_link, is_ours
 from kernel_kiln.project.lock import locked
-from kernel_kiln.removal import discard
+from kernel_kiln.util.console import some_of, warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.util.storage import discard
 from kernel_kiln.variant.install import STAGING, is_development_build, remove_variant
 from kernel_kiln.variant.ownership import foreign_files
 

@@ -8,23 +8,23 @@ from pathlib import Path
 def main(action: str, folder: Path, arguments: list[str]) -> None:
     # Imports wait for the action: `compile` runs once for each source, and must start quickly.
     if action == "compile":
-        from kernel_kiln.compile.launcher import launch
+        from kernel_kiln.compile.launcher.main import launch
 
         try:
             sys.exit(launch(folder, arguments))
         except OSError as error:
             sys.exit(f"kiln: {error}")
     if action == "cache-miss":
-        from kernel_kiln.compile.shortcuts import serve_cache_miss
+        from kernel_kiln.compile.launcher.pipeline import serve_cache_miss
 
         sys.exit(serve_cache_miss(folder))
 
-    from kernel_kiln import resources, storage
     from kernel_kiln.build import build_kernel, prepare_cmake_folder
     from kernel_kiln.cli.reporting import reported
-    from kernel_kiln.compile.cmake_folder import refuse_copy_of
-    from kernel_kiln.compile.records import STATE_FOLDER
+    from kernel_kiln.compile.cmake.folder import refuse_copy_of
     from kernel_kiln.settings import REPORTING_VARIABLES, read_settings, variables_from_cmake
+    from kernel_kiln.util import resources, storage
+    from kernel_kiln.util.state import STATE_FOLDER
 
     with reported():
         root = Path(arguments[0])

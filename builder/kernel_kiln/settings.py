@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.backends.cuda.architectures import Arch, parse_arch_list
 from kernel_kiln.project.model import BACKENDS
-from kernel_kiln.toolchain.architectures import Arch, parse_arch_list
-from kernel_kiln.toolchain.capacity import usable_cores
+from kernel_kiln.util.capacity import usable_cores
+from kernel_kiln.util.diagnostics import KilnError
 
 
 class Option(NamedTuple):

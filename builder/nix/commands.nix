@@ -61,7 +61,7 @@ in
       done
     '';
   buildAndCopy =
-    bundle: withCli "build-and-copy" [ bundle ] ''exec ${toolbox.cli}/bin/python -P -m kernel_kiln.cli.copy ${bundle} "$@"'';
+    bundle: withCli "build-and-copy" [ bundle ] ''exec ${toolbox.cli}/bin/python -P -m kernel_kiln.cli.nix.copy ${bundle} "$@"'';
   buildAndUpload =
     bundle: withCli "build-and-upload" [ bundle ] ''exec ${toolbox.cli}/bin/kiln upload --from ${bundle} "$@"'';
 }

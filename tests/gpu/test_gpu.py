@@ -84,7 +84,9 @@ def test_the_pytest_plugin_knows_this_gpu(tmp_path):
 
 
 def test_results_agree_with_every_shortcut_and_with_none(tmp_path):
-    kernel = Kernel.copy(REPO / "tests/kernels/tiny", tmp_path / "tiny", **ON_GPU, **TOOLKIT)
+    kernel = Kernel.copy(
+        REPO / "tests/support/kernels/tiny", tmp_path / "tiny", **ON_GPU, **TOOLKIT
+    )
     dtypes = "(torch.float16, torch.float32, torch.float64)"
     waves = f"[kernel.ops.wave(torch.arange(500).to('cuda', d)).tolist() for d in {dtypes}]"
     fast, plain = build_both_ways(kernel, lambda: json.loads(kernel.loaded(waves)))
@@ -101,5 +103,5 @@ def test_the_shells_lookup_finds_a_driver_that_triton_can_use(tmp_path):
     print(
         f"\ndriver: {' '.join(path.name for path in Path(variables['LD_LIBRARY_PATH']).iterdir())}"
     )
-    output = run(sys.executable, REPO / "tests/kernels/on_a_gpu.py", **variables, **ON_GPU)
+    output = run(sys.executable, REPO / "tests/support/kernels/on_a_gpu.py", **variables, **ON_GPU)
     assert output.splitlines()[-1] == "all work"

@@ -10,8 +10,8 @@ from kernel_kiln.adopt.copying import DRAFT_MARK, copy_of, is_draft
 from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.python import Renaming
 from kernel_kiln.adopt.recording import Setup, record
-from kernel_kiln.errors import KilnError
 from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.wheel.archive import LICENSE_FILES
 
 CHORES_FILE = "TODO.md"

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from kernel_kiln.adopt.chores import Chores
 from kernel_kiln.adopt.recording import Extension, Setup
-from kernel_kiln.toolchain.architectures import Arch, merged, parse_arch_list
-from kernel_kiln.versions import Version
+from kernel_kiln.backends.cuda.architectures import Arch, merged, parse_arch_list
+from kernel_kiln.util.versions import Version
 
 # Kiln passes these, or a setting decides them. The C++ standard must be the one that Torch needs.
 _SUPPLIED = re.compile(

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kernel_kiln import resources
 from kernel_kiln.adopt.chores import Chores
 from kernel_kiln.adopt.leftovers import leftovers
 from kernel_kiln.adopt.python import Renaming, rewritten
 from kernel_kiln.adopt.recording import Setup
 from kernel_kiln.project.files import HEADER_SUFFIXES
+from kernel_kiln.util import resources
 
 _TEST_FOLDERS = ("tests", "test")
 _NOT_SHIPPED = (*_TEST_FOLDERS, "benchmark", "benchmarks", "docs", "examples", "setup")

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
 from kernel_kiln.adopt.chores import Chores
-from kernel_kiln.errors import KilnError
 from kernel_kiln.toolchain.torch import find_torch
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
 
-from kernel_kiln.audit.elf import Library, show_symbols
 from kernel_kiln.audit.findings import Finding
-from kernel_kiln.console import some_of
+from kernel_kiln.binary.elf import Library, show_symbols
 from kernel_kiln.toolchain.torch import optional_torch
-from kernel_kiln.versions import Version
+from kernel_kiln.util.console import some_of
+from kernel_kiln.util.versions import Version
 
 # A name in one of Torch's namespaces, or the vtable, type information or guard of one.
 _TORCH_CXX = re.compile(

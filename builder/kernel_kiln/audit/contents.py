@@ -9,8 +9,8 @@ from typing import Any
 
 from kernel_kiln.audit.findings import Finding
 from kernel_kiln.audit.search import matches_in
-from kernel_kiln.console import some_of
 from kernel_kiln.project.files import METADATA_FILES
+from kernel_kiln.util.console import some_of
 from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.variant.names import read_name
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit.findings import Finding
-from kernel_kiln.console import some_of
 from kernel_kiln.project.model import Project
+from kernel_kiln.util.console import some_of
 
 _MISMATCH = re.compile(
     r"operator: \w*:*(?P<op>\S+).*?expected schema: \w*:*(?P<schema>[^\n]*)"

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernel_kiln.audit.elf import Library
 from kernel_kiln.audit.findings import Finding
+from kernel_kiln.binary.elf import Library
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
 # A tag, and the sizes of the header and of the entries after it.

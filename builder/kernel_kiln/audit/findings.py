@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kernel_kiln.console import plural, say
-from kernel_kiln.errors import KilnError
-from kernel_kiln.versions import Version
+from kernel_kiln.util.console import plural, say
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.versions import Version
 
 # These depend on the toolchain alone, and only a pinned one is sure to pass them.
 TOOLCHAIN_AUDITS = ("manylinux", "paths")

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kernel_kiln.audit.elf import Library, show_symbols
 from kernel_kiln.audit.findings import Finding
-from kernel_kiln.console import some_of
-from kernel_kiln.errors import KilnError
+from kernel_kiln.binary.elf import Library, show_symbols
+from kernel_kiln.util.console import some_of
+from kernel_kiln.util.diagnostics import KilnError
 
 # Importing Torch or tvm-ffi has loaded these, so they need no search path.
 _FROM_TORCH = r"ld-linux-.*|lib(torch|torch_cpu|c10|gomp|tvm_ffi)\.so(\.\d+)*"

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
 from kernel_kiln.audit.contents import required_keys
 from kernel_kiln.audit.findings import Finding, Report
 from kernel_kiln.project.checks import Check, array, matching, one_of, table, whole_number
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.model import BACKENDS
 from kernel_kiln.project.schema import GIT_URL, NAME_PATTERN, kernel_dependency
+from kernel_kiln.util import storage
 
 _TEXT = matching(r"(?s).*", "a string")
 _BASE64 = matching(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", "base64")

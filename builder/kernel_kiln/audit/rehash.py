@@ -5,11 +5,11 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
 from kernel_kiln.audit.contents import files_of, hashes_of
 from kernel_kiln.audit.metadata import read_metadata
-from kernel_kiln.console import some_of, warn
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import some_of, warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.sources import differences
 
 

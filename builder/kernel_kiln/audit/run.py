@@ -7,19 +7,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
 from kernel_kiln.audit import abi, archive, contents, fatbin, linking
 from kernel_kiln.audit.dispatcher import names_in_sources, op_calls
-from kernel_kiln.audit.elf import Library, read_library
 from kernel_kiln.audit.findings import TOOLCHAIN_AUDITS, Finding, Policy, Report
 from kernel_kiln.audit.imports import imports, loaded_files
 from kernel_kiln.audit.loading import load
 from kernel_kiln.audit.op_names import op_names
-from kernel_kiln.console import warn
-from kernel_kiln.errors import KilnError
+from kernel_kiln.binary.elf import Library, read_library
 from kernel_kiln.project.model import Project
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.versions import Version
 from kernel_kiln.variant.archive import LIBRARY
-from kernel_kiln.versions import Version
 
 _OF_BEHAVIOUR = ("archive", "dependencies", "dispatcher", "imports", "load", "op names")
 _STABLE_ABI = re.compile(r"torch-stable-abi(?:-(\d+)\.|(\d))(\d+)-")

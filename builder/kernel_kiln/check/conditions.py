@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from kernel_kiln.check.literals import COMMENT_OR_LITERAL
+from kernel_kiln.cxx.lexer import COMMENT_OR_LITERAL
 
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(.*)", re.DOTALL)
 _GUARD = re.compile(r"(?:ifndef |if !\s*defined[ (]*)(\w+)[ )]*")

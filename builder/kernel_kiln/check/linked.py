@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from kernel_kiln.binary.symbols import SharedLibrary, demangled
 from kernel_kiln.check.problems import Problem, counted, located, report
 from kernel_kiln.check.signatures import Function, Neighbours, differences, split_list
-from kernel_kiln.check.symbols import SharedLibrary, demangled
 from kernel_kiln.check.unlisted import unlisted_definitions
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
+from kernel_kiln.util.diagnostics import KilnError
 
 if TYPE_CHECKING:
     from kernel_kiln.check.missing import Ops

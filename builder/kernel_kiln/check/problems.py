@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernel_kiln.check.signatures import Function
-from kernel_kiln.console import plural
+from kernel_kiln.util.console import plural
 
 
 class Problem(NamedTuple):

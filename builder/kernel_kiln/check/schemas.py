@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from kernel_kiln.check.bodies import Registration, Use
 from kernel_kiln.check.problems import Problem, located
 from kernel_kiln.check.signatures import Function, split_list
-from kernel_kiln.console import plural
+from kernel_kiln.util.console import plural
 
 _DEVICES = re.compile(r"(?<!_)(CPU|CUDA|HIP|MPS|XPU|Meta)\b")
 

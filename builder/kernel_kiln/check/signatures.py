@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from kernel_kiln.console import plural
+from kernel_kiln.util.console import plural
 
 _NAMESPACES = re.compile(r"(?:::\s*)?\b(?:(?:torch|at|c10|std|stable|headeronly|__cxx11)\s*::\s*)+")
 _MACRO = re.compile(r"[A-Z_][A-Z_0-9]+")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_kiln.check.symbols import SharedLibrary
+from kernel_kiln.binary.symbols import SharedLibrary
 from kernel_kiln.toolchain.torch import Torch, wheel_folders
 
 _FROM_PYTHON = re.compile(r"_?Py[A-Z_]")

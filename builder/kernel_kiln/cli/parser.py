@@ -5,26 +5,26 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernel_kiln import __version__
-from kernel_kiln.cli import (
+from kernel_kiln.cli.answer import add_json_option
+from kernel_kiln.cli.commands import (
     check,
-    config_commands,
     doctor,
     init,
     inspect,
     lock,
-    nix_commands,
     ops,
-    project_commands,
     report,
     skills,
-    testing,
     upload,
-    variant_commands,
     verify,
 )
-from kernel_kiln.cli.answer import add_json_option
+from kernel_kiln.cli.commands import config as config_commands
+from kernel_kiln.cli.commands import nix as nix_commands
+from kernel_kiln.cli.commands import pyproject as project_commands
+from kernel_kiln.cli.commands import test as testing
+from kernel_kiln.cli.commands import variants as variant_commands
 from kernel_kiln.cli.describe import SHELLS, completion_script, markdown
-from kernel_kiln.cli.fetch_script import add_fetch_options
+from kernel_kiln.cli.nix.fetch import add_fetch_options
 
 _Handler = Callable[[argparse.Namespace], int]
 

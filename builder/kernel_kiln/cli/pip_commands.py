@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import setuptools
 
 from kernel_kiln.cli.reporting import reported
-from kernel_kiln.errors import KilnError
 from kernel_kiln.settings import REPORTING_VARIABLES, read_settings
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.wheel.archive import build_wheel
 
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.console import say, show
+from kernel_kiln.util.diagnostics import KilnError, diagnostic_of
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def reported() -> Iterator[None]:
     except (KilnError, OSError) as error:
         if os.environ.get("KILN_TRACEBACK"):
             raise
-        say(f"error: {error}")
+        show(diagnostic_of(error))
         sys.exit(1)
     except KeyboardInterrupt:
         say("interrupted")

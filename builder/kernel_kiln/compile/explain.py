@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from kernel_kiln import storage
-from kernel_kiln.compile.job import Report
+from kernel_kiln.compile.launcher.job import Report
+from kernel_kiln.util import storage
 
 
 def reports_since(folders: list[Path], start: float) -> list[Report]:

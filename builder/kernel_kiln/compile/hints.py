@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_kiln.compile.job import COLOUR
+from kernel_kiln.backends.cuda.headers import missing_header
+from kernel_kiln.backends.cuda.packages import package_of
+from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.compile.launcher.job import COLOUR
 from kernel_kiln.project.model import STABLE_ABI_SHIM, Project
-from kernel_kiln.toolchain.discover import Toolchain
-from kernel_kiln.toolchain.headers import missing_header
-from kernel_kiln.toolchain.packages import package_of
 
 _STABLE_ONLY = r"error.*should not be included when.*TORCH_STABLE_ONLY"
 _PYBIND11 = r"^.*/pybind11/\S+\.h(?::\d+:\d+|\(\d+\)): error.*(?:_typeobject|PyTuple_GET_)"

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln import storage
 from kernel_kiln.compile.lookups import Listings, Lookups, include_folders, probed_names
 from kernel_kiln.compile.records import Records
+from kernel_kiln.util import storage
 
 _LINE_DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"', re.MULTILINE)
 _EMBEDDED = re.compile(r'\.(?:incbin|include)\s+\\?"([^"\\]+)')

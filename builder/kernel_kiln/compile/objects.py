@@ -7,23 +7,24 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernel_kiln import __version__, resources, storage
-from kernel_kiln.compile.additions import objects_target
-from kernel_kiln.compile.cmake_data import first_order
-from kernel_kiln.compile.cmake_folder import CMakeFolder
-from kernel_kiln.compile.plan import Plan
+from kernel_kiln import __version__
+from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.compile.cmake.additions import objects_target
+from kernel_kiln.compile.cmake.data import first_order
+from kernel_kiln.compile.cmake.folder import CMakeFolder
 from kernel_kiln.compile.records import Context, Record, Records
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
+from kernel_kiln.plan.planner import Plan
 from kernel_kiln.project.files import list_headers
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import COMPILER_VARIABLES, Settings
-from kernel_kiln.toolchain.capacity import available_memory
-from kernel_kiln.toolchain.discover import Toolchain
 from kernel_kiln.toolchain.torch import TORCH_FOLDERS
+from kernel_kiln.util import resources, storage
+from kernel_kiln.util.capacity import available_memory
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
 
 if TYPE_CHECKING:
-    from kernel_kiln.compile.added_steps import AddedSteps
+    from kernel_kiln.compile.cmake.added_steps import AddedSteps
 
 _ATTEMPTS = 3
 HOOK = [resources.interpreter(), "-I", "-S", str(resources.PACKAGE / "cmake_hook.py")]
@@ -50,7 +51,7 @@ class Objects:
         """The commands that CMakeLists.txt adds. With Make, `configure` has refused any."""
         if not (self.folder.is_extended and (self.folder.path / "build.ninja").is_file()):
             return None
-        from kernel_kiln.compile.added_steps import AddedSteps
+        from kernel_kiln.compile.cmake.added_steps import AddedSteps
 
         return AddedSteps(self.folder, self.toolchain.backend)
 
@@ -98,7 +99,7 @@ class Objects:
         return list((self.folder.path / "CMakeFiles" / f"{target}.dir").rglob("*.o"))
 
     def prepare_launchers(self, records: Records) -> None:
-        from kernel_kiln.compile.caches import CACHE_FAILED, MISS_SCRIPT
+        from kernel_kiln.compile.launcher.cache import CACHE_FAILED, MISS_SCRIPT
 
         state = self.folder.state
         memory = self.settings.max_memory
@@ -133,7 +134,7 @@ class Objects:
         """Start the longest first. The build tool goes by the order of CMake's sources."""
         if len(stale) <= self.plan.jobs:
             return
-        from kernel_kiln.compile.job import expected_cost
+        from kernel_kiln.compile.launcher.job import expected_cost
 
         seconds = [expected_cost(records, unit.source)["seconds"] for unit in self.plan.units]
         order = sorted(range(len(seconds)), key=lambda index: -seconds[index])
@@ -158,7 +159,7 @@ class Objects:
         tools = [__version__, toolchain.identity, variables, machine]
         switches = [settings.trim, settings.precompile, settings.split_nvcc]
         key = [tools, place, unreported, switches]
-        kind = self.plan.kind
+        kind = self.plan.framework
         system = [kind.root, *kind.include, resources.CMAKE]
         system += toolchain.cuda.include if toolchain.cuda else ()
         hosts = [toolchain.cxx, *([toolchain.cuda.host] if toolchain.cuda else [])]

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kernel_kiln.compile.job import COMPILED, MESSAGES
-from kernel_kiln.compile.records import STATE_FOLDER
+from kernel_kiln.compile.launcher.job import COMPILED, MESSAGES
+from kernel_kiln.util.state import STATE_FOLDER
 
 _QUIET_SECONDS = 10
 _STATUS = "kiln-status "

@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from kernel_kiln import storage
-from kernel_kiln.check.literals import COMMENT_OR_LITERAL
-from kernel_kiln.compile.cmake_folder import CMakeFolder
-from kernel_kiln.compile.plan import Plan, Unit
-from kernel_kiln.compile.source_text import SourceText, without_comments
+from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.compile.cmake.folder import CMakeFolder
+from kernel_kiln.cxx.includes import SourceText
+from kernel_kiln.cxx.lexer import COMMENT_OR_LITERAL, without_comments
+from kernel_kiln.plan.planner import Plan, Unit
 from kernel_kiln.project.files import list_headers
 from kernel_kiln.settings import COMPILER_VARIABLES, Settings
-from kernel_kiln.toolchain.discover import Toolchain
+from kernel_kiln.util import storage
 
 _WORDS = (b"pybind", b"PYBIND11_MODULE", b"torch/extension.h", b"python")
 _MENTION = re.compile(
@@ -91,7 +91,7 @@ def _preprocessing(unit: Unit, toolchain: Toolchain, settings: Settings) -> list
 def _own(paths: Iterable[str], plan: Plan, toolchain: Toolchain) -> Iterable[str]:
     """The toolchain's identity stands for the others."""
     cuda = toolchain.cuda.include if toolchain.cuda else ()
-    folders = (*plan.kind.include, *cuda, *map(Path, toolchain.cxx.system_include))
+    folders = (*plan.framework.include, *cuda, *map(Path, toolchain.cxx.system_include))
     foreign = tuple(f"{os.path.normpath(folder)}/" for folder in folders)
     return (path for path in paths if not os.path.normpath(path).startswith(foreign))
 

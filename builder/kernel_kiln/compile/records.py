@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
-from kernel_kiln import storage
 from kernel_kiln.compile.lookups import Listings, Lookups
-from kernel_kiln.digests import Digests
-
-STATE_FOLDER = "kiln-state"
+from kernel_kiln.util import storage
+from kernel_kiln.util.digests import Digests
+from kernel_kiln.util.paths import can_normalise
+from kernel_kiln.util.state import STATE_FOLDER
 
 
 class Context(TypedDict):
@@ -162,11 +162,6 @@ def clock_beside(mark: Path) -> int:
     now = mark.with_name(f"{mark.name}-now")
     now.touch()
     return now.stat().st_ctime_ns
-
-
-def can_normalise(path: str) -> bool:
-    """After a link, `..` leads somewhere else than it seems to."""
-    return ".." not in path or os.path.realpath(path) == os.path.realpath(os.path.normpath(path))
 
 
 def read_depfile(path: Path) -> list[str]:

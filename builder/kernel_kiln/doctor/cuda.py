@@ -4,19 +4,19 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_kiln.backends.cuda import checks
+from kernel_kiln.backends.cuda.architectures import nearest_compilable
+from kernel_kiln.backends.cuda.gpus import NO_DEVICE, Driver
+from kernel_kiln.backends.cuda.headers import absent_packages, check_includes
+from kernel_kiln.backends.cuda.nvccs import every_nvcc, version_of
+from kernel_kiln.backends.cuda.packages import install_headers
+from kernel_kiln.backends.cuda.toolkit import CudaToolkit
 from kernel_kiln.doctor.report import Report
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
-from kernel_kiln.toolchain import checks
-from kernel_kiln.toolchain.architectures import nearest_compilable
-from kernel_kiln.toolchain.cuda import CudaToolkit
-from kernel_kiln.toolchain.findings import Finding
-from kernel_kiln.toolchain.gpus import NO_DEVICE, Driver
-from kernel_kiln.toolchain.headers import absent_packages, check_includes
-from kernel_kiln.toolchain.nvccs import every_nvcc, version_of
-from kernel_kiln.toolchain.packages import install_headers
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, wanted_cuda
+from kernel_kiln.util.diagnostics import Diagnostic
 
 # What cuInit's statuses mean.
 _INIT_FAILURES = {
@@ -58,7 +58,7 @@ def examine_toolkit(
     known = list(checks.check_trial(probes, torch, cuda, trial))
     if trial.failure is not None and not known:
         cause = f"{cuda.nvcc} cannot compile a small kernel with {cuda.host}:\n{trial.failure}"
-        known.append(Finding("nvcc", cause))
+        known.append(Diagnostic("nvcc", cause))
     report.findings += [*known, *checks.check_minor(project, torch, cuda)]
 
     needed = list(check_includes(project, sections, settings, torch, cuda)) if project else []
@@ -67,7 +67,7 @@ def examine_toolkit(
         headers = ", ".join(f"{package.header} ({package.title})" for package in absent)
         cause = f"neither the toolkit nor the wheels beside Torch have {headers}"
         mends = install_headers(absent, wanted_cuda(torch, cuda.version))
-        report.findings.append(Finding("missing-header", cause, *mends, is_fault=False))
+        report.findings.append(Diagnostic("missing-header", cause, *mends, is_error=False))
 
 
 def examine_driver(
@@ -86,7 +86,7 @@ def examine_driver(
         return
 
     def warn(check: str, cause: str, advice: str) -> None:
-        report.findings.append(Finding(check, cause, advice=advice, is_fault=False))
+        report.findings.append(Diagnostic(check, cause, hint=advice, is_error=False))
 
     report.findings += checks.check_driver(torch, driver)
     if driver.status not in (0, NO_DEVICE):

@@ -6,25 +6,26 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from kernel_kiln.check.symbols import SharedLibrary
-from kernel_kiln.compile.plan import make_plan
-from kernel_kiln.digests import Digests
+from kernel_kiln.backends import discover
+from kernel_kiln.backends.cuda.gpus import ask_driver
+from kernel_kiln.backends.cuda.toolkit import NoNvccError, find_toolkit
+from kernel_kiln.binary.symbols import SharedLibrary
 from kernel_kiln.doctor import surroundings
 from kernel_kiln.doctor.cuda import examine_driver, examine_toolkit, list_nvccs
 from kernel_kiln.doctor.nix import examine_nix
 from kernel_kiln.doctor.report import Report
-from kernel_kiln.errors import KilnError
+from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import VARIABLES, Settings, read_settings
-from kernel_kiln.toolchain import discover, free_threading, runtime
-from kernel_kiln.toolchain.cuda import NoNvccError, find_toolkit
-from kernel_kiln.toolchain.gpus import ask_driver
+from kernel_kiln.toolchain import free_threading, runtime
 from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, find_torch, optional_torch
 from kernel_kiln.toolchain.tvm_ffi import TvmFfi, find_tvm_ffi
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.digests import Digests
 
 
 def examine(root: Path, environment: Mapping[str, str]) -> Report:
@@ -100,7 +101,7 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
 
     driver = ask_driver()
     listed = split_backends(project).built if project else ("cuda", "cpu")
-    is_refused = any(finding.check == "project" for finding in report.findings) and project
+    is_refused = any(finding.code == "project" for finding in report.findings) and project
     backends = []
     if (torch or is_tvm_ffi) and not is_refused and not (project and project.noarch):
         with report.checking("backend"):
@@ -113,8 +114,8 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
             try:
                 cuda = find_toolkit(probes, torch, host)
             except NoNvccError as error:
-                is_fault = discover.needs_nvcc(backends, settings, driver)
-                report.findings.append(error.finding._replace(is_fault=is_fault))
+                is_error = discover.needs_nvcc(backends, settings, driver)
+                report.findings.append(error.diagnostic._replace(is_error=is_error))
     list_nvccs(report, probes, torch, cuda)
     examine_toolkit(report, project, settings, probes, torch, cuda)
     examine_driver(report, driver, torch, cuda, for_gpu="cuda" in backends)

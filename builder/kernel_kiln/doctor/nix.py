@@ -8,13 +8,12 @@ from typing import Any
 
 from kernel_kiln.doctor.report import Report
 from kernel_kiln.doctor.surroundings import add_program
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
-from kernel_kiln.process import capture
 from kernel_kiln.project.model import Project
-from kernel_kiln.toolchain.findings import Finding
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.versions import Version
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util.process import capture
+from kernel_kiln.util.versions import Version
 
 # The first that can download the toolchain by itself; see nix/source.nix.
 _SELF_SUFFICIENT = Version(2, 24)
@@ -26,12 +25,12 @@ def examine_nix(
 ) -> None:
     program = probes.which("nix")
     if not add_program(report, "nix", "Nix", program):
-        _warn(report, f"{program} does not run, and releases need it", advice="reinstall Nix")
+        _warn(report, f"{program} does not run, and releases need it", hint="reinstall Nix")
     elif program:
         try:
             report.facts["nix"] |= _setup(report, program, environment)
         except (KilnError, ValueError) as error:
-            _warn(report, f"Nix cannot read its settings: {error}", advice="correct nix.conf")
+            _warn(report, f"Nix cannot read its settings: {error}", hint="correct nix.conf")
             return
         report.lines.append(("", _summary(report.facts["nix"])))
         if project and (project.root / "flake.nix").is_file():
@@ -112,7 +111,5 @@ def _check_downloads(report: Report, project: Project) -> None:
         _warn(report, cause, "kiln lock")
 
 
-def _warn(
-    report: Report, cause: str, command: str | None = None, advice: str | None = None
-) -> None:
-    report.findings.append(Finding("nix", cause, command, advice, is_fault=False))
+def _warn(report: Report, cause: str, command: str | None = None, hint: str | None = None) -> None:
+    report.findings.append(Diagnostic("nix", cause, command, hint, is_error=False))

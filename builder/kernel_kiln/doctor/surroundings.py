@@ -6,15 +6,15 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from kernel_kiln.backends.discover import build_tool, find_cache
 from kernel_kiln.doctor.report import Report
-from kernel_kiln.errors import KilnError
-from kernel_kiln.process import capture
 from kernel_kiln.project.model import Project
-from kernel_kiln.resources import cache_folder
 from kernel_kiln.settings import Settings
-from kernel_kiln.toolchain.discover import build_tool, find_cache
-from kernel_kiln.toolchain.findings import Finding, export, pip_install
+from kernel_kiln.toolchain.fixes import export, pip_install
 from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util.process import capture
+from kernel_kiln.util.state import UserCache
 
 
 def build_tools(report: Report, probes: Probes) -> dict[str, Path]:
@@ -24,7 +24,9 @@ def build_tools(report: Report, probes: Probes) -> dict[str, Path]:
             found[name] = build_tool(probes, name)
         if not add_program(report, name, title, found.get(name)):
             command = pip_install("--force-reinstall", name)
-            report.findings.append(Finding("build-tools", f"{found[name]} does not run", command))
+            report.findings.append(
+                Diagnostic("build-tools", f"{found[name]} does not run", command)
+            )
     return found
 
 
@@ -41,10 +43,10 @@ def caches(
     if not add_program(report, "compiler_cache", "Compiler cache", program):
         cause = f"{program} does not run, so builds go on without it"
         report.findings.append(
-            Finding("cache", cause, export("KILN_CACHE", "none"), is_fault=False)
+            Diagnostic("cache", cause, export("KILN_CACHE", "none"), is_error=False)
         )
     folders = [
-        cache_folder(environment),
+        UserCache(environment).path,
         *(sorted(project.root.glob("_cmake_build*")) if project else []),
     ]
     sizes = {folder: _size(folder) for folder in folders if os.access(folder, os.R_OK)}
@@ -64,7 +66,7 @@ def local_kernels(report: Report, project: Project | None, environment: Mapping[
     if bad := [text for text, equals, _ in entries if not equals]:
         cause = f"LOCAL_KERNELS holds {bad[0]!r}, which is not ORG/NAME=PATH, so get_kernel fails"
         command = export("LOCAL_KERNELS", sound) if sound else "unset LOCAL_KERNELS"
-        report.findings.append(Finding("local-kernels", cause, command))
+        report.findings.append(Diagnostic("local-kernels", cause, command))
     for repo, path in paths.items():
         place = Path(os.path.realpath(path))
         if not os.access(place, os.R_OK):
@@ -75,7 +77,7 @@ def local_kernels(report: Report, project: Project | None, environment: Mapping[
             advice = f"to test this one, map it to {project.root / 'build'}"
         else:
             continue
-        report.findings.append(Finding("local-kernels", cause, advice=advice, is_fault=False))
+        report.findings.append(Diagnostic("local-kernels", cause, hint=advice, is_error=False))
 
 
 def _is_inside(path: str, root: Path) -> bool:

@@ -6,9 +6,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.console import warn
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import KilnError
 
 _LICENSE_LINE = r"(?m)^(license: *\{\{ *license)(?= *\}\}\s*$)"
 _PLAIN_YAML = r"(?!(true|false|yes|no|on|off|null)$)[a-z]([a-z0-9.+ ()-]*[a-z0-9+)])?"

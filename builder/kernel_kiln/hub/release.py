@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
-from kernel_kiln.console import warn
-from kernel_kiln.errors import KilnError
 from kernel_kiln.hub.card import read_card, render_card
 from kernel_kiln.hub.changes import File, Part
 from kernel_kiln.project.model import Project
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.folders import variants_in
 from kernel_kiln.variant.provenance import git_source
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from kernel_kiln.console import warn
-from kernel_kiln.errors import KilnError
 from kernel_kiln.hub.changes import Part, plan
 from kernel_kiln.hub.release import Release
 from kernel_kiln.hub.repository import BranchMovedError, Repository
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.names import shadows
 
 MAIN = "main"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
-from kernel_kiln.inspection.cubin import GpuKernel
+from kernel_kiln.binary.cubin import GpuKernel
 
 Change = Literal["new", "gone", "changed", "same"]
 

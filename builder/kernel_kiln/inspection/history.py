@@ -4,7 +4,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_kiln import storage
+from kernel_kiln.util import storage
 
 _FOLDER = "last-builds"
 

@@ -6,15 +6,16 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kernel_kiln import storage
-from kernel_kiln.compile.records import STATE_FOLDER, Record
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
-from kernel_kiln.inspection.cubin import GpuKernel, read_kernels
-from kernel_kiln.inspection.images import images
-from kernel_kiln.inspection.tools import Tools
-from kernel_kiln.process import capture
+from kernel_kiln.binary.cubin import GpuKernel, read_kernels
+from kernel_kiln.binary.fatbin import images
+from kernel_kiln.binary.tools import Tools
+from kernel_kiln.compile.records import Record
 from kernel_kiln.settings import Settings
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
+from kernel_kiln.util.state import STATE_FOLDER
 
 # The head of a definition, up to its brace. A declaration has a semicolon in place of that.
 _HEAD = re.compile(r"(?m)^(?:\.\w+ +)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*(?=\{)")

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from kernel_kiln.audit.fatbin import gpu_code
-from kernel_kiln.compile.records import STATE_FOLDER
-from kernel_kiln.console import some_of
-from kernel_kiln.errors import KilnError
+from kernel_kiln.binary.cubin import read_kernels
+from kernel_kiln.binary.fatbin import fatbins_of, images
+from kernel_kiln.binary.tools import Tools
 from kernel_kiln.inspection.changes import Change, Pair, paired
-from kernel_kiln.inspection.cubin import read_kernels
 from kernel_kiln.inspection.history import build_before, keep_build
-from kernel_kiln.inspection.images import fatbins_of, images
 from kernel_kiln.inspection.listings import Listings
-from kernel_kiln.inspection.tools import Tools
 from kernel_kiln.project.lock import locked
 from kernel_kiln.settings import Settings
+from kernel_kiln.util.console import some_of
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.state import STATE_FOLDER
 
 
 class Row(TypedDict):

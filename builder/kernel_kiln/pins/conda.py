@@ -6,11 +6,11 @@ import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.download import download, unpack_package
 from kernel_kiln.pins.pin import Pin, nar_sha256
 from kernel_kiln.pins.rattler import conda_forge_url, load_rattler
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
 
 _OLDEST_HOST = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
 

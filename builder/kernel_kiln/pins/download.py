@@ -4,12 +4,12 @@ import asyncio
 import zipfile
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.mirrors import Mirrors, conda_forge_mirror, without_credentials
 from kernel_kiln.pins.pin import Pin, file_sha256, nar_sha256
 from kernel_kiln.pins.rattler import conda_forge_url, load_rattler
 from kernel_kiln.pins.trees import tree_from_git, tree_from_wheel
 from kernel_kiln.pins.wheel_download import download_pinned_wheel
+from kernel_kiln.util.diagnostics import KilnError
 
 
 def download(pin: Pin, folder: Path, mirrors: Mirrors | None = None) -> Path:

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.download import contents, download, download_archive
 from kernel_kiln.pins.mirrors import Mirrors
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.pins.progress import Progress
-from kernel_kiln.process import capture
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 
 _PARALLEL_DOWNLOADS = 4
 

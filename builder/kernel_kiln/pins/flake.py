@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import resources
-from kernel_kiln.console import some_of, warn
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.fetch import Source, fetch_into_store, needed_sources
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
-from kernel_kiln.process import capture
+from kernel_kiln.util import resources
+from kernel_kiln.util.console import some_of, warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 from kernel_kiln.variant.names import read_name
 from kernel_kiln.variant.provenance import git_source, untracked_files
 

@@ -5,12 +5,13 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernel_kiln import resources, storage
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, read_lock
 from kernel_kiln.pins.pin import Pin, nar_sha256, normal_name
 from kernel_kiln.project.model import HeaderLibrary, Project
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.state import UserCache
 
 
 def header_folders(project: Project, names: Iterable[str], state: Path) -> list[str]:
@@ -89,7 +90,7 @@ def _pin_for(project: Project, name: str) -> Pin:
 
 
 def _checked_tree(name: str, pin: Pin, root: Path, state: Path) -> Path:
-    cache = resources.cache_folder(os.environ) / "headers"
+    cache = UserCache().header_libraries
     # Nix leaves a link to the store here.
     tree = (cache / Path(pin["narSha256"]).name).resolve()
     if not tree.is_dir():

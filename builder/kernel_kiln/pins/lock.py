@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.headers import lock_headers, pin_matches
 from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, Lock, read_lock, write_lock
@@ -17,7 +15,9 @@ from kernel_kiln.pins.rows import Request, add_rows, cpu_only_request, row_name,
 from kernel_kiln.pins.wheels import resolve_wheels, resolve_without_torch
 from kernel_kiln.project.model import HeaderLibrary, Project
 from kernel_kiln.project.reader import header_libraries, read_project
-from kernel_kiln.versions import Version
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.versions import Version
 
 _OWN_FOLDER = "builder/nix"
 _SHARED_WHEELS = ("runtime", "build-tools", "test-tools")

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-from kernel_kiln import resources, storage
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.mirrors import PIP_LISTS, Mirrors
 from kernel_kiln.pins.pin import PYTHON, Pin
-from kernel_kiln.versions import Version
+from kernel_kiln.util import resources, storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.versions import Version
 
 FORMAT = 1
 OWN_PINS = resources.NIX / "pins.json"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from kernel_kiln.pins.pip import pip_command
-from kernel_kiln.process import capture
+from kernel_kiln.util.process import capture
 
 Mirrors = TypedDict(
     "Mirrors",

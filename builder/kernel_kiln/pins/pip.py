@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 
 
 def pip_import_path() -> str:

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from kernel_kiln import resources, storage
-from kernel_kiln.console import say, some_of
 from kernel_kiln.pins.lockfile import OWN_PINS, Lock, read_lock
 from kernel_kiln.pins.mirrors import (
     Mirrors,
@@ -23,7 +21,10 @@ from kernel_kiln.pins.mirrors import (
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.pins.rattler import conda_forge_url
 from kernel_kiln.pins.wheels import has_release
-from kernel_kiln.process import capture
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import say, some_of
+from kernel_kiln.util.process import capture
+from kernel_kiln.util.state import UserCache
 
 
 def resolve_mirrors(lock: Lock) -> Mirrors:
@@ -56,7 +57,7 @@ def describe_local_wheels(mirrors: Mirrors) -> None:
 
 def _default_channel() -> str:
     """Asking py-rattler may take a download, so its answer is kept."""
-    memory = resources.cache_folder(os.environ) / "conda-forge.json"
+    memory = UserCache().conda_channel
     channel = storage.load(memory)
     if not isinstance(channel, str):
         channel = conda_forge_url()

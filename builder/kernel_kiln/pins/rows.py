@@ -6,14 +6,14 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.lockfile import Lock, Row
 from kernel_kiln.pins.mirrors import pip_variables, torch_index, without_credentials
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.pins.wheels import download_wheel, resolve_wheels, versions_of
 from kernel_kiln.toolchain.torch import version_values
-from kernel_kiln.versions import Version
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.versions import Version
 
 # Every nvcc from 12.0 accepts it, and it needs little that manylinux_2_28's libstdc++ lacks.
 DEFAULT_GCC = 12

@@ -6,10 +6,10 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.mirrors import is_remote
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.process import capture
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 
 # The files must be as committed, whatever the user's settings would do to a checkout.
 _AS_COMMITTED = "* -text -filter -ident -working-tree-encoding\n"

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.mirrors import Mirrors, pip_mirrors, pip_variables, torch_index
 from kernel_kiln.pins.pin import PIP_TARGET, Pin
 from kernel_kiln.pins.pip import pip_command
-from kernel_kiln.process import capture
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 
 
 def download_pinned_wheel(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.mirrors import pip_variables
 from kernel_kiln.pins.pin import PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
 from kernel_kiln.pins.pip import pip_import_path
-from kernel_kiln.process import capture
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 
 # --python-version chooses wheels, but markers ask these two functions (PEP 508).
 _PIP_WITH_PINNED_MARKERS = f"""

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from kernel_kiln.platforms import BACKEND_TABLE
 from kernel_kiln.project.model import Project
 
-COMPILED_BACKENDS = ("cpu", "cuda")
+COMPILED_BACKENDS = tuple(sorted(BACKEND_TABLE))
 
 
 class Backends(NamedTuple):

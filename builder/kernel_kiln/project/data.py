@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln import storage
-from kernel_kiln.digests import SETTLED_NS, Digests, status_of
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.digests import SETTLED_NS, Digests, status_of
 
 BLOCK_SIZE = 1 << 20
 # Less data than this is hashed too quickly to be worth a file in the user's cache.

@@ -5,8 +5,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.limits import MAX_FAULTS
+from kernel_kiln.util.diagnostics import KilnError
 
 # The way to a value: the names of tables, and places in arrays.
 Key = tuple[str | int, ...]

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.data import DataDigests, DataFile, data_file
 from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS
 from kernel_kiln.project.sources import document_source_faults, source_faults
 from kernel_kiln.project.syntax import parse, read_text
+from kernel_kiln.util.diagnostics import KilnError
 
 # The files that go into a variant, by their path there. Only Python is held in memory.
 Package = Mapping[str, bytes | DataFile]

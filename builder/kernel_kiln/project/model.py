@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernel_kiln.versions import Bounds, Version
+from kernel_kiln.util.versions import Bounds, Version
 
 BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
 # The suffixes of the sources that are compiled, with CMake's name for their language.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.checks import as_table
 from kernel_kiln.project.editing import Editor, Names
 from kernel_kiln.project.faults import shown
+from kernel_kiln.util.diagnostics import KilnError
 
 _UNIVERSAL = ["cann", "cpu", "cuda", "metal", "neuron", "rocm", "xpu"]
 _CUDA_PACKAGE = "nvidia-cutlass-dsl"

@@ -5,14 +5,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
 from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.model import HeaderLibrary, Project, Section
 from kernel_kiln.project.patterns import expand
 from kernel_kiln.project.schema import FRAMEWORKS, find_faults
 from kernel_kiln.project.sources import document_source_faults
 from kernel_kiln.project.syntax import parse, read_text
-from kernel_kiln.versions import Bounds, Version
+from kernel_kiln.util import storage
+from kernel_kiln.util.versions import Bounds, Version
 
 
 def read_project(root: Path, *, has_sources: bool = True) -> Project:

@@ -17,7 +17,7 @@ from kernel_kiln.project.editions import older_edition, optional_in_3
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME, MAX_SOURCES
 from kernel_kiln.project.model import BACKENDS, NOT_HEADERS
-from kernel_kiln.versions import DECLARED, Version
+from kernel_kiln.util.versions import DECLARED, Version
 
 FRAMEWORKS = ("torch", "torch-noarch", "tvm-ffi", "mlx-noarch")
 NAME_PATTERN = rf"[a-z][-a-z0-9]{{0,{MAX_NAME - 2}}}[a-z0-9]"

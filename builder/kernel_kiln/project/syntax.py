@@ -5,9 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.faults import shown
 from kernel_kiln.project.limits import MAX_BYTES, MAX_DEPTH, MAX_TOKENS, MAX_WORD
+from kernel_kiln.util.diagnostics import KilnError
 
 # Strings, comments, words and signs. Closing quotes are optional, so that nothing backtracks.
 TOKEN = re.compile(

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 from tomlkit.exceptions import TOMLKitError
 
-from kernel_kiln import storage
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.checks import as_table
 from kernel_kiln.project.editing import Editor, Names
 from kernel_kiln.project.editions import NEWEST_EDITION, older_edition
@@ -18,7 +16,9 @@ from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.old_editions import edition_1_to_2, edition_2_to_3
 from kernel_kiln.project.schema import FRAMEWORKS, NAME_PATTERN, find_faults
 from kernel_kiln.project.syntax import parse, read_text
-from kernel_kiln.versions import Version
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.versions import Version
 
 _Step = Callable[[dict[str, Any], Editor], Iterable[str]]
 _VERSION_KEYS = ("minver", "maxver", "cuda-minver", "stable-abi")

@@ -9,8 +9,9 @@ from importlib import metadata
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from kernel_kiln import __version__, resources, storage
-from kernel_kiln.console import warn
+from kernel_kiln import __version__
+from kernel_kiln.util import resources, storage
+from kernel_kiln.util.console import warn
 
 _FLAKE_PARTS = ("builder", "templates", "flake.nix", "flake.lock")
 

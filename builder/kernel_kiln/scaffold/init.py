@@ -4,15 +4,15 @@ import json
 import re
 from pathlib import Path
 
-from kernel_kiln import resources
-from kernel_kiln.console import warn
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, empty_lock, lock_text
 from kernel_kiln.project.backends import COMPILED_BACKENDS
 from kernel_kiln.project.schema import NAME_PATTERN
 from kernel_kiln.scaffold.flake_input import kiln_input
 from kernel_kiln.scaffold.pyproject import pyproject_files, write_files
 from kernel_kiln.scaffold.tracking import show_to_nix
+from kernel_kiln.util import resources
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import KilnError
 
 UNCOMPILED_BACKENDS = ("metal", "rocm", "xpu")
 DEFAULT_LICENSE = "Apache-2.0"

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from kernel_kiln import resources
 from kernel_kiln.project.backends import COMPILED_BACKENDS
 from kernel_kiln.scaffold.init import DEFAULT_LICENSE, template_files
 from kernel_kiln.scaffold.pyproject import write_files
+from kernel_kiln.util import resources
 
 FOLDER = resources.TEMPLATES / "nix/kernel"
 # A static file cannot know where its user finds Kiln.

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from kernel_kiln.console import warn
-from kernel_kiln.errors import KilnError
-from kernel_kiln.process import capture
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 
 
 def show_to_nix(root: Path, names: list[str], *, may_start_repository: bool = False) -> None:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 from kernel_kiln.testing.machine import native_backend
 from kernel_kiln.toolchain.torch import find_torch, optional_torch
 from kernel_kiln.toolchain.tvm_ffi import find_tvm_ffi
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.names import noarch_name, outranks, read_name, tvm_ffi_version
 
 

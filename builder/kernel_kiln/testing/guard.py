@@ -13,14 +13,14 @@ from typing import Any
 
 import pytest
 
-from kernel_kiln import storage
-from kernel_kiln.errors import KilnError
 from kernel_kiln.testing.imports import AfterImport, Alias
 from kernel_kiln.testing.subject import Subject
 from kernel_kiln.testing.switches import check_switches
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.versions import Version
 from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.variant.local_kernels import read_overrides
-from kernel_kiln.versions import Version
 
 _OLDEST_LOADER = Version(0, 16)
 

@@ -36,7 +36,7 @@ def can_run(backend: str) -> bool:
     if backend == "cpu":
         return True
     if not _has_torch():
-        from kernel_kiln.toolchain.gpus import ask_driver
+        from kernel_kiln.backends.cuda.gpus import ask_driver
 
         return backend == native_backend() and bool(ask_driver().gpus)
     name = DEVICES.get(backend, backend)

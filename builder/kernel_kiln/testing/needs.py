@@ -6,7 +6,7 @@ import pytest
 
 from kernel_kiln.testing.machine import torch
 from kernel_kiln.testing.subject import Subject
-from kernel_kiln.versions import Version
+from kernel_kiln.util.versions import Version
 
 MARKERS = (
     "kernels_ci: a test that is quick enough for CI",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.testing import ALLOW_HUB
+from kernel_kiln.util.diagnostics import KilnError
 
 _RUN = "kiln-run"
 _UNSERVED = pytest.StashKey[list[Path]]()

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
-from kernel_kiln.console import some_of
-from kernel_kiln.digests import Digests
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.files import METADATA_FILES
 from kernel_kiln.project.model import Project
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import some_of
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.digests import Digests
 from kernel_kiln.variant.sources import changes, differences
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing import fixtures
 from kernel_kiln.testing.fixtures import GUARD, SUBJECTS, subject_at
@@ -15,6 +14,7 @@ from kernel_kiln.testing.needs import MARKERS, is_gpu_test, unmet_need
 from kernel_kiln.testing.shadows import Shadows
 from kernel_kiln.testing.strict import Strict, label_report
 from kernel_kiln.testing.subject import Subject
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.dependencies import with_dependencies
 from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 from kernel_kiln.testing import machine
 from kernel_kiln.testing.choice import choose_variant
 from kernel_kiln.testing.proof import prove
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.dependencies import Dependency, resolve
 from kernel_kiln.variant.local_kernels import key_of, read_overrides
 from kernel_kiln.variant.requirements import unmet_requirements

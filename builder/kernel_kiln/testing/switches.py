@@ -2,7 +2,7 @@
 
 import os
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 
 _SWITCHES = {
     "DISABLE_KERNEL_MAPPING": "kernelize would keep each layer's own forward",

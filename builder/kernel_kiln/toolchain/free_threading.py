@@ -4,9 +4,10 @@ import re
 import sys
 import sysconfig
 
-from kernel_kiln.console import warn
 from kernel_kiln.project.model import Project
-from kernel_kiln.toolchain.findings import Finding, ToolchainError
+from kernel_kiln.toolchain.fixes import ToolchainError
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import Diagnostic
 
 _CHECK = "free-threaded"
 _PYBIND11 = re.compile(rb"pybind|PYBIND11_MODULE|torch/extension\.h")
@@ -24,7 +25,7 @@ def check_build(*, is_abi3: bool) -> None:
         warn(str(_not_loadable()))
 
 
-def findings(project: Project | None) -> list[Finding]:
+def findings(project: Project | None) -> list[Diagnostic]:
     """For `kiln doctor`."""
     if not is_free_threaded():
         return []
@@ -44,18 +45,18 @@ def how_to_get_parser() -> str:
     return "run `pip install tree-sitter tree-sitter-cpp`"
 
 
-def _no_abi3() -> Finding:
+def _no_abi3() -> Diagnostic:
     cause = (
         f"{sys.executable} is a free-threaded Python, which can neither build nor load the abi3 "
         "library of a [torch] kernel (noarch, tvm-ffi and pybind11 kernels do build)"
     )
-    return Finding(_CHECK, cause, advice="use a Python with the GIL, or `kiln build`")
+    return Diagnostic(_CHECK, cause, hint="use a Python with the GIL, or `kiln build`")
 
 
-def _not_loadable() -> Finding:
+def _not_loadable() -> Diagnostic:
     cause = "on a free-threaded Python, get_kernel takes a compiled variant for abi3 and refuses it"
     command = "pip install --no-build-isolation ."
-    return Finding(_CHECK, cause, command, "use a Python with the GIL", is_fault=False)
+    return Diagnostic(_CHECK, cause, command, "use a Python with the GIL", is_error=False)
 
 
 def _mentions_pybind11(project: Project) -> bool:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.errors import KilnError
-from kernel_kiln.process import capture
 from kernel_kiln.settings import label
-from kernel_kiln.toolchain.findings import Finding, ToolchainError
+from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util.process import capture
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
         )
     if path is None:
         cause = "there is no C++ compiler on PATH"
-        raise ToolchainError(Finding("compiler", cause, "sudo apt install g++", "name one in CXX"))
+        raise ToolchainError(
+            Diagnostic("compiler", cause, "sudo apt install g++", "name one in CXX")
+        )
 
     def probe() -> tuple[dict[str, Any], list[str]]:
         env = {**os.environ, **probes.variables, "LC_ALL": "C"}

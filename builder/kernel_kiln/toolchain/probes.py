@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import __version__, storage
-from kernel_kiln.digests import Digests
+from kernel_kiln import __version__
 from kernel_kiln.settings import COMPILER_VARIABLES
+from kernel_kiln.util import storage
+from kernel_kiln.util.digests import Digests
 
 # A probe returns its answer, and the files that the answer depends on.
 Probe = Callable[[], tuple[dict[str, Any], list[str]]]

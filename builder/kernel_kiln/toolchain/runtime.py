@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.check.symbols import SharedLibrary
-from kernel_kiln.errors import KilnError
-from kernel_kiln.process import capture
-from kernel_kiln.toolchain.findings import Finding, export
+from kernel_kiln.binary.symbols import SharedLibrary
+from kernel_kiln.toolchain.fixes import export
 from kernel_kiln.toolchain.host import HostCompiler
 from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util.process import capture
 
 # One process has one copy of each, and the framework loads it before any kernel.
 RUNTIMES = ("libstdc++.so.6", "libgcc_s.so.1", "libm.so.6", "libc.so.6")
@@ -68,14 +68,14 @@ def compilers_copy(cxx: HostCompiler, soname: str) -> Path | None:
     return None
 
 
-def too_old(user: str, versions: list[str], loaded: Path, newer: Path | None) -> Finding:
+def too_old(user: str, versions: list[str], loaded: Path, newer: Path | None) -> Diagnostic:
     cause = f"{user} needs {' and '.join(versions)}, which this Python's {loaded} lacks"
     advice = "name an older compiler in CXX"
     if newer is None or loaded.name.startswith(("libc.", "libc-", "libm.", "libm-")):
-        return Finding("c++-runtime", cause, advice=advice)
+        return Diagnostic("c++-runtime", cause, hint=advice)
     if (loaded.parents[1] / "conda-meta").is_dir():
         # conda's Python looks in its own folder before LD_LIBRARY_PATH.
         command = f"conda install --prefix {loaded.parents[1]} -c conda-forge libstdcxx libgcc"
     else:
         command = export("LD_LIBRARY_PATH", newer.parent) + "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-    return Finding("c++-runtime", cause, command, advice)
+    return Diagnostic("c++-runtime", cause, command, advice)

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernel_kiln.toolchain.findings import Finding, ToolchainError, pip_install
-from kernel_kiln.versions import Version
+from kernel_kiln.toolchain.fixes import ToolchainError, pip_install
+from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util.versions import Version
 
 # The folders of Torch's own headers.
 TORCH_FOLDERS = ("ATen", "c10", "caffe2", "torch")
@@ -106,7 +107,7 @@ def pip_site() -> Path:
 def find_torch() -> Torch:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
-        raise ToolchainError(Finding("torch", "Torch is not installed", pip_install("torch")))
+        raise ToolchainError(Diagnostic("torch", "Torch is not installed", pip_install("torch")))
     # An editable source build keeps what it compiled apart from its Python files.
     others = [*map(Path, spec.submodule_search_locations or ()), pip_site() / "torch"]
     return read_torch(Path(spec.origin).parent, others)
@@ -166,13 +167,13 @@ def _has_headers(place: Path, version: Version, is_own: bool) -> bool:
     return is_own or tuple(map(int, numbers[:2])) == version
 
 
-def _incomplete(root: Path, part: str) -> Finding:
+def _incomplete(root: Path, part: str) -> Diagnostic:
     cause = f"the Torch in {root} lacks its {part}"
     if is_from_conda(root):
-        return Finding("torch", cause, "conda install --force-reinstall pytorch libtorch")
+        return Diagnostic("torch", cause, "conda install --force-reinstall pytorch libtorch")
     if any(root.parent.glob("torch-*.dist-info/RECORD")):
-        return Finding("torch", cause, pip_install("--force-reinstall", "--no-deps", "torch"))
-    return Finding("torch", cause, advice="install its development files, or finish its build")
+        return Diagnostic("torch", cause, pip_install("--force-reinstall", "--no-deps", "torch"))
+    return Diagnostic("torch", cause, hint="install its development files, or finish its build")
 
 
 def _defines(targets: str, library: str) -> tuple[str, ...]:

@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln.toolchain.findings import Finding, ToolchainError, pip_install
-from kernel_kiln.versions import Version
+from kernel_kiln.toolchain.fixes import ToolchainError, pip_install
+from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util.versions import Version
 
 _DISTRIBUTION = "apache-tvm-ffi"
 _PARTS = ("_version.py", "include/tvm/ffi/c_api.h", "lib/libtvm_ffi.so")
@@ -26,7 +27,7 @@ def find_tvm_ffi() -> TvmFfi:
     spec = importlib.util.find_spec("tvm_ffi")
     if spec is None or spec.origin is None:
         cause = "a [tvm-ffi] kernel needs tvm-ffi, which is not installed"
-        raise ToolchainError(Finding("tvm-ffi", cause, pip_install(_DISTRIBUTION)))
+        raise ToolchainError(Diagnostic("tvm-ffi", cause, pip_install(_DISTRIBUTION)))
     root = Path(spec.origin).parent
     is_whole = all((root / part).is_file() for part in _PARTS)
     text = (root / "_version.py").read_text(errors="replace") if is_whole else ""
@@ -34,5 +35,5 @@ def find_tvm_ffi() -> TvmFfi:
     if not version:
         cause = f"the tvm-ffi in {root} lacks its version, headers or library"
         command = pip_install("--force-reinstall", _DISTRIBUTION)
-        raise ToolchainError(Finding("tvm-ffi", cause, command))
+        raise ToolchainError(Diagnostic("tvm-ffi", cause, command))
     return TvmFfi(root, version[1])

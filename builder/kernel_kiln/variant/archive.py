@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from kernel_kiln import storage
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.data import DataDigests, DataFile, sha256_of
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
 
 LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
 _UNIX = 3

@@ -8,12 +8,13 @@ from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kernel_kiln import __version__, resources, storage
-from kernel_kiln.compile.kinds import Kind
+from kernel_kiln import __version__
+from kernel_kiln.plan.frameworks import Framework
 from kernel_kiln.project.data import DataFile, sha256_of
 from kernel_kiln.project.files import Package
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
+from kernel_kiln.util import resources, storage
 from kernel_kiln.variant.provenance import git_source, provenance
 from kernel_kiln.variant.sources import Compiled, python_sources
 
@@ -44,19 +45,19 @@ class Draft:
     archs: Sequence[str]
     package: Package
     # None for a kernel with no library.
-    kind: Kind | None = None
+    framework: Framework | None = None
 
     def id_for(self, library_shape: str = "") -> str:
         package = {path: sha256_of(data) for path, data in self.package.items()}
         shape = [self.name, self._metadata(), package, self._ops_template(), library_shape]
-        shape += [self.kind.library_suffix] if self.kind else []
+        shape += [self.framework.library_suffix] if self.framework else []
         return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(shape)[:16]}"
 
     def finish(
         self, variant_id: str, library: Path | None = None, compiled: Compiled | None = None
     ) -> Variant:
         files: dict[str, bytes | Path | DataFile] = dict(self.package)
-        suffix = self.kind.library_suffix if self.kind else ""
+        suffix = self.framework.library_suffix if self.framework else ""
         if template := self._ops_template():
             values = {"id": variant_id, "backend": self.backend, "library_suffix": suffix}
             files["_ops.py"] = Template(template).substitute(values).encode()
@@ -83,7 +84,7 @@ class Draft:
         return self.settings.release and self.project.build_layout == "zip"
 
     def _ops_template(self) -> str:
-        name = self.kind.name if self.kind else self.project.framework
+        name = self.framework.name if self.framework else self.project.framework
         path = resources.TEMPLATES / "variant" / f"_ops.{name}.py.in"
         return path.read_text() if self.project.framework != "mlx-noarch" else ""
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
+from kernel_kiln.util import storage
 from kernel_kiln.variant.folders import variants_in
 from kernel_kiln.variant.local_kernels import key_of
 from kernel_kiln.variant.names import read_name

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from kernel_kiln import storage
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.install import is_development_build
 from kernel_kiln.variant.names import read_name
 

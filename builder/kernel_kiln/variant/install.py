@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from kernel_kiln.console import say, warn
-from kernel_kiln.errors import KilnError
-from kernel_kiln.removal import discard
 from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.util.console import say, warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.storage import discard
 from kernel_kiln.variant.contents import Variant
 from kernel_kiln.variant.names import outranks
 from kernel_kiln.variant.ownership import foreign_files, own_metadata, require_replaceable

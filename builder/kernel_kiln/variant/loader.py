@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from kernel_kiln.util.versions import Version
 from kernel_kiln.variant.local_kernels import read_overrides
-from kernel_kiln.versions import Version
 
 _FIRST_TO_PASS_ON_BACKEND = Version(0, 17)
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
+from kernel_kiln.util.diagnostics import KilnError
 
 
 def key_of(project: Project) -> str:

@@ -4,10 +4,10 @@ import os
 import re
 from typing import NamedTuple
 
+from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.project.model import Project
-from kernel_kiln.toolchain.discover import Toolchain
 from kernel_kiln.toolchain.torch import Torch, wanted_cuda
-from kernel_kiln.versions import Version
+from kernel_kiln.util.versions import Version
 
 # The loader's order of preference, worst first.
 _FRAMEWORKS = ("tvm-ffi", "torch", "torch-stable-abi")

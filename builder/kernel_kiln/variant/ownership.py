@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import storage
-from kernel_kiln.console import some_of
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import some_of
+from kernel_kiln.util.diagnostics import KilnError
 
 
 def own_metadata(variant: Path) -> dict[str, Any] | None:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernel_kiln import __version__
-from kernel_kiln.errors import KilnError
-from kernel_kiln.process import capture
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 
 _MADE_BY_BUILDS = ("build", "result*", "_cmake_build*", "compile_commands.json", "*__pycache__*")
 

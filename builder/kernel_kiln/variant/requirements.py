@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
-from kernel_kiln.toolchain.findings import pip_install
+from kernel_kiln.toolchain.fixes import pip_install
 
 # Each name's module and pip package, where they differ from it. oneDNN has no module.
 _PACKAGES = {

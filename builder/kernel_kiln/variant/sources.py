@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from kernel_kiln import resources, storage
-from kernel_kiln.compile.cmake_folder import CMAKE_MARK
+from kernel_kiln.compile.cmake.folder import CMAKE_MARK
 from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.records import Record, Records
-from kernel_kiln.digests import Digests
 from kernel_kiln.project.data import sha256_of
 from kernel_kiln.project.files import Package, list_headers, read_package
 from kernel_kiln.project.model import Project
+from kernel_kiln.util import resources, storage
+from kernel_kiln.util.digests import Digests
 
 _DIGITS = 16
 _CMAKE_LISTS = "CMakeLists.txt"

@@ -3,8 +3,8 @@
 import statistics
 from pathlib import Path
 
-from kernel_kiln.console import some_of, warn
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.console import some_of, warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.report import read_report
 from kernel_kiln.verify.rows import Environment, Row, Timing
 from kernel_kiln.verify.table import duration, printable

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.documents import read_lines
 from kernel_kiln.verify.model import Stored
 from kernel_kiln.verify.trace import read_input

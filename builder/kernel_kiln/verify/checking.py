@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.captures import Capture
 from kernel_kiln.verify.compare import laxness, require_telling

@@ -6,11 +6,11 @@ from argparse import Namespace
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
-from kernel_kiln.console import say, warn
-from kernel_kiln.errors import KilnError
-from kernel_kiln.process import capture
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
+from kernel_kiln.util.console import say, warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import capture
 from kernel_kiln.verify import entrants, report, session, table
 from kernel_kiln.verify.baseline import Baseline
 from kernel_kiln.verify.chart import require_chart, write_chart

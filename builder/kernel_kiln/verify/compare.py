@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.rows import Correctness
 from kernel_kiln.verify.tensors import dtype_name

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Input, Random, Scalar, Spec, Tolerance
 
 _Function = Callable[..., Any]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.faults import shown
+from kernel_kiln.util.diagnostics import KilnError
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernel_kiln import storage
 from kernel_kiln.build import build_kernel
-from kernel_kiln.console import say, some_of, warn
-from kernel_kiln.errors import KilnError
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import FLAG_VARIABLES, Settings
+from kernel_kiln.util import storage
+from kernel_kiln.util.console import say, some_of, warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.local_kernels import join_overrides, key_of
 from kernel_kiln.verify import trace
 from kernel_kiln.verify.captures import read_captures

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.documents import append_line
 from kernel_kiln.verify.model import Scalar, Stored, Workload
 from kernel_kiln.verify.report import strict

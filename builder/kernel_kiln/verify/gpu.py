@@ -15,9 +15,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln.console import say, warn
-from kernel_kiln.errors import KilnError
-from kernel_kiln.toolchain.gpus import NO_DEVICE
+from kernel_kiln.backends.cuda.gpus import NO_DEVICE
+from kernel_kiln.util.console import say, warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.table import printable
 
 # Not TMPDIR, which differs between users.
@@ -26,7 +26,7 @@ _LONGEST_NOTE = 1000
 _ASK_DRIVER = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
-from kernel_kiln.toolchain.gpus import ask_driver
+from kernel_kiln.backends.cuda.gpus import ask_driver
 driver = ask_driver()
 print(json.dumps([driver.status, [(gpu.uuid, gpu.name) for gpu in driver.gpus]]))
 """

@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.backends.cuda.nvccs import SYSTEM
 from kernel_kiln.settings import Settings
-from kernel_kiln.toolchain.nvccs import SYSTEM
+from kernel_kiln.util.diagnostics import KilnError
 
 _PACKAGES = {"compute-sanitizer": "cuda-sanitizer-api", "ncu": "nsight-compute"}
 

@@ -13,9 +13,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln import resources, storage
 from kernel_kiln.audit.dispatcher import crash
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.state import UserCache
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.rows import Outcome
 from kernel_kiln.verify.worker import EVENTS, MESSAGE, REQUESTS
@@ -37,7 +38,7 @@ _TF32_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
 def cache_of(root: Path) -> Path:
     name = storage.fingerprint(str(root.resolve()))[:16]
-    return resources.cache_folder(os.environ) / "verify" / name
+    return UserCache().verify / name
 
 
 def worker_environment(root: Path, gpu_uuid: str | None) -> dict[str, str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kernel_kiln.console import some_of, warn
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.console import some_of, warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import trace
 from kernel_kiln.verify.model import Definition, Workload
 from kernel_kiln.verify.plan import Case

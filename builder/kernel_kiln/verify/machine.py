@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from kernel_kiln import __version__
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.plan import Method
 from kernel_kiln.verify.rows import FORMAT, Environment
 from kernel_kiln.verify.timing import copy_bandwidth

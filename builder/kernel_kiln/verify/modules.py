@@ -4,7 +4,7 @@ import sys
 from functools import cache
 from types import ModuleType
 
-from kernel_kiln import storage
+from kernel_kiln.util import storage
 
 
 @cache

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import torch
 from torch import Tensor
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import captures, trace
 from kernel_kiln.verify.documents import append_line
 from kernel_kiln.verify.plan import PROJECT_DATA, REFERENCES

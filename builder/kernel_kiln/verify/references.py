@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.declaration import Reference
 from kernel_kiln.verify.model import Definition
 from kernel_kiln.verify.modules import run_source

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
 
-from kernel_kiln.console import warn
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.console import warn
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.rows import FORMAT, Coverage, Entry, Environment, Row
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.entrants import Entrant
 from kernel_kiln.verify.isolation import Worker, WorkerError

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from kernels.benchmark import Benchmark
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.compare import compare, laxness, require_telling
 from kernel_kiln.verify.guards import POISONS, Guards

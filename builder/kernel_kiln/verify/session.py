@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from kernel_kiln.errors import KilnError
-from kernel_kiln.toolchain.findings import pip_install
+from kernel_kiln.operators.coverage import describe_coverage
+from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.toolchain.torch import find_torch
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import report, table
 from kernel_kiln.verify.gpu import Gpu, choose_gpu, locked
 from kernel_kiln.verify.isolation import Worker
-from kernel_kiln.verify.ops.coverage import describe_coverage
 from kernel_kiln.verify.plan import Method
 from kernel_kiln.verify.rows import Coverage, Entry, Environment, Row
 

@@ -8,8 +8,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import kernels
-from kernel_kiln import storage
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.verify import verdicts
 from kernel_kiln.verify.model import Workload

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernel_kiln import storage
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Input, Random, Scalar, Spec, Stored, Workload
 from kernel_kiln.verify.verdicts import Failure
 

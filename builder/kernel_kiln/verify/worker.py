@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import verdicts
 
 REQUESTS, EVENTS, MESSAGE = "requests", "events", "message.pickle"

@@ -13,11 +13,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln import __version__, storage
-from kernel_kiln.errors import KilnError
+from kernel_kiln import __version__
 from kernel_kiln.project.lock import locked
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.wheel.choice import build_variant
 from kernel_kiln.wheel.contents import Content, variant_contents
 from kernel_kiln.wheel.editable import stand_in

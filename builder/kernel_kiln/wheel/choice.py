@@ -4,11 +4,11 @@ import importlib.util
 from pathlib import Path
 
 from kernel_kiln.build import build_kernel
-from kernel_kiln.console import say
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.torch import version_values
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.names import noarch_name
 
 # The keys of Torch's version.py, in the loader's order.

@@ -8,8 +8,8 @@ from typing import Any
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import find_torch
+from kernel_kiln.util.versions import Version
 from kernel_kiln.variant.requirements import distribution_of
-from kernel_kiln.versions import Version
 
 
 def version(metadata: Mapping[str, Any]) -> str:

@@ -17,7 +17,7 @@ def main() -> None:
     section = spec()
     workspace = Workspace(section)
     out().mkdir()
-    command = [workspace.python, "-P", "-m", "kernel_kiln.cli.section", section["title"], out()]
+    command = [workspace.python, "-P", "-m", "kernel_kiln.cli.nix.section", section["title"], out()]
     lacks_file = False
     with subprocess.Popen(
         command, cwd=workspace.root, env=workspace.env, stderr=subprocess.PIPE, errors="replace"

@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_kiln import storage
-from kernel_kiln.compile.job import COLOUR
-from kernel_kiln.errors import KilnError
+from kernel_kiln.compile.launcher.job import COLOUR
 from kernel_kiln.project.lock import locked
-from kernel_kiln.removal import discard
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.storage import discard
 from kernel_kiln.verify.model import Solution
 from kernel_kiln.verify.solutions.dependencies import needs_cuda_libraries
 from kernel_kiln.verify.solutions.project import (

@@ -2,8 +2,8 @@
 
 import re
 
-from kernel_kiln.errors import KilnError
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Solution
 
 _BINDINGS = ("torch", "tvm_ffi")

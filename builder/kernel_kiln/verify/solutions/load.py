@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from kernel_kiln.errors import KilnError
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Solution
 from kernel_kiln.verify.solutions.imports import serve_plain_names
 from kernel_kiln.verify.solutions.project import PYTHON_SOURCES, is_native

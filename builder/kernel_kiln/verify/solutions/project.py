@@ -8,12 +8,12 @@ from typing import Any
 
 import tomlkit
 
-from kernel_kiln import storage
-from kernel_kiln.errors import KilnError
 from kernel_kiln.project.model import LANGUAGES
-from kernel_kiln.removal import discard
 from kernel_kiln.scaffold.pyproject import pyproject_files
 from kernel_kiln.toolchain.torch import optional_torch
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.storage import discard
 from kernel_kiln.verify.model import Solution
 from kernel_kiln.verify.solutions.dependencies import header_libraries
 

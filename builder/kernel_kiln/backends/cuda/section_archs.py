@@ -1,0 +1,100 @@
+"""Decide each CUDA section's architectures, and say what was left out."""
+
+import re
+
+from kernel_kiln.backends.cuda import architectures
+from kernel_kiln.backends.cuda.architectures import NO_GPU_DEFAULT, Arch, merged, show
+from kernel_kiln.backends.cuda.toolkit import CudaToolkit
+from kernel_kiln.project.model import Section
+from kernel_kiln.settings import Settings, label
+from kernel_kiln.util.diagnostics import KilnError
+
+_ARCH_FLAG = r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b"
+
+
+def section_archs(
+    section: Section, cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
+) -> tuple[tuple[Arch, ...], list[str]]:
+    """Return the architectures to compile, and notes for the user."""
+    if section.cuda_capabilities:
+        chosen, notes = _for_listing_section(section, cuda, gpus, settings)
+    else:
+        chosen, notes = _for_open_section(cuda, gpus, settings)
+    if flag := next((flag for flag in section.cuda_flags if re.match(_ARCH_FLAG, flag)), None):
+        notes.append(
+            f"{section.title}: the metadata will not list what {flag} in cuda-flags adds; "
+            "use cuda-capabilities instead"
+        )
+    return chosen, notes
+
+
+def _for_listing_section(
+    section: Section, cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
+) -> tuple[tuple[Arch, ...], list[str]]:
+    declared = merged(map(Arch.parse, section.cuda_capabilities))
+    compilable = [arch for arch in declared if arch.code in cuda.codes]
+    if not compilable:
+        raise KilnError(
+            f"{section.title} lists {show(declared)}, but {_abilities(cuda)}; list one of those, "
+            "give the section a cuda-minver, or use another toolkit"
+        )
+    notes = []
+    if unknown := [arch for arch in declared if arch not in compilable]:
+        notes.append(f"{section.title}: nvcc {cuda.version} cannot compile for {show(unknown)}")
+    targets = settings.arch_list or _for_local_gpus(gpus, settings)
+    if settings.release or not targets:
+        chosen = architectures.without_redundant(compilable)
+        if len(chosen) < len(compilable):
+            notes.append(f"{section.title}: 9.0a serves every GPU that 9.0 does, and replaces it")
+        if not settings.release:
+            notes.append(f"{section.title}: {_no_gpu(chosen)}")
+        return chosen, notes
+    chosen = architectures.narrowed(compilable, targets)
+    unserved = [t for t in targets if not any(arch.runs_on(t.capability) for arch in chosen)]
+    if unserved:
+        outcome = "" if chosen else f"; building {compilable[0]} so that it links"
+        notes.append(f"{section.title} lists nothing that runs on {show(unserved)}{outcome}")
+    return chosen or (compilable[0],), notes
+
+
+def _for_open_section(
+    cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
+) -> tuple[tuple[Arch, ...], list[str]]:
+    if settings.release:
+        return architectures.release_default(cuda.version), []
+    if unknown := [arch for arch in settings.arch_list if arch.code not in cuda.codes]:
+        raise KilnError(
+            f"{label('TORCH_CUDA_ARCH_LIST')} has {show(unknown)}, but {_abilities(cuda)}; "
+            "choose among those"
+        )
+    if settings.arch_list:
+        return settings.arch_list, []
+    if not gpus:
+        return (NO_GPU_DEFAULT,), [_no_gpu((NO_GPU_DEFAULT,))]
+    nearest = {gpu: architectures.nearest_compilable(gpu, cuda.codes) for gpu in gpus}
+    chosen = merged(arch for arch in nearest.values() if arch)
+    if not chosen:
+        raise KilnError(f"this GPU is {show(gpus)}, but {_abilities(cuda)}; use an older toolkit")
+    unknown = [gpu for gpu in gpus if nearest[gpu] != gpu]
+    note = f"nvcc {cuda.version} does not know {show(unknown)}; building {show(chosen)}"
+    return _for_local_gpus(chosen, settings), [note] if unknown else []
+
+
+def _for_local_gpus(archs: tuple[Arch, ...], settings: Settings) -> tuple[Arch, ...]:
+    """For `native`, Torch adds the PTX of the newest GPU."""
+    if architectures.is_native(settings.variables.get("TORCH_CUDA_ARCH_LIST", "")):
+        return architectures.with_ptx_for_newest(archs)
+    return archs
+
+
+def _no_gpu(chosen: tuple[Arch, ...]) -> str:
+    return f"no GPU found; building {show(chosen)} (TORCH_CUDA_ARCH_LIST chooses others)"
+
+
+def _abilities(cuda: CudaToolkit) -> str:
+    codes = sorted(cuda.codes, key=lambda code: (int(code.rstrip("af")), code))
+    names = []
+    for code in codes:
+        digits = code.rstrip("af")
+        names.append(f"{digits[:-1]}.{code[len(digits) - 1 :]}")
+    return f"nvcc {cuda.version} compiles only for {' '.join(names)}"

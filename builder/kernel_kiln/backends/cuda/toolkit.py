@@ -1,0 +1,183 @@
+"""The CUDA toolkit: a full one, or a bare nvcc completed by the wheels that Torch brings."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.backends.cuda.nvccs import (
+    NAMING_VARIABLES,
+    Nvcc,
+    candidates,
+    every_nvcc,
+    release_in,
+    version_of,
+)
+from kernel_kiln.backends.cuda.packages import install_nvcc
+from kernel_kiln.settings import label
+from kernel_kiln.toolchain.fixes import ToolchainError, export
+from kernel_kiln.toolchain.host import HostCompiler
+from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.toolchain.torch import Torch, pip_site, wheel_folders
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util.process import capture
+from kernel_kiln.util.versions import Version
+
+# What to suggest where no Torch decides: the first release whose wheels hold nvcc.
+_SUGGESTED = Version(13, 0)
+
+
+class NoNvccError(ToolchainError):
+    """Nobody named a toolkit, and none was found."""
+
+
+@dataclass(frozen=True)
+class CudaToolkit:
+    nvcc: Path
+    host: HostCompiler
+    version: Version
+    # What follows `sm_` in each architecture that this nvcc compiles for.
+    codes: frozenset[str]
+    include: tuple[Path, ...]
+    cudart: Path
+    identity: str
+    takes_seed: bool = False
+    origin: str = "PATH"
+    ptxas: Path | None = None
+    cicc: Path | None = None
+
+    @property
+    def wheel_site(self) -> Path | None:
+        """The site-packages that holds this toolkit, if it came in wheels."""
+        layout = r"(.*)/nvidia/cu\d+/bin/ptxas"
+        found = re.fullmatch(layout, os.path.normpath(self.ptxas or ""))
+        return Path(found[1]) if found else None
+
+    def find_header(self, name: str, more: Sequence[Path] = ()) -> Path | None:
+        folders = [*more, *self.include, *map(Path, self.host.system_include)]
+        paths = (folder / name for folder in folders)
+        return next((path for path in paths if path.is_file()), None)
+
+
+def find_toolkit(probes: Probes, torch: Torch | None, host: HostCompiler) -> CudaToolkit:
+    """Without a CUDA Torch to suit, the first nvcc will do."""
+    mismatched = []
+    for found in candidates(probes, torch):
+        nvcc = found.path
+        answer = _ask_nvcc(probes, nvcc, host)
+        version = Version.leading(answer["version"])
+        if not (torch and torch.cuda) or version.major == torch.cuda.major:
+            break
+        mismatched.append((found, version))
+    else:
+        raise _no_fitting_nvcc(probes, torch, mismatched)
+
+    libraries = [*map(Path, answer["libraries"]), *wheel_folders("lib", version, torch)]
+    runtimes = [folder / f"libcudart.so.{version.major}" for folder in libraries]
+    cudart = next((path for path in runtimes if path.is_file()), None)
+    if cudart is None:
+        raise KilnError(f"the toolkit of {nvcc} has no {runtimes[0].name}; install its cudart")
+    return CudaToolkit(
+        nvcc=nvcc,
+        host=host,
+        version=version,
+        codes=frozenset(answer["codes"]),
+        # The toolkit's own headers come first: the wheels only fill its gaps.
+        include=tuple(
+            dict.fromkeys(
+                [*map(Path, answer["include"]), *wheel_folders("include", version, torch)]
+            )
+        ),
+        cudart=cudart,
+        identity=answer["identity"],
+        takes_seed=answer["takes_seed"],
+        origin=found.origin,
+        ptxas=Path(answer["ptxas"]),
+        cicc=Path(answer["cicc"]),
+    )
+
+
+def get_toolkit(
+    cuda: Version, torch: Torch | None, named: Sequence[str], *, must_be_named: bool = False
+) -> str:
+    """A command that installs a toolkit of this release, and has builds take it.
+
+    `named` are the variables that point at another one.
+    """
+    command, sets_home = install_nvcc(cuda, torch, with_runtime=must_be_named)
+    if sets_home:
+        return command
+    if must_be_named:
+        home = pip_site() / f"nvidia/cu{cuda.major}"
+        return f"{command} && {export('CUDA_HOME', home)}"
+    return f"{command} && {shlex.join(['unset', *named])}" if named else command
+
+
+def _no_fitting_nvcc(
+    probes: Probes, torch: Torch | None, mismatched: list[tuple[Nvcc, Version]]
+) -> ToolchainError:
+    named = [name for name in NAMING_VARIABLES if name in probes.variables]
+    if not (torch and torch.cuda):
+        command, advice = get_toolkit(_SUGGESTED, None, named), "set CUDA_HOME to a CUDA toolkit"
+        return NoNvccError(Diagnostic("no-nvcc", "there is no nvcc", command, advice))
+    command = get_toolkit(torch.cuda, torch, named)
+    others = {nvcc.path: version_of(probes, nvcc.path) for nvcc in every_nvcc(probes, torch)}
+    fitting = [path for path, v in others.items() if v and v.major == torch.cuda.major]
+    for path in sorted(fitting, key=lambda path: others[path] != torch.cuda):
+        if path.match("bin/nvcc"):
+            command = export("CUDA_HOME", path.parent.parent)
+            break
+    needs = f"{torch} was built for CUDA {torch.cuda}"
+    advice = f"set CUDA_HOME to any CUDA {torch.cuda.major} toolkit"
+    if not mismatched:
+        return NoNvccError(Diagnostic("no-nvcc", f"{needs}, and there is no nvcc", command, advice))
+    nvcc, version = mismatched[0]
+    cause = f"{needs}, but {nvcc} is CUDA {version}"
+    return ToolchainError(Diagnostic("cuda-major", cause, command, advice))
+
+
+def _ask_nvcc(probes: Probes, nvcc: Path, host: HostCompiler) -> dict[str, Any]:
+    def probe() -> tuple[dict[str, Any], list[str]]:
+        env = {**os.environ, **probes.variables}
+        release = release_in(capture([nvcc, "--version"], env=env))
+        impostor = KilnError(f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit")
+        if not release:
+            raise impostor
+        # nvcc may be a wrapper script, so only its own report says where the toolkit is.
+        dry_run = [str(nvcc), "--dryrun", f"-ccbin={host.path}", "-x", "cu", "-c", os.devnull]
+        report = capture(dry_run, env=env, stderr_too=True)
+        places = dict(re.findall(r"^#\$ (\w+)=(.*)", report, re.MULTILINE))
+        if "_HERE_" not in places:
+            raise impostor
+        here = Path(places["_HERE_"].strip())
+        top = here.parent
+        named = places.get("INCLUDES", "") + places.get("SYSTEM_INCLUDES", "")
+        include = [*re.findall(r'"(?:-I)?(/[^"]*)"', named), top / "include", top / "include/cccl"]
+        libraries = re.findall(r'"-L([^"]*)"', places.get("LIBRARIES", ""))
+        libraries += [top / "lib64", top / "lib", f"/usr/lib/{os.uname().machine}-linux-gnu"]
+        usage = capture([nvcc, "--help"], env=env)
+        cicc = Path(places.get("CICC_PATH", top / "nvvm/bin"), "cicc")
+        answer = {
+            "version": str(release),
+            "ptxas": str(here / "ptxas"),
+            "cicc": str(cicc),
+            "codes": sorted(set(re.findall(r"'sm_(\d+[af]?)'", usage))),
+            "takes_seed": "--frandom-seed" in usage,
+            "include": _existing_folders(include),
+            "libraries": _existing_folders(libraries),
+        }
+        tools = ("nvcc", "nvcc.profile", "cudafe++", "ptxas", "fatbinary")
+        files = [nvcc, *(here / tool for tool in tools), cicc]
+        files.append(Path(places.get("NVVMIR_LIBRARY_DIR", top), "libdevice.10.bc"))
+        return answer, [str(file) for file in files]
+
+    return probes.ask(["nvcc", str(nvcc)], probe)
+
+
+def _existing_folders(folders: list[str | Path]) -> list[str]:
+    # The compiler has /usr/include already; naming it again breaks `#include_next`.
+    resolved = dict.fromkeys(Path(folder).resolve() for folder in folders)
+    return [str(path) for path in resolved if path.is_dir() and path != Path("/usr/include")]

@@ -1,0 +1,101 @@
+"""`kiln check`."""
+
+import argparse
+import os
+from dataclasses import replace
+
+from kernel_kiln.audit.quick import package_faults
+from kernel_kiln.check.problems import report
+from kernel_kiln.cli.answer import Answer, add_json_option, answering
+from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
+from kernel_kiln.project.files import check_sources, read_python
+from kernel_kiln.project.model import Project
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.settings import read_settings
+from kernel_kiln.toolchain.free_threading import how_to_get_parser, is_free_threaded
+from kernel_kiln.util.console import some_of, warn
+from kernel_kiln.util.diagnostics import KilnError
+
+
+def add_check_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--backend", choices=COMPILED_BACKENDS, help="default: each that build.toml lists")
+    add("--strict", action="store_true", help="fail on warnings too")
+    add("--load", action="store_true", help="then build, load, and ask Torch's dispatcher")
+    add_json_option(parser)
+
+
+def check(arguments: argparse.Namespace) -> int:
+    with answering(arguments, not_built=[], python=[], backends={}, loaded=[]) as answer:
+        _check(arguments, answer)
+    return 0
+
+
+def _check(arguments: argparse.Namespace, answer: Answer) -> None:
+    project = read_project(arguments.dir)
+    if arguments.backend not in (None, *project.backends):
+        raise KilnError(f"build.toml lists only {', '.join(project.backends)}; choose one of those")
+    wanted = [arguments.backend] if arguments.backend else project.backends
+    built, not_built = split_backends(project)
+    backends = [] if project.noarch else sorted({*built} & {*wanted})
+    answer.facts["not_built"] = [backend for backend in wanted if backend in not_built]
+    if others := [not_built[backend] for backend in answer.facts["not_built"]]:
+        answer.tell(f"not built by Kiln: {', '.join(others)}")
+    python_faults = package_faults(project, read_python(project))
+    for fault in python_faults:
+        answer.facts["python"].append({"place": fault.place, "text": fault.text})
+        answer.tell(f"warning: {fault.place}: {fault.text}")
+    strict = arguments.strict
+    if failed := [name for name in backends if not _sources_pass(project, name, strict, answer)]:
+        raise KilnError(
+            f"the ops for {' and '.join(failed)} are incomplete; mend or define what is listed "
+            "above, or add its source to a section of build.toml"
+        )
+    if python_faults and strict:
+        raise KilnError("the Python above has faults; mend them, or drop --strict")
+    if arguments.load:
+        _build_and_load(project, arguments, answer)
+    elif not backends:
+        answer.tell("build.toml is sound, and has no C++ for cpu or cuda")
+
+
+def _sources_pass(project: Project, backend: str, strict: bool, answer: Answer) -> bool:
+    from kernel_kiln.check.linked import has_parser
+
+    sections = [section for section in project.sections if section.backend == backend]
+    check_sources(project, [project.binding, *sections])
+    if not has_parser():
+        fault = f"the C++ for {backend} was not checked, for want of a parser"
+        # Where none can be installed, the other checks are still worth having.
+        if strict or not is_free_threaded():
+            raise KilnError(f"{fault}; {how_to_get_parser()}")
+        warn(f"{fault}; {how_to_get_parser()}")
+        return True
+    from kernel_kiln.check.missing import Ops
+
+    ops = Ops(project, backend)
+    problems = ops.problems
+    answer.facts["backends"][backend] = {
+        "problems": [
+            {"name": name, "text": text, "is_fault": is_error, "details": details}
+            for name, text, is_error, details, _ in problems
+        ],
+        "undecided": sorted(ops.undecided),
+    }
+    title = f"{backend}:"
+    answer.tell(report(title, problems) if problems else f"{title} found nothing missing")
+    if ops.undecided:
+        answer.tell(f"  only a build can decide on {some_of(sorted(ops.undecided))}")
+    return not any(problem.is_error or strict for problem in problems)
+
+
+def _build_and_load(project: Project, arguments: argparse.Namespace, answer: Answer) -> None:
+    from kernel_kiln.audit.run import require_working
+    from kernel_kiln.build import build_kernel
+
+    settings = read_settings(os.environ)
+    settings = replace(settings, backend=arguments.backend or settings.backend)
+    variants = build_kernel(project.root, settings)
+    for name in require_working(variants, project, strict=arguments.strict or settings.strict):
+        answer.facts["loaded"].append(name)
+        answer.tell(f"{name}: loads, and the dispatcher finds no fault")

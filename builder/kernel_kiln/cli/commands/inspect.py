@@ -1,0 +1,55 @@
+"""`kiln inspect`."""
+
+import argparse
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from kernel_kiln.build import build_kernel
+from kernel_kiln.cli.answer import add_json_option, answering, stdout_on_stderr
+from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.settings import Settings, read_settings
+from kernel_kiln.util.diagnostics import KilnError
+
+
+def add_inspect_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-k", "--kernel", default="", metavar="TEXT", help="only kernels with this in their names")
+    add("--arch", action="append", type=_arch, help="only this built architecture, such as 9.0")
+    add("--ptx", action="store_true", help="also print each kernel's PTX")
+    add("--sass", action="store_true", help="also print each kernel's machine code")
+    add_json_option(parser)
+
+
+def inspect(arguments: argparse.Namespace) -> int:
+    from kernel_kiln.inspection.report import inspect_variant
+    from kernel_kiln.inspection.table import as_text
+
+    with answering(arguments, kernels=[]) as answer:
+        variant, settings = _build_for_cuda(arguments.dir)
+        archs, ptx, sass = arguments.arch or (), arguments.ptx, arguments.sass
+        report = inspect_variant(variant, settings, arguments.kernel, archs, ptx=ptx, sass=sass)
+        answer.facts |= report
+        answer.tell(as_text(report))
+    return 0
+
+
+def _build_for_cuda(root: Path) -> tuple[Path, Settings]:
+    project = read_project(root)
+    if project.noarch:
+        raise KilnError(f"{project.name} is a noarch kernel, so it has no compiled GPU code")
+    if "cuda" not in split_backends(project).built:
+        raise KilnError(f"{project.name} has no CUDA backend that Kiln builds, so no GPU code")
+    settings = replace(read_settings(os.environ), backend="cuda")
+    with stdout_on_stderr():
+        (variant,) = build_kernel(project.root, settings)
+    return variant, settings
+
+
+def _arch(text: str) -> str:
+    match = re.fullmatch(r"(?:sm_)?([1-9][0-9]?)\.?([0-9][af]?)", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is no architecture; write 9.0, 9.0a or sm_90")
+    return f"{match[1]}.{match[2]}"

@@ -1,0 +1,111 @@
+"""`kiln upload`."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernel_kiln.project.model import Project
+from kernel_kiln.project.reader import read_project
+from kernel_kiln.util.console import say, warn
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.variant.folders import choose_builds
+
+if TYPE_CHECKING:
+    from kernel_kiln.hub.repository import Repository
+    from kernel_kiln.hub.upload import Upload
+
+
+def add_upload_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--repo-id", metavar="ORG/NAME", help="default: general.hub.repo-id")
+    add("--branch", help="default: general.hub.branch, or else v<version>")
+    add("--private", action="store_true", help="create the repository as private")
+    add("--repo-type", choices=["kernel", "model"], default="kernel", help="default: %(default)s")
+    add("--create-pr", action="store_true", help="open pull requests instead of committing")
+    add("--prune", action="store_true", help="delete the branch's other variants")
+    add("--dry-run", action="store_true", help="list the changes, and make none")
+    add("--output-json", type=Path, metavar="PATH", help="write the outcome there")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def upload(arguments: argparse.Namespace) -> int:
+    job = _prepare(arguments)
+    repo_id, url = job.repository.id, job.repository.url(job.branch)
+    if arguments.dry_run:
+        steps = [f"would {step}" for step in job.preview()]
+        status, lines = "dry_run", steps
+    else:
+        job.send()
+        status = "pull_request_created" if job.pull_requests else "uploaded"
+        lines = list(job.pull_requests.values()) or ([url] if job.changed else [])
+    if not lines:
+        status = "no_changes"
+        job.tell(f"no changes: {job.branch} of {repo_id} holds all this already")
+    for line in lines:
+        print(line)
+    if path := arguments.output_json:
+        outcome = {"status": status, "repo_id": repo_id, "branch": job.branch, "url": url}
+        requests = [{"branch": name, "url": link} for name, link in job.pull_requests.items()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({**outcome, "pull_requests": requests}, indent=2) + "\n")
+    return 0
+
+
+def find_target(arguments: argparse.Namespace) -> tuple[Project | None, "Repository", str | None]:
+    """All that can be checked before there is a build: the repository, the branch, the token."""
+    from kernel_kiln.hub.repository import Repository
+
+    root: Path = arguments.dir
+    project = read_project(root) if (root / "build.toml").exists() else None
+    # An empty option is a variable that a script forgot to set, and no wish for the default.
+    repo_id, branch = arguments.repo_id, arguments.branch
+    if project:
+        repo_id = project.repo_id if repo_id is None else repo_id
+        branch = project.hub_branch if branch is None else branch
+    if repo_id is None:
+        raise KilnError(
+            f"no repository is named; pass --repo-id, or set general.hub.repo-id in "
+            f"{root / 'build.toml'}"
+        )
+    if branch is not None and not _is_branch_name(branch):
+        raise KilnError(f"{branch!r} is no branch name; write one such as v1 or fix/overflow")
+    repository = Repository(
+        repo_id, arguments.repo_type, needs_token=not arguments.dry_run, quiet=arguments.quiet
+    )
+    return project, repository, branch
+
+
+def _prepare(arguments: argparse.Namespace) -> "Upload":
+    from kernel_kiln.hub.release import read_release
+    from kernel_kiln.hub.upload import Upload
+
+    project, repository, branch = find_target(arguments)
+    builds = choose_builds(arguments.dir, arguments.builds)
+    release = read_release(arguments.dir, builds, project, repository.id)
+    if project and (release.name, release.version) != (project.name, project.version):
+        mismatch = (
+            f"{builds} holds {release.name} v{release.version}, "
+            f"and build.toml describes {project.name} v{project.version}"
+        )
+        if release.name != project.name and arguments.repo_id is None:
+            raise KilnError(f"{mismatch}; build again, or pass --repo-id")
+        warn(mismatch)
+    if arguments.repo_type != "kernel":
+        warn("`get_kernel` reads only repositories of the type kernel")
+    return Upload(
+        repository,
+        release,
+        branch or f"v{release.version}",
+        private=arguments.private,
+        create_pr=arguments.create_pr,
+        prune=arguments.prune,
+        tell=(lambda _: None) if arguments.quiet else say,
+    )
+
+
+def _is_branch_name(name: str) -> bool:
+    """Git's rules, which the Hub would apply only after it has made the repository."""
+    odd = r"[\x00-\x20\x7f~^:?*[\\]|\.\.|//|@\{|/\.|^([-./]|refs/|$)|[./]$|\.lock(/|$)"
+    return not re.search(odd, name)

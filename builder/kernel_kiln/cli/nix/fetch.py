@@ -1,0 +1,95 @@
+"""The command line of `nix run .#fetch`, which is also the builder of each pinned file."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.cli.reporting import reported
+from kernel_kiln.pins.fetch import fetch_for_derivation, fetch_into_store, needed_sources
+from kernel_kiln.pins.rattler import load_rattler
+from kernel_kiln.util.console import say
+from kernel_kiln.util.diagnostics import KilnError
+
+_FETCH = "nix run .#fetch"
+# Where Nix puts the host's certificates in the sandbox of a download.
+_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+_SETTINGS_THAT_NAME_FILES = (
+    "GIT_CONFIG_GLOBAL",
+    "HOME",
+    "NIX_SSL_CERT_FILE",
+    "PIP_CERT",
+    "PIP_CONFIG_FILE",
+    "SSL_CERT_FILE",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog=f"{_FETCH} --", description="Download pinned toolchains into the Nix store."
+    )
+    add_fetch_options(parser)
+    parser.add_argument("--derivation", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    with reported():
+        if arguments.derivation:
+            _build_derivation()
+        else:
+            _fetch(arguments)
+
+
+def _build_derivation() -> None:
+    # Nix passes on an unset variable as an empty one, which pip and TLS libraries take as a value.
+    for name in [name for name, value in os.environ.items() if not value]:
+        del os.environ[name]
+    # A daemon's builders get its HOME and its other settings, and may not read what those name.
+    for name in _SETTINGS_THAT_NAME_FILES:
+        if not os.access(os.environ.get(name, "/"), os.R_OK):
+            del os.environ[name]
+    os.environ.setdefault("HOME", str(Path.cwd()))
+    if "NIX_SSL_CERT_FILE" not in os.environ and _CERTIFICATES.is_file():
+        os.environ["NIX_SSL_CERT_FILE"] = str(_CERTIFICATES)
+    if certificates := os.environ.get("NIX_SSL_CERT_FILE"):
+        for name in ("PIP_CERT", "SSL_CERT_FILE", "GIT_SSL_CAINFO"):
+            os.environ.setdefault(name, certificates)
+    if rattler := os.environ.get("rattler"):
+        load_rattler(wheel=Path(rattler))
+    pin, mirrors = json.loads(os.environ["pin"]), json.loads(os.environ["mirrors"])
+    archive = Path(os.environ["archive"]) if "archive" in os.environ else None
+    try:
+        fetch_for_derivation(pin, mirrors, archive, Path(os.environ["out"]))
+    except KilnError as error:
+        raise KilnError(f"{error}. To download with your own settings, run: {_FETCH}") from error
+    # py-rattler's thread may still be in Python, which aborts if it shuts down meanwhile.
+    os._exit(0)
+
+
+def _fetch(arguments: argparse.Namespace) -> None:
+    # See fetch-app.nix.
+    listing = Path(sys.argv[0]).absolute().parents[2] / "manifest.nix"
+    if not listing.is_file():
+        raise KilnError(f"start this script with `{_FETCH}`, or use `kiln fetch`")
+    fetch_chosen(json.loads(listing.read_text()), arguments)
+
+
+def add_fetch_options(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--variant", help="what this variant and its shells need")
+    which.add_argument("--all", action="store_true", help="every row, not only the bundle's")
+    which.add_argument("--only-kiln", action="store_true", help="no row: just what runs `kiln`")
+
+
+def fetch_chosen(manifests: dict[str, Any], arguments: argparse.Namespace) -> None:
+    variant, known = arguments.variant, manifests["variants"]
+    if variant and variant not in known:
+        raise KilnError(f"there is no variant {variant!r}; use one of: {', '.join(known)}")
+    scope = "all" if arguments.all else "kiln" if arguments.only_kiln else "default"
+    layers = known[variant] if variant else manifests[scope]
+    if layers is None:
+        raise KilnError("the flake asks for something unpinned; `nix develop .#test` names it")
+    fetch_into_store(needed_sources(layers), manifests.get("mirrors", {}))
+    say("the Nix store has every pinned file that is needed")

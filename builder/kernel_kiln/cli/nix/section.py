@@ -1,0 +1,23 @@
+"""What a Nix derivation runs for one section: `python -m kernel_kiln.cli.nix.section TITLE OUT`."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from kernel_kiln.build import compile_section
+from kernel_kiln.cli.reporting import reported
+from kernel_kiln.settings import read_settings
+
+
+def main(title: str, out: Path) -> None:
+    with reported():
+        root = Path.cwd()
+        for path in compile_section(root, read_settings(os.environ), title):
+            copy = out / path.relative_to(root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,1 @@
+"""Configure a CMake build folder, and track what a CMakeLists.txt adds."""

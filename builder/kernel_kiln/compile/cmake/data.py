@@ -1,0 +1,103 @@
+"""Write a plan as CMake data, in which users' text stays text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.plan.ambient import ambient_folders
+from kernel_kiln.plan.planner import Plan, Unit, system_folders
+from kernel_kiln.settings import Settings
+from kernel_kiln.util import resources
+from kernel_kiln.util.diagnostics import KilnError
+
+_UNFIT_FOR_PATHS = re.compile(r'[;"\\|\n\r]|\$[(<{]')
+# CMake leaves a word unquoted if all of it is an operator of the shell, such as `>` or `&&`.
+_UNFIT_FOR_FLAGS = re.compile(r"[\n\r]|\$\(|\\;|\\$|^[12]?[<>|&]+[12]?$")
+
+
+def noarch_data() -> str:
+    return _render({"HOOK": _hook()})
+
+
+def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
+    data: dict[str, Sequence[str]] = {
+        "HOOK": _hook(),
+        "BACKEND": [toolchain.backend],
+        "BUILD_TYPE": ["Debug" if settings.profile == "debug" else "Release"],
+        "CXX": [str(toolchain.cxx.path)],
+        "MODULE_FLAGS": _flags(plan.framework.module_flags),
+        "UNITS": [str(index) for index in first_order(plan)],
+        "ADDED_UNITS": [str(index) for index, unit in enumerate(plan.units) if unit.is_added],
+    }
+    if ambient_folders(settings):
+        data["FIRST_FOLDERS"] = [
+            str(folder) for folder in system_folders(plan.framework, toolchain)
+        ]
+    if toolchain.cuda and plan.archs:
+        data["NVCC"] = [str(toolchain.cuda.nvcc)]
+        data["NVCC_HOST"] = [str(toolchain.cuda.host.path)]
+        data["CUDA_ARCHITECTURES"] = [arch.code + "-real" * (not arch.ptx) for arch in plan.archs]
+        data["CUDA_FLAGS"] = [
+            "--objdir-as-tempdir",
+            *["--frandom-seed=1"] * toolchain.cuda.takes_seed,
+        ]
+        data["CUDA_LIBRARIES"] = [str(toolchain.cuda.cudart.parent)]
+    for index, unit in enumerate(plan.units):
+        check_path(unit.source)
+        if unit.language == "CUDA":
+            _check_for_nvcc(unit)
+        data[f"SOURCE_{index}"] = [unit.source]
+        data[f"FLAGS_{index}"] = _flags(unit.flags)
+    return _render(data)
+
+
+def first_order(plan: Plan) -> list[int]:
+    """The order to compile in while no source's cost is known."""
+    return sorted(range(len(plan.units)), key=lambda index: plan.units[index].language != "CUDA")
+
+
+def check_path(path: str | Path) -> None:
+    if unfit := _UNFIT_FOR_PATHS.search(str(path)) or _lone_bracket(str(path)):
+        raise KilnError(f"CMake cannot take {unfit[0]!r} in the path {str(path)!r}; rename it")
+
+
+def _check_for_nvcc(unit: Unit) -> None:
+    """nvcc splits its arguments at commas, and hands them to a shell in double quotes."""
+    folders = [flag[2:] for flag in unit.flags if flag.startswith("-I")]
+    # `csrc` is always searched. Its parent, the project's folder, is left out of the commands.
+    root = min(
+        (f.removesuffix("csrc") for f in folders if f.endswith("/csrc")), key=len, default=""
+    )
+    rules = [(unit.source, r"[`$]|,(?!.*/)"), *((folder, "`") for folder in folders)]
+    rules += [(folder[len(root) :], "[,']") for folder in folders if folder.startswith(root)]
+    for path, pattern in rules:
+        if unfit := re.search(pattern, path):
+            raise KilnError(f"nvcc cannot take {unfit[0]!r} in the path {path!r}; rename it")
+
+
+def _hook() -> list[str]:
+    return [resources.interpreter(), str(resources.PACKAGE / "cmake_hook.py")]
+
+
+def _flags(flags: Sequence[str]) -> list[str]:
+    for flag in flags:
+        if unfit := _UNFIT_FOR_FLAGS.search(flag) or _lone_bracket(flag):
+            raise KilnError(
+                f"CMake cannot take {unfit[0]!r} in the flag {flag!r}; put it in a header instead"
+            )
+    return [flag.replace("$<", "$<1:$><") for flag in flags]
+
+
+def _lone_bracket(text: str) -> re.Match[str] | None:
+    # CMake does not split a list inside square brackets.
+    return re.search(r"[][]", text) if text.count("[") != text.count("]") else None
+
+
+def _render(data: Mapping[str, Sequence[str]]) -> str:
+    lines = ["# Written by Kiln from build.toml, on every build."]
+    for name, values in data.items():
+        text = ";".join(value.replace(";", r"\;") for value in values)
+        quoted = re.sub(r'([\\"$@])', r"\\\1", text)
+        lines.append(f'set(KILN_{name} "{quoted}")')
+    return "\n".join(lines) + "\n"

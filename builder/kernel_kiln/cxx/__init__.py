@@ -1,0 +1,1 @@
+"""Read C++ and CUDA as text, without a compiler."""

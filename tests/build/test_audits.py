@@ -1,0 +1,332 @@
+"""Each audit catches a planted fault, and passes the same variant without it."""
+
+import shutil
+
+import pytest
+
+from helpers import CUDA_WHEELS, error_line, git, kiln, run
+from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.run import audit
+from kernel_kiln.util.digests import Digests
+from kernel_kiln.util.versions import Version
+from kernel_kiln.variant.contents import Variant
+from kernel_kiln.variant.install import install
+from nix_store import CPU_ROW, CUDA_ROW, commit_all
+
+STABLE = "torch-stable-abi29-cpu-x86_64-linux"
+ENTRY = 'extern "C" __attribute__((visibility("default"))) void PyInit_lib() {{ {} }}'
+
+
+@pytest.fixture
+def make(tmp_path):
+    def make(files=None, name=None, **backend):
+        name = name or (CPU_ROW if "lib.so" in (files or {}) else "torch-cpu")
+        metadata = {"name": "my-op", "id": "_my_op_1", "version": 1, "license": "MIT"}
+        metadata |= {"python-depends": [], "backend": {"type": "cpu", **backend}}
+        files = {"__init__.py": "", **(files or {})}
+        files = {k: v.encode() if isinstance(v, str) else v for k, v in files.items()}
+        variant = Variant(name, "cpu", metadata, files)
+        install(variant, tmp_path / "build", Digests(None).of, force=True)
+        return tmp_path / "build" / name
+
+    return make
+
+
+@pytest.fixture
+def library(tmp_path):
+    def library(body="", before="", *flags):
+        source = tmp_path / "lib.cpp"
+        source.write_text(f"{before}\n{ENTRY.format(body)}")
+        output = tmp_path / "lib.so"
+        run("g++", "-shared", "-fPIC", "-fvisibility=hidden", source, "-o", output, *flags)
+        return {"lib.so": output.read_bytes()}
+
+    return library
+
+
+def faults(variant, **policy):
+    (findings,) = audit([variant], Policy(**{"load": "never", **policy})).by_variant.values()
+    return [str(finding) for finding in findings if finding.is_fault]
+
+
+def calling(*names):
+    return "".join(f"{n}();" for n in names), "".join(f'extern "C" void {n}();' for n in names)
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize(
+    ("planted", "fault"),
+    [
+        (("gettid();", "#include <unistd.h>"), "[manylinux] lib.so: needs GLIBC_2.30"),
+        (
+            ("std::__throw_bad_array_new_length();", "#include <vector>"),
+            "GLIBCXX_3.4.29, which manylinux_2_28 lacks, for std::__throw_bad_array_new_length()",
+        ),
+        (calling("PyFrame_FastToLocals"), "[abi3] lib.so: uses PyFrame_FastToLocals, outside"),
+        (calling("PyModule_AddObjectRef"), "PyModule_AddObjectRef (3.10), which Python 3.9 lacks"),
+        (("at::f();", "namespace at { void f(); }"), "[stable abi] lib.so: uses at::f(), outside"),
+        (calling("torch_call_dispatcher"), "torch_call_dispatcher (2.10), which Torch 2.9 lacks"),
+        (calling("torch_from_the_future"), "torch_from_the_future (not in 2.13)"),
+        (("", "", "-Wl,--no-as-needed", "-l:libcrypt.so.1"), "[libraries] lib.so: needs libcrypt"),
+        (("", "", "-Wl,-rpath,/opt/x"), "[paths] lib.so: has the rpath /opt/x"),
+        (("", "", "-Wl,--disable-new-dtags,-rpath,/opt/x"), "has the rpath /opt/x"),
+        (
+            (f'static const char* volatile p = "/nix/store/{"a" * 32}-torch/x.h"; p = p;', ""),
+            f"[paths] lib.so: names store/{'a' * 32}-torch/x.h",
+        ),
+        (("", '__attribute__((visibility("default"))) void f(int) {}'), "exports f(int)"),
+    ],
+)
+def test_a_fault_in_a_library(make, library, planted, fault):
+    (found,) = faults(make(library(*planted), STABLE))
+    assert fault in found
+
+
+@pytest.mark.compile
+def test_a_library_that_keeps_the_rules_passes_and_the_policy_can_be_changed(make, library):
+    sound = library(*calling("PyModule_Create2", "aoti_torch_get_dim", "GOMP_parallel"))
+    assert faults(make(sound, STABLE)) == []
+    body, before = calling("PyModule_AddObjectRef", "torch_call_dispatcher")
+    young = make(library(f"{body}gettid();", f"{before}\n#include <unistd.h>"), STABLE)
+    assert len(faults(young)) == 3
+    policy = {"python_abi": Version(3, 10), "torch_stable_abi": Version(2, 10)}
+    assert faults(young, manylinux="manylinux_2_34", **policy) == []
+    assert faults(make(library("at::f();", "namespace at { void f(); }"))) == []
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("strip", [(), ("-s",)])
+def test_a_private_cxx_runtime_is_found_even_without_symbols(make, library, strip):
+    code = ("std::cout << 1; throw 1;", "#include <iostream>")
+    assert "c++ runtime" not in str(faults(make(library(*code, *strip))))
+    static = library(*code, "-static-libstdc++", "-Wl,--exclude-libs,ALL", *strip)
+    assert "[c++ runtime] lib.so: has its own copy of the standard streams" in str(
+        faults(make(static))
+    )
+
+
+@pytest.mark.compile
+def test_architectures_are_read_from_the_binary(make, library, tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k() {}")
+    codes = [
+        "80,code=sm_80",
+        "90a,code=sm_90a",
+        "100f,code=sm_100f",
+        "120,code=[sm_120,compute_120]",
+    ]
+    flags = [f"-gencode=arch=compute_{code}" for code in codes]
+    run(CUDA_WHEELS / "bin/nvcc", "-c", "-Xcompiler=-fPIC", "k.cu", *flags, cwd=tmp_path)
+    files = library("", "", tmp_path / "k.o")
+
+    def about(*archs):
+        found = faults(make(files, CUDA_ROW, type="cuda", archs=archs))
+        return "".join(fault for fault in found if fault.startswith("[architectures]"))
+
+    assert about("8.0", "9.0a", "10.0f", "12.0+PTX") == ""
+    assert "lists 8.6, for which there is no code" in about(
+        "8.0", "8.6", "9.0a", "10.0f", "12.0+PTX"
+    )
+    assert "does not list 12.0+PTX 9.0a," in about("8.0", "9.0", "10.0f", "12.0")
+    assert "lists 8.0+PTX," in about("8.0+PTX", "9.0a", "10.0f", "12.0+PTX")
+
+
+@pytest.mark.parametrize(
+    ("code", "fault"),
+    [
+        ("import my_op.sub", "[imports] __init__.py:1: imports my_op.sub by a name"),
+        ("class C:\n from my_op import x", "__init__.py:2: imports my_op by a name"),
+        (
+            "try:\n from .gone import x\nexcept OSError:\n pass",
+            "imports .gone, which is not packaged",
+        ),
+        ("from . import gone", "imports gone from ., which is not packaged"),
+        ("from .sub import gone", "imports gone from .sub, which is not packaged"),
+        ("importlib.import_module('my_op.sub')", "imports my_op.sub by a name"),
+        ("from .. import x", "above the package"),
+        ("def f(:", "[imports] __init__.py: is not valid Python"),
+        ("@torch.library.custom_op('my::op')\ndef f(): ...", "[op names] __init__.py:1"),
+        ("from torch.library import define as d\nd('my::op', '')", "fixed namespace 'my'"),
+        ("N = 'my'\ndef f(x): register_fake(f'{N}::{x}')", "fixed namespace 'my'"),
+        ("triton_op(name='my::' + x)", "fixed namespace 'my'"),
+        ("torch.library.Library('my', 'DEF')", "fixed namespace 'my'"),
+    ],
+)
+def test_a_fault_in_python(make, code, fault):
+    (found,) = faults(make({"__init__.py": code, "sub/__init__.py": "x = 1"}))
+    assert fault in found
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from . import sub, plain\nfrom .sub import x, leaf\nfrom .plain import anything",
+        "from .sub.leaf import *\nimport my_operator",
+        "try:\n from . import gone\nexcept ImportError:\n pass",
+        "with contextlib.suppress(ImportError):\n from . import gone",
+        "if typing.TYPE_CHECKING:\n import my_op",
+        "custom_op(add_op_namespace_prefix('op'))\nregister_fake(f'{ops_name}::op')",
+        "op.register_kernel('cuda')\nother.define('a::b')\ntorch.library.Library('aten', 'IMPL')",
+    ],
+)
+def test_python_that_works_passes(make, code):
+    files = {"sub/__init__.py": "x = 1", "sub/leaf.py": "from .. import plain", "plain.py": ""}
+    assert faults(make({"__init__.py": code, **files})) == []
+
+
+def test_a_bare_import_of_a_file_beside_it_is_noted(make):
+    variant = make(
+        {"__init__.py": "def f():\n import helper, json", "helper.py": "", "json.py": ""}
+    )
+    output = kiln("check-abi", variant, "--no-load")
+    assert "__init__.py:2 imports helper; if that is the kernel's own" in output
+    assert "json" not in output
+
+
+@pytest.mark.parametrize("broken", ["from . import gone", "import my_op", "print 'old'"])
+@pytest.mark.parametrize(
+    ("init", "breaks_loading"),
+    [
+        ("from .sub import deep", True),
+        ("", False),
+        ("def f():\n from .sub import deep", False),
+        ("if hip:\n from .sub import deep", False),
+        ("try:\n from .sub import deep\nexcept Exception:\n pass", False),
+    ],
+)
+def test_only_what_breaks_loading_is_a_fault(make, init, broken, breaks_loading):
+    report = audit([make({"__init__.py": init, "sub/deep.py": broken})], Policy(load="never"))
+    assert ("[imports] sub/deep.py" in report.faults()) == breaks_loading
+    assert ("warning: torch-cpu: sub/deep.py" in str(report.notes())) != breaks_loading
+
+
+def test_a_broken_import_inside_a_function_only_warns(make):
+    variant = make({"__init__.py": "def f():\n from .gone import x"})
+    output = kiln("check-abi", variant, "--no-load")
+    assert "warning: torch-cpu: __init__.py:2 imports .gone, which is not packaged" in output
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fault"),
+    [
+        ("__init__.py", "# edited", "__init__.py changed, came or went"),
+        ("stray.log", "", "stray.log changed, came or went"),
+        ("metadata.json", "[", "no JSON object"),
+        ("metadata.json", '{"version": "1"}', "has no valid name, id, version"),
+    ],
+)
+def test_a_variant_that_was_changed_after_its_build(make, name, content, fault):
+    variant = make()
+    (variant / name).write_text(content)
+    (found,) = faults(variant)
+    assert fault in found
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("torch-cpu.bak", "is no variant's name"),
+        ("torch-cuda", "is a name for cuda, but the metadata says cpu"),
+        ("torch-2.13-cpu-cpython-3.9-abi3-x86_64-linux", "there is no library"),
+    ],
+)
+def test_a_name_that_does_not_fit(make, name, fault):
+    (found,) = faults(make(name=name))
+    assert fault in found
+
+
+def test_a_variant_without_metadata_is_not_passed_over(make):
+    (make().parent / "torch-cuda").mkdir()
+    assert "is missing" in kiln("check-abi", make().parent, "--no-load", status=1)
+
+
+def test_loading_finds_a_fixed_namespace_that_reading_cannot(make):
+    code = """if True:
+        import torch, torch._prims
+        torch.library.define(f"{__name__}::good", "() -> ()")
+        @torch.library.custom_op("fixed".lower() + "::bad", mutates_args=())
+        def bad(x: torch.Tensor) -> None: ...
+    """
+    (found,) = faults(make({"__init__.py": code}), load="always")
+    assert "__init__.py: defines fixed::bad in a fixed namespace" in found
+
+
+def test_a_damaged_library_is_a_finding(make):
+    assert "is no shared library" in faults(make({"lib.so": b"\x7fELF\x02\x01"}))[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "fault"),
+    [
+        ("\nimport nowhere", "No module named 'nowhere' (__init__.py:2)"),
+        ("import os; os.abort()", "get_kernel failed: Aborted"),
+        ("import os; os._exit(0)", "it ended the process"),
+    ],
+)
+def test_a_variant_that_does_not_load(make, code, fault):
+    (found,) = faults(make({"__init__.py": code}), load="if-possible")
+    assert fault in found
+
+
+def test_a_variant_for_another_torch_is_not_called_loaded(make):
+    variant = make({"__init__.py": "raise SystemExit(1)"}, "torch-cuda", type="cuda")
+    assert "not loaded, since get_kernel does not take that name" in kiln("check-abi", variant)
+    assert "not loaded" in faults(variant, load="always")[0]
+
+
+def test_one_report_holds_every_fault_of_every_variant(make, tmp_path):
+    make({"__init__.py": "import my_op\ncustom_op('a::b')"})
+    make({"__init__.py": "from . import gone"}, "torch-universal")
+    output = kiln("check-abi", tmp_path, "--no-load", status=1)
+    assert error_line(output) == "kiln: error: the audits found 3 faults:"
+    assert [line for line in output.splitlines() if line.startswith("torch")] == [
+        "torch-cpu",
+        "torch-universal",
+    ]
+    assert "manylinux_2_28" in error_line(kiln("check-abi", tmp_path, "-m", "new", status=1))
+
+
+def test_kiln_does_not_guess_between_two_releases(make, tmp_path):
+    assert "run `kiln build` first" in error_line(kiln("check-abi", tmp_path, status=1))
+    shutil.copytree(make().parent, tmp_path / "result")
+    assert "passed result/" in kiln("check-abi", "--no-load", cwd=tmp_path)
+    make({"new.py": ""})
+    assert "--from" in error_line(kiln("check-abi", tmp_path, status=1))
+    assert "passed build/" in kiln("check-abi", "--no-load", "--from=build", cwd=tmp_path)
+
+
+def test_a_release_that_fails_leaves_the_last_good_variant(noarch):
+    noarch.build("--release", "--backend=cpu")
+    good = noarch.id
+    noarch.write("torch-ext/soft_cap/__init__.py", "import soft_cap")
+    output = noarch.build("--release", "--backend=cpu", status=1)
+    assert "[imports]" in output
+    assert "[load]" in output
+    assert noarch.id == good
+    noarch.build("--release", "--backend=cpu", "--no-audit")
+    assert "[imports]" in noarch.build("--release", "--backend=cpu", status=1)
+
+
+@pytest.mark.compile
+def test_a_release_names_a_fixed_cxx_namespace_and_warns_of_the_hosts_toolchain(tiny):
+    code = "#include <torch/library.h>\n#include <unistd.h>\nint id = gettid();\n"
+    tiny.write("torch-ext/report.cpp", code + 'TORCH_LIBRARY(fixed, m) { m.def("f() -> ()"); }')
+    assert "defines fixed::f in a fixed namespace" in tiny.build("--release", status=1)
+    tiny.write("torch-ext/report.cpp", code.replace("torch/library.h", "stdio.h"))
+    assert "is not portable, so `kiln upload` will refuse it" in tiny.build("--release")
+    assert "GLIBC_2.30" in kiln("check-abi", tiny.root, "--no-load", status=1)
+
+
+def test_a_release_records_its_commit_without_changing_its_id(noarch):
+    def release():
+        noarch.build("--release", "--backend=cpu", "--no-audit")
+        return noarch.id, noarch.metadata()["provenance"]["kernel"]
+
+    noarch.write(".gitignore", "")
+    commit_all(noarch.root)
+    commit = git(noarch.root, "rev-parse", "HEAD").strip()
+    first, source = release()
+    assert source == {"commit": commit, "dirty": False}
+    assert release() == (first, source)
+    noarch.write("NOTES", "")
+    assert release() == (first, {"commit": commit, "dirty": True})
+    assert noarch.loaded("kernel.__name__") == first

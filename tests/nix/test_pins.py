@@ -1,0 +1,105 @@
+"""The pins, and downloading them from mirrors on the loopback address."""
+
+import json
+import os
+import tomllib
+
+import pytest
+
+from helpers import run, wheel
+from kernel_kiln.pins.download import download
+from kernel_kiln.pins.headers import pin_matches
+from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
+from kernel_kiln.pins.pin import file_sha256, nar_sha256
+from kernel_kiln.project.reader import header_libraries
+from kernel_kiln.util import resources
+from kernel_kiln.util.diagnostics import KilnError
+from nix_store import CURRENT_NIX
+
+
+@pytest.fixture
+def empty_mirror(tmp_path, serve, monkeypatch):
+    """An empty mirror, as the only place that pip and conda know."""
+    folder = tmp_path / "mirror"
+    folder.mkdir()
+    url = serve(folder)
+    for name in [name for name in os.environ if name.startswith(("PIP_", "CONDA"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_INDEX_URL", f"{url}/index")
+    monkeypatch.setenv("KILN_TORCH_INDEX", f"{url}/whl")
+    monkeypatch.setenv("CONDARC", str(tmp_path / "condarc"))
+    (tmp_path / "condarc").write_text(f"channels:\n  - conda-forge\nchannel_alias: {url}/conda\n")
+    return folder
+
+
+def pin_of(path, name, version, registry="pypi"):
+    hashed = {"file": path.name, "sha256": file_sha256(path), "subdir": "noarch"}
+    return {"registry": registry, "name": name, "version": version, **hashed}
+
+
+def test_the_pins_name_no_registrys_host_and_hold_all_that_is_asked_for():
+    pins = read_lock(OWN_PINS)
+    tools = tomllib.loads((resources.NIX / "tools.toml").read_text())
+    assert "://" not in json.dumps({**pins, "headers": None})
+    of_rows = {row.get(key) for row in pins["rows"] for key in ("torch", "compiler", "toolkit")}
+    packages = [f"python-{name}" for name in tools["python"]]
+    assert set(pins["layers"]) == {*tools["conda"], *tools["wheels"], *packages, *of_rows} - {None}
+    libraries = header_libraries(tools)
+    assert set(pins["headers"]) == set(libraries)
+    assert all(pin_matches(pins["headers"][name], libraries[name]) for name in libraries)
+
+
+def test_each_toolkit_is_of_one_cuda_release_and_that_of_its_torch():
+    pins = read_lock(OWN_PINS)
+    for row in (row for row in pins["rows"] if "toolkit" in row):
+        parts = [*pins["layers"][row["toolkit"]], *pins["layers"][row["torch"]]]
+        named = ("cuda-nv", "cuda-c", "cuda-version", "nvidia-cuda-runtime")
+        versions = {pin["version"][:4] for pin in parts if pin["name"].startswith(named)}
+        assert versions == {row["cudaVersion"]}
+
+
+@pytest.mark.parametrize("place", ["index/torch", "whl/cpu/torch"])
+def test_cpu_torch_comes_from_the_configured_index_or_else_pytorchs(empty_mirror, tmp_path, place):
+    (empty_mirror / place).mkdir(parents=True)
+    pin = pin_of(wheel(empty_mirror / place, "torch", "2.13.0+cpu"), "torch", "2.13.0+cpu")
+    assert file_sha256(download(pin, tmp_path)) == pin["sha256"]
+
+
+def test_a_wheel_with_another_hash_is_refused(empty_mirror, tmp_path):
+    (empty_mirror / "index/thing").mkdir(parents=True)
+    pin = pin_of(wheel(empty_mirror / "index/thing", "thing", "1"), "thing", "1")
+    with pytest.raises(KilnError, match="DO NOT MATCH THE HASHES"):
+        download(pin | {"sha256": "0" * 64}, tmp_path)
+
+
+def test_conda_packages_come_from_the_users_mirror_and_are_checked(empty_mirror, tmp_path):
+    package = empty_mirror / "conda/conda-forge/noarch/thing-1-0.conda"
+    package.parent.mkdir(parents=True)
+    package.write_text("pinned")
+    pin = pin_of(package, "thing", "1", "conda-forge")
+    assert download(pin, tmp_path).read_text() == "pinned"
+    package.write_text("replaced")
+    with pytest.raises(KilnError, match="is pinned; check the mirror"):
+        download(pin, tmp_path)
+    package.unlink()
+    with pytest.raises(KilnError, match="cannot download thing"):
+        download(pin, tmp_path)
+
+
+@pytest.mark.nix
+def test_folders_hash_as_they_do_in_nix(tmp_path):
+    (tmp_path / "bin/empty").mkdir(parents=True)
+    (tmp_path / "bin/é").write_text("12345678")
+    (tmp_path / "bin/Z").write_text("x")
+    (tmp_path / "bin/Z").chmod(0o755)
+    (tmp_path / "link").symlink_to("nowhere")
+    assert (
+        nar_sha256(tmp_path)
+        == run(CURRENT_NIX / "bin/nix-hash", "--type", "sha256", tmp_path).strip()
+    )
+
+
+def test_every_package_has_its_size():
+    layers = read_lock(OWN_PINS)["layers"].values()
+    assert [pin["file"] for layer in layers for pin in layer if not pin.get("size")] == []

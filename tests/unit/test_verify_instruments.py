@@ -1,0 +1,90 @@
+"""What Kiln makes of the sanitizer's and the profiler's answers.
+
+Scripts stand in for those programs, so nothing here shows what they find on a GPU.
+"""
+
+import pytest
+
+from helpers import environment, script
+from kernel_kiln.cli.main import main
+from kernel_kiln.settings import read_settings
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.verify import instruments, session
+from kernel_kiln.verify.entrants import Selection, trace_entrants
+from kernel_kiln.verify.gpu import Gpu
+from kernel_kiln.verify.isolation import Worker
+from kernel_kiln.verify.plan import Method
+from kernel_kiln.verify.runner import rows_of
+from traces import DOUBLE, TraceFolder
+
+CLEAN = "========= ERROR SUMMARY: 0 errors"
+OVERRUN = """\
+========= Invalid __global__ write of size 4 bytes
+=========     at twice(float *)+0x70 in main.cu:12
+=========     by thread (0,0,0) in block (0,0,0)
+========= ERROR SUMMARY: 1 error"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return TraceFolder(tmp_path / "trace").define().add_workload("first").solve("only", DOUBLE)
+
+
+@pytest.fixture
+def toolkit(tmp_path, monkeypatch):
+    """An empty one, which is the only place to look."""
+    monkeypatch.setattr(instruments, "SYSTEM", tmp_path / "system")
+    monkeypatch.setenv("PATH", str(tmp_path / "path"))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
+    monkeypatch.delenv("CUDA_PATH", raising=False)
+    return tmp_path / "cuda"
+
+
+@pytest.mark.parametrize(
+    ("body", "before", "after", "status", "message"),
+    [
+        ("return 2 * x", "", CLEAN, "PASSED", ""),
+        ("return x", "", CLEAN, "INCORRECT_NUMERICAL", "15 of 15"),
+        ("return 2 * x", "", OVERRUN, "SANITIZER_ERROR", "4 bytes at twice(float *)+0x70 in main"),
+        ("raise OSError('launch failure')", OVERRUN, "", "SANITIZER_ERROR", "Invalid __global__"),
+        ("raise OSError('no kernel ran')", "", CLEAN, "RUNTIME_ERROR", "no kernel ran"),
+        ("return 2 * x", "", "", "SANITIZER_ERROR", "did not count 0 errors"),
+    ],
+)
+def test_only_a_count_of_no_errors_passes(folder, tmp_path, body, before, after, status, message):
+    folder.solve("only", f"def run(x, fault): {body}")
+    sanitizer = script(tmp_path / "sanitizer", f"echo '{before}'\n\"$@\"\necho '{after}'\n")
+    selection = Selection("", "", None, "reference", None)
+    (entrant,) = trace_entrants(folder.root, selection, read_settings({}), "cpu", 300)
+    worker = Worker(environment(), 300, [str(sanitizer)])
+    ((_, row),) = rows_of(entrant, entrant.build(), worker, Method("cpu", sanitize=True))
+    assert row["status"] == status
+    assert message in row.get("message", "")
+
+
+def test_the_toolkit_comes_before_the_path(toolkit, tmp_path):
+    settings = read_settings({"CUDA_HOME": str(toolkit)})
+    with pytest.raises(KilnError, match="there is no ncu in CUDA_HOME or on PATH"):
+        instruments.find_instrument("ncu", settings)
+    for place in (tmp_path / "path/ncu", toolkit / "bin/ncu"):
+        script(place, "")
+        assert instruments.find_instrument("ncu", settings) == place
+
+
+@pytest.mark.parametrize(
+    ("words", "installed", "cause"),
+    [
+        (["verify", "--sanitize"], "ncu", "conda-forge's cuda-sanitizer-api"),
+        (["profile"], "compute-sanitizer", "conda-forge's nsight-compute"),
+        (["profile", "--output=notes.txt"], "ncu", "end it in .ncu-rep"),
+    ],
+)
+def test_a_run_is_refused_before_it_starts(
+    folder, toolkit, monkeypatch, capsys, words, installed, cause
+):
+    monkeypatch.setattr(session, "pick_gpu", lambda *_, **__: Gpu("GPU-none", "a stand-in"))
+    script(toolkit / "bin" / installed, "exit 1")
+    with pytest.raises(SystemExit, match="1"):
+        main([*words, str(folder.root)])
+    assert cause in capsys.readouterr().err
