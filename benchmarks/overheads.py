@@ -16,7 +16,9 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.scaffold.init import init_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
 from kernel_kiln.settings import read_settings
+from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util.digests import Digests
+from kernel_kiln.util.state import BuildState
 from measure import seconds
 
 _BUILD = [sys.executable, "setup.py", "build_kernel"]
@@ -67,7 +69,8 @@ def many_sources(root: Path, count: int) -> None:
     create_pyproject(root, force=True)
     seconds([_BUILD], root, _ENV)
     settings = read_settings(_ENV)
-    toolchain = discover(read_project(root), settings, root / "_probes", Digests(None))
+    probes = Probes(BuildState(root / "_probes"), Digests(None), settings.variables)
+    toolchain = discover(read_project(root), settings, probes)
     plans, no_ops = [], []
     for _ in range(_RUNS):
         start = time.perf_counter()

@@ -11,8 +11,10 @@ from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
 from kernel_kiln.settings import read_settings
+from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util import resources
 from kernel_kiln.util.digests import Digests
+from kernel_kiln.util.state import BuildState
 
 KILN, CPP_EXTENSION, CMAKE = "Kiln", "cpp_extension", "CMake"
 PEERS = (CPP_EXTENSION, CMAKE)
@@ -29,18 +31,19 @@ class Subject:
         self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
         settings = read_settings(self.env)
         self.project = read_project(root)
-        self.toolchain = discover(self.project, settings, scratch, Digests(None))
+        probes = Probes(BuildState(scratch), Digests(None), settings.variables)
+        self.toolchain = discover(self.project, settings, probes)
         plan = make_plan(self.project, self.toolchain, settings)
         self.torch_root = plan.framework.root
         self.sources = [unit.source for unit in plan.units]
         self.standard = 20 if "-std=gnu++20" in plan.units[0].flags else 17
-        self.env |= {"MAX_JOBS": str(plan.jobs), "KILN_BACKEND": self.toolchain.backend}
-        self.env["TORCH_CUDA_ARCH_LIST"] = " ".join(map(str, plan.archs))
-        if cuda := self.toolchain.cuda:
-            home = _whole_toolkit(cuda.nvcc.parents[1], scratch / "toolkit")
+        self.env |= {"MAX_JOBS": str(plan.jobs), "KILN_BACKEND": self.toolchain.backend.name}
+        self.env["TORCH_CUDA_ARCH_LIST"] = " ".join(plan.archs)
+        if cuda := self.toolchain.device:
+            home = _whole_toolkit(cuda.path.parents[1], scratch / "toolkit")
             self.env |= {"CUDA_HOME": str(home), "CUDACXX": str(home / "bin/nvcc")}
             self.env["PATH"] = f"{home}/bin:{self.env['PATH']}"
-        chosen = (s for s in self.project.sections if s.backend == self.toolchain.backend)
+        chosen = (s for s in self.project.sections if s.backend == self.toolchain.backend.name)
         self.sections = [self.project.binding, *chosen]
 
 
@@ -61,7 +64,7 @@ class Tool:
             shutil.copy(_PEER_FILES / file, self.root)
         data = self._peer_data()
         if self.name == CPP_EXTENSION:
-            has_cuda = bool(self.subject.toolchain.cuda)
+            has_cuda = bool(self.subject.toolchain.device)
             (self.root / "kernel.json").write_text(json.dumps({**data, "has_cuda": has_cuda}))
             return [self.rebuild]
         configure = ["cmake", "-GNinja", "-Bbuild", "-DCMAKE_BUILD_TYPE=Release"]
@@ -86,7 +89,7 @@ class Tool:
     def _peer_data(self) -> dict[str, list[str]]:
         """cpp_extension has one set of flags for each language, so the sections' are joined."""
         sections = self.subject.sections
-        defines = ["-DNDEBUG", f"-D{self.subject.toolchain.backend.upper()}_KERNEL"]
+        defines = ["-DNDEBUG", f"-D{self.subject.toolchain.backend.name.upper()}_KERNEL"]
         folders = [self.root / folder for section in sections for folder in section.include]
         folders.append(resources.CMAKE / "include/torch-ext")
         return {

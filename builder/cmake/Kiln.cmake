@@ -7,7 +7,7 @@ macro(kiln_add_kernel)
   list(GET KILN_HOOK 0 kiln_python)
   list(GET KILN_HOOK 1 kiln_script)
 
-  # Kiln runs CMake again when a script's content changes. Dates in the future would never settle.
+  # Kiln runs CMake again when a script's content changes. Times in the future would loop.
   set(CMAKE_SUPPRESS_REGENERATION ON)
 
   # Kiln drives the other targets from here, because it must compare contents before they
@@ -36,17 +36,9 @@ macro(_kiln_enable_languages)
   set_property(GLOBAL PROPERTY RULE_MESSAGES OFF)
   set_property(GLOBAL PROPERTY TARGET_MESSAGES OFF)
   _kiln_enable_language(CXX "${KILN_CXX}")
-  if(DEFINED KILN_NVCC)
-    set(CMAKE_CUDA_HOST_COMPILER "${KILN_NVCC_HOST}")
-    # Each source brings its own -gencode flags.
-    set(CMAKE_CUDA_ARCHITECTURES OFF)
-    # CMake links a test program, and the nvcc of NVIDIA's wheels does not know its libraries.
-    set(ENV{LIBRARY_PATH} "${KILN_CUDA_LIBRARIES}:$ENV{LIBRARY_PATH}")
-    # Only while CMake identifies nvcc, which it does without a section's own flags.
-    set(ENV{NVCC_APPEND_FLAGS} "$ENV{NVCC_APPEND_FLAGS} -allow-unsupported-compiler")
-    _kiln_enable_language(CUDA "${KILN_NVCC}")
-    # Or CMake adds a -std of its own, and nvcc warns about the second.
-    set(CMAKE_CUDA_STANDARD_DEFAULT "")
+  if(DEFINED KILN_DEVICE_MODULE)
+    include("${KILN_DEVICE_MODULE}")
+    _kiln_enable_device_language()
   endif()
 endmacro()
 
@@ -82,18 +74,14 @@ endmacro()
 macro(_kiln_prepare_additions)
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
   # Kiln cannot check the hits of a cache that it does not run itself.
-  foreach(kiln_language C CXX CUDA)
+  foreach(kiln_language C CXX CUDA ${KILN_DEVICE_LANGUAGE})
     set(CMAKE_${kiln_language}_COMPILER_LAUNCHER "")
   endforeach()
   add_compile_options(
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique;-fno-canonical-system-headers>"
     "$<$<COMPILE_LANG_AND_ID:C,GNU>:-fno-canonical-system-headers>")
-  if(DEFINED KILN_NVCC)
-    set(CMAKE_CUDA_ARCHITECTURES ${KILN_CUDA_ARCHITECTURES})
-    # Kiln links the runtime that the framework loads.
-    set(CMAKE_CUDA_RUNTIME_LIBRARY None)
-    target_link_directories(kiln_library PRIVATE "${KILN_CUDA_LIBRARIES}")
-    add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${KILN_CUDA_FLAGS}>")
+  if(DEFINED KILN_DEVICE_MODULE)
+    _kiln_prepare_device_additions()
   endif()
 endmacro()
 
@@ -108,9 +96,10 @@ function(_kiln_finish_targets)
   list(GET KILN_HOOK 0 python)
   list(GET KILN_HOOK 1 script)
   set(launcher "${python}" -I -S "${script}" compile "${CMAKE_BINARY_DIR}")
-  set_target_properties(kiln_${KILN_BACKEND}_objects PROPERTIES
-    CXX_COMPILER_LAUNCHER "${launcher}"
-    CUDA_COMPILER_LAUNCHER "${launcher}")
+  foreach(language CXX CUDA ${KILN_DEVICE_LANGUAGE})
+    set_target_properties(kiln_${KILN_BACKEND}_objects PROPERTIES
+      ${language}_COMPILER_LAUNCHER "${launcher}")
+  endforeach()
   set_target_properties(kiln_${KILN_BACKEND}_objects kiln_library PROPERTIES UNITY_BUILD OFF)
   _kiln_forward_to_library(kiln_${KILN_BACKEND}_objects)
   # An executable stack would be that of the whole process.

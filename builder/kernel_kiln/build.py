@@ -1,4 +1,4 @@
-"""The one way through: build.toml, plan, CMake, variant. Nix and `local_install` take it too."""
+"""The one build path: build.toml, plan, CMake, variant. Nix, pip and CMake's target use it too."""
 
 import os
 import time
@@ -8,13 +8,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernel_kiln.backends.discover import Toolchain, discover, wanted_backends
+from kernel_kiln.backends.discover import Toolchain, discover
+from kernel_kiln.backends.registry import check_settings, wanted_backends
+from kernel_kiln.compile import reports
 from kernel_kiln.compile.cmake.data import noarch_data, plan_data
 from kernel_kiln.compile.cmake.folder import CMakeFolder
-from kernel_kiln.compile.link import Library
+from kernel_kiln.compile.link import Linker
 from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.pybind11 import pybind11_source
-from kernel_kiln.plan.planner import Plan, make_plan, wanted_libraries
+from kernel_kiln.plan.planner import Plan, make_plan
+from kernel_kiln.plan.sections import wanted_libraries
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.files import HEADER_SUFFIXES, Package, read_package
 from kernel_kiln.project.lock import locked
@@ -26,7 +29,7 @@ from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util.console import say, warn
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.util.state import UnitFile
 from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import clear_rivals, install
 from kernel_kiln.variant.names import arch_name, noarch_name
@@ -55,7 +58,7 @@ def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
     """Compile one section, for Nix. Return the files that let a whole build skip it."""
     project = _buildable_project(root, settings)
     folder = CMakeFolder(project.root, project.root / settings.build_folder, started_by_cmake=False)
-    toolchain = discover(project, settings, folder.state, folder.digests)
+    toolchain = discover(project, settings, folder.probes(settings))
     plan = _plan(project, toolchain, settings, folder, only=title)
     if not plan.units:
         return []
@@ -67,19 +70,22 @@ def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
     # A section lacks some files, and only headers are watched for coming and going.
     known = ("", *HEADER_SUFFIXES)
     units = [unit for unit in units if all(Path(p).suffix in known for p in unit["probed"])]
-    made = [(folder.path / unit["object"], records.path(unit["source"])) for unit in units]
-    return [folder.state / "format", *(path for pair in made for path in pair)]
+    files = [folder.state.format]
+    for unit in units:
+        files += [folder.path / unit["object"], records.unit_file(unit["source"], UnitFile.RECORD)]
+    return files
 
 
 def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> None:
     """Give a CMake that the user started what it needs to configure."""
     project = _buildable_project(root, settings)
     if cmake_folder == project.root:
-        raise KilnError("CMake needs a build folder of its own; use `cmake -B _cmake_build`")
+        problem = "CMake needs a build folder of its own; use `cmake -B _cmake_build`"
+        raise KilnError(problem, "build-folder")
     folder = CMakeFolder(project.root, cmake_folder, started_by_cmake=True)
     data = noarch_data()
     if not project.noarch:
-        toolchain = discover(project, settings, folder.state, folder.digests)
+        toolchain = discover(project, settings, folder.probes(settings))
         data = plan_data(_plan(project, toolchain, settings, folder), toolchain, settings)
     folder.write_data(data, settings)
     folder.digests.save()
@@ -89,17 +95,14 @@ def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> 
 def _reporting(settings: Settings, folders: list[Path]) -> Iterator[None]:
     start = time.time()
     yield
-    if settings.explain or settings.trace:
-        from kernel_kiln.compile import explain
-
-        reports = explain.reports_since([folder / STATE_FOLDER for folder in folders], start)
-        if settings.explain:
-            print(explain.explain(reports))
-        if settings.trace:
-            explain.write_trace(reports, settings.trace)
+    if settings.explain:
+        print(reports.explain(reports.reports_since(folders, start)))
+    if settings.trace:
+        reports.write_trace(reports.reports_since(folders, start), settings.trace)
 
 
 def _buildable_project(root: Path, settings: Settings) -> Project:
+    check_settings(settings)
     project = read_project(root)
     wanted_backends(project, settings)
     return project
@@ -139,9 +142,10 @@ def _plan(
     free_threading.check_build(is_abi3=plan.framework.name == "torch" and not source)
     if source and settings.release:
         raise KilnError(
-            f"{source} uses pybind11, which serves one Python version, and a release must serve "
+            f"{source} uses pybind11, which works with one Python version, and a release is for "
             "all (abi3); include torch/all.h and torch/library.h in place of torch/extension.h, "
-            "and register ops with TORCH_LIBRARY_EXPAND in place of PYBIND11_MODULE"
+            "and register ops with TORCH_LIBRARY_EXPAND in place of PYBIND11_MODULE",
+            "pybind11",
         )
     return plan_with(pybind11=True) if source else plan
 
@@ -162,7 +166,7 @@ def _build_compiled(
     folder_at = partial(CMakeFolder, project.root, force=settings.force)
     folder = folder_at(path, started_by_cmake=started_by_cmake)
     toolchain, installed = _build_arch(project, settings, package, folder)
-    if toolchain.cuda and _only_cpu_can_run(project, toolchain, settings):
+    if _only_cpu_can_run(project, toolchain, settings):
         say("no GPU found, so the CPU variant is built too (--backend chooses one)")
         beside = folder_at(path / "cpu", started_by_cmake=False)
         installed |= _build_arch(project, replace(settings, backend="cpu"), package, beside)[1]
@@ -173,20 +177,22 @@ def _build_arch(
     project: Project, settings: Settings, package: Package, folder: CMakeFolder
 ) -> tuple[Toolchain, _Installed]:
     try:
-        toolchain = discover(project, settings, folder.state, folder.digests)
+        toolchain = discover(project, settings, folder.probes(settings))
         plan = _configure(project, toolchain, settings, folder)
-        name, archs = arch_name(project, toolchain), sorted(map(str, plan.archs))
-        draft = Draft(project, settings, name, toolchain.backend, archs, package, plan.framework)
+        name, archs = arch_name(project, toolchain), sorted(plan.archs)
+        draft = Draft(
+            project, settings, name, toolchain.backend.name, archs, package, plan.framework
+        )
         objects = Objects(project, folder, plan, toolchain, settings)
-        library = Library(objects)
-        variant_id, records, units = library.build(draft.id_for)
+        linker = Linker(objects)
+        variant_id, records, units = linker.build(draft.id_for)
         compiled = compiled_sources(objects, records, units)
-        variant = draft.finish(variant_id, library.path, compiled)
+        variant = draft.finish(variant_id, linker.path, compiled)
         changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
-        if changed and toolchain.cuda:
+        if changed and toolchain.device:
             from kernel_kiln.inspection.history import keep_build
 
-            keep_build(folder.state, variant_id, library.path)
+            keep_build(folder.state, variant_id, linker.path)
     finally:
         folder.digests.save()
     if changed:
@@ -195,13 +201,12 @@ def _build_arch(
 
 
 def _mention_loading(toolchain: Toolchain, plan: Plan) -> None:
-    torch = toolchain.torch
-    gpu = torch and ("CUDA" if torch.cuda else torch.other_gpu)
-    if gpu and not toolchain.cuda:
-        kind = f"{'an' if gpu == 'XPU' else 'a'} {gpu} build"
-        say(f'this Torch is {kind}, so load that variant with get_kernel(..., backend="cpu")')
-    elif torch and toolchain.cuda and not torch.cuda:
+    torch, backend = toolchain.torch, toolchain.backend
+    if torch and backend.why_unusable(torch):
         say(f"this Torch is for {torch.built_for}, so get_kernel will not take that variant here")
+    elif torch and torch.gpu and not toolchain.device:
+        load = f'get_kernel(..., backend="{backend.name}")'
+        say(f"this Torch is for {torch.gpu}, so load that variant with {load}")
     if plan.framework.name == "pybind11":
         say("it uses pybind11, so it is for this Python version alone, and cannot be released")
 
@@ -219,9 +224,10 @@ def _mention_once(project: Project, settings: Settings, package: Package) -> Non
 
 def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings) -> bool:
     """Without a GPU, tests can run only the CPU variant, which must not be left stale."""
-    is_aimed = settings.backend or settings.release or settings.arch_list or toolchain.gpus
+    device = toolchain.device
     return (
-        not is_aimed
+        device is not None
+        and not (settings.backend or device.has_target)
         and any(section.backend == "cpu" for section in project.sections)
         and "cpu" in split_backends(project).built
     )

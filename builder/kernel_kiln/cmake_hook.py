@@ -9,26 +9,27 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
     # Imports wait for the action: `compile` runs once for each source, and must start quickly.
     if action == "compile":
         from kernel_kiln.compile.launcher.main import launch
+        from kernel_kiln.util.diagnostics import KilnError
 
         try:
             sys.exit(launch(folder, arguments))
-        except OSError as error:
+        except (KilnError, OSError) as error:
             sys.exit(f"kiln: {error}")
     if action == "cache-miss":
-        from kernel_kiln.compile.launcher.pipeline import serve_cache_miss
+        from kernel_kiln.compile.launcher.cache_miss import compile_for_ccache
 
-        sys.exit(serve_cache_miss(folder))
+        sys.exit(compile_for_ccache(folder))
 
     from kernel_kiln.build import build_kernel, prepare_cmake_folder
     from kernel_kiln.cli.reporting import reported
-    from kernel_kiln.compile.cmake.folder import refuse_copy_of
-    from kernel_kiln.settings import REPORTING_VARIABLES, read_settings, variables_from_cmake
+    from kernel_kiln.compile.cmake.ownership import refuse_copy_of
+    from kernel_kiln.settings import NEUTRAL_VARIABLES, read_settings, variables_from_cmake
     from kernel_kiln.util import resources, storage
-    from kernel_kiln.util.state import STATE_FOLDER
+    from kernel_kiln.util.state import BuildState
 
     with reported():
         root = Path(arguments[0])
-        saved = storage.load(folder / STATE_FOLDER / "settings.json") or {}
+        saved = storage.load(BuildState(folder).settings) or {}
         if action == "configure":
             cached = variables_from_cmake(dict(word.split("=", 1) for word in arguments[1:]))
             # Like CMake, read the environment only the first time.
@@ -36,20 +37,7 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
             print(resources.CMAKE, end="")
         else:
             refuse_copy_of(folder)
-            # A folder keeps its settings, except those that do not shape the result.
-            passing = (
-                "MAX_JOBS",
-                "KILN_MAX_MEMORY",
-                "KILN_CACHE",
-                "KILN_FORCE",
-                "KILN_STRICT",
-                "CCACHE_DISABLE",
-            )
-            now = {
-                name: os.environ[name]
-                for name in (*passing, *REPORTING_VARIABLES)
-                if name in os.environ
-            }
+            now = {name: os.environ[name] for name in NEUTRAL_VARIABLES if name in os.environ}
             build_kernel(root, read_settings({**saved, **now}), folder)
 
 

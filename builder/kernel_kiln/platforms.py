@@ -24,4 +24,7 @@ class System(NamedTuple):
 
 _TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 BACKEND_TABLE = {entry["name"]: BackendEntry(**entry) for entry in _TABLE["backend"]}
+DEVICE_LANGUAGES = {
+    suffix: name for entry in BACKEND_TABLE.values() for suffix, name in entry.languages.items()
+}
 SYSTEMS = {entry["name"]: System(**entry) for entry in _TABLE["system"]}

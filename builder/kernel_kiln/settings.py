@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln.backends.cuda.architectures import Arch, parse_arch_list
 from kernel_kiln.project.model import BACKENDS
 from kernel_kiln.util.capacity import usable_cores
 from kernel_kiln.util.diagnostics import KilnError
@@ -54,6 +53,16 @@ OPTIONS = (
     Option("KILN_SHOW_COMMANDS", "show-commands", "print each compiler command", is_switch=True),
 )
 REPORTING_VARIABLES = ("KILN_EXPLAIN", "KILN_TRACE", "KILN_SHOW_COMMANDS")
+# A build folder keeps its settings for `local_install`, but not these.
+ONE_BUILD_VARIABLES = (*REPORTING_VARIABLES, "KILN_FORCE", "CCACHE_DISABLE")
+# These do not affect the result, so `local_install` lets the environment override them.
+NEUTRAL_VARIABLES = (
+    *ONE_BUILD_VARIABLES,
+    "MAX_JOBS",
+    "KILN_MAX_MEMORY",
+    "KILN_CACHE",
+    "KILN_STRICT",
+)
 # CMake reads these when it first configures a folder.
 CMAKE_VARIABLES = (
     "CXXFLAGS",
@@ -64,7 +73,7 @@ CMAKE_VARIABLES = (
     "CMAKE_PREFIX_PATH",
     "CMAKE_TOOLCHAIN_FILE",
 )
-# The compilers read these themselves, so they shape an object without being on its command line.
+# The compilers read these themselves, so they affect an object without being on its command line.
 COMPILER_VARIABLES = (
     "CCC_OVERRIDE_OPTIONS",
     "COMPILER_PATH",
@@ -108,6 +117,8 @@ _CMAKE_BUILD_TYPES = {"release": ("0", "0"), "debug": ("1", "0"), "relwithdebinf
 
 @dataclass(frozen=True)
 class Settings:
+    """How to build. A backend reads its own settings from `variables`."""
+
     # What the settings were read from. A CMake folder keeps it for `local_install`.
     variables: Mapping[str, str]
     backend: str | None
@@ -120,7 +131,6 @@ class Settings:
     nvcc_threads: int
     cache: str
     cmake_args: tuple[str, ...]
-    arch_list: tuple[Arch, ...]
     max_memory: int | None
     fits_free_memory: bool
     cache_size: int
@@ -156,18 +166,15 @@ def read_settings(
     for name in ("CUDA_HOME", "CUDA_PATH", *_CMAKE_COMPILERS.values()):
         if name in variables and ("/" in variables[name] or name.startswith("CUDA_")):
             variables[name] = str(Path(os.path.expanduser(variables[name])).absolute())  # noqa: PTH111
-    # A folder's saved settings are read again without the flags, so the losers must be gone.
+    # A folder's saved settings are read again without the flags, so what those override must go.
     if "CMAKE_ARGS" in variables:
         variables["CMAKE_ARGS"] = shlex.join(cmake_args)
     debug, lineinfo = _switch(variables, "DEBUG"), _switch(variables, "KILN_LINEINFO")
     release = _switch(variables, "KILN_RELEASE")
     if debug and (lineinfo or release):
         other = "KILN_LINEINFO" if lineinfo else "KILN_RELEASE"
-        raise KilnError(f"{label('DEBUG')} and {label(other)} exclude each other; choose one")
-    try:
-        arch_list = parse_arch_list(variables.get("TORCH_CUDA_ARCH_LIST", ""))
-    except ValueError as error:
-        raise KilnError(f"{label('TORCH_CUDA_ARCH_LIST')}: {error}") from None
+        problem = f"{label('DEBUG')} and {label(other)} exclude each other; choose one"
+        raise KilnError(problem, "bad-setting")
     wants_auto = variables.get("KILN_MAX_MEMORY", "").strip().lower() == "auto"
     return Settings(
         variables=variables,
@@ -181,7 +188,6 @@ def read_settings(
         nvcc_threads=_count(variables, "NVCC_THREADS") or 1,
         cache=_cache(variables),
         cmake_args=cmake_args,
-        arch_list=arch_list,
         max_memory=None if wants_auto else _size(variables, "KILN_MAX_MEMORY"),
         # Whoever sets the number of jobs has taken charge of memory.
         fits_free_memory=wants_auto or "MAX_JOBS" not in variables,
@@ -198,7 +204,7 @@ def read_settings(
 def _with_cmake_definitions(
     variables: dict[str, str], definitions: Mapping[str, str], flags: Mapping[str, str]
 ) -> dict[str, str]:
-    """CMAKE_ARGS is often ambient: activating conda's compilers puts a build type in it."""
+    """The user's profile wins, since activating conda's compilers puts one in CMAKE_ARGS."""
     from_cmake = variables_from_cmake(definitions)
     if any(_switch(variables, name) for name in ("DEBUG", "KILN_LINEINFO", "KILN_RELEASE")):
         from_cmake = {name: from_cmake[name] for name in from_cmake.keys() - _PROFILE_VARIABLES}
@@ -206,7 +212,7 @@ def _with_cmake_definitions(
 
 
 def _without_translated(cmake_args: tuple[str, ...]) -> tuple[str, ...]:
-    """Kiln passes those on as settings, so CMake must not get a value that lost."""
+    """Kiln passes those on as settings, so CMake must not get one that a flag overrode."""
     translated = re.compile(rf"-D(CMAKE_BUILD_TYPE|{'|'.join(_CMAKE_COMPILERS)})(:\w+)?=")
     kept: list[str] = []
     for word in cmake_args:
@@ -222,13 +228,12 @@ def variables_from_cmake(definitions: Mapping[str, str]) -> dict[str, str]:
     given = {name: value for name, value in definitions.items() if value}
     for name, setting in _CMAKE_REFUSED.items():
         if name in given:
-            raise KilnError(f"Kiln sets {name} itself; use {label(setting)} in its place")
+            problem = f"Kiln sets {name} itself; use {label(setting)} in its place"
+            raise KilnError(problem, "bad-setting")
     variables = {ours: given[name] for name, ours in _CMAKE_COMPILERS.items() if name in given}
     if build_type := given.get("CMAKE_BUILD_TYPE"):
         if build_type.lower() not in _CMAKE_BUILD_TYPES:
-            raise KilnError(
-                f"CMAKE_BUILD_TYPE is {build_type!r}; use Release, Debug or RelWithDebInfo"
-            )
+            raise _bad(given, "CMAKE_BUILD_TYPE", "use Release, Debug or RelWithDebInfo")
         variables["DEBUG"], variables["KILN_LINEINFO"] = _CMAKE_BUILD_TYPES[build_type.lower()]
     return variables
 
@@ -238,8 +243,8 @@ def label(variable: str) -> str:
     return f"{variable} (--{flags[0]})" if flags else variable
 
 
-def _bad(variables: Mapping[str, str], name: str, mend: str) -> KilnError:
-    return KilnError(f"{label(name)} is {variables[name]!r}; {mend}")
+def _bad(variables: Mapping[str, str], name: str, fix: str) -> KilnError:
+    return KilnError(f"{label(name)} is {variables[name]!r}; {fix}", "bad-setting")
 
 
 def _switch(variables: Mapping[str, str], name: str) -> bool:

@@ -222,7 +222,7 @@ def test_lesser_troubles_with_the_driver(tiny_cuda, tmp_path, cuda_12, driver, c
 def bare_python(folder, *paths):
     """An environment that has Kiln and `paths`, and sees no toolkit of the system's."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
-    hide = "import kernel_kiln.backends.cuda.nvccs as n; n.SYSTEM = n.SYSTEM / 'nothing'"
+    hide = "import kernel_kiln.backends.cuda.search as n; n.SYSTEM = n.SYSTEM / 'nothing'"
     (site,) = folder.glob("lib/*/site-packages")
     (site / "kiln.pth").write_text("\n".join(map(str, [REPO / "builder", *paths, hide])))
     return folder / "bin/python"

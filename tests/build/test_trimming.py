@@ -28,7 +28,8 @@ def job_for(kernel, code):
     records = Records.of_folder(kernel.root / "_cmake_build")
     command = [word.replace(ANSWER, "a.cpp") for word in records.current(ANSWER)["command"]]
     kernel.write("a.cpp", code)
-    job, folder = Job(records, "a.cpp", command, kernel.root / "a.o"), records.state / "shims"
+    job = Job(records, "a.cpp", command, kernel.root / "a.o", is_edit=False, shows_commands=False)
+    folder = records.state.path / "shims"
     for name, text in Shims(job.text, TORCH_INCLUDE).files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

@@ -1,13 +1,14 @@
 """Planning, with made-up toolchains: nothing is compiled."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from kernel_kiln.backends.cuda.architectures import parse_arch_list, show
+from kernel_kiln.backends.cuda.compiler import CudaCompiler
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
 from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.backends.registry import backend_named
 from kernel_kiln.plan.ops_name import TORCH_MACRO, name_flag, needs_real_name
 from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.reader import read_project
@@ -24,20 +25,22 @@ CODES = {
 }
 
 
-def toolchain(cuda="13.0", torch="2.11.0", gpus=""):
+def toolchain(cuda="13.0", torch="2.11.0", gpus="", torchs_cuda=None, **variables):
     host = HostCompiler(Path("/g++"), True, (), "gcc")
     version = Version.leading(cuda) if cuda else None
-    installed = Torch(Path("/torch"), torch, "", version, True, (), ())
-    toolkit = cuda and CudaToolkit(
-        Path("/nvcc"), host, version, frozenset(CODES[cuda].split()), (), Path("/cudart"), "nvcc"
-    )
-    return Toolchain(
-        installed, Path("/py"), host, Path("/cmake"), None, None, toolkit, parse_arch_list(gpus)
-    )
+    installed = Torch(Path("/torch"), torch, "", torchs_cuda or version, True, (), ())
+    device = None
+    if cuda:
+        codes = frozenset(CODES.get(cuda, "").split())
+        toolkit = CudaToolkit(Path("/nvcc"), host, version, codes, (), Path("/cudart"), "nvcc")
+        device = CudaCompiler(toolkit, parse_arch_list(gpus), read_settings(variables), installed)
+    backend = backend_named("cuda" if cuda else "cpu")
+    return Toolchain(backend, device, host, installed, Path("/py"), None, Path("/cmake"))
 
 
-def plan(kernel, tools=None, **variables):
-    return make_plan(read_project(kernel.root), tools or toolchain(), read_settings(variables))
+def plan(kernel, cuda="13.0", torch="2.11.0", gpus="", **variables):
+    tools = toolchain(cuda, torch, gpus, **variables)
+    return make_plan(read_project(kernel.root), tools, read_settings(variables))
 
 
 def test_a_section_leaves_what_lies_behind_a_link_to_the_whole_build(tiny):
@@ -95,15 +98,14 @@ def test_a_development_build_narrows_each_section(tiny, declared, target, built)
 )
 def test_a_release_drops_nothing_in_silence(tiny, declared, cuda, built, note):
     declare(tiny, declared)
-    made = plan(tiny, toolchain(cuda, gpus="9.0"), KILN_RELEASE="1", TORCH_CUDA_ARCH_LIST="8.0")
+    made = plan(tiny, cuda, gpus="9.0", KILN_RELEASE="1", TORCH_CUDA_ARCH_LIST="8.0")
     assert show(made.archs) == built
     assert [note in said for said in made.notes] == ([True] if note else [])
 
 
 def test_the_list_wins_over_the_local_gpu(tiny):
-    tools = toolchain(gpus="8.6")
-    assert show(plan(tiny, tools).archs) == "8.6"
-    assert show(plan(tiny, tools, TORCH_CUDA_ARCH_LIST="9.0").archs) == "9.0"
+    assert show(plan(tiny, gpus="8.6").archs) == "8.6"
+    assert show(plan(tiny, gpus="8.6", TORCH_CUDA_ARCH_LIST="9.0").archs) == "9.0"
 
 
 @pytest.mark.parametrize(
@@ -129,11 +131,11 @@ def test_a_list_that_cannot_be_built_is_refused(tiny, text, message):
 )
 def test_native_is_the_local_gpus_with_ptx_for_the_newest(tiny, declared, gpus, built):
     declare(tiny, declared)
-    assert show(plan(tiny, toolchain(gpus=gpus), TORCH_CUDA_ARCH_LIST="native").archs) == built
+    assert show(plan(tiny, gpus=gpus, TORCH_CUDA_ARCH_LIST="native").archs) == built
 
 
 def test_a_gpu_newer_than_nvcc_gets_ptx(tiny):
-    assert show(plan(tiny, toolchain("12.6", gpus="12.0")).archs) == "9.0+PTX"
+    assert show(plan(tiny, "12.6", gpus="12.0").archs) == "9.0+PTX"
 
 
 def test_without_a_gpu_the_default_is_stated(tiny):
@@ -142,7 +144,7 @@ def test_without_a_gpu_the_default_is_stated(tiny):
 
 def test_no_match_is_stated(tiny):
     declare(tiny, "10.0a")
-    (note,) = plan(tiny, toolchain(gpus="9.0")).notes
+    (note,) = plan(tiny, gpus="9.0").notes
     assert note.endswith("nothing that runs on 9.0; building 10.0a so that it links")
 
 
@@ -161,7 +163,7 @@ def test_a_file_in_two_sections_is_compiled_once_with_both(tiny):
             '[kernel.more]\nlanguage = "cpp-cuda"\ndepends = []\nsrc = ["src/answer.cu"]\n'
             'cuda-capabilities = ["9.0a"]\ncuda-flags = ["-std=c++20"]\n'
         )
-    (flags,) = [unit.flags for unit in plan(tiny).units if unit.language == "CUDA"]
+    (flags,) = [unit.flags for unit in plan(tiny).units if unit.is_device_code]
     assert [flag for flag in flags if flag.startswith(("-gencode", "-std"))] == [
         "-gencode=arch=compute_80,code=sm_80",
         "-gencode=arch=compute_90a,code=sm_90a",
@@ -179,7 +181,7 @@ def test_flags_stay_with_their_section_and_language(tiny):
 
 @pytest.mark.parametrize(("torch", "standard"), [("2.11.0", "17"), ("2.12.1", "20")])
 def test_the_standard_follows_torch(tiny, torch, standard):
-    binding, kernel = plan(tiny, toolchain(torch=torch)).units
+    binding, kernel = plan(tiny, torch=torch).units
     assert f"-std=gnu++{standard}" in binding.flags
     assert f"-std=c++{standard}" in kernel.flags
 
@@ -187,7 +189,7 @@ def test_the_standard_follows_torch(tiny, torch, standard):
 def test_jobs_are_divided_only_where_nvcc_runs(tiny):
     assert plan(tiny, MAX_JOBS="9", NVCC_THREADS="4").jobs == 2
     assert plan(tiny, MAX_JOBS="2", NVCC_THREADS="4").jobs == 1
-    assert plan(tiny, toolchain(None), MAX_JOBS="9", NVCC_THREADS="4").jobs == 9
+    assert plan(tiny, None, MAX_JOBS="9", NVCC_THREADS="4").jobs == 9
 
 
 def test_stable_abi(tiny):
@@ -199,14 +201,13 @@ def test_stable_abi(tiny):
 
 
 def test_a_newer_toolkit_gets_a_name_that_torch_loads(tiny):
-    tools = toolchain()
-    newer = replace(tools, cuda=replace(tools.cuda, version=Version(13, 2)))
+    newer = toolchain("13.2", torchs_cuda=Version(13, 0))
     assert arch_name(read_project(tiny.root), newer) == "torch211-cxx11-cu130-x86_64-linux"
 
 
 def test_maxver_admits_patch_releases(tiny):
     tiny.edit("build.toml", "[torch]", '[torch]\nmaxver = "2.9"')
-    assert plan(tiny, toolchain(torch="2.9.1")).units
+    assert plan(tiny, torch="2.9.1").units
 
 
 @pytest.mark.parametrize(
@@ -273,5 +274,5 @@ def test_a_block_comment_does_not_need_the_name_but_a_raw_string_hides_nothing()
 def test_a_release_gives_each_file_a_definition_where_nvcc_takes_no_seed(tiny):
     tiny.write("src/more.cu", "")
     tiny.edit("build.toml", '"src/answer.cu"', '"src/answer.cu", "src/more.cu"')
-    units = plan(tiny, toolchain("12.6"), KILN_RELEASE="1").units
+    units = plan(tiny, "12.6", KILN_RELEASE="1").units
     assert len({flag for unit in units for flag in unit.flags if "KILN_UNIT" in flag}) == 2

@@ -16,7 +16,7 @@ from kernels._rust import Build
 
 from helpers import REPO
 from kernel_kiln.backends.cuda.architectures import Arch, merged, parse_arch_list, show
-from kernel_kiln.backends.cuda.section_archs import section_archs
+from kernel_kiln.backends.cuda.targets import section_archs
 from kernel_kiln.hub.card import render_card
 from kernel_kiln.project.lines import key_lines
 from kernel_kiln.project.model import BACKENDS, Section

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_kiln.backends.cuda.headers import missing_header
-from kernel_kiln.backends.cuda.packages import package_of
 from kernel_kiln.backends.discover import Toolchain
-from kernel_kiln.compile.launcher.job import COLOUR
+from kernel_kiln.backends.registry import all_backends
+from kernel_kiln.cxx.compiler_output import COLOUR
+from kernel_kiln.project.build_outputs import is_build_output
 from kernel_kiln.project.model import STABLE_ABI_SHIM, Project
 
 _STABLE_ONLY = r"error.*should not be included when.*TORCH_STABLE_ONLY"
@@ -30,7 +30,7 @@ _KNOWN = {
     ),
     r"Unsupported \.version|error: macro .__cudaLaunch.|error.*toolkit headers are incompatible": (
         "the parts of the CUDA toolkit come from different releases; `kiln doctor` lists them, "
-        "with the command that mends it"
+        "with the command that fixes it"
     ),
     r"error +: .* requires \.target sm_(\d+)(\d[af]?) or higher": (
         r"that instruction needs capability \1.\2; list only such GPUs in the section's "
@@ -86,23 +86,25 @@ def hints(output: str, project: Project, toolchain: Toolchain) -> list[str]:
 
 
 def _header_hints(header: str, project: Project, toolchain: Toolchain) -> Iterator[str]:
+    backend = toolchain.backend.name
+    owners = [each.name for each in all_backends() if each.owns_header(header)]
     if folder := _folder_with(header, project.root):
         yield f'{header} is in {folder}; add "{folder}" to the section\'s include in build.toml'
     elif header.startswith(("cutlass/", "cute/")):
         yield f'{header} is CUTLASS; add one, such as "cutlass_3_8", to the section\'s depends'
     elif toolchain.tvm_ffi and header.startswith(("ATen/", "c10/", "torch/", "Python.h")):
         yield f"a [tvm-ffi] kernel sees no header of Torch's or Python's; do without {header}"
-    elif not package_of(header) and any(STABLE_ABI_SHIM in s.depends for s in project.sections):
+    elif not owners and any(STABLE_ABI_SHIM in s.depends for s in project.sections):
         yield (
             f"if {header} is part of {STABLE_ABI_SHIM}, which Kiln does not supply, copy it into "
             "a folder that the section's include names"
         )
-    elif toolchain.cuda:
-        yield from map(str, missing_header(header, "the kernel", toolchain.torch, toolchain.cuda))
-    elif package_of(header) or header == "c10/cuda/impl/cuda_cmake_macros.h":
+    elif owners == [backend] and toolchain.device:
+        yield from toolchain.device.header_hints(header)
+    elif owners:
         yield (
-            f"{header} is for CUDA, and this is the CPU build; put the code that needs it "
-            "under `#ifdef CUDA_KERNEL`, or in a CUDA section"
+            f"{header} is for {owners[0]}, and this is the {backend} build; put the code that "
+            f"needs it under `#ifdef {owners[0].upper()}_KERNEL`, or in a {owners[0]} section"
         )
 
 
@@ -114,6 +116,5 @@ def _folder_with(header: str, root: Path) -> str | None:
             children.clear()
         elif Path(folder, header).is_file():
             return os.path.relpath(folder, root)
-        ours = (".", "_cmake_build")
-        children[:] = sorted(c for c in children if c != "build" and not c.startswith(ours))
+        children[:] = sorted(c for c in children if not (is_build_output(c) or c.startswith(".")))
     return None

@@ -2,21 +2,22 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln.compile.lookups import Listings, Lookups, include_folders, probed_names
+from kernel_kiln.compile.lookups import Listings, Lookups, probed_names
 from kernel_kiln.compile.records import Records
+from kernel_kiln.cxx.flags import include_folders, response_files, split_words
 from kernel_kiln.util import storage
 
+# `#line 12 "name"`, or `# 12 "name"`.
 _LINE_DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"', re.MULTILINE)
+# The assembler's `.incbin "name"`, whose quotes are escaped inside `asm("...")`.
 _EMBEDDED = re.compile(r'\.(?:incbin|include)\s+\\?"([^"\\]+)')
 # A response file, or a flag's value, such as that of -specs, -fplugin or -fprofile-use.
 _FILE_IN_FLAG = re.compile(r"(?:^@|[=,]@?)([^=,@]+)")
 _NAME_NO_INPUT = ("-D", "-I", "-ccbin", "--compiler-bindir")
-_FILE_OF_FLAGS = re.compile(r"(?:^|[=,])(?:@|(?:--options-file|-optf)=)([^,]+)")
 _FLAG_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NIX_CFLAGS_COMPILE")
 
 
@@ -32,8 +33,7 @@ class Inputs(NamedTuple):
     def fingerprint(self) -> str:
         return storage.fingerprint([self.digests, self.lookups["unread"]])
 
-    def are_settled(self, records: Records, mark: Path) -> bool:
-        """Whether all stayed as it is now since `mark` was written."""
+    def are_unchanged_since(self, records: Records, mark: Path) -> bool:
         paths = [*self.digests, *self.lookups["unread"]]
         return "" not in self.digests.values() and not records.edited_since(paths, mark)
 
@@ -54,7 +54,7 @@ def find_inputs(
         return "." if absolute == root else absolute.removeprefix(f"{root}/")
 
     # What Kiln generated is covered by the hash of the trimmed headers.
-    generated = f"{named(str(records.state))}/"
+    generated = f"{named(str(records.state.path))}/"
     texts = {
         path: _text(Path(root, path)) if is_compile else "\n"
         for path in map(named, listed)
@@ -67,7 +67,7 @@ def find_inputs(
 
     variables = records.context["variables"]
     ambient = [word for name in _FLAG_VARIABLES for word in split_words(variables.get(name, ""))]
-    words = _with_files_of_flags([*command[1:], *ambient], cwd or Path(root))
+    words = _with_response_files([*command[1:], *ambient], cwd or Path(root))
     folders = [*map(named, include_folders(words, variables))]
     folders += [*map(named, records.context["compiler_folders"])]
     # A quoted name is first looked for beside the file that has it.
@@ -75,8 +75,9 @@ def find_inputs(
     folders = [folder for folder in dict.fromkeys(folders) if not folder.startswith(generated)]
 
     unlisted = [name for word in words for name in _names_in(word)] if is_compile else []
-    for name in (name for text in own_texts if ".inc" in text for name in _EMBEDDED.findall(text)):
-        unlisted += [name, *(str(Path(root, folder, name)) for folder in folders)]
+    for text in own_texts:
+        for name in _EMBEDDED.findall(text) if ".inc" in text else ():
+            unlisted += [name, *(str(Path(root, folder, name)) for folder in folders)]
     paths = {*texts, *(path for path in map(named, unlisted) if os.path.isfile(Path(root, path)))}  # noqa: PTH113
     probed = probed_names(list(texts.values()), [*own_texts, *words])
     return Inputs(
@@ -104,24 +105,13 @@ def _text(path: Path) -> str:
         return ""
 
 
-def split_words(flags: str) -> list[str]:
-    try:
-        return shlex.split(flags)
-    except ValueError:
-        return flags.split()
-
-
-def _with_files_of_flags(words: list[str], cwd: Path) -> list[str]:
-    """Add the flags in each response file, which may name further ones."""
-    seen = set()
-    for before, word in zip(["", *words], words, strict=False):
-        if before in ("--options-file", "-optf"):
-            words.append(f"@{word}")
-    for word in words:
-        for name in _FILE_OF_FLAGS.findall(word) if word[:2] != "-D" else ():
-            if name not in seen:
-                seen.add(name)
-                words += split_words(_text(cwd / name))
+def _with_response_files(words: list[str], cwd: Path) -> list[str]:
+    """Add each response file and the flags in it, which may name further ones."""
+    seen: set[str] = set()
+    while names := sorted(set(response_files(words)) - seen):
+        seen.update(names)
+        for name in names:
+            words += [f"@{name}", *split_words(_text(cwd / name))]
     return words
 
 

@@ -5,17 +5,18 @@ If one appears, the same command would read it, or take another branch of `__has
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
-# gcc's and nvcc's flags for an include folder, which follows at once or as the next word.
-_FOLDER_FLAG = re.compile(
-    r"(?:-I|-isystem|-iquote|-idirafter|--include-path|--system-include)=?(?P<folder>.*)"
+_PROBE = re.compile(
+    r"""__has_include(?:_next)? \s* \( \s*
+        (?: ["<] (?P<name> [^">\n]+ )
+          | \w+ \s* \)                      # A macro stands for the name.
+        )""",
+    re.VERBOSE,
 )
-_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
-_PROBE = re.compile(r'__has_include(?:_next)?\s*\(\s*(?:["<](?P<name>[^">\n]+)|\w+\s*\))')
-_MACRO_FOR_HEADER = re.compile(r'(?:#\s*define\s+\w+\s+|-D\w+=)["<]([^">\n]+)[">]')
+_MACRO_FOR_HEADER = re.compile(r'(?:#\s*define\s+\w+\s+|-D\w+=)["<](?P<name>[^">\n]+)[">]')
 
 
 class Lookups(TypedDict):
@@ -92,22 +93,6 @@ def _as_tree(names: Iterable[str]) -> _Tree:
 
 def _join(folder: str, name: str) -> str:
     return name if folder == "." else f"{folder.rstrip('/')}/{name}"
-
-
-def include_folders(words: Iterable[str], variables: dict[str, str]) -> Iterator[str]:
-    """Those that flags and variables name, as they are written."""
-    expects_folder = False
-    for word in words:
-        # nvcc takes lists, and passes lists on to the host compiler.
-        parts = re.sub(r"^(-Xcompiler|--compiler-options|-Wp)[=,]", "", word)
-        for part in parts.split(",") if parts != word else [word]:
-            flag = _FOLDER_FLAG.fullmatch(part)
-            if folder := part if expects_folder else flag and flag["folder"]:
-                yield from dict.fromkeys([folder, *filter(None, folder.split(","))])
-            expects_folder = bool(flag and not flag["folder"])
-    for name in _SEARCH_VARIABLES:
-        if value := variables.get(name):
-            yield from (folder or "." for folder in value.split(":"))
 
 
 def probed_names(texts: Sequence[str], own_texts: Sequence[str]) -> list[str]:

@@ -1,22 +1,24 @@
 """Run Ninja or Make, and show what it is doing in a few lines."""
 
-import ctypes
 import os
 import select
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kernel_kiln.compile.launcher.job import COMPILED, MESSAGES
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.compile.reports import COMPILED
+from kernel_kiln.util import process
+from kernel_kiln.util.console import some_of
+from kernel_kiln.util.state import BuildState, UnitFile
 
-_QUIET_SECONDS = 10
-_STATUS = "kiln-status "
+# The silence before a "still" line doubles each time, so that a long build does not fill a log.
+_FIRST_WAIT, _LONGEST_WAIT = 10, 300
+_NINJA_STATUS = "kiln-status "
 _CHATTER = (
+    _NINJA_STATUS,
     "FAILED: ",
     "ninja: no work",
     "ninja: build stopped",
@@ -25,50 +27,86 @@ _CHATTER = (
     "-- Build files have been written",
 )
 _KEPT_BYTES = 8 << 20
-_PR_SET_PDEATHSIG = 1
 
 
-def run_build_tool(command: list[str], folder: Path, env: dict[str, str]) -> str | None:
+class Progress:
+    """Shows the compilers' words and counts their sources, and drops the build tool's words.
+
+    Ninja's own count would include the launchers that find nothing to compile.
+    """
+
+    def __init__(self, state: BuildState, activity: str, expected: Collection[str] = ()) -> None:
+        self._state, self._activity = state, activity
+        self._waiting, self._done = set(expected), 0
+        self._command_follows = False
+        self.patience = _FIRST_WAIT
+
+    def take(self, line: str) -> None:
+        is_command, self._command_follows = self._command_follows, line.startswith("FAILED: ")
+        if line.startswith(COMPILED):
+            self._waiting.discard(line.removeprefix(COMPILED).rpartition(" (")[0])
+            self._done += 1
+            _show(f"[{self._done}/{self._done + len(self._waiting)}] {line}")
+        elif not (is_command or line.startswith(_CHATTER)):
+            _show(line)
+
+    def break_silence(self) -> None:
+        """Name the jobs that have run longest."""
+        jobs = []
+        for mark in self._state.unit_files(UnitFile.RUNNING):
+            name = (
+                "the headers of " if mark.with_suffix(f".{UnitFile.PRECOMPILING}").exists() else ""
+            )
+            with suppress(OSError):
+                jobs.append((time.time() - mark.stat().st_mtime, name + mark.read_text()))
+        names = [f"{name} ({seconds:.0f} s)" for seconds, name in sorted(jobs, reverse=True)]
+        _show(f"still {self._activity} {some_of(names, 3)}".rstrip())
+        self.patience = min(2 * self.patience, _LONGEST_WAIT)
+
+
+def run_build_tool(
+    command: list[str], folder: Path, env: dict[str, str], progress: Progress
+) -> str | None:
     """Return None if it succeeded, or else all that it and the compilers said."""
-    units = folder / STATE_FOLDER / "units"
-    for leftover in units.glob("*.running"):
+    state = BuildState(folder)
+    for leftover in (*state.unit_files(UnitFile.RUNNING), *state.unit_files(UnitFile.PRECOMPILING)):
         leftover.unlink(missing_ok=True)
-    prctl = ctypes.CDLL(None).prctl
     with (
-        _message_pipe(folder / STATE_FOLDER / MESSAGES) as messages,
-        subprocess.Popen(
+        _message_pipe(state.messages) as messages,
+        process.start(
             command,
             cwd=folder,
-            env={**env, "NINJA_STATUS": f"{_STATUS}[%f/%t] "},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            env={**env, "NINJA_STATUS": _NINJA_STATUS},
+            stdin=process.DEVNULL,
+            stdout=process.PIPE,
+            stderr=process.STDOUT,
             # If Kiln is killed, its compilers must not go on writing in the next build's folder.
             # The signal stops them, and any that it misses still holds the project's lock.
             close_fds=False,
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            on_parent_death=signal.SIGTERM,
         ) as tool,
     ):
         assert tool.stdout is not None
-        display, unfinished, said = _Display(), b"", bytearray()
-        sources = [tool.stdout.fileno(), *messages]
+        unfinished, said = b"", bytearray()
         while True:
-            readable = select.select(sources, [], [], _QUIET_SECONDS)[0]
+            readable = select.select([*messages, tool.stdout.fileno()], [], [], progress.patience)[
+                0
+            ]
             if not readable:
-                _show(f"still {_running(units)}")
-            elif messages and messages[0] in readable:
-                chunk = os.read(messages[0], 1 << 16)
-                said += chunk[: _KEPT_BYTES - len(said)]
+                progress.break_silence()
+                continue
+            chunk = os.read(readable[0], 1 << 16)
+            said += chunk[: _KEPT_BYTES - len(said)]
+            if readable[0] in messages:
                 sys.stderr.buffer.write(chunk)
                 sys.stderr.flush()
-            elif chunk := os.read(sources[0], 1 << 16):
-                said += chunk[: _KEPT_BYTES - len(said)]
+            elif chunk:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for line in lines:
-                    display.take(line.decode(errors="replace"))
+                    progress.take(line.decode(errors="replace"))
             else:
                 if unfinished:
-                    display.take(unfinished.decode(errors="replace"))
+                    progress.take(unfinished.decode(errors="replace"))
                 return said.decode(errors="replace") if tool.wait() else None
 
 
@@ -88,33 +126,6 @@ def _message_pipe(path: Path) -> Iterator[list[int]]:
     finally:
         os.close(descriptor)
         path.unlink(missing_ok=True)
-
-
-class _Display:
-    """Keep the compilers' words, and drop the build tool's."""
-
-    def __init__(self) -> None:
-        self._count = ""
-        self._command_follows = False
-
-    def take(self, line: str) -> None:
-        is_command, self._command_follows = self._command_follows, line.startswith("FAILED: ")
-        if line.startswith(_STATUS):
-            self._count = line.split()[1] + " "
-        elif line.startswith(COMPILED):
-            _show(self._count + line)
-        elif not (is_command or line.startswith(_CHATTER)):
-            _show(line)
-
-
-def _running(units: Path) -> str:
-    jobs = []
-    for mark in units.glob("*.running"):
-        try:
-            jobs.append(f"{mark.read_text()} ({time.time() - mark.stat().st_mtime:.0f} s)")
-        except OSError:
-            continue
-    return f"compiling {', '.join(sorted(jobs))}" if jobs else "linking"
 
 
 def _show(line: str) -> None:

@@ -1,7 +1,6 @@
-"""What each object was made from, by content. Ninja and Make know only dates."""
+"""What each object was made from, by content. Build tools know only modification times."""
 
 import os
-import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +10,13 @@ from kernel_kiln.compile.lookups import Listings, Lookups
 from kernel_kiln.util import storage
 from kernel_kiln.util.digests import Digests
 from kernel_kiln.util.paths import can_normalise
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.util.state import BuildState, UnitFile
+
+
+class Compiler(TypedDict):
+    is_nvcc: bool
+    # Of the compiler itself, or of nvcc's host compiler.
+    is_gcc: bool
 
 
 class Context(TypedDict):
@@ -19,7 +24,7 @@ class Context(TypedDict):
 
     root: str
     backend: str
-    # Covers all that shapes an object, but for its command and the files that the compiler lists.
+    # A hash of all that affects an object, but for its command and the files that it includes.
     key: str
     # The part of that which is the same for the commands that CMakeLists.txt adds.
     toolchain: str
@@ -29,8 +34,8 @@ class Context(TypedDict):
     system_folders: list[str]
     # Where the compilers search by themselves, whether those folders exist or not.
     compiler_folders: list[str]
-    # For C++ and for CUDA, whether the host compiler is gcc.
-    is_gcc: dict[str, bool]
+    # By the suffix of the source.
+    compilers: dict[str, Compiler]
     torch_include: str
     trim: bool
     precompile: bool
@@ -42,6 +47,8 @@ class Context(TypedDict):
 
 
 class Record(TypedDict):
+    """What one object was made from."""
+
     source: str
     context: str
     # Without outputs, and with paths relative to the project.
@@ -50,14 +57,14 @@ class Record(TypedDict):
     # The file names that `__has_include` asked about.
     probed: list[str]
     # The project's headers with the name of an input: one more or less may change what is found.
-    lookalikes: list[str]
+    shadowing_headers: list[str]
     lookups: Lookups
     needs_real_name: bool
     # Relative to the build folder.
     object: str
     object_digest: str
-    # Covers all that shaped the object, and its bytes.
-    shape: str
+    # Covers all that affected the object, and its bytes.
+    input_hash: str
 
 
 class Records:
@@ -65,7 +72,7 @@ class Records:
 
     def __init__(self, folder: Path, context: Context, digests: Digests) -> None:
         self.folder = folder
-        self.state = folder / STATE_FOLDER
+        self.state = BuildState(folder)
         self.context = context
         self.digests = digests
         self.listings = Listings(context["root"])
@@ -76,20 +83,22 @@ class Records:
 
     @classmethod
     def of_folder(cls, folder: Path) -> "Records":
-        state = folder / STATE_FOLDER
-        return cls(folder, storage.load(state / "context.json"), Digests(state / "digests.json"))
+        state = BuildState(folder)
+        return cls(folder, storage.load(state.context), Digests(state.digests))
 
     def afresh(self) -> "Records":
         """Forget which contents were seen."""
         return Records(self.folder, self.context, self.digests)
 
-    def path(self, source: str, purpose: str = "record") -> Path:
-        name = storage.fingerprint([self.context["backend"], source])[:20]
-        return self.state / "units" / f"{name}.{purpose}"
+    def unit_file(self, source: str, kind: UnitFile) -> Path:
+        return self.state.unit_file(self.context["backend"], source, kind)
+
+    def compiler_of(self, source: str) -> Compiler:
+        return self.context["compilers"][Path(source).suffix]
 
     def current(self, source: str) -> Record | None:
         """Return the source's record if its object is what compiling it now would give."""
-        record: Record | None = storage.load(self.path(source))
+        record: Record | None = storage.load(self.unit_file(source, UnitFile.RECORD))
         return None if self.why_stale(record) else record
 
     def why_stale(self, record: Record | None) -> str | None:
@@ -97,10 +106,10 @@ class Records:
             return "it is new to this build folder"
         if record["context"] != self.context["key"]:
             return "the toolchain or a setting changed"
-        if changed := self.changed_input(record):
+        if changed := self.changed_input(record["inputs"]):
             return f"{changed} changed"
-        lookalikes = self.lookalikes([*record["inputs"], *record["probed"]])
-        if moved := set(lookalikes) ^ set(record["lookalikes"]):
+        shadowing = self.shadowing_headers([*record["inputs"], *record["probed"]])
+        if moved := set(shadowing) ^ set(record["shadowing_headers"]):
             return f"{min(moved)} came or went, and may be the header that it finds"
         if path := self.listings.change_in(record["lookups"]):
             return f"{path} came or went, and may be the header that it finds"
@@ -108,16 +117,15 @@ class Records:
             return "its object is missing or damaged"
         return None
 
-    def changed_input(self, record: Record) -> str | None:
-        inputs = record["inputs"].items()
-        return next((path for path, digest in inputs if self.input_digest(path) != digest), None)
+    def changed_input(self, digests: dict[str, str]) -> str | None:
+        return next((path for path in digests if self.input_digest(path) != digests[path]), None)
 
     def input_digest(self, path: str) -> str | None:
         if path not in self._seen:
             self._seen[path] = self.digests.of(self._rooted(path))
         return self._seen[path]
 
-    def lookalikes(self, paths: list[str]) -> list[str]:
+    def shadowing_headers(self, paths: list[str]) -> list[str]:
         if not self._headers_named:
             return []
         names = {path.rpartition("/")[2] for path in paths}
@@ -125,10 +133,13 @@ class Records:
 
     def own_files(self, paths: Iterable[str]) -> list[str]:
         """Those that belong neither to the toolchain nor to Kiln."""
-        foreign = tuple(f"{folder}/" for folder in (*self.context["system_folders"], self.state))
-        return [
-            path for path in paths if not os.path.normpath(self._rooted(path)).startswith(foreign)
-        ]
+        folders = (*self.context["system_folders"], self.state.path)
+        foreign = tuple(f"{folder}/" for folder in folders)
+        return [p for p in paths if not os.path.normpath(self._rooted(p)).startswith(foreign)]
+
+    def existing_own_files(self, names: Iterable[str]) -> set[str]:
+        """For the names in line markers, which need not be those of files."""
+        return {path for path in self.own_files(names) if Path(self._rooted(path)).is_file()}
 
     def absolute(self, path: str) -> str:
         rooted = self._rooted(path)
@@ -146,31 +157,17 @@ class Records:
             start = mark.stat().st_ctime_ns
             statuses = [os.stat(self._rooted(path)) for path in paths]  # noqa: PTH116
             statuses += [(root / path).lstat() for path in self.own_files(paths)]
-            # A folder's two times move together when it gains a file, and apart when it is renamed.
-            statuses += [
-                status
-                for status in map(Path.lstat, on_the_way)
-                if stat.S_ISLNK(status.st_mode) or status.st_ctime_ns != status.st_mtime_ns
-            ]
+            for status in map(Path.lstat, on_the_way):
+                # A folder's two times move together when it gains a file, and apart on a rename.
+                if stat.S_ISLNK(status.st_mode) or status.st_ctime_ns != status.st_mtime_ns:
+                    statuses.append(status)
         except OSError:
             return True
         return any(start <= status.st_ctime_ns <= end for status in statuses)
 
 
 def clock_beside(mark: Path) -> int:
-    """The file system's time now. Only that can be compared with the dates that it gives."""
+    """The file system's time now. Only that can be compared with the times of its files."""
     now = mark.with_name(f"{mark.name}-now")
     now.touch()
     return now.stat().st_ctime_ns
-
-
-def read_depfile(path: Path) -> list[str]:
-    """Return the prerequisites of the first rule that gcc or nvcc wrote."""
-    rule = os.fsdecode(path.read_bytes()).replace("\\\n", " ").split("\n")[0]
-    words = re.findall(r"(?:\\[ #]|[^ \t])+", re.split(r":(?: |$)", rule, maxsplit=1)[1])
-    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in dict.fromkeys(words)]
-
-
-def write_depfile(path: Path, inputs: list[str]) -> None:
-    words = [re.sub(r"([ #])", r"\\\1", name).replace("$", "$$") for name in dict.fromkeys(inputs)]
-    path.write_bytes(os.fsencode(" \\\n ".join(["object:", *words]) + "\n"))

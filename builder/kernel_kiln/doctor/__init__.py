@@ -1,1 +1,1 @@
-"""Examine this machine as a build would, and go on after each fault."""
+"""Examine this machine as a build would, and go on after each problem."""

@@ -8,10 +8,10 @@ from kernel_kiln.backends.cuda import checks
 from kernel_kiln.backends.cuda.architectures import nearest_compilable
 from kernel_kiln.backends.cuda.gpus import NO_DEVICE, Driver
 from kernel_kiln.backends.cuda.headers import absent_packages, check_includes
-from kernel_kiln.backends.cuda.nvccs import every_nvcc, version_of
 from kernel_kiln.backends.cuda.packages import install_headers
+from kernel_kiln.backends.cuda.search import every_nvcc, version_of
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
-from kernel_kiln.doctor.report import Report
+from kernel_kiln.doctor.examination import Examination
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.probes import Probes
@@ -26,7 +26,7 @@ _INIT_FAILURES = {
 
 
 def list_nvccs(
-    report: Report, probes: Probes, torch: Torch | None, cuda: CudaToolkit | None
+    report: Examination, probes: Probes, torch: Torch | None, cuda: CudaToolkit | None
 ) -> None:
     facts, lines = [], []
     for nvcc in every_nvcc(probes, torch):
@@ -41,7 +41,7 @@ def list_nvccs(
 
 
 def examine_toolkit(
-    report: Report,
+    report: Examination,
     project: Project | None,
     settings: Settings,
     probes: Probes,
@@ -66,12 +66,17 @@ def examine_toolkit(
     if not needed and (absent := absent_packages(settings, cuda)):
         headers = ", ".join(f"{package.header} ({package.title})" for package in absent)
         cause = f"neither the toolkit nor the wheels beside Torch have {headers}"
-        mends = install_headers(absent, wanted_cuda(torch, cuda.version))
-        report.findings.append(Diagnostic("missing-header", cause, *mends, is_error=False))
+        fixes = install_headers(absent, wanted_cuda(torch, cuda.version))
+        report.findings.append(Diagnostic("missing-header", cause, *fixes, is_error=False))
 
 
 def examine_driver(
-    report: Report, driver: Driver, torch: Torch | None, cuda: CudaToolkit | None, *, for_gpu: bool
+    report: Examination,
+    driver: Driver,
+    torch: Torch | None,
+    cuda: CudaToolkit | None,
+    *,
+    for_gpu: bool,
 ) -> None:
     if driver.cuda:
         version = _driver_version()
@@ -85,13 +90,13 @@ def examine_driver(
     if not for_gpu:
         return
 
-    def warn(check: str, cause: str, advice: str) -> None:
-        report.findings.append(Diagnostic(check, cause, hint=advice, is_error=False))
+    def warn(check: str, cause: str, hint: str) -> None:
+        report.findings.append(Diagnostic(check, cause, hint=hint, is_error=False))
 
     report.findings += checks.check_driver(torch, driver)
     if driver.status not in (0, NO_DEVICE):
-        advice = _INIT_FAILURES.get(driver.status, "see what nvidia-smi says")
-        warn("driver", f"the NVIDIA driver does not start (error {driver.status})", advice)
+        hint = _INIT_FAILURES.get(driver.status, "see what nvidia-smi says")
+        warn("driver", f"the NVIDIA driver does not start (error {driver.status})", hint)
     if cuda is None:
         return
     if driver.cuda and driver.cuda.major == cuda.version.major and driver.cuda < cuda.version:

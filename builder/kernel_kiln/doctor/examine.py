@@ -6,34 +6,41 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from kernel_kiln.backends import discover
-from kernel_kiln.backends.cuda.gpus import ask_driver
+from kernel_kiln.backends.cuda.backend import BACKEND as CUDA
+from kernel_kiln.backends.cuda.compiler import CudaCompiler
+from kernel_kiln.backends.cuda.gpus import Driver, ask_driver
+from kernel_kiln.backends.cuda.targets import ignores_local_gpus, requested_archs
 from kernel_kiln.backends.cuda.toolkit import NoNvccError, find_toolkit
+from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.backends.protocol import Backend
+from kernel_kiln.backends.registry import check_settings, possible_backends, wanted_backends
 from kernel_kiln.binary.symbols import SharedLibrary
 from kernel_kiln.doctor import surroundings
 from kernel_kiln.doctor.cuda import examine_driver, examine_toolkit, list_nvccs
+from kernel_kiln.doctor.examination import Examination
 from kernel_kiln.doctor.nix import examine_nix
-from kernel_kiln.doctor.report import Report
 from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import VARIABLES, Settings, read_settings
 from kernel_kiln.toolchain import free_threading, runtime
+from kernel_kiln.toolchain.build_tools import python_include
 from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, find_torch, optional_torch
 from kernel_kiln.toolchain.tvm_ffi import TvmFfi, find_tvm_ffi
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.digests import Digests
+from kernel_kiln.util.state import BuildState
 
 
-def examine(root: Path, environment: Mapping[str, str]) -> Report:
-    report = Report()
+def examine(root: Path, environment: Mapping[str, str]) -> Examination:
+    report = Examination()
     settings = _settings(report, environment)
     project = _project(report, root, settings)
     with tempfile.TemporaryDirectory() as scratch:
-        probes = Probes(Path(scratch), Digests(None), settings.variables)
+        probes = Probes(BuildState(Path(scratch)), Digests(None), settings.variables)
         start = len(report.findings)
         _toolchain(report, project, settings, probes)
         if project and project.noarch:
@@ -45,24 +52,24 @@ def examine(root: Path, environment: Mapping[str, str]) -> Report:
     return report
 
 
-def _settings(report: Report, environment: Mapping[str, str]) -> Settings:
-    """Report each bad setting, and go on without it."""
+def _settings(report: Examination, environment: Mapping[str, str]) -> Settings:
+    """Examination each bad setting, and go on without it."""
     kept: dict[str, str] = {}
     for name in filter(environment.__contains__, VARIABLES):
         with report.checking("settings"):
-            read_settings({**kept, name: environment[name]})
+            check_settings(read_settings({**kept, name: environment[name]}))
             kept[name] = environment[name]
     return read_settings(kept)
 
 
-def _project(report: Report, root: Path, settings: Settings) -> Project | None:
+def _project(report: Examination, root: Path, settings: Settings) -> Project | None:
     project = None
     with report.checking("project"):
         if not root.is_dir():
-            raise KilnError(f"{root} is not a folder; name a kernel's folder, or none")
+            raise KilnError(f"{root} is not a folder; name a kernel's folder, or none", "usage")
         if (root / "build.toml").exists():
             project = read_project(root)
-            discover.wanted_backends(project, settings)
+            wanted_backends(project, settings)
     if project is None:
         report.add("project", None, "Kernel")
         return None
@@ -74,7 +81,9 @@ def _project(report: Report, root: Path, settings: Settings) -> Project | None:
     return project
 
 
-def _toolchain(report: Report, project: Project | None, settings: Settings, probes: Probes) -> None:
+def _toolchain(
+    report: Examination, project: Project | None, settings: Settings, probes: Probes
+) -> None:
     version = platform.python_version()
     fact = {"version": version, "path": sys.executable}
     report.add("python", fact, "Python", f"{version} at {sys.executable}")
@@ -82,17 +91,14 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
     include = cuda = None
     is_tvm_ffi = bool(project and project.framework == "tvm-ffi")
     with report.checking("python"):
-        include = None if is_tvm_ffi else discover.python_include()
+        include = None if is_tvm_ffi else python_include()
     torch = _torch(report, optional_torch if is_tvm_ffi else find_torch)
     tvm_ffi = _tvm_ffi(report) if is_tvm_ffi else None
     report.facts.setdefault("tvm_ffi", None)
     cxx = _compiler(report, probes, "CXX", "compiler", "C++ compiler")
-    has_own_host = "CUDAHOSTCXX" in settings.variables
-    host = (
-        _compiler(report, probes, "CUDAHOSTCXX", "host_compiler", "nvcc's host")
-        if has_own_host
-        else cxx
-    )
+    host = cxx
+    if "CUDAHOSTCXX" in settings.variables:
+        host = _compiler(report, probes, "CUDAHOSTCXX", "host_compiler", "nvcc's host")
     report.facts.setdefault("host_compiler", report.facts["compiler"])
 
     if cxx and (core := _core_library(torch, tvm_ffi)):
@@ -100,34 +106,55 @@ def _toolchain(report: Report, project: Project | None, settings: Settings, prob
             _cxx_runtime(report, probes, cxx, core)
 
     driver = ask_driver()
-    listed = split_backends(project).built if project else ("cuda", "cpu")
-    is_refused = any(finding.code == "project" for finding in report.findings) and project
-    backends = []
-    if (torch or is_tvm_ffi) and not is_refused and not (project and project.noarch):
-        with report.checking("backend"):
-            backends = discover.possible_backends(project, settings, torch)
-        would_use_cuda = "cuda" in listed and not settings.backend and backends == ["cpu"]
-        if torch and would_use_cuda and (driver.gpus or settings.arch_list):
-            report.findings.append(discover.cpu_only_torch(torch).as_warning())
-    if host and "cuda" in backends:
+    backends = _backends(report, project, settings, torch, driver) if torch or is_tvm_ffi else []
+    wants_cuda = CUDA in backends
+    if host and wants_cuda:
         with report.checking("nvcc"):
             try:
                 cuda = find_toolkit(probes, torch, host)
             except NoNvccError as error:
-                is_error = discover.needs_nvcc(backends, settings, driver)
-                report.findings.append(error.diagnostic._replace(is_error=is_error))
+                is_needed = len(backends) == 1 or ignores_local_gpus(settings) or bool(driver.gpus)
+                report.findings.append(error.diagnostic._replace(is_error=is_needed))
     list_nvccs(report, probes, torch, cuda)
     examine_toolkit(report, project, settings, probes, torch, cuda)
-    examine_driver(report, driver, torch, cuda, for_gpu="cuda" in backends)
-
+    examine_driver(report, driver, torch, cuda, for_gpu=wants_cuda)
     tools = surroundings.build_tools(report, probes)
-    if project and cxx and backends and report.verdict != "fault":
-        gpus = () if settings.release or settings.arch_list else driver.archs
-        toolchain = discover.Toolchain(
-            torch, include, cxx, tools["cmake"], None, None, cuda, gpus, tvm_ffi
-        )
+
+    if project and cxx and backends and not report.has_errors:
+        gpus = () if ignores_local_gpus(settings) else driver.archs
+        device = CudaCompiler(cuda, gpus, settings, torch) if cuda else None
+        # Without nvcc, a build goes on to the next backend.
+        backend = backends[1] if wants_cuda and not cuda else backends[0]
+        toolchain = Toolchain(backend, device, cxx, torch, include, tvm_ffi, tools["cmake"])
         with report.checking("project"):
             make_plan(project, toolchain, settings)
+
+
+def _backends(
+    report: Examination,
+    project: Project | None,
+    settings: Settings,
+    torch: Torch | None,
+    driver: Driver,
+) -> list[Backend]:
+    """Those that a build would try."""
+    if project and (project.noarch or report.has_failed("project")):
+        return []
+    with report.checking("backend"):
+        backends = possible_backends(project, settings, torch)
+        is_listed = not project or CUDA.name in split_backends(project).built
+        has_gpu_in_mind = driver.gpus or requested_archs(settings)
+        refusal = CUDA.why_unusable(torch) if torch else None
+        if (
+            refusal
+            and is_listed
+            and has_gpu_in_mind
+            and not settings.backend
+            and CUDA not in backends
+        ):
+            report.findings.append(refusal.as_warning())
+        return backends
+    return []
 
 
 def _core_library(torch: Torch | None, tvm_ffi: TvmFfi | None) -> Path | None:
@@ -136,7 +163,7 @@ def _core_library(torch: Torch | None, tvm_ffi: TvmFfi | None) -> Path | None:
     return tvm_ffi.root / "lib/libtvm_ffi.so" if tvm_ffi else None
 
 
-def _cxx_runtime(report: Report, probes: Probes, cxx: HostCompiler, core: Path) -> None:
+def _cxx_runtime(report: Examination, probes: Probes, cxx: HostCompiler, core: Path) -> None:
     """Only a build can tell whether a kernel uses what is missing, so this is a warning."""
     name = "libstdc++.so.6"
     loaded, linked = (
@@ -150,7 +177,7 @@ def _cxx_runtime(report: Report, probes: Probes, cxx: HostCompiler, core: Path) 
             report.findings.append(finding.as_warning())
 
 
-def _torch(report: Report, find: Callable[[], Torch | None]) -> Torch | None:
+def _torch(report: Examination, find: Callable[[], Torch | None]) -> Torch | None:
     with report.checking("torch"):
         if torch := find():
             cuda = str(torch.cuda) if torch.cuda else None
@@ -162,7 +189,7 @@ def _torch(report: Report, find: Callable[[], Torch | None]) -> Torch | None:
     return None
 
 
-def _tvm_ffi(report: Report) -> TvmFfi | None:
+def _tvm_ffi(report: Examination) -> TvmFfi | None:
     with report.checking("tvm-ffi"):
         found = find_tvm_ffi()
         fact = {"version": found.full_version, "path": str(found.root)}
@@ -173,7 +200,7 @@ def _tvm_ffi(report: Report) -> TvmFfi | None:
 
 
 def _compiler(
-    report: Report, probes: Probes, variable: str, key: str, title: str
+    report: Examination, probes: Probes, variable: str, key: str, title: str
 ) -> HostCompiler | None:
     with report.checking("compiler"):
         found = find_host_compiler(probes, variable)

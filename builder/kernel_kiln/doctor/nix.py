@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.doctor.report import Report
+from kernel_kiln.doctor.examination import Examination
 from kernel_kiln.doctor.surroundings import add_program
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.project.model import Project
@@ -21,7 +21,7 @@ _NEW_COMMANDS = ("--extra-experimental-features", "nix-command")
 
 
 def examine_nix(
-    report: Report, project: Project | None, probes: Probes, environment: Mapping[str, str]
+    report: Examination, project: Project | None, probes: Probes, environment: Mapping[str, str]
 ) -> None:
     program = probes.which("nix")
     if not add_program(report, "nix", "Nix", program):
@@ -38,7 +38,7 @@ def examine_nix(
                 _check_downloads(report, project)
 
 
-def _setup(report: Report, program: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+def _setup(report: Examination, program: Path, environment: Mapping[str, str]) -> dict[str, Any]:
     own = _settings(program, environment)
     state = Path(environment.get("NIX_STATE_DIR", "/nix/var/nix"))
     socket_folder = state / "daemon-socket"
@@ -74,7 +74,7 @@ def _settings(program: Path, environment: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _ask_daemon(
-    report: Report, program: Path, socket_folder: Path, environment: Mapping[str, str]
+    report: Examination, program: Path, socket_folder: Path, environment: Mapping[str, str]
 ) -> bool | None:
     """Whether it trusts this user, or None if it does not say."""
     try:
@@ -100,7 +100,7 @@ def _summary(nix: dict[str, Any]) -> str:
     return f"{daemon}; sandbox {'on' if nix['sandbox'] else 'off'}; flakes {flakes}"
 
 
-def _check_downloads(report: Report, project: Project) -> None:
+def _check_downloads(report: Examination, project: Project) -> None:
     nix = report.facts["nix"]
     if not nix["sandbox"]:
         return
@@ -111,5 +111,7 @@ def _check_downloads(report: Report, project: Project) -> None:
         _warn(report, cause, "kiln lock")
 
 
-def _warn(report: Report, cause: str, command: str | None = None, hint: str | None = None) -> None:
+def _warn(
+    report: Examination, cause: str, command: str | None = None, hint: str | None = None
+) -> None:
     report.findings.append(Diagnostic("nix", cause, command, hint, is_error=False))

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernel_kiln.backends.discover import build_tool, find_cache
-from kernel_kiln.doctor.report import Report
+from kernel_kiln.doctor.examination import Examination
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
+from kernel_kiln.toolchain.build_tools import build_tool, find_cache
 from kernel_kiln.toolchain.fixes import export, pip_install
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util.diagnostics import Diagnostic, KilnError
@@ -17,7 +17,7 @@ from kernel_kiln.util.process import capture
 from kernel_kiln.util.state import UserCache
 
 
-def build_tools(report: Report, probes: Probes) -> dict[str, Path]:
+def build_tools(report: Examination, probes: Probes) -> dict[str, Path]:
     found = {}
     for name, title in (("cmake", "CMake"), ("ninja", "Ninja")):
         with report.checking("build-tools"):
@@ -31,7 +31,7 @@ def build_tools(report: Report, probes: Probes) -> dict[str, Path]:
 
 
 def caches(
-    report: Report,
+    report: Examination,
     project: Project | None,
     settings: Settings,
     probes: Probes,
@@ -55,7 +55,9 @@ def caches(
     report.add("caches", facts, "Kiln's caches", *lines)
 
 
-def local_kernels(report: Report, project: Project | None, environment: Mapping[str, str]) -> None:
+def local_kernels(
+    report: Examination, project: Project | None, environment: Mapping[str, str]
+) -> None:
     """Read it as `kernels` does, which raises on any entry without `=`, even an empty one."""
     value = environment.get("LOCAL_KERNELS")
     entries = [entry.partition("=") for entry in value.split(":")] if value is not None else []
@@ -71,13 +73,13 @@ def local_kernels(report: Report, project: Project | None, environment: Mapping[
         place = Path(os.path.realpath(path))
         if not os.access(place, os.R_OK):
             cause = f"LOCAL_KERNELS maps {repo} to {shlex.quote(path)}, which is not there"
-            advice = "build that kernel, or correct the path"
+            hint = "build that kernel, or correct the path"
         elif project and repo == project.repo_id and not _is_inside(path, project.root):
             cause = f"LOCAL_KERNELS maps this kernel, {repo}, to {place}, outside its folder"
-            advice = f"to test this one, map it to {project.root / 'build'}"
+            hint = f"to test this one, map it to {project.root / 'build'}"
         else:
             continue
-        report.findings.append(Diagnostic("local-kernels", cause, hint=advice, is_error=False))
+        report.findings.append(Diagnostic("local-kernels", cause, hint=hint, is_error=False))
 
 
 def _is_inside(path: str, root: Path) -> bool:
@@ -86,7 +88,7 @@ def _is_inside(path: str, root: Path) -> bool:
     return place.is_relative_to(root.resolve()) or place.is_relative_to("/nix/store")
 
 
-def add_program(report: Report, key: str, title: str, path: Path | None) -> bool:
+def add_program(report: Examination, key: str, title: str, path: Path | None) -> bool:
     """Return False if it is there and does not run."""
     if path is None:
         report.add(key, None, title)

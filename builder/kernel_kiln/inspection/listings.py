@@ -54,8 +54,8 @@ class Listings:
         store, record = origin[0].with_suffix(".ptx"), origin[1]
         if store not in self._ptx:
             saved = storage.load(store) or {}
-            if saved.get("shape") != record["shape"] or _key(kernel) not in saved["kernels"]:
-                saved = {"shape": record["shape"], "kernels": self._compile(record)}
+            if saved.get("shape") != record["input_hash"] or _key(kernel) not in saved["kernels"]:
+                saved = {"shape": record["input_hash"], "kernels": self._compile(record)}
                 storage.save(store, saved)
             self._ptx[store] = saved["kernels"]
         if _key(kernel) not in self._ptx[store]:

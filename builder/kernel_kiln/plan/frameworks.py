@@ -14,6 +14,8 @@ _LIMITED_API = "Py_LIMITED_API=0x03090000"
 
 @dataclass(frozen=True)
 class Framework:
+    """What a kernel is compiled against, and how Python loads it."""
+
     # It names the template of `_ops.py` too.
     name: str
     # The macro that gives sources the id, and what follows the id in the library's name.
@@ -31,8 +33,9 @@ class Framework:
     module_flags: tuple[str, ...] = ()
     # Whether importing the framework loads an OpenMP runtime.
     brings_openmp: bool = False
-    # The library that brings cuBLAS and the like with it.
-    cuda_provider: Path | None = None
+    # The library that brings the vendor's, such as cuBLAS, and how the symbols of those start.
+    vendor_provider: Path | None = None
+    vendor_prefixes: tuple[str, ...] = ()
 
 
 def framework_of(project: Project, toolchain: Toolchain, *, pybind11: bool = False) -> Framework:
@@ -47,11 +50,10 @@ def _torch(project: Project, toolchain: Toolchain) -> Framework:
     assert torch is not None
     assert python is not None
     defines = [_LIMITED_API, *torch.cpu_defines, f"_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}"]
-    names = ["torch", "torch_cpu", "c10"]
-    if toolchain.cuda:
-        defines += ["USE_CUDA=1", *torch.cuda_defines]
-        names += ["torch_cuda", "c10_cuda"]
-    if stable_abi := project.stable_abi.get(toolchain.backend):
+    parts = toolchain.backend.torch_parts(torch)
+    defines += parts.defines
+    names = ["torch", "torch_cpu", "c10", *parts.libraries]
+    if stable_abi := project.stable_abi.get(toolchain.backend.name):
         defines.append(f"TORCH_TARGET_VERSION={stable_abi.major << 56 | stable_abi.minor << 48:#x}")
     return Framework(
         name="torch",
@@ -65,7 +67,10 @@ def _torch(project: Project, toolchain: Toolchain) -> Framework:
         core_library=torch.lib / "libc10.so",
         module_flags=(f"-D{_LIMITED_API}", "-isystem", str(python)),
         brings_openmp=True,
-        cuda_provider=torch.lib / "libtorch_cuda.so" if toolchain.cuda else None,
+        vendor_provider=torch.lib / f"lib{parts.vendor_provider}.so"
+        if parts.vendor_provider
+        else None,
+        vendor_prefixes=parts.vendor_prefixes,
     )
 
 

@@ -6,16 +6,17 @@ second time, with the real name.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+
+from kernel_kiln.cxx.lexer import COMMENT_OR_LITERAL
 
 TORCH_MACRO, TVM_FFI_MACRO = "TORCH_EXTENSION_NAME", "TVM_FFI_EXTENSION_NAME"
 PLACEHOLDER = "kiln_deferred_name"
 
 _REGISTRATION = r"(?:(?:STABLE_)?TORCH_LIBRARY(?:_IMPL)?_EXPAND|REGISTER_EXTENSION|PYBIND11_MODULE)"
-_SERVED_USE = rf"\b{_REGISTRATION}\s*\(\s*{TORCH_MACRO}\s*[,)]"
+# The name as the first argument of one of those macros.
+_HANDLED_USE = rf"\b{_REGISTRATION}\s*\(\s*{TORCH_MACRO}\s*[,)]"
 _OWN_REGISTRATION = rf"#\s*define\s+{_REGISTRATION}\b"
-# Only comments that start their lines: those cannot be inside an ordinary string.
-_COMMENT = r"(?m)^[ \t]*(?://.*|/\*(?s:.*?)\*/)"
 
 
 def name_flag(macro: str, name: str = PLACEHOLDER) -> str:
@@ -27,12 +28,21 @@ def deferred_macro(command: Collection[str]) -> str | None:
     return next((m for m in (TORCH_MACRO, TVM_FFI_MACRO) if name_flag(m) in command), None)
 
 
-def needs_real_name(flags: Collection[str], texts: Iterable[str]) -> bool:
+def needs_real_name(flags: Collection[str], texts: Collection[str]) -> bool:
     """Decide from a unit's flags and the text of its own sources. When in doubt, say yes."""
     macro = deferred_macro(flags)
     if not macro or any(macro in flag and flag != name_flag(macro) for flag in flags):
         return True
-    code = "\n".join(text if 'R"' in text else re.sub(_COMMENT, "", text) for text in texts)
+    if not any(macro in text for text in texts):
+        return False
+    code = "\n".join(COMMENT_OR_LITERAL.sub(_drop_if_sure_comment, text) for text in texts)
     if macro not in code:
         return False
-    return bool(re.search(_OWN_REGISTRATION, code)) or macro in re.sub(_SERVED_USE, "", code)
+    return bool(re.search(_OWN_REGISTRATION, code)) or macro in re.sub(_HANDLED_USE, "", code)
+
+
+def _drop_if_sure_comment(found: re.Match[str]) -> str:
+    """One that starts its line is a comment even if the lexer has misread a quote before it."""
+    line_start = found.string.rfind("\n", 0, found.start()) + 1
+    is_first = not found.string[line_start : found.start()].strip()
+    return "" if found["comment"] and is_first else found[0]

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernel_kiln.platforms import DEVICE_LANGUAGES
 from kernel_kiln.util.versions import Bounds, Version
 
 BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
 # The suffixes of the sources that are compiled, with CMake's name for their language.
-LANGUAGES = {".cpp": "CXX", ".cc": "CXX", ".cxx": "CXX", ".cu": "CUDA"}
+LANGUAGES = {".cpp": "CXX", ".cc": "CXX", ".cxx": "CXX"} | DEVICE_LANGUAGES
 # Headers that kernel-builder has, and Kiln has not. A kernel builds unless it includes one.
 STABLE_ABI_SHIM = "torch-stable-abi-shim"
 # Every other name in `depends` is a header library.

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kernel_kiln.platforms import SYSTEMS
 from kernel_kiln.settings import label
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 from kernel_kiln.util.process import capture
+
+_GOLD_MACHINES = [system.machine for system in SYSTEMS.values() if system.links_with_gold]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
     if path is None and name:
         raise KilnError(
             f"{label(variable)} is {name!r}, which is not a program; name one compiler, "
-            "with its flags in CXXFLAGS and its cache in KILN_CACHE"
+            "with its flags in CXXFLAGS and its cache in KILN_CACHE",
+            "compiler",
         )
     if path is None:
         cause = "there is no C++ compiler on PATH"
@@ -53,7 +57,8 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
             report = ""
         search = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", report, re.DOTALL)
         if not search:
-            raise KilnError(f"{path} is not a working C++ compiler; name one in {label(variable)}")
+            problem = f"{path} is not a working C++ compiler; name one in {label(variable)}"
+            raise KilnError(problem, "compiler")
         files = [str(path)]
         # The driver behind a wrapper, and the programs that the driver runs.
         files += re.findall(r"^COLLECT_GCC=(.*)", report, re.MULTILINE)
@@ -73,7 +78,7 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
         answer = {
             "version": " ".join(version.groups()) if version else "",
             "linker_lists_inputs": "--dependency-file" in linker_help,
-            "has_gold": bool(has_gold) and os.uname().machine == "x86_64",
+            "has_gold": bool(has_gold) and os.uname().machine in _GOLD_MACHINES,
             "is_gcc": "gcc version" in report,
             "system_include": [folder for folder in folders if folder not in ambient.split(":")],
             "searched": [*folders, *re.findall(r'ignoring nonexistent directory "(.*)"', report)],

@@ -10,17 +10,18 @@ from kernel_kiln import __version__
 from kernel_kiln.settings import COMPILER_VARIABLES
 from kernel_kiln.util import storage
 from kernel_kiln.util.digests import Digests
+from kernel_kiln.util.state import BuildState
 
 # A probe returns its answer, and the files that the answer depends on.
 Probe = Callable[[], tuple[dict[str, Any], list[str]]]
-# Raise it when an answer gains a key.
-_FORMAT = 3
 
 
 class Probes:
-    def __init__(self, folder: Path, digests: Digests, variables: Mapping[str, str]) -> None:
+    """Looks for programs on the build's PATH, and remembers their answers in its state."""
+
+    def __init__(self, state: BuildState, digests: Digests, variables: Mapping[str, str]) -> None:
         self.variables = variables
-        self._folder = folder
+        self.state = state
         self._digests = digests
 
     def which(self, name: str) -> Path | None:
@@ -34,17 +35,22 @@ class Probes:
 
     def forget(self) -> None:
         """After a refusal: its cause may pass without any of these files changing."""
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.state.probes, ignore_errors=True)
 
     def ask(self, question: list[str], probe: Probe) -> dict[str, Any]:
         """Return the probe's answer, with an `identity` that covers the contents of its files."""
         # A wrapper script may pick the real compiler from any of these.
         context = [self.variables.get(name) for name in ("PATH", "CUDA_HOME", *COMPILER_VARIABLES)]
-        key = storage.fingerprint([__version__, _FORMAT, question, context])
-        store = self._folder / f"{key[:16]}.json"
-        saved = storage.load(store)
-        if not saved or any(self._digests.of(p) != digest for p, digest in saved["files"].items()):
+        key = storage.fingerprint([__version__, question, context])
+
+        def ask_now() -> tuple[dict[str, Any], dict[str, str | None]]:
             answer, files = probe()
-            saved = {"answer": answer, "files": {path: self._digests.of(path) for path in files}}
-            storage.save(store, saved)
-        return {**saved["answer"], "identity": storage.fingerprint(list(saved["files"].values()))}
+            return answer, self._digests.of_all(files)
+
+        answer, files = storage.memo(
+            self.state.probes / f"{key[:16]}.json",
+            key,
+            ask_now,
+            is_current=lambda saved: self._digests.of_all(saved[1]) == saved[1],
+        )
+        return {**answer, "identity": storage.fingerprint(list(files.values()))}

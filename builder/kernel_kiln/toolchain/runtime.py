@@ -70,12 +70,12 @@ def compilers_copy(cxx: HostCompiler, soname: str) -> Path | None:
 
 def too_old(user: str, versions: list[str], loaded: Path, newer: Path | None) -> Diagnostic:
     cause = f"{user} needs {' and '.join(versions)}, which this Python's {loaded} lacks"
-    advice = "name an older compiler in CXX"
+    hint = "name an older compiler in CXX"
     if newer is None or loaded.name.startswith(("libc.", "libc-", "libm.", "libm-")):
-        return Diagnostic("c++-runtime", cause, hint=advice)
+        return Diagnostic("c++-runtime", cause, hint=hint)
     if (loaded.parents[1] / "conda-meta").is_dir():
         # conda's Python looks in its own folder before LD_LIBRARY_PATH.
         command = f"conda install --prefix {loaded.parents[1]} -c conda-forge libstdcxx libgcc"
     else:
         command = export("LD_LIBRARY_PATH", newer.parent) + "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-    return Diagnostic("c++-runtime", cause, command, advice)
+    return Diagnostic("c++-runtime", cause, command, hint)

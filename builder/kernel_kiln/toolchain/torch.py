@@ -56,6 +56,11 @@ class Torch:
         return int(demand[1]) if demand else 17
 
     @property
+    def gpu(self) -> str | None:
+        """The kind of GPU that it was built for."""
+        return "CUDA" if self.cuda else self.other_gpu
+
+    @property
     def built_for(self) -> str:
         return f"CUDA {self.cuda}" if self.cuda else self.other_gpu or "the CPU only"
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,6 +46,9 @@ class Digests:
             self._known[name] = [status, digest]
             self._learned = True
         return digest
+
+    def of_all(self, paths: Iterable[str], folder: Path = Path()) -> dict[str, str | None]:
+        return {path: self.of(folder / path) for path in paths}
 
     def save(self) -> None:
         if self._store and self._learned:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from kernel_kiln.util.console import warn
 from kernel_kiln.util.diagnostics import KilnError
 
 Command = Sequence[str | Path]
@@ -56,6 +57,7 @@ def run(
     *,
     timeout: float | None,
     output: Literal["separate", "merged", "stdout", "shown"] = "separate",
+    errors: str = "replace",
     **options: Any,
 ) -> Finished:
     """Run `command` to its end, or stop it and raise after `timeout` seconds.
@@ -82,7 +84,7 @@ def run(
             raise
     seconds = time.monotonic() - started
     log(f"process {process.pid} ended with {process.returncode} after {seconds:.2f} s")
-    stdout, stderr = ((text or b"").decode(errors="replace") for text in printed)
+    stdout, stderr = ((text or b"").decode(errors=errors) for text in printed)
     return Finished(process.returncode, stdout, stderr)
 
 
@@ -131,8 +133,13 @@ def log(message: str) -> None:
     if destination == "-":
         sys.stderr.write(line)
         return
-    with Path(destination).open("a", errors="backslashreplace") as file:
-        file.write(line)
+    try:
+        with Path(destination).open("a", errors="backslashreplace") as file:
+            file.write(line)
+    except OSError as error:
+        # The process has started, so this is no time to fail.
+        del os.environ[LOG_VARIABLE]
+        warn(f"cannot write {LOG_VARIABLE}'s {destination}: {error.strerror}", "bad-setting")
 
 
 def _descendants(pid: int) -> list[int]:

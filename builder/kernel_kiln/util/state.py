@@ -23,6 +23,7 @@ class UnitFile(StrEnum):
     NAMED_OBJECT = "named.o"
     DEPFILE = "d"
     RUNNING = "running"  # Written as its compile starts, and removed after it.
+    PRECOMPILING = "precompiling"  # There while it waits for its precompiled header.
     SCRATCH = "steps"  # The folder of nvcc's temporary files.
     REPORT = "report"  # For --explain.
     COST = "cost"  # The time and memory that it last took.
@@ -44,6 +45,7 @@ class BuildState:
         self.format = path / "format"
         self.digests = path / "digests.json"
         self.probes = path / "probes"
+        self.gpus = path / "gpus.json"
         self.checked_headers = path / "headers"
         self.pybind11_answers = path / "pybind11"
         # For configuring.
@@ -96,6 +98,20 @@ class BuildState:
 
     def unwritten_ops(self, backend: str) -> Path:
         return self.path / f"unwritten-{backend}.json"
+
+
+class PrecompiledFiles:
+    """One folder in `precompiled/`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.header = folder / "kiln-preamble.h"
+        self.compiled = folder / "kiln-preamble.h.gch"
+        self.record = folder / "inputs.json"
+        self.depfile = folder / "d"
+        self.log = folder / "log"
+        self.lock = folder / "lock"
+        self.failed = folder / "failed"
 
 
 class UserCache:

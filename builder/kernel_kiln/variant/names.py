@@ -5,16 +5,24 @@ import re
 from typing import NamedTuple
 
 from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.backends.registry import backend_named
+from kernel_kiln.platforms import BACKEND_TABLE
 from kernel_kiln.project.model import Project
-from kernel_kiln.toolchain.torch import Torch, wanted_cuda
+from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util.versions import Version
 
 # The loader's order of preference, worst first.
 _FRAMEWORKS = ("tvm-ffi", "torch", "torch-stable-abi")
 _TVM_FFI, _TORCH, _STABLE_ABI = range(len(_FRAMEWORKS))
-_ARCH_NAME = rf"({'|'.join(_FRAMEWORKS)})(\d)(\d+)(-cxx\d\d)?-(?:cpu|cu(\d+)(\d))-(\w+)-linux"
-_NO_CUDA = Version(0, 0)
-
+_BACKENDS_BY_TAG = {entry.tag: name for name, entry in BACKEND_TABLE.items()}
+# The names that Kiln gives, such as torch211-cxx11-cu130-x86_64-linux.
+_ARCH_NAME = re.compile(
+    rf"""(?P<framework>{"|".join(_FRAMEWORKS)}) (?P<major>\d) (?P<minor>\d+) (?P<abi>-cxx\d\d)?
+       - (?P<tag>{"|".join(_BACKENDS_BY_TAG)}) (?: (?P<toolkit_major>\d+) (?P<toolkit_minor>\d) )?
+       - (?P<machine>\w+) -linux""",
+    re.VERBOSE,
+)
+_NO_TOOLKIT = Version(0, 0)
 # Every form that `kernels` reads, less the details after the backend.
 _ANY_NAME = re.compile(
     r"(?:torch|mlx|sdk)-(?P<plain>cann|cpu|cuda|metal|neuron|rocm|tpu|xpu|universal)"
@@ -24,7 +32,7 @@ _ANY_NAME = re.compile(
 
 
 class Named(NamedTuple):
-    # None for a variant that serves every backend.
+    # None for a variant for every backend.
     backend: str | None
     is_compiled: bool
 
@@ -35,20 +43,22 @@ class _Arch(NamedTuple):
     framework: int
     version: Version
     is_untagged: bool
-    cuda: Version
+    toolkit: Version
+    backend: str
     machine: str
-
-    @property
-    def backend(self) -> str:
-        return "cpu" if self.cuda == _NO_CUDA else "cuda"
 
 
 def _read_arch(name: str) -> _Arch | None:
-    match = re.fullmatch(_ARCH_NAME, name)
-    if not match:
+    if not (match := _ARCH_NAME.fullmatch(name)):
         return None
-    version, cuda = (Version(int(match[n] or 0), int(match[n + 1] or 0)) for n in (2, 5))
-    return _Arch(_FRAMEWORKS.index(match[1]), version, not match[4], cuda, match[7])
+    return _Arch(
+        framework=_FRAMEWORKS.index(match["framework"]),
+        version=Version(int(match["major"]), int(match["minor"])),
+        is_untagged=not match["abi"],
+        toolkit=Version(int(match["toolkit_major"] or 0), int(match["toolkit_minor"] or 0)),
+        backend=_BACKENDS_BY_TAG[match["tag"]],
+        machine=match["machine"],
+    )
 
 
 def read_name(name: str) -> Named | None:
@@ -57,7 +67,7 @@ def read_name(name: str) -> Named | None:
     if not match:
         return None
     backend = match["plain"] or match["compiled"]
-    special = {"cu": "cuda", "cpython": None, "universal": None}
+    special = {**_BACKENDS_BY_TAG, "cpython": None, "universal": None}
     return Named(special.get(backend, backend), bool(match["compiled"]))
 
 
@@ -68,10 +78,12 @@ def shadows(other: str, ours: str) -> bool:
         return False
     if not own:
         return ours in (f"torch-{theirs.backend}", "torch-universal")
-    if (theirs.cuda.major, theirs.machine) != (own.cuda.major, own.machine):
+    if (theirs.backend, theirs.machine) != (own.backend, own.machine):
+        return False
+    if theirs.toolkit.major != own.toolkit.major:
         return False
     if (theirs.framework, theirs.version) == (own.framework, own.version):
-        return theirs.cuda > own.cuda
+        return theirs.toolkit > own.toolkit
     if own.framework == _TVM_FFI:
         return theirs.framework != _TVM_FFI
     is_newer = theirs.version > own.version
@@ -83,19 +95,20 @@ def noarch_name(project: Project, backend: str) -> str:
 
 
 def arch_name(project: Project, toolchain: Toolchain) -> str:
-    torch = toolchain.torch
+    torch, backend = toolchain.torch, toolchain.backend
     if toolchain.tvm_ffi:
         framework = f"tvm-ffi{toolchain.tvm_ffi.version.digits}"
-    elif stable_abi := project.stable_abi.get(toolchain.backend):
+    elif stable_abi := project.stable_abi.get(backend.name):
         framework = f"torch-stable-abi{stable_abi.digits}"
     else:
         assert torch is not None
         framework = f"torch{torch.version.digits}-{'cxx11' if torch.cxx11_abi else 'cxx98'}"
-    backend = "cpu"
-    if cuda := toolchain.cuda:
+    tag = BACKEND_TABLE[backend.name].tag
+    if device := toolchain.device:
         # The loader refuses a minor version above Torch's, although such a build runs.
-        backend = f"cu{min(cuda.version, wanted_cuda(torch, cuda.version)).digits}"
-    return f"{framework}-{backend}-{os.uname().machine}-linux"
+        of_torch = backend.toolkit_of(torch) if torch else None
+        tag += min(device.version, of_torch or device.version).digits
+    return f"{framework}-{tag}-{os.uname().machine}-linux"
 
 
 def tvm_ffi_version(name: str) -> Version | None:
@@ -124,7 +137,6 @@ def _loadable(name: str, backend: str, torch: Torch | None) -> _Arch | None:
     if not torch:
         return arch
     fits = {_TORCH: arch.version == torch.version, _STABLE_ABI: arch.version <= torch.version}
-    fits_cuda = backend == "cpu" or (
-        torch.cuda and (torch.cuda.major, 0) <= arch.cuda <= torch.cuda
-    )
-    return arch if fits.get(arch.framework, True) and fits_cuda else None
+    newest = backend_named(backend).toolkit_of(torch) or _NO_TOOLKIT
+    fits_toolkit = (newest.major, 0) <= arch.toolkit <= newest
+    return arch if fits.get(arch.framework, True) and fits_toolkit else None

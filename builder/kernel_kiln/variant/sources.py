@@ -1,4 +1,4 @@
-"""Which of the project's files shaped a variant, so that a test run can tell a stale one.
+"""Which of the project's files went into a variant, so that a test run can tell a stale one.
 
 In a release, nothing here may differ between two checkouts of one commit.
 """
@@ -59,10 +59,10 @@ def compiled_sources(objects: Objects, records: Records, units: list[Record]) ->
     # What an absolute include folder leads to stays put when the checkout moves.
     fixed = tuple(f"{flag[2:]}/" for u in units for flag in u["command"] if flag.startswith("-I/"))
     files = {}
-    # A release names nothing that lies elsewhere.
-    for path in records.own_files(
-        p for p in read if p[0] != "/" or p.startswith(near) or not release
-    ):
+    if release:
+        # A release names nothing that lies elsewhere.
+        read = {path: read[path] for path in read if path[0] != "/" or path.startswith(near)}
+    for path in records.own_files(read):
         is_relative = path[0] == "/" and (path.startswith(near) or not path.startswith(fixed))
         name = os.path.relpath(path, root) if is_relative else path
         # Hidden folders hold environments and caches, which each checkout places as it likes.
@@ -71,11 +71,8 @@ def compiled_sources(objects: Objects, records: Records, units: list[Record]) ->
         if (digest := read[path]) and not (is_generated or (release and is_hidden)):
             files[name] = digest[:_DIGITS]
     files.pop(_CMAKE_LISTS, None)
-    folders = {
-        "csrc",
-        *searched,
-        *(name.rpartition("/")[0] for name in files if _is_near(name, searched)),
-    } - {""}
+    folders = {name.rpartition("/")[0] for name in files if _is_near(name, searched)}
+    folders = {"csrc", *searched, *folders} - {""}
     return Compiled(
         files=dict(sorted(files.items())),
         cmake=_cmake_additions(root),

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from kernel_kiln.backends.cuda.nvccs import SYSTEM
+from kernel_kiln.backends.cuda.search import SYSTEM
 from kernel_kiln.settings import Settings
 from kernel_kiln.util.diagnostics import KilnError
 

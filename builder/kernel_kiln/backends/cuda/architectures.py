@@ -124,7 +124,7 @@ def without_redundant(archs: Sequence[Arch]) -> tuple[Arch, ...]:
 
 
 def narrowed(declared: Sequence[Arch], targets: Iterable[Arch]) -> tuple[Arch, ...]:
-    """For each target, the declared entry that serves it best. A target may find none."""
+    """For each target, the declared entry that suits it best. A target may find none."""
     chosen = []
     for target in targets:
         usable = [arch for arch in declared if arch.runs_on(target.capability)]
@@ -135,7 +135,7 @@ def narrowed(declared: Sequence[Arch], targets: Iterable[Arch]) -> tuple[Arch, .
 
 
 def nearest_compilable(device: Arch, codes: Collection[str]) -> Arch | None:
-    """Serve a GPU that is newer than nvcc: from its own family, or else through PTX."""
+    """For a GPU that is newer than nvcc: one of its own family, or else PTX."""
     known = [Version(int(code[:-1]), int(code[-1])) for code in codes if code.isdigit()]
     best = max((version for version in known if version <= device.capability), default=None)
     return Arch(best, ptx=best.major != device.capability.major) if best else None

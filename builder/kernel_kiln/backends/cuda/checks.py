@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from kernel_kiln.backends.cuda.gpus import Driver
 from kernel_kiln.backends.cuda.headers import missing_header
-from kernel_kiln.backends.cuda.nvccs import NAMING_VARIABLES, Nvcc
 from kernel_kiln.backends.cuda.packages import install_nvcc
+from kernel_kiln.backends.cuda.search import NAMING_VARIABLES, Nvcc
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit, get_toolkit
 from kernel_kiln.backends.cuda.trial import Trial, try_toolkit
 from kernel_kiln.project.model import Project, Section
@@ -39,8 +39,8 @@ def check_minor(
             f"{torch} was built for CUDA {torch.cuda}, and {Nvcc(cuda.nvcc, cuda.origin)} is "
             f"CUDA {cuda.version}, which usually works"
         )
-        advice = f"to match them, set CUDA_HOME to a CUDA {torch.cuda} toolkit"
-        yield Diagnostic("cuda-minor", cause, hint=advice, is_error=False)
+        hint = f"to match them, set CUDA_HOME to a CUDA {torch.cuda} toolkit"
+        yield Diagnostic("cuda-minor", cause, hint=hint, is_error=False)
 
 
 def check_driver(torch: Torch | None, driver: Driver) -> Iterator[Diagnostic]:
@@ -51,11 +51,11 @@ def check_driver(torch: Torch | None, driver: Driver) -> Iterator[Diagnostic]:
             f"the NVIDIA driver runs CUDA {driver.cuda} at most, and {torch} needs CUDA "
             f"{torch.cuda.major}, so kernels build here but do not run"
         )
-        advice = (
+        hint = (
             f"without NVIDIA's apt repository, install a driver {wanted} another way, "
             f"or a Torch for CUDA {driver.cuda.major}"
         )
-        yield Diagnostic("driver", cause, "sudo apt install cuda-drivers", advice)
+        yield Diagnostic("driver", cause, "sudo apt install cuda-drivers", hint)
 
 
 def run_trial(
@@ -89,17 +89,17 @@ def check_trial(
         cause = (
             f"the toolkit of {Nvcc(cuda.nvcc, cuda.origin)} mixes releases ({parts}), and {outcome}"
         )
-        yield Diagnostic("mixed-toolkit", cause, *mend_toolkit(probes, torch, cuda), bool(failure))
+        yield Diagnostic("mixed-toolkit", cause, *toolkit_fix(probes, torch, cuda), bool(failure))
 
 
-def mend_toolkit(probes: Probes, torch: Torch | None, cuda: CudaToolkit) -> tuple[str, str]:
+def toolkit_fix(probes: Probes, torch: Torch | None, cuda: CudaToolkit) -> tuple[str, str]:
     """Return a command that gives a whole toolkit of one release, and the other way."""
-    advice = "set CUDA_HOME to a toolkit of one release"
+    hint = "set CUDA_HOME to a toolkit of one release"
     wanted = wanted_cuda(torch, cuda.version)
     if cuda.wheel_site and cuda.wheel_site.resolve() == pip_site().resolve():
-        return install_nvcc(wanted, torch, with_runtime=True)[0], advice
+        return install_nvcc(wanted, torch, with_runtime=True)[0], hint
     named = [name for name in NAMING_VARIABLES if name in probes.variables]
-    return get_toolkit(wanted, torch, named, must_be_named=True), advice
+    return get_toolkit(wanted, torch, named, must_be_named=True), hint
 
 
 def _refused_host(probes: Probes, cuda: CudaToolkit, rule: str) -> Diagnostic:
@@ -108,10 +108,10 @@ def _refused_host(probes: Probes, cuda: CudaToolkit, rule: str) -> Diagnostic:
         f"{Nvcc(cuda.nvcc, cuda.origin)} is CUDA {cuda.version}, and refuses {host} "
         f"(from {host.origin}): {rule}"
     )
-    advice = f"add {_ALLOW} to CUDAFLAGS at your own risk"
+    hint = f"add {_ALLOW} to CUDAFLAGS at your own risk"
     limit = re.search(r"later than (\d+)|less than (\d+)", rule)
     if not limit:
-        return Diagnostic("host-compiler", cause, hint=f"name another in CUDAHOSTCXX, or {advice}")
+        return Diagnostic("host-compiler", cause, hint=f"name another in CUDAHOSTCXX, or {hint}")
     newest = int(limit[1]) if limit[1] else int(limit[2]) - 1
     program, package = ("g++", "g++") if limit[1] else ("clang++", "clang")
     # Torch needs gcc 9.
@@ -120,4 +120,4 @@ def _refused_host(probes: Probes, cuda: CudaToolkit, rule: str) -> Diagnostic:
     command = export("CUDAHOSTCXX", found or f"{program}-{newest}")
     if not found:
         command = f"sudo apt install {package}-{newest} && {command}"
-    return Diagnostic("host-compiler", cause, command, advice)
+    return Diagnostic("host-compiler", cause, command, hint)

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernel_kiln.backends.cuda.architectures import Arch
+from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util import storage
 from kernel_kiln.util.versions import Version
 
+_DRIVER_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
-# This status of cuInit's is no fault: there is no GPU, or it is hidden.
+# This status of cuInit's is no error: there is no GPU, or it is hidden.
 NO_DEVICE = 100
 
 
@@ -32,26 +34,25 @@ class Driver(NamedTuple):
         return tuple(sorted({Arch(gpu.capability) for gpu in self.gpus}))
 
 
-def local_driver(store: Path) -> Driver:
+def local_driver(probes: Probes) -> Driver:
     """Starting the driver can take a second, so its answer is kept while the GPUs stay."""
+
+    def ask() -> tuple[Version | None, list[tuple[str, Version]]]:
+        driver = ask_driver()
+        return driver.cuda, [(gpu.name, gpu.capability) for gpu in driver.gpus]
+
     boot = Path("/proc/sys/kernel/random/boot_id")
     machine = [
         boot.read_text() if boot.is_file() else os.uname().nodename,
         sorted(str(device) for device in Path("/dev").glob("nvidia[0-9]*")),
-        [
-            os.environ.get(n)
-            for n in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
-        ],
+        [os.environ.get(name) for name in _DRIVER_VARIABLES],
     ]
-    saved = storage.load(store)
-    if saved and saved["machine"] == machine:
-        gpus = tuple(Gpu(name, Version(*capability)) for name, capability in saved["gpus"])
-        return Driver(Version(*saved["cuda"]) if saved["cuda"] else None, gpus)
-    driver = ask_driver()
-    if driver.gpus:
-        kept = [(gpu.name, gpu.capability) for gpu in driver.gpus]
-        storage.save(store, {"machine": machine, "cuda": driver.cuda, "gpus": kept})
-    return driver
+    cuda, gpus = storage.memo(
+        probes.state.gpus, machine, ask, may_keep=lambda found: bool(found[1])
+    )
+    # JSON has made lists of the versions.
+    listed = tuple(Gpu(name, Version(*capability)) for name, capability in gpus)
+    return Driver(Version(*cuda) if cuda else None, listed)
 
 
 def ask_driver() -> Driver:

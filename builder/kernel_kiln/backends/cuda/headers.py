@@ -33,8 +33,8 @@ def missing_header(
             f"{cuda.version} of {cuda.nvcc} nor {wheels}"
         )
         # The wheels follow Torch, which shares them.
-        mends = install_headers([package], wanted_cuda(torch, cuda.version))
-        yield Diagnostic("missing-header", cause, *mends)
+        fixes = install_headers([package], wanted_cuda(torch, cuda.version))
+        yield Diagnostic("missing-header", cause, *fixes)
 
 
 def check_includes(

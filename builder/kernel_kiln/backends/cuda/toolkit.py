@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.backends.cuda.nvccs import (
+from kernel_kiln.backends.cuda.packages import install_nvcc
+from kernel_kiln.backends.cuda.search import (
     NAMING_VARIABLES,
     Nvcc,
     candidates,
@@ -16,7 +17,6 @@ from kernel_kiln.backends.cuda.nvccs import (
     release_in,
     version_of,
 )
-from kernel_kiln.backends.cuda.packages import install_nvcc
 from kernel_kiln.settings import label
 from kernel_kiln.toolchain.fixes import ToolchainError, export
 from kernel_kiln.toolchain.host import HostCompiler
@@ -79,18 +79,16 @@ def find_toolkit(probes: Probes, torch: Torch | None, host: HostCompiler) -> Cud
     runtimes = [folder / f"libcudart.so.{version.major}" for folder in libraries]
     cudart = next((path for path in runtimes if path.is_file()), None)
     if cudart is None:
-        raise KilnError(f"the toolkit of {nvcc} has no {runtimes[0].name}; install its cudart")
+        problem = f"the toolkit of {nvcc} has no {runtimes[0].name}; install its cudart"
+        raise KilnError(problem, "nvcc")
+    # The toolkit's own headers come first: the wheels only fill its gaps.
+    include = [*map(Path, answer["include"]), *wheel_folders("include", version, torch)]
     return CudaToolkit(
         nvcc=nvcc,
         host=host,
         version=version,
         codes=frozenset(answer["codes"]),
-        # The toolkit's own headers come first: the wheels only fill its gaps.
-        include=tuple(
-            dict.fromkeys(
-                [*map(Path, answer["include"]), *wheel_folders("include", version, torch)]
-            )
-        ),
+        include=tuple(dict.fromkeys(include)),
         cudart=cudart,
         identity=answer["identity"],
         takes_seed=answer["takes_seed"],
@@ -121,8 +119,8 @@ def _no_fitting_nvcc(
 ) -> ToolchainError:
     named = [name for name in NAMING_VARIABLES if name in probes.variables]
     if not (torch and torch.cuda):
-        command, advice = get_toolkit(_SUGGESTED, None, named), "set CUDA_HOME to a CUDA toolkit"
-        return NoNvccError(Diagnostic("no-nvcc", "there is no nvcc", command, advice))
+        command, hint = get_toolkit(_SUGGESTED, None, named), "set CUDA_HOME to a CUDA toolkit"
+        return NoNvccError(Diagnostic("no-nvcc", "there is no nvcc", command, hint))
     command = get_toolkit(torch.cuda, torch, named)
     others = {nvcc.path: version_of(probes, nvcc.path) for nvcc in every_nvcc(probes, torch)}
     fitting = [path for path, v in others.items() if v and v.major == torch.cuda.major]
@@ -131,27 +129,27 @@ def _no_fitting_nvcc(
             command = export("CUDA_HOME", path.parent.parent)
             break
     needs = f"{torch} was built for CUDA {torch.cuda}"
-    advice = f"set CUDA_HOME to any CUDA {torch.cuda.major} toolkit"
+    hint = f"set CUDA_HOME to any CUDA {torch.cuda.major} toolkit"
     if not mismatched:
-        return NoNvccError(Diagnostic("no-nvcc", f"{needs}, and there is no nvcc", command, advice))
+        return NoNvccError(Diagnostic("no-nvcc", f"{needs}, and there is no nvcc", command, hint))
     nvcc, version = mismatched[0]
     cause = f"{needs}, but {nvcc} is CUDA {version}"
-    return ToolchainError(Diagnostic("cuda-major", cause, command, advice))
+    return ToolchainError(Diagnostic("cuda-major", cause, command, hint))
 
 
 def _ask_nvcc(probes: Probes, nvcc: Path, host: HostCompiler) -> dict[str, Any]:
     def probe() -> tuple[dict[str, Any], list[str]]:
         env = {**os.environ, **probes.variables}
         release = release_in(capture([nvcc, "--version"], env=env))
-        impostor = KilnError(f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit")
+        problem = f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit"
         if not release:
-            raise impostor
+            raise KilnError(problem, "nvcc")
         # nvcc may be a wrapper script, so only its own report says where the toolkit is.
         dry_run = [str(nvcc), "--dryrun", f"-ccbin={host.path}", "-x", "cu", "-c", os.devnull]
         report = capture(dry_run, env=env, stderr_too=True)
         places = dict(re.findall(r"^#\$ (\w+)=(.*)", report, re.MULTILINE))
         if "_HERE_" not in places:
-            raise impostor
+            raise KilnError(problem, "nvcc")
         here = Path(places["_HERE_"].strip())
         top = here.parent
         named = places.get("INCLUDES", "") + places.get("SYSTEM_INCLUDES", "")

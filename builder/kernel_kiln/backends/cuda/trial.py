@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernel_kiln.backends.cuda.nvccs import version_of
+from kernel_kiln.backends.cuda.search import version_of
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.process import capture
+from kernel_kiln.util.process import QUERY_LIMIT, run
 
 _KERNEL = "__global__ void fill(int* out) { *out = 1; }\nvoid run() { fill<<<1, 1>>>(nullptr); }\n"
 _HEADERS = ("cuda_runtime.h", "cuda_runtime_api.h", "crt/host_config.h", "crt/host_runtime.h")
@@ -52,11 +51,8 @@ def _failure(probes: Probes, cuda: CudaToolkit, flags: list[str]) -> str | None:
         source = Path(folder, "trial.cu")
         source.write_text(_KERNEL)
         command = [str(cuda.nvcc), f"-ccbin={cuda.host.path}", *include, *flags, str(source)]
-        try:
-            capture([*command, "-o", f"{folder}/trial.out"], env=env)
-        except KilnError as error:
-            return re.split(r"` failed with status -?\d+: ", str(error), maxsplit=1)[-1]
-    return None
+        result = run([*command, "-o", f"{folder}/trial.out"], env=env, timeout=QUERY_LIMIT)
+    return (result.stderr or result.stdout).strip() if result.status else None
 
 
 def _parts(probes: Probes, cuda: CudaToolkit) -> dict[str, str]:

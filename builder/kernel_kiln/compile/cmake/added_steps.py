@@ -18,9 +18,10 @@ from kernel_kiln.compile.cmake.ninja_graph import (
     read_graph,
     write_own_manifest,
 )
-from kernel_kiln.compile.inputs import find_inputs, split_words
+from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.lookups import Lookups
 from kernel_kiln.compile.records import Records
+from kernel_kiln.cxx.flags import split_words
 from kernel_kiln.util import storage
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
@@ -37,10 +38,12 @@ class _StepRecord(TypedDict):
 
 
 class AddedSteps:
+    """The commands that lie between CMakeLists.txt's additions and the library."""
+
     def __init__(self, folder: CMakeFolder, backend: str) -> None:
         self._folder = folder
         (self._ninja,) = folder.cache_entries("CMAKE_MAKE_PROGRAM")
-        self._store = folder.state / f"steps-{backend}.json"
+        self._store = folder.state.added_steps(backend)
         manifests = [folder.path / "build.ninja", folder.path / "CMakeFiles/rules.ninja"]
         self._manifest = [folder.digests.of(path) for path in manifests]
         saved = storage.load(self._store) or {}
@@ -55,7 +58,7 @@ class AddedSteps:
         self._written = WrittenFiles()
         self._written_by_link: list[str] = saved.get("written_by_link", [])
         self._has_run = False
-        self.own_manifest = write_own_manifest(folder.path, folder.state, backend)
+        self.own_manifest = write_own_manifest(folder.path, backend)
 
     def update(self, records: Records, make: Callable[[list[str]], None]) -> None:
         steps = self.graph["steps"]
@@ -69,7 +72,8 @@ class AddedSteps:
             must_run = False
         raise KilnError(
             f"the inputs of {min(stale)} keep changing; if a command in CMakeLists.txt writes one "
-            "of them, declare it as an OUTPUT or among the BYPRODUCTS"
+            "of them, declare it as an OUTPUT or among the BYPRODUCTS",
+            "inputs-changing",
         )
 
     def link_inputs(self) -> list[str]:
@@ -102,23 +106,25 @@ class AddedSteps:
         return output in self._records and self._records[output]["output"] is None
 
     def _stale(self, records: Records) -> set[str]:
-        def holds(output: str, step: Step) -> bool:
+        def is_current(output: str, step: Step) -> bool:
             record = self._records.get(output)
             return (
                 record is not None
                 and record["key"] == _key(records, step)
                 and record["output"] == records.digests.of(self._folder.path / output)
-                and all(records.input_digest(p) == each for p, each in record["inputs"].items())
+                and not records.changed_input(record["inputs"])
                 and not records.listings.change_in(record["lookups"])
             )
 
-        return {output for output, step in self.graph["steps"].items() if not holds(output, step)}
+        return {
+            output for output, step in self.graph["steps"].items() if not is_current(output, step)
+        }
 
     def _run(self, stale: set[str], records: Records, make: Callable[[list[str]], None]) -> None:
         folder, steps = self._folder, self.graph["steps"]
         self._records = {key: self._records[key] for key in steps.keys() - stale}
         self._save()
-        mark = folder.state / "steps-started"
+        mark = folder.state.added_steps_mark
         storage.write_atomically(mark, b"")
         with self._set_aside(stale):
             before = {output: _status(folder.path / output) for output in steps}
@@ -169,9 +175,8 @@ class AddedSteps:
         kept = {}
         for path in (self._folder.path / output for output in sorted(outputs)):
             if path.is_file() and not path.resolve().is_relative_to(self._folder.path.resolve()):
-                kept[path] = (
-                    self._folder.state / "replaced" / storage.fingerprint(str(path))[:8] / path.name
-                )
+                name = storage.fingerprint(str(path))[:8]
+                kept[path] = self._folder.state.replaced_outputs / name / path.name
                 kept[path].parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(path, kept[path])
             elif not path.is_dir():

@@ -9,8 +9,10 @@ from typing import Any, TypedDict
 from kernel_kiln.project.model import LANGUAGES
 from kernel_kiln.util import resources, storage
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.state import STATE_FOLDER
 
 LIBRARY_TARGET = "kiln_library"
+_KILNS_FOLDERS = (resources.CMAKE, resources.PACKAGE)
 _API = ".cmake/api/v1"
 _CODE_SUFFIXES = (*LANGUAGES, ".c", ".s", ".S", ".asm", ".C", ".c++")
 # With these, a script's result depends on more than the scripts that CMake reports.
@@ -81,7 +83,8 @@ def _local_archives(folder: Path) -> list[str]:
     if folders := [path for path in paths if Path(path).is_dir()]:
         raise KilnError(
             f"FetchContent copies {folders[0]} only once, so Kiln would miss edits to it; "
-            "write SOURCE_DIR in place of URL"
+            "write SOURCE_DIR in place of URL",
+            "cmake-addition",
         )
     return paths
 
@@ -90,7 +93,7 @@ def _added_lines(root: Path, scripts: Iterable[str]) -> Iterable[str]:
     template = (resources.TEMPLATES / "pyproject/CMakeLists.txt").read_text().splitlines()
     kilns = {line.strip() for line in template}
     for script in scripts:
-        if Path(os.path.realpath(root / script)) != resources.CMAKE / "Kiln.cmake":
+        if not any(map((root / script).resolve().is_relative_to, _KILNS_FOLDERS)):
             lines = map(str.strip, (root / script).read_text(errors="replace").splitlines())
             yield from (line for line in lines if line not in kilns and not line.startswith("#"))
 
@@ -102,19 +105,22 @@ def _compiled_sources(objects: Any, backend: str) -> list[str]:
         if Path(path).name.startswith("cmake_pch."):
             raise KilnError(
                 f"CMakeLists.txt calls target_precompile_headers on {objects['name']}, whose "
-                "headers Kiln precompiles itself; remove that, and include them with `-include`"
+                "headers Kiln precompiles itself; remove that, and include them with `-include`",
+                "cmake-addition",
             )
         if is_compiled and Path(path).suffix in LANGUAGES:
             compiled.append(path)
         elif path.endswith(".cu"):
             raise KilnError(
                 f"CMakeLists.txt adds {path}, and this {backend} build does not use nvcc; add it "
-                "only `if(KILN_NVCC)`, and list at least one .cu file in build.toml"
+                "only `if(KILN_NVCC)`, and list at least one .cu file in build.toml",
+                "cmake-addition",
             )
         elif is_compiled or path.endswith(_CODE_SUFFIXES):
             raise KilnError(
                 f"CMakeLists.txt adds {path} to {objects['name']}, which takes only "
-                f"{', '.join(LANGUAGES)}; enable its language, and add it to {LIBRARY_TARGET}"
+                f"{', '.join(LANGUAGES)}; enable its language, and add it to {LIBRARY_TARGET}",
+                "cmake-addition",
             )
     return compiled
 
@@ -127,11 +133,10 @@ def _require_nothing_to_run(objects: Any, library: Any) -> None:
         for needed in target.get("dependencies", ())
     ]
     names += [source["path"] for source in objects["sources"] if source.get("isGenerated")]
-    names += [
-        source["path"] for source in library["sources"] if "kiln-state/" not in source["path"]
-    ]
+    names += [source["path"] for source in library["sources"] if STATE_FOLDER not in source["path"]]
     if names:
         raise KilnError(
             f"the library depends on {names[0]}, which Kiln can keep up to date only with Ninja; "
-            "run `cmake --fresh -G Ninja`, or `python setup.py build_kernel`"
+            "run `cmake --fresh -G Ninja`, or `python setup.py build_kernel`",
+            "cmake-addition",
         )

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.plan.ambient import ambient_folders
-from kernel_kiln.plan.planner import Plan, Unit, system_folders
+from kernel_kiln.plan.flags import system_folders
+from kernel_kiln.plan.planner import Plan
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import resources
 from kernel_kiln.util.diagnostics import KilnError
@@ -23,7 +24,7 @@ def noarch_data() -> str:
 def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
     data: dict[str, Sequence[str]] = {
         "HOOK": _hook(),
-        "BACKEND": [toolchain.backend],
+        "BACKEND": [toolchain.backend.name],
         "BUILD_TYPE": ["Debug" if settings.profile == "debug" else "Release"],
         "CXX": [str(toolchain.cxx.path)],
         "MODULE_FLAGS": _flags(plan.framework.module_flags),
@@ -34,19 +35,12 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         data["FIRST_FOLDERS"] = [
             str(folder) for folder in system_folders(plan.framework, toolchain)
         ]
-    if toolchain.cuda and plan.archs:
-        data["NVCC"] = [str(toolchain.cuda.nvcc)]
-        data["NVCC_HOST"] = [str(toolchain.cuda.host.path)]
-        data["CUDA_ARCHITECTURES"] = [arch.code + "-real" * (not arch.ptx) for arch in plan.archs]
-        data["CUDA_FLAGS"] = [
-            "--objdir-as-tempdir",
-            *["--frandom-seed=1"] * toolchain.cuda.takes_seed,
-        ]
-        data["CUDA_LIBRARIES"] = [str(toolchain.cuda.cudart.parent)]
+    if toolchain.device and plan.archs:
+        data |= toolchain.device.cmake_variables(plan.archs)
     for index, unit in enumerate(plan.units):
         check_path(unit.source)
-        if unit.language == "CUDA":
-            _check_for_nvcc(unit)
+        if toolchain.device and unit.is_device_code:
+            toolchain.device.check_paths(unit.source, unit.flags)
         data[f"SOURCE_{index}"] = [unit.source]
         data[f"FLAGS_{index}"] = _flags(unit.flags)
     return _render(data)
@@ -54,26 +48,13 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
 
 def first_order(plan: Plan) -> list[int]:
     """The order to compile in while no source's cost is known."""
-    return sorted(range(len(plan.units)), key=lambda index: plan.units[index].language != "CUDA")
+    return sorted(range(len(plan.units)), key=lambda index: not plan.units[index].is_device_code)
 
 
 def check_path(path: str | Path) -> None:
     if unfit := _UNFIT_FOR_PATHS.search(str(path)) or _lone_bracket(str(path)):
-        raise KilnError(f"CMake cannot take {unfit[0]!r} in the path {str(path)!r}; rename it")
-
-
-def _check_for_nvcc(unit: Unit) -> None:
-    """nvcc splits its arguments at commas, and hands them to a shell in double quotes."""
-    folders = [flag[2:] for flag in unit.flags if flag.startswith("-I")]
-    # `csrc` is always searched. Its parent, the project's folder, is left out of the commands.
-    root = min(
-        (f.removesuffix("csrc") for f in folders if f.endswith("/csrc")), key=len, default=""
-    )
-    rules = [(unit.source, r"[`$]|,(?!.*/)"), *((folder, "`") for folder in folders)]
-    rules += [(folder[len(root) :], "[,']") for folder in folders if folder.startswith(root)]
-    for path, pattern in rules:
-        if unfit := re.search(pattern, path):
-            raise KilnError(f"nvcc cannot take {unfit[0]!r} in the path {path!r}; rename it")
+        problem = f"CMake cannot take {unfit[0]!r} in the path {str(path)!r}; rename it"
+        raise KilnError(problem, "special-character")
 
 
 def _hook() -> list[str]:
@@ -84,7 +65,8 @@ def _flags(flags: Sequence[str]) -> list[str]:
     for flag in flags:
         if unfit := _UNFIT_FOR_FLAGS.search(flag) or _lone_bracket(flag):
             raise KilnError(
-                f"CMake cannot take {unfit[0]!r} in the flag {flag!r}; put it in a header instead"
+                f"CMake cannot take {unfit[0]!r} in the flag {flag!r}; put it in a header instead",
+                "special-character",
             )
     return [flag.replace("$<", "$<1:$><") for flag in flags]
 

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+import signal
 from pathlib import Path
 
 from kernel_kiln.backends.discover import Toolchain
@@ -12,22 +12,22 @@ from kernel_kiln.compile.cmake.data import check_path, plan_data
 from kernel_kiln.compile.cmake.ownership import is_our_link, refuse_links_in, require_usable
 from kernel_kiln.compile.records import clock_beside
 from kernel_kiln.plan.planner import Plan
-from kernel_kiln.settings import CMAKE_VARIABLES, REPORTING_VARIABLES, VARIABLES, Settings
+from kernel_kiln.settings import CMAKE_VARIABLES, ONE_BUILD_VARIABLES, VARIABLES, Settings
 from kernel_kiln.toolchain.fixes import pip_install
-from kernel_kiln.util import resources, storage
+from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.util import process, resources, storage
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import STATE_FOLDER
-from kernel_kiln.util.storage import discard
+from kernel_kiln.util.state import FORMAT, STATE_FOLDER, BuildState
 
-_FORMAT = 2
 _ATTEMPTS = 3
-_PR_SET_PDEATHSIG = 1
 CMAKE_MARK = "kiln_add_kernel()"
 
 
 class CMakeFolder:
+    """One CMake build folder, and Kiln's state in it."""
+
     def __init__(
         self, root: Path, path: Path, *, started_by_cmake: bool, force: bool = False
     ) -> None:
@@ -39,62 +39,56 @@ class CMakeFolder:
         refuse_links_in(path)
         self.root = root
         self.path = path
-        self.state = path / STATE_FOLDER
+        self.state = BuildState(path)
         self._started_by_cmake = started_by_cmake
-        if storage.load(self.state / "format") != _FORMAT:
+        if storage.load(self.state.format) != FORMAT:
             # The folder itself stays: after an interruption, it shows that the rest is Kiln's.
-            for entry in list(self.state.glob("*")):
-                discard(entry)
-            storage.save(self.state / "format", _FORMAT)
+            for entry in list(self.state.path.glob("*")):
+                storage.discard(entry)
+            storage.save(self.state.format, FORMAT)
             if not (started_by_cmake or (path / ".gitignore").exists()):
                 storage.write_if_changed(path / ".gitignore", "*\n")
-        self.digests = Digests(self.state / "digests.json")
+        self.digests = Digests(self.state.digests)
         # The digest of each script that CMake read, once `configure` has run.
         self.scripts: dict[str, str | None] = {}
         self.is_extended = False
         self._has_run_cmake = False
 
+    def probes(self, settings: Settings) -> Probes:
+        return Probes(self.state, self.digests, settings.variables)
+
     def write_data(self, data: str, settings: Settings) -> None:
         """Leave what Kiln.cmake reads, and the settings that `local_install` will use."""
-        if storage.write_if_changed(self.state / "plan.cmake", data):
-            storage.write_if_changed(self.state / "order.cmake", "")
-        # These, and --force above all, hold for one build only.
-        passing = (*REPORTING_VARIABLES, "KILN_FORCE", "CCACHE_DISABLE")
-        lasting = {k: v for k, v in settings.variables.items() if k not in passing}
-        storage.save(self.state / "settings.json", lasting)
+        if storage.write_if_changed(self.state.plan, data):
+            storage.write_if_changed(self.state.order, "")
+        lasting = {k: v for k, v in settings.variables.items() if k not in ONE_BUILD_VARIABLES}
+        storage.save(self.state.settings, lasting)
         module = (resources.CMAKE / "module.cpp").read_text()
-        storage.write_if_changed(self.state / "module.cpp", module)
-        if not (self.state / "stamp.cpp").exists():
-            (self.state / "stamp.cpp").touch()
+        storage.write_if_changed(self.state.module_source, module)
+        if not self.state.stamp.exists():
+            self.state.stamp.touch()
 
     def added_sources(self) -> list[str]:
         """The sources that CMakeLists.txt added to those of build.toml, when CMake last ran."""
-        return storage.load(self.state / "added-sources.json") or []
+        return storage.load(self.state.added_sources) or []
 
     def set_order(self, units: list[int], toolchain: Toolchain, settings: Settings) -> None:
         """Override the plan's order, if any is given."""
         data = f"set(KILN_UNITS {' '.join(map(str, units))})\n" if units else ""
-        if storage.write_if_changed(self.state / "order.cmake", data):
+        if storage.write_if_changed(self.state.order, data):
             self._run_cmake([str(toolchain.cmake), str(self.path)], settings)
 
     def configure(self, plan: Plan, toolchain: Toolchain, settings: Settings) -> None:
+        """Run CMake, unless nothing that it read has changed."""
         lists = self.root / "CMakeLists.txt"
         if not lists.is_file() or CMAKE_MARK not in lists.read_text(errors="replace"):
-            raise KilnError(f"{lists} is missing or not Kiln's; run `kiln create-pyproject`")
+            problem = f"{lists} is missing or not Kiln's; run `kiln create-pyproject`"
+            raise KilnError(problem, "no-cmake-lists")
         data = plan_data(plan, toolchain, settings)
         self.write_data(data, settings)
-        cuda = toolchain.cuda
-        # CMake keeps all of these in its cache, and cannot change them afterwards.
-        cached = [
-            [str(p) for p in (self.root, self.path, toolchain.cmake, toolchain.ninja)],
-            [str(toolchain.cxx.path), *([str(cuda.nvcc), str(cuda.host.path)] if cuda else [])],
-            toolchain.identity,
-            [[word, self.digests.of(self.root / word)] for word in settings.cmake_args],
-            [settings.variables.get(name) for name in CMAKE_VARIABLES],
-        ]
-        store = self.state / "configured.json"
-        done = storage.load(store) or {}
-        self.scripts = self._digests_of(done.get("scripts", ()))
+        done = storage.load(self.state.configured) or {}
+        self.scripts = self.digests.of_all(done.get("scripts", ()), self.root)
+        cached = self._fixed_by_cache(toolchain, settings)
         wanted = {"cached": cached, "plan": storage.fingerprint(data), "scripts": self.scripts}
         is_generated = any((self.path / name).is_file() for name in ("build.ninja", "Makefile"))
         self.is_extended = done.pop("is_extended", False)
@@ -106,7 +100,7 @@ class CMakeFolder:
         command = [str(toolchain.cmake), "-S", str(self.root), "-B", str(self.path)]
         if not self._started_by_cmake:
             if toolchain.ninja is None:
-                raise KilnError(f"there is no ninja; run `{pip_install('ninja')}`")
+                raise KilnError(f"there is no ninja; run `{pip_install('ninja')}`", "build-tools")
             # The cache would keep an option's old default, and a file that is no longer generated.
             changed = [path for path in self.scripts if self.scripts[path] != done["scripts"][path]]
             if done.get("cached") != cached or changed:
@@ -114,17 +108,28 @@ class CMakeFolder:
                 self._remove_generated(with_downloads=any(map(additions.is_archive, changed)))
             command += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={toolchain.ninja}"]
         command += [f"-DPython_EXECUTABLE={resources.interpreter()}", "--log-level=WARNING"]
-        store.unlink(missing_ok=True)
+        self.state.configured.unlink(missing_ok=True)
         if not (is_current or self._has_run_cmake):
             say(f"configuring {self.path.name}")
         found = self._generate([*command, *settings.cmake_args], plan, toolchain, settings)
         self._has_run_cmake, self.is_extended = True, found["is_extended"]
         if self.is_extended:
-            (self.state / "extended").touch()
-        storage.save(self.state / "added-sources.json", found["sources"])
+            self.state.was_extended.touch()
+        storage.save(self.state.added_sources, found["sources"])
         facts = {"is_extended": found["is_extended"], "is_volatile": found["is_volatile"]}
-        storage.save(store, {**wanted, "scripts": self.scripts, **facts})
+        storage.save(self.state.configured, {**wanted, "scripts": self.scripts, **facts})
         self._link_compile_commands()
+
+    def _fixed_by_cache(self, toolchain: Toolchain, settings: Settings) -> list[object]:
+        """CMake keeps all of these in its cache, and cannot change them afterwards."""
+        compilers = [host.path for host in toolchain.host_compilers]
+        compilers += [toolchain.device.path] if toolchain.device else []
+        return [
+            [str(p) for p in (self.root, self.path, toolchain.cmake, toolchain.ninja, *compilers)],
+            toolchain.identity,
+            [[word, self.digests.of(self.root / word)] for word in settings.cmake_args],
+            [settings.variables.get(name) for name in CMAKE_VARIABLES],
+        ]
 
     def environment(self, settings: Settings) -> dict[str, str]:
         # A Make that runs `local_install` must not lend its flags to the Make inside.
@@ -140,7 +145,7 @@ class CMakeFolder:
 
     def graph(self) -> list[str | None]:
         """What the build tool's commands come from. If it is unchanged, so are they."""
-        names = ("CMakeCache.txt", "compile_commands.json", f"{STATE_FOLDER}/configured.json")
+        names = ("CMakeCache.txt", "compile_commands.json", self.state.configured)
         return [self.digests.of(self.path / name) for name in names]
 
     def _generate(
@@ -149,13 +154,13 @@ class CMakeFolder:
         """Run CMake, and again if a script was saved meanwhile."""
         additions.request(self.path)
         listed = [unit.source for unit in plan.units if not unit.is_added]
-        mark = self.state / "configure-started"
+        mark = self.state.configure_mark
         for _ in range(_ATTEMPTS):
             before = self.scripts
             storage.write_atomically(mark, b"")
             self._run_cmake(command, settings)
-            found = additions.read_additions(self.root, self.path, toolchain.backend, listed)
-            self.scripts = self._digests_of(found["scripts"])
+            found = additions.read_additions(self.root, self.path, toolchain.backend.name, listed)
+            self.scripts = self.digests.of_all(found["scripts"], self.root)
             start, end = mark.stat().st_ctime_ns, clock_beside(mark)
             # A script may write one that it then reads, so only another content counts.
             saved = [
@@ -168,11 +173,9 @@ class CMakeFolder:
             if not saved:
                 return found
         raise KilnError(
-            f"{saved[0]} changes each time that CMake reads it; keep its content the same"
+            f"{saved[0]} changes each time that CMake reads it; keep its content the same",
+            "inputs-changing",
         )
-
-    def _digests_of(self, paths: Iterable[str]) -> dict[str, str | None]:
-        return {path: self.digests.of(self.root / path) for path in paths}
 
     def _forget_cache(self) -> None:
         """Start CMake afresh, but keep the objects: their records say whether they still hold."""
@@ -183,7 +186,7 @@ class CMakeFolder:
 
     def _remove_generated(self, *, with_downloads: bool) -> None:
         """Remove what CMakeLists.txt had made here. Objects stay, since they have records."""
-        if not (self.state / "extended").exists():
+        if not self.state.was_extended.exists():
             return
         kept = {STATE_FOLDER, "CMakeFiles", *([] if with_downloads else ["_deps"])}
         for parent, folders, names in os.walk(self.path):
@@ -197,28 +200,23 @@ class CMakeFolder:
                 if not name.startswith("."):
                     Path(parent, name).unlink()
         if with_downloads:
-            discard(self.path / "_deps")
+            storage.discard(self.path / "_deps")
 
     def _run_cmake(self, command: list[str], settings: Settings) -> None:
-        import ctypes
-        import signal
-        import subprocess
-
-        env = self.environment(settings)
-        # CMake's warnings and errors go to standard error; the rest is chatter.
-        chatter = None if settings.show_commands else subprocess.DEVNULL
-        prctl = ctypes.CDLL(None).prctl
-        cmake = subprocess.run(
+        cmake = process.run(
             command,
+            timeout=None,
+            output="shown",
             cwd=self.root,
-            env=env,
-            stdout=chatter,
-            check=False,
+            env=self.environment(settings),
+            # CMake's warnings and errors go to standard error; the rest is chatter.
+            stdout=None if settings.show_commands else process.DEVNULL,
             # If Kiln is killed, CMake must not go on writing in the next build's folder.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+            on_parent_death=signal.SIGKILL,
         )
-        if cmake.returncode != 0:
-            raise KilnError(f"CMake could not configure {self.path}; its reason is above")
+        if cmake.status != 0:
+            problem = f"CMake could not configure {self.path}; its reason is above"
+            raise KilnError(problem, "cmake-failed")
 
     def _link_compile_commands(self) -> None:
         """Editors look for compile_commands.json in the project's folder."""
@@ -227,15 +225,3 @@ class CMakeFolder:
         if is_default and (is_our_link(link) or not os.path.lexists(link)):
             link.unlink(missing_ok=True)
             link.symlink_to(f"{self.path.name}/{link.name}")
-
-
-def refuse_copy_of(folder: Path) -> None:
-    """A copied build folder still holds the original's paths, and would build the original."""
-    # Ninja's commands change to the original folder first; Make's stay in the copy.
-    for started_in in (Path.cwd(), Path(os.environ.get("OLDPWD", folder))):
-        configured = storage.load(started_in / STATE_FOLDER / "configured.json")
-        if configured and started_in.resolve() != folder and str(folder) in configured["cached"][0]:
-            raise KilnError(
-                f"{started_in} is a copy of {folder}; run `python setup.py build_kernel`, "
-                "or `cmake --fresh`, in the copied project"
-            )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernel_kiln.compile.inputs import split_words
+from kernel_kiln.cxx.flags import split_words
 
 
 def named_files(command: str, root: Path, folder: Path) -> list[str]:

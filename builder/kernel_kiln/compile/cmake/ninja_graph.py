@@ -10,12 +10,13 @@ from kernel_kiln.compile.cmake.additions import LIBRARY_TARGET, objects_target
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.process import capture
+from kernel_kiln.util.state import STATE_FOLDER, BuildState
 
 _EXTERNAL_PROJECT = re.compile(r"(?:^|/)([^/]+)-stamp/(?:\w+/)?\1-(?:mkdir|build|configure)$")
 # In the list of outputs, `$` escapes the next character.
 _STATEMENT = re.compile(r"^build (?P<outputs>(?:\$.|[^:$\n])*): (?P<rule>\S+).*", re.MULTILINE)
 _OWN_OBJECT = re.compile(
-    rf"CMakeFiles/{LIBRARY_TARGET}\.dir/(.*/)?kiln-state/(stamp|module)\.cpp\.o"
+    rf"CMakeFiles/{LIBRARY_TARGET}\.dir/(.*/)?{STATE_FOLDER}/(stamp|module)\.cpp\.o"
 )
 
 
@@ -60,7 +61,8 @@ def read_graph(ninja: str, folder: Path, backend: str) -> Graph:
         if project := _EXTERNAL_PROJECT.search(output):
             raise KilnError(
                 f"the library depends on the ExternalProject {project[1]}, whose sources Kiln "
-                "cannot track; use add_subdirectory or FetchContent, or link a prebuilt library"
+                "cannot track; use add_subdirectory or FetchContent, or link a prebuilt library",
+                "cmake-addition",
             )
         step = Step(command=commands.get(output, ""), inputs=files(edge.explicit + edge.implicit))
         if output == f"kiln_{backend}.so":
@@ -76,10 +78,10 @@ def read_graph(ninja: str, folder: Path, backend: str) -> Graph:
     return graph
 
 
-def write_own_manifest(folder: Path, state: Path, backend: str) -> Path:
+def write_own_manifest(folder: Path, backend: str) -> Path:
     """Copy build.ninja with nothing to do for the added steps, for Kiln's compiles and its link.
 
-    By dates, Ninja would run some of those again, after their results have entered the id.
+    By their times, Ninja would run some of those again, after their results have entered the id.
     """
 
     def without_added_step(statement: re.Match[str]) -> str:
@@ -92,7 +94,7 @@ def write_own_manifest(folder: Path, state: Path, backend: str) -> Path:
         )
         return statement[0] if is_own else f"build {statement['outputs']}: phony"
 
-    path = state / f"own-{backend}.ninja"
+    path = BuildState(folder).own_manifest(backend)
     manifest = os.fsdecode((folder / "build.ninja").read_bytes())
     storage.write_if_changed(path, _STATEMENT.sub(without_added_step, manifest))
     return path

@@ -1,174 +1,95 @@
-"""Precompile the headers that a source starts with, once it is being edited.
+"""The stage that precompiles the headers that a source starts with, once it is being edited.
 
 Making one takes longer than a compile, so a first build never does. It holds only headers from
 outside the project, and only those that come before the source's own first line of code.
 """
 
-import fcntl
 import os
 import re
-import subprocess
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import nullcontext
 
-from kernel_kiln.compile.housekeeping import PRECOMPILED
-from kernel_kiln.compile.inputs import find_inputs
-from kernel_kiln.compile.launcher.job import ERROR_LINE, Job, stop
-from kernel_kiln.compile.records import read_depfile, write_depfile
-from kernel_kiln.util import storage
+from kernel_kiln.compile.launcher.compiler import recording_flags
+from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
+from kernel_kiln.compile.launcher.precompiled_header import PrecompiledHeader
+from kernel_kiln.compile.reports import Strategy
+from kernel_kiln.cxx.compiler_output import ERROR_LINE
+from kernel_kiln.cxx.depfiles import write_depfile
+from kernel_kiln.cxx.preprocessed import pieces
 
 # Without one of these, a source compiles too fast for it to be worth the disk space.
 _TORCH_HEADER = re.compile(r"[</](ATen|c10|torch)/")
 # The source includes its headers again, which only their guards make harmless.
-_HEADERS_FAULT = re.compile(r"PCH|\.gch|redefinition|multiple definition")
-_LINE_MARKER = re.compile(r'\n# \d+ "(.*)"')
-
-# Compiles the source, with these flags added, and returns the status and the output.
-_Compile = Callable[[list[str]], tuple[int, str]]
+_CAUSED_BY_HEADER = re.compile(r"PCH|\.gch|redefinition|multiple definition")
 
 
-def compile_cxx(job: Job, command: list[str]) -> tuple[int, str]:
-    header = _Header(
-        job, [*command[: command.index("-c")], *job.recording_flags], job.text.preamble()
-    )
+def is_wanted(job: Job, request: Request) -> bool:
+    return job.records.context["precompile"] and request.may_precompile and job.is_edit
 
-    def compile_with(flags: list[str]) -> tuple[int, str]:
-        status, output = job.compile([*command, *flags])
-        if flags and status == 0:
+
+def applies(job: Job, request: Request) -> bool:
+    """nvcc takes no precompiled header. The split stage uses one for nvcc's last step."""
+    return is_wanted(job, request) and not job.is_nvcc
+
+
+def run(job: Job, request: Request, below: Below) -> Result:
+    command = request.command
+    flags = [*command[: command.index("-c")], *recording_flags(job)]
+    header = PrecompiledHeader(job, flags, job.text.preamble(), job.environment)
+
+    def compile_with(more_flags: list[str]) -> Result:
+        result = below(request._replace(command=[*command, *more_flags]))
+        if more_flags and result.status == 0:
             write_depfile(job.depfile, [*header.others_in(job.depfile), *header.inputs])
-        return status, output
+        return result
 
     return _compile(job, header, compile_with)
 
 
-def compile_host_half(job: Job, command: list[str], env: dict[str, str]) -> tuple[int, str]:
+def compile_host_half(job: Job, command: list[str], env: dict[str, str]) -> Result:
     """Run nvcc's last step. Its input starts with the text of all the headers, written out."""
     (source,) = (word for word in command if word.endswith(".cudafe1.cpp"))
     text = os.fsdecode((job.root / source).read_bytes())
-    markers = list(_LINE_MARKER.finditer(text))
-    named = job.records.own_files({marker[1] for marker in markers})
-    # nvcc marks its own text with names that are not files'.
-    own = {path for path in named if (job.root / path).is_file()}
-    cut = next((marker.start() + 1 for marker in markers if marker[1] in own), 0)
+    # The very first marker names the source, although headers follow.
+    marked = [piece for piece in pieces(text) if piece.offset]
+    own = job.records.existing_own_files({piece.path for piece in marked})
+    cut = next((piece.offset for piece in marked if piece.path in own), 0)
     flags = [word for word in command[: command.index("-o")] if word not in (source, "-c")]
-    header = _Header(job, flags, text[:cut], env)
+    # gcc does not keep these in a precompiled header.
+    pragmas = "".join(re.findall(r"#pragma GCC diagnostic .*\n", text[:cut]))
 
-    def compile_with(flags: list[str]) -> tuple[int, str]:
-        # gcc does not keep these in a precompiled header.
-        pragmas = re.findall(r"#pragma GCC diagnostic .*\n", text[:cut])
+    def compile_with(more_flags: list[str]) -> Result:
         # Under the same name either way, since that enters the object.
-        (job.root / source).write_bytes(
-            os.fsencode("".join([*pragmas, text[cut:]]) if flags else text)
-        )
-        return job.run([*command, *flags], env)
+        (job.root / source).write_bytes(os.fsencode(pragmas + text[cut:] if more_flags else text))
+        return job.run([*command, *more_flags], env)
 
-    return _compile(job, header, compile_with)
+    return _compile(job, PrecompiledHeader(job, flags, text[:cut], env), compile_with)
 
 
-def _compile(job: Job, header: "_Header", compile_with: _Compile) -> tuple[int, str]:
-    if not header.is_worth_making():
+def _compile(
+    job: Job, header: PrecompiledHeader, compile_with: Callable[[list[str]], Result]
+) -> Result:
+    if header.has_failed():
+        return compile_with([]).falling_back("no precompiled header: gcc could not make one")
+    if not _TORCH_HEADER.search(header.preamble):
         return compile_with([])
     if header.is_current():
-        status, output = compile_with(["-include", job.relative(header.path)])
-        if status == 0 or (ERROR_LINE.search(output) and not _HEADERS_FAULT.search(output)):
-            job.report["ways"].append("precompiled header")
-            return status, output
+        result = compile_with(["-include", job.relative(header.path)])
+        output = result.output
+        if result.status == 0 or (
+            ERROR_LINE.search(output) and not _CAUSED_BY_HEADER.search(output)
+        ):
+            return result.using(Strategy.PRECOMPILED)
         header.discard()
         return compile_with([])
 
     # Beside the compile if a core is free, so that neither a typo nor the edit waits twice.
-    slot = job.slots.borrow(job.expected_memory)
-    try:
-        making = header.start() if slot else None
-        status, output = compile_with([])
-        if status == 0:
-            header.finish(making or header.start())
-        elif making:
-            stop(making)
-        return status, output
-    finally:
+    with job.slots.borrow() or nullcontext() as slot:
         if slot:
-            slot.close()
-
-
-class _Header:
-    def __init__(
-        self, job: Job, flags: list[str], preamble: str, env: dict[str, str] | None = None
-    ) -> None:
-        self._job, self._flags, self._preamble = job, flags, preamble
-        self._env = env or job.environment
-        key = storage.fingerprint([job.records.context["key"], flags, preamble])[:16]
-        self._folder = job.records.state / PRECOMPILED / key
-        self.path = self._folder / "kiln-preamble.h"
-        self._compiled = self._folder / f"{self.path.name}.gch"
-        self.inputs: list[str] = []
-
-    def is_worth_making(self) -> bool:
-        if (self._folder / "failed").exists():
-            self._job.report["fell_back"].append("no precompiled header: gcc could not make one")
-            return False
-        return bool(_TORCH_HEADER.search(self._preamble))
-
-    def is_current(self) -> bool:
-        records, saved = self._job.records, storage.load(self._folder / "inputs.json")
-        if (
-            not saved
-            or any(records.input_digest(path) != digest for path, digest in saved["inputs"].items())
-            or saved["lookalikes"] != records.lookalikes(list(saved["inputs"]))
-            or records.listings.change_in(saved["lookups"])
-            or not self._compiled.is_file()
-            or saved["size"] != self._compiled.stat().st_size
-        ):
-            return False
-        os.utime(self._folder)
-        self.inputs = saved["listed"]
-        return True
-
-    def others_in(self, depfile: Path) -> list[str]:
-        return [path for path in read_depfile(depfile) if self.path.name not in path]
-
-    def discard(self) -> None:
-        (self._folder / "inputs.json").unlink(missing_ok=True)
-
-    def start(self) -> subprocess.Popen[bytes] | None:
-        """Return None if another source with the same start is making it."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._lock = (self._folder / "lock").open("w")
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return None
-        if self.is_current():
-            return None
-        self.discard()
-        # A new file, in case the compiler of a killed build still writes to the old one.
-        self._compiled.unlink(missing_ok=True)
-        self.path.write_bytes(os.fsencode(self._preamble))
-        job = self._job
-        outputs = ["-MD", "-MF", str(self._folder / "d"), "-o", str(self._compiled)]
-        command = [*self._flags, "-x", "c++-header", "-c", job.relative(self.path), *outputs]
-        with (self._folder / "log").open("wb") as log:
-            return subprocess.Popen(command, cwd=job.root, env=self._env, stdout=log, stderr=log)
-
-    def finish(self, making: subprocess.Popen[bytes] | None) -> None:
-        if making is None:
-            return
-        records = self._job.records
-        paths = self.others_in(self._folder / "d") if making.wait() == 0 else None
-        if paths is None or records.own_files(paths):
-            self._compiled.unlink(missing_ok=True)
-            # A lack of memory or disk space may pass.
-            if paths or ERROR_LINE.search((self._folder / "log").read_text(errors="replace")):
-                (self._folder / "failed").touch()
-            return
-        inputs = find_inputs(records, self._flags, paths)
-        if inputs.are_settled(records, self._job.mark):
-            saved = {
-                "listed": paths,
-                "inputs": inputs.digests,
-                "lookalikes": records.lookalikes(list(inputs.digests)),
-                "lookups": inputs.lookups,
-                "size": self._compiled.stat().st_size,
-            }
-            storage.save(self._folder / "inputs.json", saved)
-            self._job.report["ways"].append("made a precompiled header")
+            header.start()
+        result = compile_with([])
+        if result.status != 0:
+            header.cancel()
+        elif header.finish():
+            return result.using(Strategy.MADE_PRECOMPILED)
+        return result

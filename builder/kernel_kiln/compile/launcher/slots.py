@@ -15,23 +15,24 @@ POLL_SECONDS = 0.05
 
 
 class Slots:
-    def __init__(self, folder: Path, count: int, memory: int | None) -> None:
+    def __init__(self, folder: Path, count: int, memory: int | None, expected: int) -> None:
+        """`memory` is what all jobs may use together, and `expected` what this one will."""
         folder.mkdir(exist_ok=True)
         self._paths = [folder / str(index) for index in range(count)]
         self._gate = folder / "gate"
-        self._memory = memory
+        self._memory, self._expected = memory, expected
 
-    def take(self, expected: int) -> IO[str]:
+    def take(self) -> IO[str]:
         """Wait for a slot, which lasts until the result is closed. Jobs are served in turn."""
         with self._through_gate():
-            while not (slot := self._claim(expected)):
+            while not (slot := self._claim()):
                 time.sleep(POLL_SECONDS)
         return slot
 
-    def borrow(self, expected: int) -> IO[str] | None:
+    def borrow(self) -> IO[str] | None:
         """Take a slot only if it is free and no job is waiting for one."""
         with self._gate.open("a") as gate:
-            return self._claim(expected) if _try_lock(gate) else None
+            return self._claim() if _try_lock(gate) else None
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -47,7 +48,7 @@ class Slots:
             fcntl.flock(gate, fcntl.LOCK_EX)
             yield
 
-    def _claim(self, expected: int) -> IO[str] | None:
+    def _claim(self) -> IO[str] | None:
         free, reserved = None, 0
         for path in self._paths:
             slot = path.open("a")
@@ -60,11 +61,11 @@ class Slots:
         if free is None:
             return None
         # A job that is alone always runs, whatever it needs.
-        if self._memory is not None and reserved and reserved + expected > self._memory:
+        if self._memory is not None and reserved and reserved + self._expected > self._memory:
             free.close()
             return None
         free.truncate(0)
-        free.write(str(expected))
+        free.write(str(self._expected))
         free.flush()
         return free
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_kiln.compile.launcher.job import COLOUR
+from kernel_kiln.cxx.compiler_output import COLOUR
 from kernel_kiln.project.lock import locked
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError

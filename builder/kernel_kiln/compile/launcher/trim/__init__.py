@@ -1,1 +1,1 @@
-"""Serve Torch's umbrella headers with only the parts that a source mentions."""
+"""Replace Torch's umbrella headers, which include all of it, with the parts that a source uses."""

@@ -3,8 +3,11 @@
 import re
 from enum import Enum
 
-from kernel_kiln.compile.launcher.job import COLOUR, ERROR_LINE, Job
-from kernel_kiln.compile.records import read_depfile
+from kernel_kiln.compile.launcher.job import Job
+from kernel_kiln.cxx.compiler_output import COLOUR, ERROR_LINE
+from kernel_kiln.cxx.depfiles import read_depfile
+from kernel_kiln.cxx.flags import for_preprocessing
+from kernel_kiln.util.state import UnitFile
 
 _QUOTED = r"""['"‘](?:[\w:]*::)?(\w+)['"’]"""  # noqa: RUF001 - gcc's quotes
 _UNDECLARED = re.compile(
@@ -13,11 +16,14 @@ _UNDECLARED = re.compile(
 )
 _UNDECLARED_MACRO = re.compile(r"\b(AT|C10|TORCH)_[A-Z_0-9]+. (is undefined|was not declared)")
 _QUALIFIED = re.compile(r"is not a member|in namespace|namespace .* has no member|incomplete type")
+_SYNTAX_ERROR = re.compile(
+    r".?: (expected (an? )?.[;,)}\]].( |$)|missing (terminating|closing)|stray )"
+)
 
 
 class Blame(Enum):
     SOURCE = "the real headers would fail in the same way"
-    UNSURE = "most likely the source's fault"
+    UNSURE = "most likely the source's own mistake"
     TRIMMING = "most likely a missing declaration"
 
 
@@ -35,7 +41,9 @@ def _errors(output: str) -> list[str]:
 
 def _place_and_message(line: str) -> tuple[str, str]:
     found = ERROR_LINE.search(line)
-    return (line[: found.start()] + (found[1] or ""), line[found.end() :]) if found else ("", "")
+    return (
+        (line[: found.start()] + (found["line"] or ""), line[found.end() :]) if found else ("", "")
+    )
 
 
 def quick_blame(job: Job, output: str) -> Blame:
@@ -47,10 +55,7 @@ def quick_blame(job: Job, output: str) -> Blame:
     path = re.sub(r"(:\d+)+$|\(\d+\)$", "", place)
     if not line or not job.records.own_files([path]):
         return Blame.TRIMMING
-    if re.match(
-        r".?: (expected (an? )?.[;,)}\]].( |$)|missing (terminating|closing)|stray )",
-        message,
-    ):
+    if _SYNTAX_ERROR.match(message):
         return Blame.SOURCE
     is_likely_torchs = _QUALIFIED.search(message) or _UNDECLARED_MACRO.search(message)
     if is_likely_torchs and not is_unknown_everywhere(job, output):
@@ -63,9 +68,8 @@ def is_unknown_everywhere(job: Job, output: str) -> bool:
     undeclared = _UNDECLARED.search(first_error(output))
     if not undeclared:
         return False
-    listing = job.records.path(job.source, "real.d")
-    words = [word for word in job.command if word != "-c" and not word.startswith("-gencode")]
-    if job.run([*words, "-M", "-MF", str(listing)])[0] != 0:
+    listing = job.file(UnitFile.UNTRIMMED_DEPFILE)
+    if job.run([*for_preprocessing(job.command), "-M", "-MF", str(listing)]).status != 0:
         return False
     name = next(filter(None, undeclared.groups())).encode()
     headers = read_depfile(listing)

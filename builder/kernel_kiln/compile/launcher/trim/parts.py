@@ -4,7 +4,7 @@ import re
 
 UMBRELLAS = ("torch/all.h", "torch/torch.h", "torch/types.h", "ATen/ATen.h")
 # Other headers of the C++ front end count on the umbrellas being whole.
-UNSERVED = re.compile(
+UNSUPPORTED = re.compile(
     r"pybind11/.*|torch/(?!(all|torch|types|library|cuda|version)\.h|headeronly/).*"
 )
 

@@ -2,26 +2,33 @@
 
 import os
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernel_kiln.compile.launcher.job import Job
 from kernel_kiln.compile.launcher.trim.parts import UMBRELLAS
-from kernel_kiln.compile.records import read_depfile
+from kernel_kiln.cxx.depfiles import read_depfile
+from kernel_kiln.cxx.flags import for_preprocessing
+from kernel_kiln.cxx.preprocessed import final_macros, pieces
 from kernel_kiln.util import storage
+from kernel_kiln.util.state import UnitFile
 
 # Without libstdc++'s own math.h and stdlib.h, `abs(1.5f)` is 1 and `sqrt(2.0f)` is a double.
 _OVERLOADING_HEADER = re.compile(r".*/c\+\+/(.*/)?(math|stdlib|complex)\.h")
-_MATH = (
-    r"(?<![\w.])(?<!->)(?<!std::)(f?abs|div|sqrt|cbrt|pow|exp(2|m1)?|log(2|10|1p|b)?|atan2|erfc?"
-    r"|a?(sin|cos|tan)h?|[lt]gamma|ceil|floor|trunc|l*round|l*rint|nearbyint|fmod|modf|frexp|ldexp"
-    r"|fm(a|in|ax)|fdim|hypot|copysign|nextafter|remainder|is(nan|inf|finite)|signbit)\b"
-)
-_CALLS_ITS_ARGUMENT = r"#\s*define\s+\w+\([^)]*\b(\w+)\b[^)]*\).*\b\1\)?\s*\("
-_LINE_MARKER = re.compile(r'^# (\d+) "(.*)".*\n', re.MULTILINE)
+_MATH = r"""(?x:
+    (?<![\w.]) (?<!->) (?<!std::)       # Not a member, and not std's own, which has all overloads.
+    (?: f?abs | div | sqrt | cbrt | pow | exp(?:2|m1)? | log(?:2|10|1p|b)? | atan2 | erfc?
+      | a?(?:sin|cos|tan)h? | [lt]gamma | ceil | floor | trunc | l*round | l*rint | nearbyint
+      | fmod | modf | frexp | ldexp | fm(?:a|in|ax) | fdim | hypot | copysign | nextafter
+      | remainder | is(?:nan|inf|finite) | signbit
+    )\b)"""
+# Such as `#define APPLY(f, x) f(x)`, which may be given a math function's name.
+_CALLS_ITS_ARGUMENT = r"""(?x)
+    \#\s*define\s+\w+ \( [^)]* \b(?P<parameter>\w+)\b [^)]* \)
+    .* \b(?P=parameter) \)? \s* \(
+"""
 
 
-@dataclass
-class _Preprocessed:
+class _Preprocessed(NamedTuple):
     macros: dict[str, str]
     overloading_headers: set[str]
     # The text that is left of the project's own files, by file and line.
@@ -40,26 +47,28 @@ def find_unseen_header(job: Job) -> str | None:
 def find_difference(job: Job, trimmed: list[str]) -> str | None:
     """Say why the source means something else with trimmed headers, if it does."""
     # nvcc itself includes the overloading headers first.
-    has_math = not job.is_cuda and _may_call_math(job.text.code)
+    has_math = not job.is_nvcc and _may_call_math(job.text.code)
     if not (has_math or job.text.tested_macros() or _may_define_before_torch(job)):
         return None
     # An edit between the directives cannot change which branches are taken.
     outlines = [_outline(text) for text in job.text.files.values()]
-    question = storage.fingerprint([job.records.context["key"], trimmed, has_math, outlines])
-    store = job.records.path(job.source, "same-meaning")
-    if storage.load(store) == question:
-        return None
-    real = _preprocess(job, job.command)
-    if real is None:
+    key = [job.records.context["key"], trimmed, has_math, outlines]
+    reason = storage.memo(
+        job.file(UnitFile.SAME_MEANING),
+        key,
+        lambda: _compare(job, trimmed, has_math),
+        may_keep=lambda reason: not reason and not job.has_changed_text(),
+    )
+    return reason or None
+
+
+def _compare(job: Job, trimmed: list[str], has_math: bool) -> str:
+    """Empty if there is no difference."""
+    if not (real := _preprocess(job, job.command)):
         return "it does not preprocess with the real headers"
-    ours = _preprocess(job, trimmed)
-    reason = _compare(job, real, ours, has_math) if ours else "it needs a macro that is left out"
-    if reason is None and not job.records.edited_since(list(job.text.files), job.mark):
-        storage.save(store, question)
-    return reason
+    if not (ours := _preprocess(job, trimmed)):
+        return "it needs a macro that is left out"
 
-
-def _compare(job: Job, real: _Preprocessed, ours: _Preprocessed, has_math: bool) -> str | None:
     def differs(name: str) -> bool:
         return real.macros.get(name) != ours.macros.get(name)
 
@@ -73,7 +82,7 @@ def _compare(job: Job, real: _Preprocessed, ours: _Preprocessed, has_math: bool)
     if lines := real.own_lines.items() ^ ours.own_lines.items():
         (path, line), _ = min(lines)
         return f"{path}:{line} depends on a macro from a header that is left out"
-    return None
+    return ""
 
 
 def _may_call_math(code: str) -> bool:
@@ -89,28 +98,28 @@ def _may_define_before_torch(job: Job) -> bool:
 
 
 def _outline(text: str) -> str:
+    """The directives, with one word for each run of other lines."""
     return re.sub(r"(?m)(^[ \t]*[^#\s].*\n\s*)+", "code\n", text)
 
 
 def _preprocess(job: Job, command: list[str]) -> _Preprocessed | None:
-    # nvcc preprocesses for one architecture only. Headers that are left out advance __COUNTER__.
-    words = [word for word in command if word != "-c" and not word.startswith("-gencode")]
-    words += ["-E", "-w", "-U__COUNTER__", "-Xcompiler=-dD" if job.is_cuda else "-dD"]
-    output = job.records.path(job.source, "macros")
+    output = job.file(UnitFile.PREPROCESSED)
+    # Headers that are left out advance __COUNTER__.
+    flags = ["-E", "-w", "-U__COUNTER__", job.for_host_compiler("-dD"), "-o", str(output)]
     try:
-        if job.run([*words, "-o", str(output)])[0] != 0:
+        if job.run([*for_preprocessing(command), *flags]).status != 0:
             return None
         text = output.read_text(errors="replace")
     finally:
         output.unlink(missing_ok=True)
-    directives = re.findall(r"\n#(define|undef) (\w+)(.*)", text)
-    macros = {name: f"{action}{value}" for action, name, value in directives}
-    pieces = _LINE_MARKER.split(text)[1:]
-    files = set(pieces[1::3])
-    own = {path for path in job.records.own_files(files) if (job.root / path).is_file()}
+
+    marked = list(pieces(text))
+    files = {piece.path for piece in marked}
+    own = job.records.existing_own_files(files)
     lines: dict[tuple[str, int], str] = {}
-    for start, path, piece in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
-        for number, line in enumerate(piece.split("\n") if path in own else (), int(start)):
+    for path, first_line, _, piece in (piece for piece in marked if piece.path in own):
+        for number, line in enumerate(piece.split("\n"), first_line):
             if line.strip():
                 lines[path, number] = lines.get((path, number), "") + "".join(line.split())
-    return _Preprocessed(macros, set(filter(_OVERLOADING_HEADER.fullmatch, files)), lines)
+    overloading_headers = set(filter(_OVERLOADING_HEADER.fullmatch, files))
+    return _Preprocessed(final_macros(text), overloading_headers, lines)

@@ -15,6 +15,14 @@ _API = "torch/csrc/api/include/torch"
 _FACTORIES = "torch/csrc/autograd/generated/variable_factories.h"
 _VARIABLE = "torch/csrc/autograd/variable.h"
 _INLINE_FUNCTION = re.compile(r"^inline [^\n(]* (\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
+# After any of these, a name could mean something in `torch::` without saying so.
+_HIDES_TORCH_NAMES = re.compile(
+    r"""\bnamespace \s+ (\w+\s*=\s*)? (::\s*)? torch\b   # Opened, used or given another name.
+      | \btorch\b (?!\s*::)                              # Alone, as in a macro's argument.
+    """,
+    re.VERBOSE,
+)
+_NAME_BUT_NO_MEMBER = r"(?<![\w.])(?<!->)([A-Za-z_]\w*)"
 
 
 class UntrimmableError(Exception):
@@ -22,14 +30,16 @@ class UntrimmableError(Exception):
 
 
 class Shims:
+    """The text of each stand-in header, by its name."""
+
     def __init__(self, text: SourceText, include: Path) -> None:
         self.files: dict[str, str] = {}
         # The installed headers that the text was cut from.
         self.cut_from = [str(include / "ATen/ATen.h"), str(include / _API / "all.h")]
         self._code, self._include = text.code, include
-        if re.search(r"\bnamespace\s+(\w+\s*=\s*)?(::\s*)?torch\b|\btorch\b(?!\s*::)", self._code):
+        if _HIDES_TORCH_NAMES.search(self._code):
             raise UntrimmableError("it opens or renames namespace torch")
-        if other := next(filter(parts.UNSERVED.fullmatch, text.foreign), None):
+        if other := next(filter(parts.UNSUPPORTED.fullmatch, text.foreign), None):
             raise UntrimmableError(f"it includes {other}")
         if "torch/torch.h" in text.foreign and "TORCH_API_INCLUDE_EXTENSION_H" in self._code:
             raise UntrimmableError("its torch/torch.h brings pybind11's type casters")
@@ -45,7 +55,7 @@ class Shims:
 
     def _cut_aten(self) -> None:
         # Any call that is not a method's could be an op's, by argument-dependent lookup.
-        called = set(re.findall(r"(?<![\w.])(?<!->)([A-Za-z_]\w*)\s*[(<]", self._code))
+        called = set(re.findall(rf"{_NAME_BUT_NO_MEMBER}\s*[(<]", self._code))
         called |= self._in_torch | set(re.findall(r"\b(?:at|native)\s*::\s*(\w+)", self._code))
         # There, any name can clash with an op's.
         if re.search(r"\bnamespace\s+(::\s*)?at\b", self._code):

@@ -1,108 +1,108 @@
-"""Compile with trimmed headers where they serve, and with the real ones where they do not."""
+"""The stage that compiles with trimmed headers, and again with the real ones if those fail it."""
 
 import os
 import re
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
-from kernel_kiln.compile.housekeeping import TRIMMED
-from kernel_kiln.compile.launcher.cache import run_compiler
-from kernel_kiln.compile.launcher.job import Job
-from kernel_kiln.compile.launcher.trim.blame import (
-    Blame,
-    error_places,
-    first_error,
-    is_unknown_everywhere,
-    quick_blame,
-)
+from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
+from kernel_kiln.compile.launcher.trim import blame
 from kernel_kiln.compile.launcher.trim.parts import UMBRELLAS
 from kernel_kiln.compile.launcher.trim.same_meaning import find_difference, find_unseen_header
 from kernel_kiln.compile.launcher.trim.shims import Shims, UntrimmableError
+from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.util import storage
+from kernel_kiln.util.state import UnitFile
 
 
-def compile_source(job: Job) -> int:
-    """Return the compiler's status. What it says has been shown."""
-    has_umbrella = any(header in job.text.foreign for header in UMBRELLAS)
-    memory = job.records.path(job.source, "untrimmable")
-    setting = storage.fingerprint([job.records.context["key"], job.command])
-    remembered = storage.load(memory)
-    reason, shown = None, ""
-    if has_umbrella and job.records.context["trim"]:
-        try:
-            if (
-                remembered
-                and remembered["setting"] == setting
-                and _words(job.text.code).issuperset(remembered["culprits"])
-            ):
-                raise UntrimmableError(remembered["reason"])
-            shims = Shims(job.text, Path(job.records.context["torch_include"]))
-        except UntrimmableError as error:
-            job.report["fell_back"].append(f"whole Torch headers: {error}")
-        else:
-            status, reason, shown = _try_trimmed(job, shims)
-            if reason is None:
-                return status
+class _Retry(NamedTuple):
+    """The trimmed compile does not count, and the real headers must decide."""
 
-    job.report["ways"] = []
-    status, output = run_compiler(job, job.command, may_precompile=not has_umbrella)
-    if status == 0 and reason:
-        job.report["fell_back"].append(f"whole Torch headers: {reason}")
-        # Trimming gets another try once a name that the reason mentions has left the source.
-        culprits = sorted(_words(reason) & _words(job.text.code))
-        if not job.records.edited_since(list(job.text.files), job.mark):
-            storage.save(memory, {"setting": setting, "reason": reason, "culprits": culprits})
-        cause = "those errors came from trimmed headers" if shown else reason
-        output += f"kiln: {job.source} needs Torch's whole headers: {cause}\n"
-    if job.was_killed:
-        return status
-    real, told = error_places(output), error_places(shown)
-    if status == 0 or not real or real - told:
-        job.show(output)
-    elif told - real:
-        job.show(
-            f"kiln: only trimmed headers caused the errors at {', '.join(sorted(told - real))}\n"
-        )
-    return status
+    reason: str
+    # Its errors, if the user has seen them already.
+    shown: str = ""
 
 
-def _try_trimmed(job: Job, shims: Shims) -> tuple[int, str | None, str]:
-    """Return the status, why to try the real headers (if at all), and the errors already shown."""
+def has_umbrella_header(job: Job) -> bool:
+    return any(header in job.text.foreign for header in UMBRELLAS)
+
+
+def applies(job: Job, _: Request) -> bool:
+    return job.records.context["trim"] and has_umbrella_header(job)
+
+
+def run(job: Job, request: Request, below: Below) -> Result:
+    key = [job.records.context["key"], request.command]
+    # Why trimming failed, and the source's names that this reason mentions.
+    last_failure = storage.Memo[tuple[str, list[str]]](job.file(UnitFile.UNTRIMMABLE), key)
+    try:
+        # Trimming gets another try once one of those names has left the source.
+        if (known := last_failure.recall()) and _words(job.text.code).issuperset(known[1]):
+            raise UntrimmableError(known[0])
+        shims = Shims(job.text, Path(job.records.context["torch_include"]))
+    except UntrimmableError as error:
+        return below(request).falling_back(f"whole Torch headers: {error}")
+
+    outcome = _try_trimmed(job, request, below, shims)
+    if isinstance(outcome, Result):
+        return outcome
+    reason, shown = outcome
+    result = below(request)
+    if result.status != 0:
+        return result if result.was_killed else _without_repeated_errors(result, shown)
+    if not job.has_changed_text():
+        last_failure.remember((reason, sorted(_words(reason) & _words(job.text.code))))
+    cause = "those errors came from trimmed headers" if shown else reason
+    output = f"{result.output}kiln: {job.source} needs Torch's whole headers: {cause}\n"
+    return result._replace(output=output).falling_back(f"whole Torch headers: {reason}")
+
+
+def _try_trimmed(job: Job, request: Request, below: Below, shims: Shims) -> Result | _Retry:
     key = storage.fingerprint(shims.files)[:16]
-    folder = job.records.state / TRIMMED / key
+    folder = job.records.state.trimmed / key
     _write_once(folder, shims.files)
-    command = [job.command[0], "-isystem", job.relative(folder), "-DAT_PER_OPERATOR_HEADERS"]
-    command += [*_hiding_build_folder(job, job.relative(folder)), *job.command[1:]]
-    job.report["ways"] = ["trimmed"]
-    status, output = run_compiler(job, command, may_precompile=True)
-    if status == 0:
-        reason = find_unseen_header(job) or find_difference(job, command)
-        if reason is None:
-            job.show(output)
-            job.trimming, job.more_inputs = key, [*shims.cut_from, *job.text.files]
-        return status, reason, ""
+    compiler, *flags = request.command
+    command = [compiler, *_trimming_flags(job, job.relative(folder)), *flags]
+    result = below(Request(command, may_precompile=True))
+    if result.status == 0:
+        if reason := find_unseen_header(job) or find_difference(job, command):
+            return _Retry(reason)
+        result = result._replace(trimmed_hash=key, more_inputs=(*shims.cut_from, *job.text.files))
+        return result.using(Strategy.TRIMMED)
+    if result.was_killed:
+        return result
 
-    if job.was_killed:
-        return status, None, ""
-    blame = quick_blame(job, output)
-    reason = f"with trimmed headers, {first_error(output).strip() or 'it does not compile'}"
-    if blame is Blame.TRIMMING:
-        return status, reason, ""
+    suspect = blame.quick_blame(job, result.output)
+    first_error = blame.first_error(result.output).strip()
+    reason = f"with trimmed headers, {first_error or 'it does not compile'}"
+    if suspect is blame.Blame.TRIMMING:
+        return _Retry(reason)
     if difference := find_difference(job, command):
-        return status, difference, ""
-    job.show(output)
-    if blame is Blame.SOURCE or is_unknown_everywhere(job, output):
-        return status, None, output
+        return _Retry(difference)
+    # The errors are most likely the source's, so the user need not wait for the proof.
+    job.show(result.output)
+    if suspect is blame.Blame.SOURCE or blame.is_unknown_everywhere(job, result.output):
+        return result._replace(output="")
     job.show(f"kiln: checking whether {job.source} compiles with Torch's whole headers\n")
-    return status, reason, output
+    return _Retry(reason, shown=result.output)
 
 
-def _hiding_build_folder(job: Job, folder: str) -> list[str]:
-    """Keep its name out of `__FILE__`, so that every build folder gives the same object."""
-    flag = f"-fmacro-prefix-map={folder}=trimmed"
-    if re.search("[=, ]", folder):
-        return []
-    return [f"-Xcompiler={flag}" if job.is_cuda else flag]
+def _without_repeated_errors(result: Result, shown: str) -> Result:
+    real, told = blame.error_places(result.output), blame.error_places(shown)
+    if not real or real - told:
+        return result
+    places = ", ".join(sorted(told - real))
+    note = f"kiln: only trimmed headers caused the errors at {places}\n"
+    return result._replace(output=note if places else "")
+
+
+def _trimming_flags(job: Job, folder: str) -> list[str]:
+    flags = ["-isystem", folder, "-DAT_PER_OPERATOR_HEADERS"]
+    # Keep the folder's name out of `__FILE__`, so that every build folder gives the same object.
+    if not re.search("[=, ]", folder):
+        flags.append(job.for_host_compiler(f"-fmacro-prefix-map={folder}=trimmed"))
+    return flags
 
 
 def _write_once(folder: Path, files: dict[str, str]) -> None:

@@ -36,8 +36,8 @@ def candidates(probes: Probes, torch: Torch | None) -> Iterator[Nvcc]:
                 yield nvcc
                 return
             cause = f"{label(variable)} is {value!r}, where there is no nvcc"
-            advice = "point it at a CUDA toolkit"
-            raise ToolchainError(Diagnostic("nvcc", cause, f"unset {variable}", advice))
+            hint = "point it at a CUDA toolkit"
+            raise ToolchainError(Diagnostic("nvcc", cause, f"unset {variable}", hint))
     yield from _unnamed(probes, torch)
 
 

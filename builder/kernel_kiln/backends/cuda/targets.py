@@ -9,7 +9,19 @@ from kernel_kiln.project.model import Section
 from kernel_kiln.settings import Settings, label
 from kernel_kiln.util.diagnostics import KilnError
 
+_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 _ARCH_FLAG = r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b"
+
+
+def requested_archs(settings: Settings) -> tuple[Arch, ...]:
+    try:
+        return architectures.parse_arch_list(settings.variables.get(_VARIABLE, ""))
+    except ValueError as error:
+        raise KilnError(f"{label(_VARIABLE)}: {error}", "bad-setting") from None
+
+
+def ignores_local_gpus(settings: Settings) -> bool:
+    return settings.release or bool(requested_archs(settings))
 
 
 def section_archs(
@@ -17,9 +29,9 @@ def section_archs(
 ) -> tuple[tuple[Arch, ...], list[str]]:
     """Return the architectures to compile, and notes for the user."""
     if section.cuda_capabilities:
-        chosen, notes = _for_listing_section(section, cuda, gpus, settings)
+        chosen, notes = _among_declared(section, cuda, gpus, settings)
     else:
-        chosen, notes = _for_open_section(cuda, gpus, settings)
+        chosen, notes = _without_declared(cuda, gpus, settings)
     if flag := next((flag for flag in section.cuda_flags if re.match(_ARCH_FLAG, flag)), None):
         notes.append(
             f"{section.title}: the metadata will not list what {flag} in cuda-flags adds; "
@@ -28,53 +40,56 @@ def section_archs(
     return chosen, notes
 
 
-def _for_listing_section(
+def _among_declared(
     section: Section, cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
 ) -> tuple[tuple[Arch, ...], list[str]]:
     declared = merged(map(Arch.parse, section.cuda_capabilities))
     compilable = [arch for arch in declared if arch.code in cuda.codes]
     if not compilable:
         raise KilnError(
-            f"{section.title} lists {show(declared)}, but {_abilities(cuda)}; list one of those, "
-            "give the section a cuda-minver, or use another toolkit"
+            f"{section.title} lists {show(declared)}, but {_supported(cuda)}; list one of those, "
+            "give the section a cuda-minver, or use another toolkit",
+            "gpu-architecture",
         )
     notes = []
     if unknown := [arch for arch in declared if arch not in compilable]:
         notes.append(f"{section.title}: nvcc {cuda.version} cannot compile for {show(unknown)}")
-    targets = settings.arch_list or _for_local_gpus(gpus, settings)
+    targets = requested_archs(settings) or _for_local_gpus(gpus, settings)
     if settings.release or not targets:
         chosen = architectures.without_redundant(compilable)
         if len(chosen) < len(compilable):
-            notes.append(f"{section.title}: 9.0a serves every GPU that 9.0 does, and replaces it")
+            notes.append(f"{section.title}: 9.0a runs on every GPU that 9.0 does, and replaces it")
         if not settings.release:
             notes.append(f"{section.title}: {_no_gpu(chosen)}")
         return chosen, notes
     chosen = architectures.narrowed(compilable, targets)
-    unserved = [t for t in targets if not any(arch.runs_on(t.capability) for arch in chosen)]
-    if unserved:
+    uncovered = [t for t in targets if not any(arch.runs_on(t.capability) for arch in chosen)]
+    if uncovered:
         outcome = "" if chosen else f"; building {compilable[0]} so that it links"
-        notes.append(f"{section.title} lists nothing that runs on {show(unserved)}{outcome}")
+        notes.append(f"{section.title} lists nothing that runs on {show(uncovered)}{outcome}")
     return chosen or (compilable[0],), notes
 
 
-def _for_open_section(
+def _without_declared(
     cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
 ) -> tuple[tuple[Arch, ...], list[str]]:
     if settings.release:
         return architectures.release_default(cuda.version), []
-    if unknown := [arch for arch in settings.arch_list if arch.code not in cuda.codes]:
+    requested = requested_archs(settings)
+    if unknown := [arch for arch in requested if arch.code not in cuda.codes]:
         raise KilnError(
-            f"{label('TORCH_CUDA_ARCH_LIST')} has {show(unknown)}, but {_abilities(cuda)}; "
-            "choose among those"
+            f"{label(_VARIABLE)} has {show(unknown)}, but {_supported(cuda)}; choose among those",
+            "gpu-architecture",
         )
-    if settings.arch_list:
-        return settings.arch_list, []
+    if requested:
+        return requested, []
     if not gpus:
         return (NO_GPU_DEFAULT,), [_no_gpu((NO_GPU_DEFAULT,))]
     nearest = {gpu: architectures.nearest_compilable(gpu, cuda.codes) for gpu in gpus}
     chosen = merged(arch for arch in nearest.values() if arch)
     if not chosen:
-        raise KilnError(f"this GPU is {show(gpus)}, but {_abilities(cuda)}; use an older toolkit")
+        problem = f"this GPU is {show(gpus)}, but {_supported(cuda)}; use an older toolkit"
+        raise KilnError(problem, "gpu-architecture")
     unknown = [gpu for gpu in gpus if nearest[gpu] != gpu]
     note = f"nvcc {cuda.version} does not know {show(unknown)}; building {show(chosen)}"
     return _for_local_gpus(chosen, settings), [note] if unknown else []
@@ -82,7 +97,7 @@ def _for_open_section(
 
 def _for_local_gpus(archs: tuple[Arch, ...], settings: Settings) -> tuple[Arch, ...]:
     """For `native`, Torch adds the PTX of the newest GPU."""
-    if architectures.is_native(settings.variables.get("TORCH_CUDA_ARCH_LIST", "")):
+    if architectures.is_native(settings.variables.get(_VARIABLE, "")):
         return architectures.with_ptx_for_newest(archs)
     return archs
 
@@ -91,7 +106,7 @@ def _no_gpu(chosen: tuple[Arch, ...]) -> str:
     return f"no GPU found; building {show(chosen)} (TORCH_CUDA_ARCH_LIST chooses others)"
 
 
-def _abilities(cuda: CudaToolkit) -> str:
+def _supported(cuda: CudaToolkit) -> str:
     codes = sorted(cuda.codes, key=lambda code: (int(code.rstrip("af")), code))
     names = []
     for code in codes:

@@ -8,11 +8,13 @@ from typing import Any
 from kernel_kiln import __version__
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.util.console import plural
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError, diagnostic_of
 
 
 @dataclass
-class Report:
+class Examination:
+    """The facts that the doctor has gathered, and the problems."""
+
     # The JSON's keys, and the same facts as labelled lines.
     facts: dict[str, Any] = field(default_factory=dict)
     lines: list[tuple[str, str]] = field(default_factory=list)
@@ -30,19 +32,27 @@ class Report:
         except ToolchainError as error:
             self.findings.append(error.diagnostic)
         except (KilnError, OSError) as error:
-            self.findings.append(Diagnostic(check, str(error)))
+            self.findings.append(Diagnostic(diagnostic_of(error).code, str(error), subject=check))
+
+    def has_failed(self, check: str) -> bool:
+        return any(finding.subject == check for finding in self.findings)
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.is_error for finding in self.findings)
 
     @property
     def verdict(self) -> str:
-        if any(finding.is_error for finding in self.findings):
+        if self.has_errors:
             return "fault"
         return "warning" if self.findings else "ok"
 
     def as_json(self) -> dict[str, Any]:
         findings = [
             {
-                "check": finding.code,
-                "severity": _severity(finding),
+                "check": finding.subject or finding.code,
+                "code": finding.code,
+                "severity": "fault" if finding.is_error else "warning",
                 "cause": finding.message,
                 "command": finding.command,
                 "advice": finding.hint,
@@ -56,19 +66,15 @@ class Report:
         width = max(len(title) for title, _ in self.lines)
         lines = [f"{title:{width}}  {line}" for title, line in self.lines]
         for finding in self._worst_first():
-            lines += ["", f"{_severity(finding)}: {finding.message}"]
+            lines += ["", finding._replace(subject="", command=None, hint=None).labelled()]
             if finding.command:
                 lines.append(f"  run: {finding.command}")
             if finding.hint:
                 lines.append(f"  {'or: ' if finding.command else ''}{finding.hint}")
-        faults = sum(finding.is_error for finding in self.findings)
-        counts = {"fault": faults, "warning": len(self.findings) - faults}
+        errors = sum(finding.is_error for finding in self.findings)
+        counts = {"error": errors, "warning": len(self.findings) - errors}
         words = [plural(count, word) for word, count in counts.items() if count]
         return "\n".join([*lines, "", f"verdict: {', '.join(words) or 'all is well'}"])
 
     def _worst_first(self) -> list[Diagnostic]:
         return sorted(self.findings, key=lambda finding: not finding.is_error)
-
-
-def _severity(finding: Diagnostic) -> str:
-    return "fault" if finding.is_error else "warning"

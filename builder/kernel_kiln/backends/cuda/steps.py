@@ -1,0 +1,98 @@
+"""The steps that `nvcc --dryrun` lists, and which of them can run side by side.
+
+nvcc preprocesses and parses a file once for the host and once for each architecture, one after
+another. Only the known order of steps is taken apart.
+"""
+
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_KNOWN_ORDER = re.compile(r"(preprocess )+cudafe\+\+ (cicc (ptxas )*)+fatbinary host ")
+_STEERS_STEPS = re.compile(r"--?(keep|save-temps|t$|threads|time|verbose|v$)")
+# nvcc hands its steps to a shell, which would do more with these than split words.
+_SHELL_SYNTAX = re.compile(r"[$`\\|;&<>*?~']")
+_MODULE_ID = "--module_id_file_name"
+
+
+class UnsplittableError(Exception):
+    """nvcc must run whole. The message says why."""
+
+
+@dataclass(eq=False)
+class Step:
+    kind: str
+    words: list[str]
+    log: Path
+    after: list["Step"] = field(default_factory=list)
+
+    @property
+    def depfile(self) -> Path:
+        return self.log.with_suffix(".d")
+
+    def value(self, flag: str) -> str | None:
+        return self.words[self.words.index(flag) + 1] if flag in self.words else None
+
+
+def require_plain_flags(command: list[str]) -> None:
+    if any(map(_STEERS_STEPS.match, command)):
+        raise UnsplittableError("its flags steer nvcc's steps")
+
+
+class Steps:
+    """One compile. `host` is its last step, which needs all of `parallel`."""
+
+    def __init__(self, listing: str, scratch: Path) -> None:
+        self.environment: dict[str, str] = {}
+        self.warnings = ""
+        steps: list[Step] = []
+        for line in listing.splitlines():
+            if not line.startswith("#$ "):
+                self.warnings += f"{line}\n"
+            elif assignment := re.fullmatch(r"#\$ (\w+)=(.*)", line):
+                self.environment[assignment[1]] = assignment[2]
+            elif not line.startswith(("#$ -- Filter Dependencies --", "#$ rm ")):
+                text = line[3:].replace("$CICC_PATH", self.environment.get("CICC_PATH", ""))
+                steps.append(_read_step(text, scratch / f"{len(steps)}.log"))
+        if not _KNOWN_ORDER.fullmatch("".join(f"{step.kind} " for step in steps)):
+            raise UnsplittableError("its steps are of an unknown kind")
+        *self.parallel, self.host = steps
+        for index, step in enumerate(self.parallel):
+            _connect(step, self.parallel[:index])
+
+    def of_kind(self, *kinds: str) -> list[Step]:
+        return [step for step in self.parallel if step.kind in kinds]
+
+    def module_id_files(self) -> list[str]:
+        return [step.value(_MODULE_ID) or "" for step in self.of_kind("cicc", "cudafe++")]
+
+    def starting_order(self) -> list[Step]:
+        """The host's parse comes first, as in nvcc, so that a mistake shows as early."""
+        host, device = self.of_kind("cudafe++")[0], self.of_kind("cicc")[0]
+        return list(dict.fromkeys([*host.after, host, *device.after, device, *self.parallel]))
+
+
+def _read_step(text: str, log: Path) -> Step:
+    if _SHELL_SYNTAX.search(text):
+        raise UnsplittableError("a step needs a shell")
+    words = shlex.split(text)
+    if "-E" in words:
+        return Step("preprocess", words, log)
+    return Step("host" if "-c" in words else Path(words[0]).name, words, log)
+
+
+def _connect(step: Step, earlier: list[Step]) -> None:
+    """Make it wait for just what it reads."""
+    if step.kind == "fatbinary":
+        step.after = earlier
+    elif step.kind == "preprocess":
+        step.words += ["-MD", "-MF", str(step.depfile)]
+    else:
+        step.after = [other for other in earlier if other.value("-o") in step.words]
+        if not step.after or (step.kind != "ptxas" and _MODULE_ID not in step.words):
+            raise UnsplittableError(f"the inputs of {step.kind} are not known")
+    # cicc would wait for the id that cudafe++ writes. It can work out the same one itself.
+    if step.kind == "cicc":
+        step.words[step.words.index(_MODULE_ID) + 1] = str(step.log.with_suffix(".id"))
+        step.words.insert(1, "--gen_module_id_file")

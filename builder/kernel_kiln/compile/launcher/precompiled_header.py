@@ -1,0 +1,102 @@
+"""One precompiled header, which all sources with the same flags and first includes share."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from kernel_kiln.compile.inputs import find_inputs
+from kernel_kiln.compile.launcher.job import Job
+from kernel_kiln.cxx.compiler_output import ERROR_LINE
+from kernel_kiln.cxx.depfiles import read_depfile
+from kernel_kiln.util import process, storage
+from kernel_kiln.util.state import PrecompiledFiles, UnitFile
+
+
+class PrecompiledHeader:
+    def __init__(self, job: Job, flags: list[str], preamble: str, env: dict[str, str]) -> None:
+        self._job, self._flags, self._env = job, flags, env
+        self.preamble = preamble
+        key = storage.fingerprint([job.records.context["key"], flags, preamble])[:16]
+        self._files = PrecompiledFiles(job.records.state.precompiled / key)
+        self.path = self._files.header
+        # The files that it was made from, once `is_current` has said yes.
+        self.inputs: list[str] = []
+        self._making: process.Process | None = None
+
+    def has_failed(self) -> bool:
+        return self._files.failed.exists()
+
+    def is_current(self) -> bool:
+        records, compiled = self._job.records, self._files.compiled
+        saved = storage.load(self._files.record)
+        if not saved or not compiled.is_file() or saved["size"] != compiled.stat().st_size:
+            return False
+        if records.changed_input(saved["inputs"]) or records.listings.change_in(saved["lookups"]):
+            return False
+        if saved["shadowing"] != records.shadowing_headers(list(saved["inputs"])):
+            return False
+        os.utime(self._files.folder)
+        self.inputs = saved["listed"]
+        return True
+
+    def others_in(self, depfile: Path) -> list[str]:
+        return [path for path in read_depfile(depfile) if self.path.name not in path]
+
+    def discard(self) -> None:
+        self._files.record.unlink(missing_ok=True)
+
+    def start(self) -> None:
+        """Do nothing if another source's launcher is making it, or has just made it."""
+        job, files = self._job, self._files
+        files.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = files.lock.open("w")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        if self.is_current():
+            return
+        self.discard()
+        # A new file, in case the compiler of a killed build still writes to the old one.
+        files.compiled.unlink(missing_ok=True)
+        self.path.write_bytes(os.fsencode(self.preamble))
+        job.show(f"kiln: precompiling the headers of {job.source}, to speed up its next edits\n")
+        command = [*self._flags, "-x", "c++-header", "-c", job.relative(self.path)]
+        command += ["-MD", "-MF", str(files.depfile), "-o", str(files.compiled)]
+        with files.log.open("wb") as log:
+            self._making = process.start(
+                command, cwd=job.root, env=self._env, stdout=log, stderr=log
+            )
+
+    def cancel(self) -> None:
+        if self._making:
+            process.stop(self._making)
+
+    def finish(self) -> bool:
+        """Make it, unless that has begun. Return whether this launcher made a usable one."""
+        if not self._making:
+            self.start()
+        if not self._making:
+            return False
+        job, records, files = self._job, self._job.records, self._files
+        job.file(UnitFile.PRECOMPILING).touch()
+        paths = self.others_in(files.depfile) if self._making.wait() == 0 else None
+        job.file(UnitFile.PRECOMPILING).unlink(missing_ok=True)
+        if paths is None or records.own_files(paths):
+            files.compiled.unlink(missing_ok=True)
+            # A lack of memory or disk space may pass, and so is not remembered.
+            if paths or ERROR_LINE.search(files.log.read_text(errors="replace")):
+                files.failed.touch()
+            return False
+        inputs = find_inputs(records, self._flags, paths)
+        if not inputs.are_unchanged_since(records, job.mark):
+            return False
+        record = {
+            "listed": paths,
+            "inputs": inputs.digests,
+            "shadowing": records.shadowing_headers(list(inputs.digests)),
+            "lookups": inputs.lookups,
+            "size": files.compiled.stat().st_size,
+        }
+        storage.save(files.record, record)
+        return True
