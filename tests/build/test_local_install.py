@@ -65,7 +65,7 @@ def test_plain_cmake_builds_a_noarch_kernel(noarch):
 
 def test_plain_cmake_names_a_fault(tiny):
     tiny.edit("build.toml", "license", "licence")
-    assert "has 2 faults" in error_line(tiny.run("cmake", "-B", "D", status=1))
+    assert "has 2 errors" in error_line(tiny.run("cmake", "-B", "D", status=1))
 
 
 def test_a_regenerating_ninja_does_not_adopt_the_environment(tiny):

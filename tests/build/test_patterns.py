@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import compiled, error_line
+from helpers import compiled, error_code, error_line
 from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util.diagnostics import KilnError
@@ -56,15 +56,15 @@ def test_a_file_with_a_star_in_its_name_is_no_pattern(tiny):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "fault"),
+    ("pattern", "code", "fact"),
     [
-        ("*.cu", "no file matches '*.cu'; did you mean '**/*.cu'?"),
-        ("src/*.hip", "no file matches 'src/*.hip'; mend or remove it"),
-        ("../*/src/*.cpp", "must lie inside the kernel's folder"),
-        ("*.cc", "would take '-o.cc' for an option"),
+        ("*.cu", "missing-source", "'**/*.cu'"),
+        ("src/*.hip", "missing-source", "'src/*.hip'"),
+        ("../*/src/*.cpp", "config", "inside"),
+        ("*.cc", "config", "'-o.cc'"),
     ],
 )
-def test_a_faulty_pattern_is_named_on_its_own_line(tiny, pattern, fault):
+def test_a_bad_pattern_is_named_on_its_own_line(tiny, pattern, code, fact):
     tiny.write("-o.cc", "")
     tiny.edit("build.toml", '["src/answer.cpp"]', f'[\n"src/answer.*",\n"{pattern}",\n]')
     line = (tiny.root / "build.toml").read_text().splitlines().index(f'"{pattern}",') + 1
@@ -72,7 +72,9 @@ def test_a_faulty_pattern_is_named_on_its_own_line(tiny, pattern, fault):
     with pytest.raises(KilnError) as error:
         check_sources(project, project.sections)
     assert f"build.toml:{line}: kernel.cpu.src" in str(error.value)
-    assert fault in str(error.value)
+    assert error.value.diagnostic.code == code
+    assert fact in str(error.value)
+    assert ("**" in str(error.value)) == ("**" in fact)
 
 
 @pytest.mark.parametrize(
@@ -82,8 +84,9 @@ def test_a_faulty_pattern_is_named_on_its_own_line(tiny, pattern, fault):
 def test_a_link_to_nothing_is_not_passed_over(tiny, pattern, link):
     (tiny.root / link).symlink_to("../../outside")
     project = with_src(tiny, pattern)
-    with pytest.raises(KilnError, match=f"meets '{link}', which links to nothing"):
+    with pytest.raises(KilnError, match=f"'{link}'.*link") as error:
         check_sources(project, project.sections)
+    assert error.value.diagnostic.code == "missing-source"
 
 
 def test_the_link_that_a_build_leaves_is_no_input(tiny):
@@ -106,4 +109,6 @@ def test_a_file_that_comes_or_goes_changes_the_build(tiny):
     tiny.build()
     assert (tiny.id, tiny.answer()) == (first, "one")
     (tiny.root / "src/answer.cpp").unlink()
-    assert "no file matches 'src/*.cpp'" in error_line(tiny.build(status=1))
+    output = tiny.build(status=1)
+    assert error_code(output) == "missing-source"
+    assert "'src/*.cpp'" in error_line(output)

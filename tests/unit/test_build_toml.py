@@ -4,6 +4,7 @@ import pytest
 from kernels._rust import Build
 
 from kernel_kiln.project import limits
+from kernel_kiln.project.config_errors import ConfigError
 from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util.diagnostics import KilnError
@@ -74,39 +75,52 @@ def test_a_file_saved_on_windows_means_the_same(read):
     assert read(EDITION_6.replace("\n", "\r\n").encode("utf-8-sig")) == read(EDITION_6)
 
 
+def entries(error):
+    """The line, dotted key and code of each error in a report."""
+    return [(line, each.subject, each.code) for line, each in error.value.entries]
+
+
+SECTION = "kernel.with-dash"
+CAPABILITIES = f"{SECTION}.cuda-capabilities"
+
+
 @pytest.mark.parametrize(
-    ("text", "old", "new", "message"),
+    ("text", "old", "new", "key", "code", "fact"),
     [
-        (EDITION_5, "edition = 5", "edition = 4", "expected 5 or 6"),
-        (EDITION_5, "edition = 5", "edition = 7", "expected 5 or 6"),
-        (EDITION_5, "edition = 5", "edition = 6", "needs language in place of backend"),
-        (EDITION_6, "edition = 6", "edition = 5", "needs backend in place of language"),
-        (EDITION_6, '"my-op"', '"my_op"', "general.name: expected two or more"),
-        (EDITION_6, "version = 0", 'version = "1"', "without quotes"),
-        (EDITION_6, "version = 0", "version = -1", "0 or more"),
-        (EDITION_6, 'license = "MIT"', "", "general.license: this key is required"),
-        (EDITION_6, '"metal"', '"metl"', "did you mean 'metal'"),
-        (EDITION_6, '"12.8"', '"12.8.x"', "expected a version such as"),
-        (EDITION_6, '"9.0a"', "9.0", "in quotes; found 9.0"),
-        (EDITION_6, "cuda-capabilities", "cuda_capabilities", "did you mean 'cuda-capabilities'"),
-        (EDITION_6, 'depends = ["torch"]', "", "depends: this key is required"),
-        (EDITION_6, '["./a.cu"]', '"a.cu"', "expected an array"),
-        (EDITION_6, "cpp-cuda", "cpp-cpu", "cuda-capabilities: unknown key"),
-        (EDITION_6, "[torch]", "[torch-noarch]\n[torch]", r"found \[torch\] and \[torch-noarch\]"),
-        (EDITION_4, '"2.10"', '{ cuda = "2.10" }', "needs `edition = 5`"),
-        (EDITION_6, "[torch]", "[torch", "not valid TOML.*line 14"),
+        (EDITION_5, "edition = 5", "edition = 4", "general.edition", "bad-value", "5 or 6"),
+        (EDITION_5, "edition = 5", "edition = 7", "general.edition", "bad-value", "found 7"),
+        (EDITION_5, "edition = 5", "edition = 6", SECTION, "missing-key", "language in place"),
+        (EDITION_6, "edition = 6", "edition = 5", SECTION, "missing-key", "backend in place"),
+        (EDITION_6, '"my-op"', '"my_op"', "general.name", "bad-value", "'my_op'"),
+        (EDITION_6, "version = 0", 'version = "1"', "general.version", "bad-value", "'1'"),
+        (EDITION_6, "version = 0", "version = -1", "general.version", "bad-value", "-1"),
+        (EDITION_6, 'license = "MIT"', "", "general.license", "missing-key", ""),
+        (EDITION_6, '"metal"', '"metl"', "general.backends", "bad-value", "'metal'"),
+        (EDITION_6, '"12.8"', '"12.8.x"', "general.cuda.minver", "bad-value", "'12.8.x'"),
+        (EDITION_6, '"9.0a"', "9.0", CAPABILITIES, "bad-value", "quotes"),
+        (EDITION_6, "a-capa", "a_capa", f"{SECTION}.cuda_capabilities", "unknown-key", "'cuda-cap"),
+        (EDITION_6, 'depends = ["torch"]', "", f"{SECTION}.depends", "missing-key", ""),
+        (EDITION_6, '["./a.cu"]', '"a.cu"', f"{SECTION}.src", "bad-value", "array"),
+        (EDITION_6, "cpp-cuda", "cpp-cpu", CAPABILITIES, "unknown-key", ""),
+        (EDITION_6, "[torch]", "[torch-noarch]\n[torch]", "torch-noarch", "bad-value", "] and ["),
+        (EDITION_4, '"2.10"', '{ cuda = "2.10" }', "torch.stable-abi", "bad-value", "edition = 5"),
     ],
     ids=lambda value: "" if "\n[general]" in value else value,
 )
-def test_what_the_loaders_own_parser_refuses_is_named(read, tmp_path, text, old, new, message):
-    with pytest.raises(KilnError, match=message):
+def test_what_the_loaders_own_parser_refuses_is_named(
+    read, tmp_path, text, old, new, key, code, fact
+):
+    with pytest.raises(ConfigError) as error:
         read(text.replace(old, new))
+    assert fact in str(error.value)
+    assert [entry[1:] for entry in entries(error)] == [(key, code)]
+    assert error.value.diagnostic.code == "config"
     with pytest.raises((ValueError, OSError)):
         Build.open(tmp_path)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_all_faults_come_in_one_report_with_line_key_and_spelling(read, newline):
+def test_all_errors_come_in_one_report_with_line_key_and_spelling(read, newline):
     text = (
         EDITION_6.replace("license", "licence")
         .replace("edition = 6", 'edition = "6"')
@@ -117,43 +131,46 @@ def test_all_faults_come_in_one_report_with_line_key_and_spelling(read, newline)
     )
     with pytest.raises(KilnError) as error:
         read(text.replace("\n", newline))
-    heading, *faults = str(error.value).splitlines()
+    heading, *listed = str(error.value).splitlines()
     expected = [
-        (2, "general.license", "is required"),
-        (5, "general.edition", "without quotes"),
-        (6, "general.licence", "did you mean 'license'?"),
-        (15, "torch.src", "did you mean 'torch-ext/binding.cpp'?"),
-        (16, "torch.stable-abi", "in quotes; found 2.10"),
-        (18, "kernel.with-dash", "needs language"),
-        (19, "kernel.with-dash.langauge", "did you mean 'language'?"),
-        (23, "kernel.with-dash.cuda-capabilities", "in quotes; found 8.0"),
+        (2, "general.license", "missing-key", ""),
+        (5, "general.edition", "bad-value", "found '6'"),
+        (6, "general.licence", "unknown-key", "'license'"),
+        (15, "torch.src", "missing-source", "'torch-ext/binding.cpp'"),
+        (16, "torch.stable-abi", "bad-value", "found 2.10"),
+        (18, SECTION, "missing-key", "language"),
+        (19, f"{SECTION}.langauge", "unknown-key", "'language'"),
+        (23, CAPABILITIES, "bad-value", "found 8.0"),
     ]
-    assert heading.endswith("has 8 faults:")
-    for fault, (line, key, cause) in zip(faults, expected, strict=True):
-        assert fault.startswith(f"  build.toml:{line}: {key}: ")
-        assert cause in fault
+    assert (error.value.diagnostic.code, heading.split()[-2]) == ("config", "8")
+    assert entries(error) == [each[:3] for each in expected]
+    for text, (line, key, _, fact) in zip(listed, expected, strict=True):
+        assert text.startswith(f"  build.toml:{line}: {key}: ")
+        assert fact in text
 
 
 @pytest.mark.parametrize(
-    ("source", "message"),
+    ("source", "code", "fact"),
     [
-        ("A.cu", "did you mean 'a.cu'?"),
-        ("torch-ext\\\\binding.cpp", "write / between folders"),
-        ("torch-ext/../../a.cu", "must lie inside"),
-        ("-o.cu", "for an option"),
-        ("x" * 300, "there is no file"),
+        ("A.cu", "missing-source", "'a.cu'"),
+        ("torch-ext\\\\binding.cpp", "missing-source", " / "),
+        ("torch-ext/../../a.cu", "config", "'../a.cu'"),
+        ("-o.cu", "config", "option"),
+        ("x" * 300, "missing-source", "'xxx"),
     ],
     ids=lambda value: value[:20],
 )
-def test_a_source_that_cannot_be_used_is_named_with_its_line(read, source, message):
+def test_a_source_that_cannot_be_used_is_named_with_its_line(read, source, code, fact):
     project = read(EDITION_6.replace('"./a.cu"', f'"a.cu",\n"{source}"'))
-    with pytest.raises(KilnError, match=rf":23: kernel.with-dash.src: .*{re.escape(message)}"):
+    with pytest.raises(KilnError, match=rf":23: {SECTION}.src: .*{re.escape(fact)}") as error:
         check_sources(project, project.sections)
+    assert error.value.diagnostic.code == code
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("[torch]", "[torch", "line 14"),
         ("\n", "\r", "bare CR"),
         ("\n[general]\n", "```toml\n[general]\n", "Markdown fence"),
         ("[torch]", "<<<<<<< HEAD\n[torch]", "finish the merge"),
@@ -163,14 +180,28 @@ def test_a_source_that_cannot_be_used_is_named_with_its_line(read, source, messa
         ('"9.0a"', "9.0a", "line 21.*put each capability or version in quotes"),
         ("./a.cu", "src\\a.cu", "write / in a path"),
         ('"./a.cu"]', '"./a.cu"', "close the last bracket"),
-        ('"cpu"', '"CPU"', "did you mean 'cpu'"),
-        ("[torch]", '[general.hub]\nrepo-id = "a/b=c:d"\n[torch]', "a repository such as"),
-        ("with-dash", '"a\\nb"', r"kernel\.'a\\nb': use at most 96 printable"),
     ],
 )
-def test_a_slip_is_named_by_its_cause(read, old, new, message):
-    with pytest.raises(KilnError, match=message):
+def test_a_syntax_error_is_named_by_its_cause(read, tmp_path, old, new, message):
+    with pytest.raises(KilnError, match=message) as error:
         read(EDITION_6.replace(old, new))
+    assert error.value.diagnostic.code == "config-syntax"
+    with pytest.raises((ValueError, OSError)):
+        Build.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fact"),
+    [
+        ('"cpu"', '"CPU"', "general.backends: .*'cpu'"),
+        ("[torch]", '[general.hub]\nrepo-id = "a/b=c:d"\n[torch]', "general.hub.repo-id: "),
+        ("with-dash", '"a\\nb"', r"kernel\.'a\\nb': .*96"),
+    ],
+)
+def test_a_bad_value_is_named_by_its_key(read, old, new, fact):
+    with pytest.raises(ConfigError, match=fact) as error:
+        read(EDITION_6.replace(old, new))
+    assert [code for *_, code in entries(error)] == ["bad-value"]
 
 
 def sections(count, sources=0):
@@ -190,7 +221,7 @@ TOO_MUCH = {
     "list 10,002 sources": sections(2, 5_000),
     "501 tables": sections(500),
     "501 entries": f"cuda-flags = {['-O1'] * 501}",
-    "more than 100 faults": "".join(f"key{number} = 1\n" for number in range(20_000)),
+    "more than 100 errors": "".join(f"key{number} = 1\n" for number in range(20_000)),
 }
 
 
@@ -208,7 +239,9 @@ def test_a_file_at_the_limits_is_read_and_strings_do_not_nest(read):
 
 
 def test_other_encodings_and_a_missing_file_are_named(read, tmp_path):
-    with pytest.raises(KilnError, match="not UTF-8"):
+    with pytest.raises(KilnError, match="UTF-8") as error:
         read(EDITION_6.encode("utf-16"))
-    with pytest.raises(KilnError, match="there is no build"):
+    assert error.value.diagnostic.code == "config-syntax"
+    with pytest.raises(KilnError, match="elsewhere") as error:
         read_project(tmp_path / "elsewhere")
+    assert error.value.diagnostic.code == "no-project"

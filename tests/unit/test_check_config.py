@@ -1,9 +1,16 @@
-"""`kiln check-config`, and Kiln's reader beside the parser that `kernels` ships."""
+"""`kiln check-config`, and Kiln's reader beside the parser of `kernels` and the JSON Schema."""
+
+import json
+import re
+import shutil
+import tomllib
 
 import pytest
+from jsonschema import Draft7Validator
 from kernels._rust import Build
 
-from helpers import error_line, kiln
+from helpers import REPO, error_code, error_line, kiln, run
+from kernel_kiln.project.json_schema import json_schema
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util.diagnostics import KilnError
 
@@ -115,4 +122,119 @@ def test_the_command_needs_no_source_and_names_what_is_not_built(tmp_path):
     (tmp_path / "build.toml").write_text(file("[torch]" + tables[0]))
     assert "not built" not in kiln("check-config", tmp_path)
     (tmp_path / "build.toml").write_text(text.replace('"op"', '"o"'))
-    assert ":2: general.name" in error_line(kiln("check-config", tmp_path, status=1))
+    output = kiln("check-config", tmp_path, status=1)
+    assert error_code(output) == "config"
+    assert ":2: general.name" in error_line(output)
+
+
+def library(keys, depends="mine"):
+    user = section("cpp-cpu", f'src = []\ndepends = ["{depends}"]')
+    return file(f"[torch]{user}[header-library.mine]\n{keys}")
+
+
+COMMIT = f'commit = "{"0" * 40}"'
+# The parser of `kernels` has no header libraries.
+ALSO_VALID = {
+    "path": library('path = "a/..b"\ninclude = ["."]'),
+    "package": library('package = "a-b==1.0+c"'),
+    "git": library(f'git = "me@host:a"\n{COMMIT}'),
+    "stable ABI by backend": file('[torch.stable-abi]\ncuda = "2.10"', 5),
+    "backend": file('[torch]\n[kernel.k]\nbackend = "cpu"\nsrc = []\ndepends = ["torch"]', 4),
+}
+ALSO_INVALID = {
+    "unknown table": file("[torch]\n[kernels]"),
+    "unknown key": file(general='licence = "MIT"'),
+    "missing key": file().replace('license = "MIT"', ""),
+    "name": file().replace('"op"', '"my_op"'),
+    "version in quotes": file().replace("version = 1", 'version = "1"'),
+    "version without quotes": file("[torch]\nminver = 2.9"),
+    "edition": file(edition=7),
+    "two frameworks": file("[torch]\n[torch-noarch]"),
+    "language in 5": file("[torch]" + section("cpp-cpu"), 5),
+    "backend in 6": ALSO_VALID["backend"].replace("[general]", "[general]\nedition = 6"),
+    "no language": file("[torch]\n[kernel.k]\nsrc = []\ndepends = []"),
+    "no depends": file("[torch]" + section("cpp-cpu", "src = []")),
+    "unknown depends": file("[torch]" + section("cpp-cpu", 'src = []\ndepends = ["troch"]')),
+    "stable ABI by backend in 4": file('[torch.stable-abi]\ncuda = "2.10"', 4),
+    "path outside": library('path = "a/../.."'),
+    "no folders": library('path = "a"\ninclude = []'),
+    "no release": library('package = "a>=1"'),
+    "no commit": library('git = "https://host/a"'),
+    "two origins": library('path = "a"\npackage = "a==1"'),
+}
+BEYOND_THE_SCHEMA = ("mlx for cuda", "rust beside torch", "old tileiras")
+ACCEPTED = VALID | ALSO_VALID
+REFUSED = INVALID | ONLY_KILN_REFUSES | ALSO_INVALID
+KERNELS = [*REPO.glob("kernels-example/*"), *REPO.glob("tests/support/kernels/*")]
+
+
+def schema_errors(text):
+    errors = Draft7Validator(json_schema()).iter_errors(tomllib.loads(text))
+    return [".".join(map(str, error.absolute_path)) for error in errors]
+
+
+def schemas_in(schema):
+    if isinstance(schema, dict):
+        yield schema
+    for inner in schema.values() if isinstance(schema, dict) else schema:
+        if isinstance(inner, dict | list):
+            yield from schemas_in(inner)
+
+
+def test_the_copy_of_the_schema_is_current_and_valid():
+    printed = kiln("schema")
+    assert (REPO / "docs/reference/build.schema.json").read_text() == printed, "run `make docs`"
+    Draft7Validator.check_schema(json.loads(printed))
+
+
+def test_the_schema_describes_every_key_outside_its_conditions():
+    unconditional = {**json_schema(), "allOf": []}
+    tables = [each["properties"] for each in schemas_in(unconditional) if "properties" in each]
+    described = [(key, "description" in own) for table in tables for key, own in table.items()]
+    assert {"backend", "language", "revision", "commit", "tileiras-minver"} < dict(described).keys()
+    assert [key for key, is_described in described if not is_described] == []
+
+
+def test_the_schema_accepts_every_kernel_in_the_repository():
+    files = [folder / "build.toml" for folder in (*KERNELS, REPO / "templates/nix/kernel")]
+    found = {path: schema_errors(path.read_text()) for path in files if path.is_file()}
+    assert len(found) > 6
+    assert found == {path: [] for path in found}
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_the_schema_accepts_what_kiln_accepts(tmp_path, name):
+    (tmp_path / "build.toml").write_text(ACCEPTED[name])
+    read_project(tmp_path)
+    assert schema_errors(ACCEPTED[name]) == []
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_the_schema_finds_the_errors_that_it_can_express(tmp_path, name):
+    (tmp_path / "build.toml").write_text(REFUSED[name])
+    with pytest.raises(KilnError):
+        read_project(tmp_path)
+    assert bool(schema_errors(REFUSED[name])) == (name not in BEYOND_THE_SCHEMA)
+
+
+def test_the_schema_reports_an_error_once_and_at_its_key():
+    assert schema_errors(ALSO_INVALID["name"]) == ["general.name"]
+    assert schema_errors(REFUSED["capability"]) == ["kernel.cpp-cuda.cuda-capabilities.0"]
+
+
+MATCH_IN_JAVASCRIPT = """
+const [patterns, texts] = JSON.parse(process.argv[1]);
+const matches = (pattern) => texts.map((text) => new RegExp(pattern, "u").test(text));
+console.log(JSON.stringify(patterns.map(matches)));
+"""
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+def test_the_schemas_patterns_mean_the_same_in_javascript():
+    patterns = sorted({each["pattern"] for each in schemas_in(json_schema()) if "pattern" in each})
+    texts = ["my-op", "a/b", "a/../b", " 12.8.1", "9.0a+PTX", "0" * 40, "a==1", "a\0", ""]
+    texts += ["https://host/a", "me@host:a", "n\u00e9==\u0661", "https://host/\ufeff"]
+    expected = [[bool(re.search(pattern, text)) for text in texts] for pattern in patterns]
+    assert all(map(any, expected))
+    output = run("node", "-e", MATCH_IN_JAVASCRIPT, json.dumps([patterns, texts]))
+    assert json.loads(output) == expected

@@ -17,10 +17,10 @@ def answer(kernel, *words, status=0):
     found = json.loads(result.stdout)
     assert (result.returncode, found.pop("format")) == (status, 1)
     if status:
-        assert f"kiln: error: {found['error']}\n" in result.stderr
+        assert f"kiln: error: [{found['code']}] {found['error']}\n" in result.stderr
         assert error_line(result.stderr) == error_line(plain)
     else:
-        assert found.pop("error") is None
+        assert (found.pop("error"), found.pop("code")) == (None, None)
     return found
 
 
@@ -35,11 +35,13 @@ def new(tmp_path):
 )
 def test_a_command_that_cannot_start_still_answers(tmp_path, command):
     found = answer(Kernel(tmp_path), command, status=1)
-    assert found.pop("error").startswith("there is no buil")
+    assert "build" in found.pop("error")
+    code = found.pop("code")
+    assert (code == "no-project") == (command not in ("check-abi", "check-builds"))
     assert not any(found.values())
 
 
-def test_check_config_gives_the_project_or_each_fault(new):
+def test_check_config_gives_the_project_or_each_error(new):
     new.edit("build.toml", '["cpu", "cuda"]', '["cpu"]')
     project = {"name": "my-op", "version": 1, "repo_id": "acme/my-op", "framework": "torch"}
     assert answer(new, "check-config") == {
@@ -49,10 +51,11 @@ def test_check_config_gives_the_project_or_each_fault(new):
     }
     new.edit("build.toml", "version = 1", 'version = "1"')
     new.edit("build.toml", "repo-id", "repo_id")
-    faults = answer(new, "check-config", status=1)["faults"]
-    assert [(fault["line"], fault["text"].partition(":")[0]) for fault in faults] == [
-        (3, "general.version"),
-        (9, "general.hub.repo_id"),
+    found = answer(new, "check-config", status=1)
+    assert found["code"] == "config"
+    assert [(e["line"], e["text"].partition(":")[0], e["code"]) for e in found["faults"]] == [
+        (3, "general.version", "bad-value"),
+        (9, "general.hub.repo_id", "unknown-key"),
     ]
 
 
@@ -81,7 +84,7 @@ def test_each_variant_has_its_own_verdict(noarch, command):
     good, bad = answer(noarch, *command, status=1)["variants"]
     assert (good["name"], good["passed"]) == ("torch-cpu", True)
     assert (bad["path"], bad["passed"]) == (str(broken), False)
-    assert bad["findings"][0].keys() == {"audit", "place", "text", "is_fault"}
+    assert bad["findings"][0].keys() >= {"audit", "place", "text", "is_fault"}
 
 
 @pytest.mark.nix

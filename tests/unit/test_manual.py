@@ -10,7 +10,7 @@ import pytest
 
 from helpers import REPO, Kernel, kiln, run
 from kernel_kiln.cli.parser import make_parser
-from kernel_kiln.project.schema import find_faults
+from kernel_kiln.project.schema import find_errors
 from kernel_kiln.settings import OPTIONS
 from pages import DOCS, SKILL, blocks, quotes, section
 
@@ -116,8 +116,8 @@ def test_each_key_of_build_toml_is_documented():
     general = {**odd, "edition": 6} | dict.fromkeys(["hub", "cuda", "neuron", "xpu", "tpu"], odd)
     tables = dict.fromkeys(["torch", "torch-noarch", "tvm-ffi", "mlx-noarch"], odd)
     named = {key: {"name": odd} for key in ["kernel", "header-library"]}
-    faults = find_faults({**odd, "general": general, **tables, **named})
-    lists = [text.partition("use one of: ")[2] for key, text in faults if key[-1:] == ("0",)]
+    errors = find_errors({**odd, "general": general, **tables, **named})
+    lists = [each.text.partition("use one of: ")[2] for each in errors if each.key[-1:] == ("0",)]
     keys = {key for each in lists for key in each.split(", ")}
     assert {"repo-id", "cuda-flags", "commit"} < keys
     text = (DOCS / "build-toml.md").read_text()

@@ -46,7 +46,7 @@ def test_a_section_leaves_what_lies_behind_a_link_to_the_whole_build(tiny):
     (tiny.root / "linked").symlink_to("other")
     arguments = (read_project(tiny.root), toolchain(cuda=None), read_settings({}))
     assert [unit.source for unit in make_plan(*arguments, "kernel.cpu").units] == ["src/answer.cpp"]
-    with pytest.raises(KilnError, match="has 3 faults"):
+    with pytest.raises(KilnError, match="has 3 errors"):
         make_plan(*arguments)
 
 

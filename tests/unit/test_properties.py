@@ -12,13 +12,15 @@ import yaml
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
+from jsonschema import Draft7Validator
 from kernels._rust import Build
 
 from helpers import REPO
 from kernel_kiln.backends.cuda.architectures import Arch, merged, parse_arch_list, show
 from kernel_kiln.backends.cuda.section_archs import section_archs
 from kernel_kiln.hub.card import render_card
-from kernel_kiln.project.lines import key_lines
+from kernel_kiln.project.json_schema import json_schema
+from kernel_kiln.project.key_lines import key_lines
 from kernel_kiln.project.model import BACKENDS, Section
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
@@ -31,6 +33,8 @@ set_hypothesis_home_dir(_HOME.name)
 seeded = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
+
+SCHEMA = Draft7Validator(json_schema())
 
 text = st.text("ab .,=#[]{}\"'\\$é中", max_size=6)
 texts = st.lists(text, max_size=2)
@@ -153,6 +157,7 @@ def test_every_spelling_of_a_valid_file_means_the_same(tmp_path, document, data)
     assert key_lines(first) == lines
     projects = [read(tmp_path, "\ufeff" + second), read(tmp_path, first)]
     Build.open(tmp_path)
+    SCHEMA.validate(document)
     one, other = (replace(p, sections=set(p.sections)) for p in projects)
     assert one == other
     assert {s.title: list(s.cxx_flags) for s in one.sections} == {
@@ -162,7 +167,7 @@ def test_every_spelling_of_a_valid_file_means_the_same(tmp_path, document, data)
 
 @settings(seeded, max_examples=300)
 @given(documents(), st.data())
-def test_kiln_takes_no_file_that_the_loaders_parser_refuses(tmp_path, document, data):
+def test_kiln_takes_no_file_that_the_loader_or_the_schema_refuses(tmp_path, document, data):
     holder, key = data.draw(st.sampled_from(list(places(document))))
     change = data.draw(st.sampled_from(["replace", "remove", "misspell"]))
     if change == "replace":
@@ -174,9 +179,12 @@ def test_kiln_takes_no_file_that_the_loaders_parser_refuses(tmp_path, document, 
     try:
         read(tmp_path, data.draw(spellings(document))[0])
     except KilnError as error:
-        assert "not valid TOML" not in str(error)
+        assert error.diagnostic.code in ("config", "old-edition")
+        # These files break none of the few rules that the schema cannot express.
+        assert not SCHEMA.is_valid(document)
     else:
         Build.open(tmp_path)
+        SCHEMA.validate(document)
 
 
 @settings(seeded, max_examples=300)
@@ -260,7 +268,7 @@ def test_a_list_means_the_same_in_any_order_and_loses_no_gpu(listed, separator):
 def test_a_release_serves_every_gpu_that_it_can_and_names_what_it_drops(declared, toolkit):
     compilable = [arch for arch in declared if arch.code in CODES[toolkit].split()]
     if not compilable:
-        with pytest.raises(KilnError, match=r"lists .* but nvcc .* compiles only for"):
+        with pytest.raises(KilnError, match=rf"nvcc {toolkit}"):
             choose(declared, toolkit, KILN_RELEASE="1")
         return
     chosen, notes = choose(declared, toolkit, KILN_RELEASE="1")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers import error_line, kiln, run
+from helpers import error_code, error_line, kiln, run
 from kernel_kiln.cli.parser import make_parser
 
 NIX = "--max-jobs 1 --cores 2 -L --print-build-logs"
@@ -62,7 +62,7 @@ def test_usage_shows_the_name_that_was_typed(program):
 
 def test_the_generated_reference_has_every_flag_and_no_hidden_command():
     text = kiln("generate-docs")
-    sections = dict(re.findall(r"(?ms)^## `kiln (.+?)`$(.+?)(?=^#|\Z)", text))
+    sections = dict(re.findall(r"(?ms)^### `kiln (.+?)`$(.+?)(?=^#|\Z)", text))
     for command in TABLE.keys() - HIDDEN:
         flags = [word for word in TABLE[command].split() if word.startswith("-")]
         assert [flag for flag in flags if f"`{flag}`" not in sections[command]] == []
@@ -87,6 +87,7 @@ def test_bash_completes_commands_flags_choices_and_folders(tmp_path, program):
     for words, expected in [
         (["up"], ["update-build", "upload"]),
         (["f"], ["fetch"]),
+        (["compile", "--no-t"], ["--no-trim"]),
         (["skills", "add", "--c"], ["--claude", "--codex"]),
         (["upload", "--repo-type", "m"], ["model"]),
         (["check-config", "my"], ["my-kernel"]),
@@ -116,7 +117,7 @@ def test_clean_pyproject_removes_only_what_kiln_wrote_unless_forced(tiny):
     before = files(tiny.root)
     assert kiln("clean-pyproject", "-df", tiny.root).count("would remove") == 6
     assert files(tiny.root) == before
-    assert kiln("clean-pyproject", tiny.root).count("--force removes it") == 4
+    assert kiln("clean-pyproject", tiny.root).count("--force") == 4
     assert before - files(tiny.root) == {"setup.py", "pyproject.toml"}
     kiln("clean-pyproject", "--force", tiny.root)
     assert before - files(tiny.root) == {"setup.py", "pyproject.toml", "CMakeLists.txt", *LEFTOVERS}
@@ -136,19 +137,19 @@ def test_a_project_that_kernel_builder_prepared_works_once_forced(noarch):
         noarch.write(name, "raise SystemExit('stale')")
     noarch.write("metadata-cpu.json", "{}")
     output = kiln("create-pyproject", "-f", noarch.root)
-    assert "needs no metadata-cpu.json, torch-ext/soft_cap/_ops.py" in output
+    assert "metadata-cpu.json, torch-ext/soft_cap/_ops.py" in output
     noarch.build()
     prefixed = noarch.loaded("kernel._ops.add_op_namespace_prefix('op')")
     assert prefixed == f"{noarch.metadata('torch-cpu')['id']}::op"
 
 
 def test_fill_card_never_replaces_its_template(noarch):
-    assert "there is no" in error_line(kiln("fill-card", noarch.root, status=1))
+    assert error_code(kiln("fill-card", noarch.root, status=1)) == "missing-source"
     noarch.write("CARD.md", "{{ license }}: {{ functions[0] }}\n")
     kiln("fill-card", noarch.root, noarch.root / "build/CARD.md")
     written = (noarch.root / "build/CARD.md").read_text()
     assert written == kiln("fill-card", cwd=noarch.root) == "apache-2.0: soft_cap\n"
-    assert "template" in error_line(kiln("fill-card", ".", "CARD.md", cwd=noarch.root, status=1))
+    assert error_code(kiln("fill-card", ".", "CARD.md", cwd=noarch.root, status=1)) == "usage"
     assert "{{" in (noarch.root / "CARD.md").read_text()
 
 

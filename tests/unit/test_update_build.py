@@ -6,7 +6,7 @@ import tomllib
 import pytest
 from kernels._rust import Build
 
-from helpers import error_line, kiln
+from helpers import error_code, error_line, kiln
 from kernel_kiln.project.editions import older_edition
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.project.update import update_build
@@ -224,51 +224,55 @@ def test_an_edition_that_kiln_reads_keeps_its_meaning(path, case):
 @pytest.mark.parametrize("name", ["1", "1 universal", "2", "3"])
 def test_an_old_edition_is_refused_in_one_line(path, name):
     path.write_text(side(CASES[name][0], "-"))
-    with pytest.raises(KilnError, match=rf"\A.*edition {name[0]}.*`kiln update-build`.*\Z"):
+    with pytest.raises(KilnError, match=rf"\A.*edition {name[0]}.*update-build.*\Z") as error:
         read_project(path.parent, has_sources=False)
+    assert error.value.diagnostic.code == "old-edition"
 
 
 PLAIN_4 = side(EDITION_4, "-").replace('stable-abi = "2.10"', "")
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "edition", "message"),
+    ("old", "new", "edition", "key", "code"),
     [
-        ('license = "MIT"', "", 3, "general.license: this key is required.*update-build"),
-        ("[torch]", "", 3, "expected one framework table.*update-build"),
-        ("license", "licence", None, "did you mean 'license'"),
-        ("[torch]", "[troch]", None, "did you mean 'torch'"),
-        ('backends = ["cpu"]', "", None, "general.backends: this key is required"),
-        ('license = "MIT"', "edition = 5", None, "general.license: this key is required; add it$"),
+        ('license = "MIT"', "", 3, "general.license", "missing-key"),
+        ("[torch]", "", 3, "", "missing-key"),
+        ("license", "licence", None, "general.licence", "unknown-key"),
+        ("[torch]", "[troch]", None, "troch", "unknown-key"),
+        ('backends = ["cpu"]', "", None, "general.backends", "missing-key"),
+        ('license = "MIT"', "edition = 5", None, "general.license", "missing-key"),
     ],
 )
-def test_a_slip_in_a_later_edition_gets_its_fault_report(path, old, new, edition, message):
+def test_a_mistake_in_a_later_edition_is_reported_as_one(path, old, new, edition, key, code):
     path.write_text(PLAIN_4.replace(old, new))
     assert older_edition(tomllib.loads(path.read_text())) == edition
-    with pytest.raises(KilnError, match=message):
+    with pytest.raises(KilnError) as error:
         read_project(path.parent, has_sources=False)
+    assert (key, code) in [(each.subject, each.code) for _, each in error.value.entries]
+    assert ("update-build" in str(error.value)) == (edition == 3)
 
 
 @pytest.mark.parametrize(
-    ("case", "old", "new", "message"),
+    ("case", "old", "new", "code", "fact"),
     [
-        (EDITION_1, '"metal"', '"metl"', "did you mean 'metal'"),
-        (EDITION_1, "kernel.apple", 'kernel."for both_rocm"', "rename that one"),
-        (EDITION_1, '"my_op"', '"My_op"', ":3: general.name: .*found 'My_op'"),
-        (EDITION_2, "false", '"no"', ":3: general.universal: unknown key"),
-        (EDITION_2, 'src = ["a.cu"]', 'srcs = ["a.cu"]', ":24: kernel.nvidia.srcs: unknown key"),
-        (EDITION_2, "[general.hub]", "[general.cuda]", "keys of one edition only"),
-        (EDITION_3, "[kernel]", "[kernel", "not valid TOML"),
-        (EDITION_5, "edition = 5", "edition = 7", "expected 5 or 6"),
-        (EDITION_5, "edition = 5", "edition = 6", "needs language in place of backend"),
+        (EDITION_1, '"metal"', '"metl"', "config", "'metal'"),
+        (EDITION_1, "kernel.apple", 'kernel."for both_rocm"', "cannot-update", "_rocm"),
+        (EDITION_1, '"my_op"', '"My_op"', "config", ":3: general.name: .*'My_op'"),
+        (EDITION_2, "false", '"no"', "config", ":3: general.universal: "),
+        (EDITION_2, 'src = ["a.cu"]', 'srcs = ["a.cu"]', "config", ":24: kernel.nvidia.srcs: "),
+        (EDITION_2, "[general.hub]", "[general.cuda]", "cannot-update", "one edition"),
+        (EDITION_3, "[kernel]", "[kernel", "config-syntax", "line 5"),
+        (EDITION_5, "edition = 5", "edition = 7", "config", "general.edition"),
+        (EDITION_5, "edition = 5", "edition = 6", "config", "kernel.one: .*language"),
     ],
     ids=lambda value: "" if "\n" in value else value,
 )
-def test_a_faulty_file_is_left_as_it_is(path, case, old, new, message):
+def test_an_invalid_file_is_left_as_it_is(path, case, old, new, code, fact):
     text = side(case, "-").replace(old, new)
     path.write_text(text)
-    with pytest.raises(KilnError, match=message):
+    with pytest.raises(KilnError, match=fact) as error:
         update_build(path.parent, "MIT")
+    assert error.value.diagnostic.code == code
     assert [each.read_text() for each in path.parent.iterdir()] == [text]
 
 
@@ -288,7 +292,9 @@ def test_a_value_of_any_type_gives_a_valid_file_or_a_message(path, case):
 
 def test_the_command_asks_for_a_missing_licence_and_keeps_it_as_text(path):
     path.write_text(side(EDITION_3, "-"))
-    assert "--license" in error_line(kiln("update-build", cwd=path.parent, status=1))
+    output = kiln("update-build", cwd=path.parent, status=1)
+    assert error_code(output) == "cannot-update"
+    assert "--license" in error_line(output)
     assert path.read_text() == side(EDITION_3, "-")
     name = 'A "b"\n[c] \\ é'
     assert "from edition 3 to 6" in kiln("update-build", path.parent, "--license", name)
@@ -299,6 +305,7 @@ def test_the_command_asks_for_a_missing_licence_and_keeps_it_as_text(path):
 def test_a_link_is_not_written_through(path):
     (path.parent / "shared.toml").write_text(PLAIN_4)
     path.symlink_to("shared.toml")
-    with pytest.raises(KilnError, match="is a link"):
+    with pytest.raises(KilnError, match=r"shared\.toml") as error:
         update_build(path.parent)
+    assert error.value.diagnostic.code == "cannot-update"
     assert path.read_text() == PLAIN_4

@@ -10,8 +10,8 @@ from typing import Any
 from kernel_kiln.adopt.chores import Chores
 from kernel_kiln.adopt.flags import is_outside, section_keys, stable_abi
 from kernel_kiln.adopt.recording import Extension, Setup
-from kernel_kiln.project.checks import as_table
 from kernel_kiln.project.model import LANGUAGES
+from kernel_kiln.project.validators import as_table
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.requirements import distribution_of
 

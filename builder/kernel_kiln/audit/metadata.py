@@ -6,11 +6,21 @@ from typing import Any
 
 from kernel_kiln.audit.contents import required_keys
 from kernel_kiln.audit.findings import Finding, Report
-from kernel_kiln.project.checks import Check, array, matching, one_of, table, whole_number
-from kernel_kiln.project.faults import Fault, Key, shown
+from kernel_kiln.project.config_errors import Key
 from kernel_kiln.project.model import BACKENDS
-from kernel_kiln.project.schema import GIT_URL, NAME_PATTERN, kernel_dependency
+from kernel_kiln.project.schema import GIT_URL, KERNEL_DEPENDENCY, NAME_PATTERN
+from kernel_kiln.project.validators import (
+    WHOLE_NUMBER,
+    Validator,
+    array,
+    as_table,
+    matching,
+    one_of,
+    satisfying,
+    table,
+)
 from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import Diagnostic
 
 _TEXT = matching(r"(?s).*", "a string")
 _BASE64 = matching(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", "base64")
@@ -29,47 +39,41 @@ def read_metadata(variants: list[Path]) -> dict[Path, dict[str, Any]]:
 
 def _findings(metadata: Any) -> list[Finding]:
     return list(required_keys(metadata)) or [
-        Finding("metadata", "metadata.json", f"{'.'.join(map(str, key))}: {text}")
-        for key, text in _METADATA(metadata, ())
+        Finding("metadata", "metadata.json", f"{'.'.join(map(str, error.key))}: {error.text}")
+        for error in _METADATA.errors(metadata, ())
     ]
 
 
-def _object(fields: Mapping[str, Check], required: tuple[str, ...] = ()) -> Check:
+def _object(fields: Mapping[str, Validator], required: tuple[str, ...] = ()) -> Validator:
     """The loader ignores unknown keys, and takes null for an absent one."""
 
-    def check(value: Any, key: Key) -> Iterator[Fault]:
+    def errors(value: Any, key: Key) -> Iterator[Diagnostic]:
         if isinstance(value, dict):
             value = {name: value[name] for name in fields if value.get(name) is not None}
-        return table(fields, required)(value, key)
+        return table(fields, required).errors(value, key)
 
-    return check
-
-
-def _hashes(value: Any, key: Key) -> Iterator[Fault]:
-    names = value if isinstance(value, dict) else ()
-    return table(dict.fromkeys(names, _BASE64))(value, key)
+    return Validator(errors, {})
 
 
-def _boolean(value: Any, key: Key) -> Iterator[Fault]:
-    if not isinstance(value, bool):
-        yield Fault(key, f"expected true or false; found {shown(value)}")
+def _hashes(value: Any, key: Key) -> Iterator[Diagnostic]:
+    return table(dict.fromkeys(as_table(value), _BASE64)).errors(value, key)
 
 
-_ORIGIN = {"commit": _COMMIT, "sha": _COMMIT, "dirty": _boolean}
+_BOOLEAN = satisfying(lambda value: isinstance(value, bool), "true or false")
+_DIGEST = {"algorithm": one_of("sha256", "sha512"), "files": Validator(_hashes, {})}
+_ORIGIN = {"commit": _COMMIT, "sha": _COMMIT, "dirty": _BOOLEAN}
 _METADATA = _object(
     {
         "name": matching(NAME_PATTERN, "lower-case letters, digits and inner dashes"),
-        "version": whole_number,
+        "version": WHOLE_NUMBER,
         "python-depends": array(_TEXT),
         "backend": _object({"type": one_of(*BACKENDS, "agnostic")}),
         "build-layout": one_of("files", "zip"),
         "kernels-minver": matching(r"[0-9]+\.[0-9]+\.[0-9]+", 'three numbers, such as "0.14.0"'),
-        "kernel-depends": array(kernel_dependency),
+        "kernel-depends": array(KERNEL_DEPENDENCY),
         "upstream": GIT_URL,
         "source": GIT_URL,
-        "digest": _object(
-            {"algorithm": one_of("sha256", "sha512"), "files": _hashes}, ("algorithm", "files")
-        ),
+        "digest": _object(_DIGEST, ("algorithm", "files")),
         "provenance": _object(
             {
                 "kernel-builder": _object({"version": _TEXT}, ("version",)),

@@ -9,18 +9,20 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError, diagnostic_of
 
 FORMAT = 1
 
 
 @dataclass
 class Answer:
+    """What a command found. `facts` become the keys of its JSON object."""
+
     facts: dict[str, Any]
     as_json: bool
 
     def tell(self, text: str) -> None:
-        """Print what the facts say, unless they are to be printed themselves."""
+        """Print text for people. With `--json`, print nothing."""
         if not self.as_json:
             write(text)
 
@@ -31,20 +33,21 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def answering(arguments: argparse.Namespace, **facts: Any) -> Iterator[Answer]:
-    """An error goes its usual way, once the JSON has it too, beside the facts so far."""
+    """On an error, print the JSON with the facts so far and the error, and then raise it."""
     answer = Answer(facts, arguments.json)
     try:
         with stdout_on_stderr() if answer.as_json else nullcontext():
             yield answer
     except (KilnError, OSError) as error:
-        _finish(answer, str(error))
+        _print_json(answer, diagnostic_of(error))
         raise
-    _finish(answer, None)
+    _print_json(answer, None)
 
 
-def _finish(answer: Answer, error: str | None) -> None:
+def _print_json(answer: Answer, error: Diagnostic | None) -> None:
     if answer.as_json:
-        write(json.dumps({"format": FORMAT, **answer.facts, "error": error}, indent=2))
+        outcome = {"error": error and str(error), "code": error and error.code}
+        write(json.dumps({"format": FORMAT, **answer.facts, **outcome}, indent=2))
 
 
 def write(text: str) -> None:
@@ -58,7 +61,7 @@ def write(text: str) -> None:
 
 @contextmanager
 def stdout_on_stderr() -> Iterator[None]:
-    """By descriptor, since a build's child processes print too."""
+    """Redirect the file descriptor, since a build's child processes print too."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -1,179 +1,191 @@
-"""Every subcommand, with its summary and its options."""
+"""The table of commands, and the parser that is made from it."""
 
 import argparse
-from collections.abc import Callable
+import importlib
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from kernel_kiln import __version__
+from kernel_kiln.cli import options
 from kernel_kiln.cli.answer import add_json_option
-from kernel_kiln.cli.commands import (
-    check,
-    doctor,
-    init,
-    inspect,
-    lock,
-    ops,
-    report,
-    skills,
-    upload,
-    verify,
-)
-from kernel_kiln.cli.commands import config as config_commands
-from kernel_kiln.cli.commands import nix as nix_commands
-from kernel_kiln.cli.commands import pyproject as project_commands
-from kernel_kiln.cli.commands import test as testing
-from kernel_kiln.cli.commands import variants as variant_commands
-from kernel_kiln.cli.describe import SHELLS, completion_script, markdown
-from kernel_kiln.cli.nix.fetch import add_fetch_options
+from kernel_kiln.util.console import show
+from kernel_kiln.util.diagnostics import Diagnostic
 
-_Handler = Callable[[argparse.Namespace], int]
+_KERNEL = "the kernel's folder (default: the current one)"
+_KERNEL_OR_TRACE = "the kernel's folder, or a Trace folder (default: the current one)"
+_NEW_KERNEL = "the kernel's folder (default: ./NAME, or the current one without --name or --from)"
 
 
-class _Commands:
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self._all = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+class Command(NamedTuple):
+    """One command of `kiln`.
 
-    def without_folder(
-        self, name: str, summary: str, *, hidden: bool = False
-    ) -> argparse.ArgumentParser:
-        if hidden:
-            return self._all.add_parser(name, description=summary)
-        return self._all.add_parser(name, help=summary, description=summary)
+    "module.function" names a function in cli/commands. Naming it lets each command start without
+    the imports of all the others.
+    """
 
-    def add(
-        self, name: str, handler: _Handler, summary: str, *, hidden: bool = False
-    ) -> argparse.ArgumentParser:
-        command = self.without_folder(name, summary, hidden=hidden)
-        command.set_defaults(handler=handler)
-        default: Path | None = Path()
-        shown = "the current one"
-        if name == "init":
-            default, shown = None, f"./NAME, or {shown} without --name or --from"
-        kind = ", or a Trace folder" if name in ("verify", "bench", "profile") else ""
-        where = f"the kernel's folder{kind} (default: {shown})"
-        command.add_argument(
-            "dir", nargs="?", type=Path, default=default, metavar="DIR", help=where
-        )
-        return command
+    name: str
+    # At most 60 characters, to fit one line of `kiln --help`.
+    summary: str
+    # None if one of the `options` functions sets it.
+    handler: str | None
+    # The functions that add its options to its parser.
+    options: Sequence[str | Callable[[argparse.ArgumentParser], None]] = ()
+    # The help for its DIR argument, if it takes that.
+    folder: str | None = _KERNEL
 
 
-def make_parser(prog: str = "kiln", *, with_hidden: bool = True) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=prog, description="Build PyTorch compute kernels.")
+# fmt: off
+GROUPS = {
+    "Develop a kernel": [
+        Command("init", "start a kernel that builds and passes its tests",
+                "init.init", ["init.add_init_options"], _NEW_KERNEL),
+        Command("compile", "build the kernel for the installed Torch, into build/",
+                "compile.compile_kernel", ["compile.add_compile_options"]),
+        Command("test", "compile, then run pytest with the arguments after --",
+                "test.test", [options.add_watch]),
+        Command("check", "find ops that are declared but not defined",
+                "check.check", ["check.add_check_options"]),
+        Command("doctor", "check this machine's compilers, Torch and GPUs",
+                "doctor.doctor", [add_json_option]),
+        Command("clean", "remove the build folders and the development variants",
+                "pyproject.clean_builds", [options.add_force]),
+    ],
+    "Verify and measure": [
+        Command("verify", "compare kernels with their reference implementations",
+                "verify.verify", ["verify.add_verify_options"], _KERNEL_OR_TRACE),
+        Command("bench", "verify kernels, and time those that pass",
+                "verify.bench", ["verify.add_bench_options"], _KERNEL_OR_TRACE),
+        Command("report", "show a saved report as a table",
+                None, ["report.add_report_options"], folder=None),
+        Command("inspect", "show each GPU kernel's registers, spills and shared memory",
+                "inspect.inspect", ["inspect.add_inspect_options"]),
+        Command("profile", "run a workload in Nsight Compute (its arguments follow --)",
+                "verify.profile", ["verify.add_profile_options"], _KERNEL_OR_TRACE),
+        Command("ops", "write and check replacements for PyTorch's operators",
+                None, ["ops.add_ops_commands"], folder=None),
+    ],
+    "Build a release with Nix": [
+        Command("build", "build the release variants, into result/",
+                "nix.build", [options.add_nix]),
+        Command("build-and-copy", "build the release variants, and copy them to build/",
+                "nix.build_and_copy", [options.add_force, options.add_nix]),
+        Command("list-variants", "list the variants that Nix can build",
+                "nix.list_variants", [options.add_variant_filters, add_json_option]),
+        Command("lock", "pin a Torch release, test packages or header libraries",
+                "lock.lock", ["lock.add_lock_options"]),
+        Command("fetch", "download the pinned toolchains into the Nix store",
+                "nix.fetch", [options.add_fetch]),
+        Command("devshell", "enter a shell with the pinned compilers and Torch",
+                "nix.shell", [options.add_nix, options.add_shell_command]),
+        Command("testshell", "build a release variant, and enter a shell to test it",
+                "nix.shell", [options.add_nix, options.add_shell_command]),
+    ],
+    "Audit and publish": [
+        Command("check-abi", "check that built variants will load on other machines",
+                "variants.check_abi", ["variants.add_audit_options", add_json_option,
+                                       options.add_from]),
+        Command("check-builds", "check the metadata of built variants",
+                "variants.check_builds", [add_json_option, options.add_from]),
+        Command("hash", "write each variant's file hashes into its metadata",
+                "variants.hash_builds", [options.add_from]),
+        Command("upload", "publish release variants on the Kernel Hub",
+                "upload.upload", ["upload.add_upload_options", options.add_from]),
+        Command("build-and-upload", "build the release variants, and upload them",
+                "nix.build_and_upload", ["upload.add_upload_options", options.add_nix]),
+    ],
+    "Maintain a kernel's files": [
+        Command("check-config", "check build.toml, and nothing else",
+                "config.check_config", [add_json_option]),
+        Command("update-build", "rewrite build.toml in the newest edition",
+                "config.update", ["config.add_update_options"]),
+        Command("create-pyproject", "write setup.py, CMakeLists.txt and pyproject.toml",
+                "pyproject.create", ["pyproject.add_create_options"]),
+        Command("clean-pyproject", "remove what create-pyproject wrote",
+                "pyproject.remove", ["pyproject.add_remove_options"]),
+    ],
+    "Set up your tools": [
+        Command("completions", "print a shell's completion script",
+                "describe.completions", ["describe.add_shell_argument"], folder=None),
+        Command("schema", "print the JSON Schema of build.toml, for editors",
+                "config.print_schema", folder=None),
+        Command("skills", "install instructions for coding agents",
+                None, ["skills.add_skill_commands"], folder=None),
+    ],
+}
+HIDDEN = [
+    Command("fill-card", "fill in CARD.md", "config.fill_card", ["config.add_card_options"]),
+    Command("generate-docs", "describe each command", "describe.generate_docs", folder=None),
+]
+# fmt: on
+DEBUG_VARIABLES = {
+    "KILN_DEBUG_LOG=FILE": "log each program that Kiln runs (- is standard error)",
+    "KILN_TRACEBACK=1": "show Python's traceback with an error",
+}
+# By spelling alone, these would suggest `build`, which needs Nix.
+_MEANING_COMPILE = ("build_kernel", "build-kernel")
+
+
+class _Parser(argparse.ArgumentParser):
+    """Answers a mistyped command with the nearest one, where argparse would list them all."""
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.nargs == argparse.PARSER and action.choices and value not in action.choices:
+            from kernel_kiln.project.validators import closest
+
+            meant = closest("compile" if value in _MEANING_COMPILE else value, action.choices)
+            hint = f"did you mean `{self.prog} {meant}`?" if meant else f"see `{self.prog} --help`"
+            show(Diagnostic("usage", f"{value!r} is not a command of {self.prog}", hint=hint))
+            sys.exit(2)
+        super()._check_value(action, value)
+
+
+class _MainParser(_Parser):
+    """Lists the commands in groups, which argparse cannot do."""
+
+    def format_help(self) -> str:
+        lines = [self.format_usage(), str(self.description)]
+        for title, commands in GROUPS.items():
+            lines += ["", f"{title}:", *(f"  {c.name:18}{c.summary}" for c in commands)]
+        lines += ["", "To debug Kiln itself, set:"]
+        lines += [f"  {variable:21}{effect}" for variable, effect in DEBUG_VARIABLES.items()]
+        lines += ["", f"`{self.prog} COMMAND --help` lists a command's options."]
+        return "\n".join([*lines, f"`{self.prog} --version` shows the version.", ""])
+
+
+def make_parser(
+    prog: str = "kiln", *, with_hidden: bool = True, only: str | None = None
+) -> argparse.ArgumentParser:
+    """If `only` is given, the other commands get no arguments, and their code is not imported."""
+    parser = _MainParser(prog=prog, description="Build PyTorch compute kernels.")
     parser.add_argument("-V", "--version", action="version", version=f"kiln {__version__}")
-    commands = _Commands(parser)
-    _add_development(commands)
-    _add_measuring(commands)
-    _add_nix(commands)
-    _add_releases(commands)
-
-    def completions(arguments: argparse.Namespace) -> int:
-        print(completion_script(make_parser(prog, with_hidden=False), arguments.shell))
-        return 0
-
-    def generate_docs(_: argparse.Namespace) -> int:
-        print(markdown(make_parser(prog, with_hidden=False)))
-        return 0
-
-    completing = commands.without_folder("completions", "print a shell's completion script")
-    completing.add_argument("shell", choices=SHELLS, metavar="SHELL", help="one of: %(choices)s")
-    completing.set_defaults(handler=completions)
-    skills.add_skill_commands(commands.without_folder("skills", "teach Kiln to a coding agent"))
+    parser.set_defaults(prog=prog)
+    subparsers = parser.add_subparsers(
+        dest="subcommand", required=True, metavar="COMMAND", parser_class=_Parser
+    )
+    commands = [command for group in GROUPS.values() for command in group]
     if with_hidden:
-        card = commands.add("fill-card", config_commands.fill_card, "fill in CARD.md", hidden=True)
-        config_commands.add_card_options(card)
-        docs = commands.without_folder("generate-docs", "describe each command", hidden=True)
-        docs.set_defaults(handler=generate_docs)
+        commands += [command for command in HIDDEN if only in (None, command.name)]
+    for command in commands:
+        own = subparsers.add_parser(command.name, help=command.summary, description=command.summary)
+        if only in (None, command.name):
+            _add_arguments(own, command)
     return parser
 
 
-def _add_development(commands: _Commands) -> None:
-    add = commands.add
-    init.add_init_options(add("init", init.init, "start a kernel that builds and passes its tests"))
-    project_commands.add_create_options(
-        add("create-pyproject", project_commands.create, "prepare a kernel for `build_kernel`")
-    )
-    project_commands.add_remove_options(
-        add("clean-pyproject", project_commands.remove, "remove what create-pyproject wrote")
-    )
-    summary = "check build.toml, and nothing else"
-    add_json_option(add("check-config", config_commands.check_config, summary))
-    config_commands.add_update_options(
-        add("update-build", config_commands.update, "rewrite build.toml in the newest edition")
-    )
-    test = add("test", testing.test, "build, then run pytest with the arguments after --")
-    test.add_argument("--watch", action="store_true", help="do it again on each save")
-    check.add_check_options(add("check", check.check, "find ops that have no definition"))
-    add_json_option(add("doctor", doctor.doctor, "examine this machine's toolchain"))
-    summary = "remove the build folders and the development variants"
-    _add_force(add("clean", project_commands.clean_builds, summary))
-
-
-def _add_measuring(commands: _Commands) -> None:
-    add = commands.add
-    verify.add_verify_options(add("verify", verify.verify, "compare kernels with their references"))
-    verify.add_bench_options(add("bench", verify.bench, "verify kernels, and time those that pass"))
-    report.add_report_options(commands.without_folder("report", "show a stored report as a table"))
-    summary = "build, and show each GPU kernel's registers, spills and shared memory"
-    inspect.add_inspect_options(add("inspect", inspect.inspect, summary))
-    summary = "run one workload under Nsight Compute, with the arguments after --"
-    verify.add_profile_options(add("profile", verify.profile, summary))
-    ops.add_ops_commands(commands.without_folder("ops", "run PyTorch on a folder of kernels"))
-
-
-def _add_nix(commands: _Commands) -> None:
-    add = commands.add
-    build = add("build", nix_commands.build, "build release variants with Nix, into result/")
-    copy = add("build-and-copy", nix_commands.build_and_copy, "build with Nix, and copy to build/")
-    _add_force(copy)
-    send = add("build-and-upload", nix_commands.build_and_upload, "build with Nix, and upload that")
-    upload.add_upload_options(send)
-    shells = [
-        add("devshell", nix_commands.shell, "enter a shell with the pinned compilers and Torch"),
-        add("testshell", nix_commands.shell, "build with Nix, and enter a shell to test that"),
-    ]
-    fetch = add("fetch", nix_commands.fetch, "download pinned toolchains into the Nix store")
-    add_fetch_options(fetch)
-    for command in (build, copy, send, *shells):
-        command.add_argument("--variant", help="one of `kiln list-variants`")
-        command.add_argument("--max-jobs", type=_count, metavar="N", help="Nix builds at a time")
-        command.add_argument("--cores", type=_count, metavar="N", help="cores for each Nix build")
-        command.add_argument(
-            "-L", "--print-build-logs", action="store_true", help="show Nix's logs"
+def _add_arguments(parser: argparse.ArgumentParser, command: Command) -> None:
+    if command.handler:
+        parser.set_defaults(handler=_imported(command.handler))
+    if command.folder:
+        default = None if command.folder == _NEW_KERNEL else Path()
+        parser.add_argument(
+            "dir", nargs="?", type=Path, default=default, metavar="DIR", help=command.folder
         )
-    for command in shells:
-        command.add_argument(
-            "-c", "--command", nargs=argparse.REMAINDER, help="run this, and leave the shell"
-        )
-    listing = add("list-variants", nix_commands.list_variants, "list the variants that Nix builds")
-    which = listing.add_mutually_exclusive_group()
-    which.add_argument("--arch", action="store_true", help="list the pinned rows' names instead")
-    which.add_argument("--bundle", action="store_true", help="only those that `kiln build` builds")
-    add_json_option(listing)
+    for add_options in command.options:
+        (_imported(add_options) if isinstance(add_options, str) else add_options)(parser)
 
 
-def _add_releases(commands: _Commands) -> None:
-    add = commands.add
-    summary = "pin a Torch, a test dependency or header libraries"
-    lock.add_lock_options(add("lock", lock.lock, summary))
-    audit = add("check-abi", variant_commands.check_abi, "audit built variants, from any builder")
-    variant_commands.add_audit_options(audit)
-    parse = add("check-builds", variant_commands.check_builds, "check each variant's metadata")
-    add_json_option(audit)
-    add_json_option(parse)
-    digest = add("hash", variant_commands.hash_builds, "write each variant's digest")
-    publish = add("upload", upload.upload, "publish release variants on the Kernel Hub")
-    upload.add_upload_options(publish)
-    for command in (audit, parse, digest, publish):
-        where = "the folder of variants (default: DIR/result, DIR/build or DIR)"
-        command.add_argument("--from", dest="builds", type=Path, metavar="FOLDER", help=where)
-
-
-def _add_force(command: argparse.ArgumentParser) -> None:
-    foreign = "also remove files that Kiln did not make"
-    command.add_argument("-f", "--force", action="store_true", help=foreign)
-
-
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
+def _imported(name: str) -> Any:
+    module, function = name.split(".")
+    return getattr(importlib.import_module(f"kernel_kiln.cli.commands.{module}"), function)

@@ -1,6 +1,6 @@
 """The commands that setuptools' build backend runs for pip, and those that Kiln refuses.
 
-Its own would stage files in `build/`, among the variants, and keep those of earlier builds.
+Setuptools' own commands would stage files in `build/`, among the variants, and keep stale ones.
 """
 
 import os
@@ -78,7 +78,7 @@ def _refused(message: str) -> type[setuptools.Command]:
             self.all = self.user = self.inplace = self.force = None
 
         def perform(self) -> None:
-            raise KilnError(message)
+            raise KilnError(message, "usage")
 
     return Refused
 
@@ -86,7 +86,7 @@ def _refused(message: str) -> type[setuptools.Command]:
 _WHEEL = "make a wheel with `pip wheel --no-build-isolation --no-deps .`"
 _REFUSALS = {
     # Setuptools' own would succeed, and leave the last build in place.
-    ("build", "build_ext"): "only `python setup.py build_kernel` builds a kernel; run that",
+    ("build", "build_ext"): "this builds no kernel; run `python setup.py build_kernel`",
     ("clean",): "setup.py cleans nothing; run `kiln clean`",
     ("install", "develop"): "setup.py installs nothing; run `pip install --no-build-isolation .`",
     ("sdist",): f"Kiln makes no sdist; share the repository, or {_WHEEL}",

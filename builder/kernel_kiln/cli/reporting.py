@@ -1,4 +1,4 @@
-"""Turn faults into one message and an exit status."""
+"""Turn an error into one message and an exit status."""
 
 import os
 import sys
@@ -13,7 +13,8 @@ from kernel_kiln.util.diagnostics import KilnError, diagnostic_of
 def reported() -> Iterator[None]:
     try:
         if sys.platform != "linux":
-            raise KilnError(f"Kiln runs on Linux only, and this is {sys.platform}; try WSL or a VM")
+            message = f"Kiln runs on Linux only, and this is {sys.platform}; try WSL or a VM"
+            raise KilnError(message, "unsupported-platform")
         yield
     except (KilnError, OSError) as error:
         if os.environ.get("KILN_TRACEBACK"):

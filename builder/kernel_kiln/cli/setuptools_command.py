@@ -1,42 +1,32 @@
 """`python setup.py`: `build_kernel`, and on demand the commands that pip runs."""
 
-import os
 from pathlib import Path
 from typing import Any, ClassVar
 
 import setuptools
 
-from kernel_kiln.build import build_kernel
+from kernel_kiln.cli.commands.compile import ATTRIBUTES, build_with_flags
 from kernel_kiln.cli.reporting import reported
-from kernel_kiln.settings import OPTIONS, read_settings
+from kernel_kiln.settings import OPTIONS
 
 
 class BuildKernel(setuptools.Command):
     description = "build the kernel into build/<variant>"
     user_options: ClassVar[list[tuple[str, None, str]]] = [  # type: ignore[assignment]
-        (
-            option.flag + ("" if option.is_switch else "="),
-            None,
-            f"{option.help} [{option.variable}]",
-        )
-        for option in OPTIONS
+        (each.flag if each.is_switch else f"{each.flag}=", None, f"{each.help} [{each.variable}]")
+        for each in OPTIONS
     ]
     boolean_options: ClassVar[list[str]] = [option.flag for option in OPTIONS if option.is_switch]
 
     def initialize_options(self) -> None:
-        for option in OPTIONS:
-            setattr(self, option.flag.replace("-", "_"), None)
+        vars(self).update(dict.fromkeys(ATTRIBUTES.values()))
 
     def finalize_options(self) -> None:
-        flags = {
-            option.variable: getattr(self, option.flag.replace("-", "_")) for option in OPTIONS
-        }
-        self._given = {name: str(value) for name, value in flags.items() if value is not None}
+        """The settings are checked in `run`, where errors are reported."""
 
     def run(self) -> None:
         with reported():
-            root = Path(self.distribution.src_root or ".")
-            build_kernel(root, read_settings(os.environ, self._given))
+            build_with_flags(Path(self.distribution.src_root or "."), self)
 
 
 class _KernelDistribution(setuptools.Distribution):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernel_kiln.project.checks import closest
+from kernel_kiln.project.validators import closest
 from kernel_kiln.util.diagnostics import KilnError
 
 # BackendBench's first layout joined these to the operator with one underscore.

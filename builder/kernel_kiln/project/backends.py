@@ -9,13 +9,15 @@ from kernel_kiln.project.model import Project
 COMPILED_BACKENDS = tuple(sorted(BACKEND_TABLE))
 
 
-class Backends(NamedTuple):
+class BackendSplit(NamedTuple):
+    """A kernel's backends, divided into those that Kiln builds and the rest."""
+
     built: tuple[str, ...]
     # Each of the others, with the words that name it in a message.
     not_built: Mapping[str, str]
 
 
-def split_backends(project: Project) -> Backends:
+def split_backends(project: Project) -> BackendSplit:
     """A backend is built whole or not at all, so one Rust section rules out its C++ too."""
     not_built = {}
     for backend in () if project.noarch else project.backends:
@@ -25,4 +27,5 @@ def split_backends(project: Project) -> Backends:
             not_built[backend] = backend
         elif rust:
             not_built[backend] = f"{backend} ({rust.title} is Rust)"
-    return Backends(tuple(name for name in project.backends if name not in not_built), not_built)
+    built = tuple(name for name in project.backends if name not in not_built)
+    return BackendSplit(built, not_built)

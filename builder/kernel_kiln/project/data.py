@@ -11,8 +11,10 @@ from pathlib import Path
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.digests import SETTLED_NS, Digests, status_of
+from kernel_kiln.util.state import UserCache
 
 BLOCK_SIZE = 1 << 20
+UNREADABLE_HINT = "make it readable, or move it out of the package"
 # Less data than this is hashed too quickly to be worth a file in the user's cache.
 _WORTH_REMEMBERING = 1 << 20
 # A file system that has fractions of a second takes them from the kernel's coarse clock.
@@ -26,8 +28,7 @@ class DataDigests(Digests):
     """
 
     def __init__(self, root: Path, total_size: int) -> None:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-        store = Path(home, "kiln/digests", f"{storage.fingerprint(str(root))[:16]}.json")
+        store = UserCache().data_digests / f"{storage.fingerprint(str(root))[:16]}.json"
         super().__init__(store if total_size >= _WORTH_REMEMBERING else None)
 
     def recall(self, name: str, status: str) -> str | None:
@@ -40,7 +41,7 @@ class DataDigests(Digests):
             self._learned = True
 
     def remember_written(self, file: Path, final_place: Path, digest: str) -> None:
-        """Backdate a file that Kiln wrote, so that even an edit in the same tick shows."""
+        """Set the file's modification time back, so that even an immediate edit changes it."""
         earlier = time.time_ns() - SETTLED_NS
         with suppress(PermissionError):
             os.utime(file, ns=(earlier, earlier))
@@ -67,7 +68,7 @@ class DataFile:
     digests: DataDigests
 
     def blocks(self) -> Iterator[bytes]:
-        """Other content shows only after the last block, so write where nobody loads from."""
+        """A change is detected only after the last block, so copy to a temporary place."""
         hashed, size = hashlib.sha256(), 0
         try:
             stream = self.path.open("rb")
@@ -82,19 +83,20 @@ class DataFile:
                 yield block
         if (size, hashed.hexdigest()) != (self.size, self.sha256):
             raise self._changed()
-        # It may have been too young to remember at first. Now two readings agree.
+        # When it was hashed, it may have been too new to cache. Now two readings agree.
         if is_settled:
             self.digests.remember(str(self.path), status_of(before), self.sha256)
 
     def _changed(self) -> KilnError:
         self.digests.forget(self.path)
-        return KilnError(f"{self.path} changed during the build; let it finish, and build again")
+        message = f"{self.path} changed during the build; once it is written, build again"
+        return KilnError(message, "files-changed")
 
 
 def data_file(path: Path, digests: DataDigests) -> DataFile:
     size, sha256 = path.stat().st_size, digests.of(path)
     if sha256 is None:
-        raise KilnError(f"cannot read {path}; make it readable, or move it out of the package")
+        raise KilnError(f"cannot read {path}; {UNREADABLE_HINT}", "os-error")
     return DataFile(path, size, sha256, digests)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kernel_kiln.project.checks import as_table
+from kernel_kiln.project.validators import as_table
 
 NEWEST_EDITION = 6
 
@@ -14,7 +14,7 @@ _BINDING_3 = {"src", "include", "pyext", "minver", "maxver"}
 
 
 def older_edition(document: dict[str, Any]) -> int | None:
-    """Go by keys alone. A key that the edition lacks shows a later file with a mistake."""
+    """Judge by the keys alone. A file with a key that no old edition has is a newer one."""
     general, torch = as_table(document.get("general")), as_table(document.get("torch"))
     sections = [as_table(section) for section in as_table(document.get("kernel")).values()]
     languages = [str(section["language"]) for section in sections if "language" in section]

@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
-from kernel_kiln.project.data import DataDigests, DataFile, data_file
-from kernel_kiln.project.faults import first_faults, report
+from kernel_kiln.project.config_errors import ConfigError, first_errors
+from kernel_kiln.project.data import UNREADABLE_HINT, DataDigests, DataFile, data_file
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS
-from kernel_kiln.project.sources import document_source_faults, source_faults
+from kernel_kiln.project.source_checks import (
+    BROKEN_LINK_HINT,
+    document_source_errors,
+    source_errors,
+)
 from kernel_kiln.project.syntax import parse, read_text
 from kernel_kiln.util.diagnostics import KilnError
 
@@ -17,30 +22,21 @@ Package = Mapping[str, bytes | DataFile]
 # A variant has these beside its package, and its digest leaves them out.
 METADATA_FILES = ("metadata.json", "metadata.json.sigstore")
 HEADER_SUFFIXES = (
-    ".cuh",
-    ".def",
-    ".h",
-    ".hh",
-    ".hpp",
-    ".hxx",
-    ".inc",
-    ".inl",
-    ".ipp",
-    ".tcc",
-    ".tpp",
+    *(".cuh", ".h", ".hh", ".hpp", ".hxx"),
+    *(".def", ".inc", ".inl", ".ipp", ".tcc", ".tpp"),
 )
 
 
 def check_sources(project: Project, sections: Iterable[Section]) -> None:
     lists = {tuple(section.title.split(".", 1)): section.src for section in sections}
-    faults = first_faults(f for key in lists for f in source_faults(project.root, key, lists[key]))
-    if faults:
+    by_section = (source_errors(project.root, key, src) for key, src in lists.items())
+    if errors := first_errors(chain.from_iterable(by_section)):
         path = project.root / "build.toml"
         text = read_text(path)
         # Only the file itself shows an entry's line, since a pattern may stand for many.
-        written = document_source_faults(project.root, parse(path, text))
-        placed = first_faults(fault for fault in written if fault.key[:-2] in lists)
-        raise report(path, text, placed or faults)
+        written = document_source_errors(project.root, parse(path, text))
+        placed = first_errors(error for error in written if error.key[:-2] in lists)
+        raise ConfigError(path, text, placed or errors)
 
 
 def read_package(project: Project) -> Package:
@@ -62,17 +58,19 @@ def read_python(project: Project) -> Package:
 
 
 def _checked_files(project: Project) -> dict[str, Path]:
-    package = project.package
-    if not (package / "__init__.py").is_file():
-        raise KilnError(f"{package / '__init__.py'} is missing; it is the kernel's Python package")
+    init = project.package / "__init__.py"
+    if not init.is_file():
+        raise KilnError(f"{init} is missing; it is the kernel's Python package", "missing-source")
     files = package_files(project)
-    for name in filter(files.__contains__, METADATA_FILES):
-        raise KilnError(f"{package / name} clashes with the variant's own; rename it")
+    for name in METADATA_FILES:
+        if name in files:
+            message = f"{files[name]} clashes with the variant's own; rename it"
+            raise KilnError(message, "bad-package")
     return files
 
 
 def package_files(project: Project, *, left_out: bool = False) -> dict[str, Path]:
-    """Those that go into a variant, by their path there; or else those that do not."""
+    """The files that go into a variant, by their path there. `left_out` gives the others."""
     extensions = {"py", *(extension.lstrip(".") for extension in project.pyext)} - {"pyi"}
     suffixes = tuple(f".{extension}" for extension in extensions)
     files = {}
@@ -80,9 +78,7 @@ def package_files(project: Project, *, left_out: bool = False) -> dict[str, Path
         # Editors keep their locks and swap files in hidden files, and Nix is given none.
         is_hidden = path.name.startswith(".")
         if not is_hidden and not path.exists():
-            raise KilnError(
-                f"{path} links to nothing; mend it (Nix cannot follow a link out of the kernel)"
-            )
+            raise KilnError(f"{path} links to nothing; {BROKEN_LINK_HINT}", "missing-source")
         is_wanted = not is_hidden and (project.noarch or path.name.endswith(suffixes))
         # Reading a pipe or a device would never end.
         if is_wanted != left_out and path.is_file():
@@ -91,21 +87,19 @@ def package_files(project: Project, *, left_out: bool = False) -> dict[str, Path
 
 
 def _walk(package: Path) -> Iterator[Path]:
-    """The loader's digest passes over bytecode, so a variant can have none."""
+    """Skip bytecode: the loader's digest ignores it, so a variant must not have any."""
     for folder, subfolders, names in os.walk(package, onerror=_refuse_unreadable, followlinks=True):
         subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
         for link in filter(Path.is_symlink, (Path(folder, name) for name in subfolders)):
             if any(above.resolve().is_relative_to(link.resolve()) for above in link.parents):
-                raise KilnError(f"{link} links to a folder that holds it; remove the link")
+                raise KilnError(f"{link} links to a folder that holds it; remove it", "bad-package")
         yield from (Path(folder, name) for name in names if not name.endswith(".pyc"))
 
 
 def _refuse_unreadable(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
-        raise KilnError(
-            f"cannot read {error.filename} ({error.strerror}), so the variant would lack its "
-            "files; make it readable, or move it out of the package"
-        )
+        cause = f"cannot read {error.filename} ({error.strerror})"
+        raise KilnError(f"{cause}, so files would be missing; {UNREADABLE_HINT}", "os-error")
 
 
 def list_headers(root: Path, search_folders: Iterable[str]) -> list[str]:
@@ -137,7 +131,7 @@ def list_files(root: Path, search_folders: Iterable[str], suffixes: tuple[str, .
                 continue
             if entry.name.endswith(suffixes):
                 found.append(path)
-            # Links at the top lead to releases and data sets, which can be vast.
+            # Links at the top lead to releases and data sets, which can be very large.
             elif entry.is_dir(follow_symlinks=folder != "."):
                 pending.append((path, above | {inode}))
     return sorted(found)

@@ -12,4 +12,5 @@ MAX_SOURCES = 10_000
 MAX_ENTRIES = 500
 # Of a kernel, a section or a header library: they become part of file names.
 MAX_NAME = 96
-MAX_FAULTS = 100
+# In one report.
+MAX_ERRORS = 100

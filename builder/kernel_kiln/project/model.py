@@ -47,6 +47,8 @@ class HeaderLibrary:
 
 @dataclass(frozen=True)
 class Project:
+    """A validated `build.toml`, with its wildcards expanded."""
+
     root: Path
     name: str
     version: int

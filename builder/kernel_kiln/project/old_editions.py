@@ -1,18 +1,18 @@
-"""The steps from editions 1 and 2 to edition 3. Each yields what it does that could surprise."""
+"""The steps from editions 1 and 2 to edition 3. Each yields notes on its less obvious changes."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from kernel_kiln.project.checks import as_table
-from kernel_kiln.project.editing import Editor, Names
-from kernel_kiln.project.faults import shown
+from kernel_kiln.project.config_errors import shown
+from kernel_kiln.project.toml_editor import Names, TomlEditor
+from kernel_kiln.project.validators import as_table
 from kernel_kiln.util.diagnostics import KilnError
 
 _UNIVERSAL = ["cann", "cpu", "cuda", "metal", "neuron", "rocm", "xpu"]
 _CUDA_PACKAGE = "nvidia-cutlass-dsl"
 
 
-def edition_1_to_2(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+def edition_1_to_2(document: dict[str, Any], editor: TomlEditor) -> Iterator[str]:
     torch, sections = as_table(document.get("torch")), as_table(document.get("kernel"))
     editor.insert("universal", torch.get("universal", False), beside=("general", "name"))
     if "universal" in torch:
@@ -27,22 +27,23 @@ def edition_1_to_2(document: dict[str, Any], editor: Editor) -> Iterator[str]:
         else:
             editor.insert("backend", backend, beside=(*names, next(iter(section))), before=True)
         if language == "cuda-hipify":
-            twin = f"{name}_rocm"
-            if twin in sections:
-                raise KilnError(f"[kernel.{name}] needs the name {twin} for ROCm; rename that one")
+            rocm_name = f"{name}_rocm"
+            if rocm_name in sections:
+                message = f"[kernel.{name}] needs the name {rocm_name} for ROCm; rename that one"
+                raise KilnError(message, "cannot-update")
             shared = [key for key in section if key in ("depends", "include", "rocm-archs", "src")]
             entries = {"backend": "rocm", **{key: section[key] for key in shared}}
-            editor.append_table(("kernel", twin), entries)
-            yield f"added [kernel.{twin}], the ROCm half of the cuda-hipify section {name}"
+            editor.append_table(("kernel", rocm_name), entries)
+            yield f"added [kernel.{rocm_name}], the ROCm half of the cuda-hipify section {name}"
             if "rocm-archs" in section:
                 editor.comment_out((*names, "rocm-archs"))
             continue
-        for key in ["rocm-archs", *["cuda-capabilities"] * (language == "metal")]:
+        for key in ["rocm-archs", "cuda-capabilities"] if language == "metal" else ["rocm-archs"]:
             if key in section:
                 yield _drop(editor, (*names, key), section[key], f"a {backend} section")
 
 
-def edition_2_to_3(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+def edition_2_to_3(document: dict[str, Any], editor: TomlEditor) -> Iterator[str]:
     general = document["general"]
     sections = map(as_table, as_table(document.get("kernel")).values())
     backends = list(dict.fromkeys(str(each["backend"]) for each in sections if "backend" in each))
@@ -50,7 +51,7 @@ def edition_2_to_3(document: dict[str, Any], editor: Editor) -> Iterator[str]:
         backends = _UNIVERSAL
         yield f"a universal kernel is now a noarch kernel for {', '.join(backends)}"
         yield from _make_noarch(document, editor)
-    # Any other value stays, and is reported as a fault.
+    # Any other value stays, and is reported as an error.
     if isinstance(general.get("universal"), bool):
         editor.replace(("general", "universal"), name="backends", value=backends)
     else:
@@ -70,7 +71,7 @@ def edition_2_to_3(document: dict[str, Any], editor: Editor) -> Iterator[str]:
         yield f"moved {_CUDA_PACKAGE} to general.cuda.python-depends"
 
 
-def _make_noarch(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+def _make_noarch(document: dict[str, Any], editor: TomlEditor) -> Iterator[str]:
     if "torch" not in document:
         editor.append_table(("torch-noarch",), {})
         return
@@ -80,6 +81,6 @@ def _make_noarch(document: dict[str, Any], editor: Editor) -> Iterator[str]:
     editor.replace(("torch",), name="torch-noarch")
 
 
-def _drop(editor: Editor, names: Names, value: Any, holder: str) -> str:
+def _drop(editor: TomlEditor, names: Names, value: Any, holder: str) -> str:
     editor.comment_out(names)
     return f"dropped {'.'.join(names)} = {shown(value)}, which {holder} cannot have"

@@ -1,16 +1,16 @@
 """Wildcards in `src`. `nix/patterns.nix` finds at least the same files."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-# Nix leaves these out of a build, so a wildcard that entered them would differ there.
-_SKIPPED_AT_THE_TOP = re.compile(
-    r"build|_cmake_build.*|result(-.*)?|compile_commands\.json|tests|benchmarks|docs"
-)
-GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", "kiln-state"}
+from kernel_kiln.project.build_outputs import is_build_output
+from kernel_kiln.util.state import STATE_FOLDER
+
+# Nix leaves these and the build outputs out, so a wildcard that entered them would differ there.
+_SKIPPED_AT_THE_TOP = ("tests", "benchmarks", "docs")
+GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", STATE_FOLDER}
 
 
 def is_pattern(root: Path, path: str) -> bool:
@@ -23,12 +23,13 @@ def expand(root: Path, src: Iterable[str]) -> tuple[str, ...]:
     """A pattern that matches nothing stays, to be reported if its section is built."""
     paths: list[str] = []
     for path in map(os.path.normpath, src):
-        paths += (matches(root, path) if is_pattern(root, path) else None) or [path]
+        found = matches(root, path) if is_pattern(root, path) else []
+        paths += found or [path]
     return tuple(paths)
 
 
 def matches(root: Path, pattern: str) -> list[str]:
-    """Links to nothing count, to be reported: in Nix, that is each link out of the kernel."""
+    """Broken links match too, to be reported. In Nix, every link out of the kernel is broken."""
     parts = pattern.split("/")
     if parts[-1] == "**":
         parts.append("*")
@@ -52,8 +53,8 @@ def _step(root: Path, folder: str, part: str) -> Iterator[str]:
         literal_brackets = part.replace("[", "[[]")
         entries = _visible(root, folder)
         yield from (path for path, entry in entries if fnmatchcase(entry.name, literal_brackets))
-    elif os.path.lexists(root / (path := f"{folder}/{part}".lstrip("/"))):
-        yield path
+    elif os.path.lexists(root / folder / part):
+        yield f"{folder}/{part}".lstrip("/")
 
 
 def _visible(root: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -64,7 +65,7 @@ def _visible(root: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     for entry in entries:
         if entry.name.startswith((".", "__pycache__")):
             continue
-        if not folder and _SKIPPED_AT_THE_TOP.fullmatch(entry.name):
+        if not folder and (entry.name in _SKIPPED_AT_THE_TOP or is_build_output(entry.name)):
             continue
         marks = (f"{entry.path}/{mark}" for mark in GENERATED_FOLDER_MARKS)
         if not (entry.is_dir() and any(map(os.path.lexists, marks))):

@@ -5,25 +5,25 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.project.faults import first_faults, report
+from kernel_kiln.project.config_errors import ConfigError, first_errors
 from kernel_kiln.project.model import HeaderLibrary, Project, Section
 from kernel_kiln.project.patterns import expand
-from kernel_kiln.project.schema import FRAMEWORKS, find_faults
-from kernel_kiln.project.sources import document_source_faults
+from kernel_kiln.project.schema import FRAMEWORKS, find_errors
+from kernel_kiln.project.source_checks import document_source_errors
 from kernel_kiln.project.syntax import parse, read_text
 from kernel_kiln.util import storage
 from kernel_kiln.util.versions import Bounds, Version
 
 
 def read_project(root: Path, *, has_sources: bool = True) -> Project:
-    """A report of other faults lists missing sources too, unless the folder need not have them."""
+    """If the file is invalid, the report lists missing sources too, if `has_sources`."""
     root = root.resolve()
     path = root / "build.toml"
     text = read_text(path)
     document = parse(path, text)
-    if faults := first_faults(find_faults(document)):
-        missing = document_source_faults(root, document) if has_sources else ()
-        raise report(path, text, first_faults(chain(faults, missing)))
+    if errors := first_errors(find_errors(document)):
+        missing = document_source_errors(root, document) if has_sources else ()
+        raise ConfigError(path, text, first_errors(chain(errors, missing)))
     general = document["general"]
     backends = tuple(dict.fromkeys(general["backends"]))
     framework = next(name for name in FRAMEWORKS if name in document)
@@ -70,12 +70,11 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
 
 
 def header_libraries(document: dict[str, Any]) -> dict[str, HeaderLibrary]:
-    return {
-        name: HeaderLibrary(
-            **{**table, "include": tuple(map(os.path.normpath, table.get("include", ["."])))}
-        )
-        for name, table in document.get("header-library", {}).items()
-    }
+    libraries = {}
+    for name, table in document.get("header-library", {}).items():
+        include = tuple(map(os.path.normpath, table.get("include", ["."])))
+        libraries[name] = HeaderLibrary(**{**table, "include": include})
+    return libraries
 
 
 def _bounds(table: dict[str, Any]) -> Bounds:

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 from tomlkit.exceptions import TOMLKitError
 
-from kernel_kiln.project.checks import as_table
-from kernel_kiln.project.editing import Editor, Names
+from kernel_kiln.project.config_errors import ConfigError, first_errors
 from kernel_kiln.project.editions import NEWEST_EDITION, older_edition
-from kernel_kiln.project.faults import first_faults, report
 from kernel_kiln.project.old_editions import edition_1_to_2, edition_2_to_3
-from kernel_kiln.project.schema import FRAMEWORKS, NAME_PATTERN, find_faults
+from kernel_kiln.project.schema import FRAMEWORKS, NAME_PATTERN, find_errors
 from kernel_kiln.project.syntax import parse, read_text
+from kernel_kiln.project.toml_editor import Names, TomlEditor
+from kernel_kiln.project.validators import as_table
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.versions import Version
 
-_Step = Callable[[dict[str, Any], Editor], Iterable[str]]
+_Step = Callable[[dict[str, Any], TomlEditor], Iterable[str]]
 _VERSION_KEYS = ("minver", "maxver", "cuda-minver", "stable-abi")
 
 
@@ -30,32 +30,34 @@ class Update(NamedTuple):
 
 
 def update_build(root: Path, license_name: str | None = None) -> Update:
-    draft = _Draft(root.resolve() / "build.toml")
-    general = as_table(draft.document.get("general"))
-    edition = older_edition(draft.document) or general.get("edition", 4)
+    file = _EditedFile(root.resolve() / "build.toml")
+    general = as_table(file.document.get("general"))
+    edition = older_edition(file.document) or general.get("edition", 4)
     if license_name is not None and general.get("license", license_name) != license_name:
-        draft.notes.append("--license has no effect, since build.toml has a licence")
+        file.notes.append("--license has no effect, since build.toml has a licence")
     if edition == 1:
-        draft.apply(edition_1_to_2)
+        file.apply(edition_1_to_2)
     if edition in (1, 2):
-        draft.apply(edition_2_to_3)
+        file.apply(edition_2_to_3)
     if edition in (1, 2, 3):
-        draft.apply(_edition_3_to_4)
+        file.apply(_edition_3_to_4)
     if "edition" not in general and "name" in general:
-        draft.apply(_use_current_names)
+        file.apply(_use_current_names)
         if "license" not in general:
-            draft.apply(partial(_add_license, license_name))
-    # Faults are named in the terms that the author used, before `backend` becomes `language`.
-    draft.check()
+            file.apply(partial(_add_license, license_name))
+    # Report errors in the terms that the author used, before `backend` becomes `language`.
+    file.check()
     if edition != NEWEST_EDITION:
-        draft.apply(_use_two_numbers)
-        draft.apply(_to_edition_6)
-        draft.check()
-        draft.save()
-    return Update(edition, draft.notes)
+        file.apply(_use_two_numbers)
+        file.apply(_to_edition_6)
+        file.check()
+        file.save()
+    return Update(edition, file.notes)
 
 
-class _Draft:
+class _EditedFile:
+    """A `build.toml` that is changed in memory, step by step, and saved only if it is valid."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._original = self._text = read_text(path)
@@ -64,35 +66,36 @@ class _Draft:
 
     def apply(self, step: _Step) -> None:
         try:
-            editor = Editor(self._text)
+            editor = TomlEditor(self._text)
             self.notes += step(self.document, editor)
         except (KilnError, TOMLKitError) as error:
-            raise KilnError(f"{self._path}: {error}") from None
+            raise KilnError(f"{self._path}: {error}", "cannot-update") from None
         self._text = editor.text
         try:
             self.document = parse(self._path, self._text)
         except KilnError:
             raise KilnError(
                 f"{self._path} cannot be updated as it is laid out; give each table a [header] "
-                "of its own, and use the keys of one edition only"
+                "of its own, and use the keys of one edition only",
+                "cannot-update",
             ) from None
 
     def check(self) -> None:
-        if faults := first_faults(find_faults(self.document)):
-            # The lines are those of the file as it still is.
-            raise report(self._path, self._original, faults)
+        if errors := first_errors(find_errors(self.document)):
+            # The lines are those of the file on disk.
+            raise ConfigError(self._path, self._original, errors)
 
     def save(self) -> None:
         path = self._path
         if path.is_symlink():
-            raise KilnError(f"{path} is a link; update {path.resolve()} in its own folder")
-        mark = codecs.BOM_UTF8 * path.read_bytes().startswith(codecs.BOM_UTF8)
+            raise KilnError(f"{path} is a link; update {path.resolve()} instead", "cannot-update")
+        encoding = "utf-8-sig" if path.read_bytes().startswith(codecs.BOM_UTF8) else "utf-8"
         mode = path.stat().st_mode
-        storage.write_atomically(path, mark + self._text.encode())
+        storage.write_atomically(path, self._text.encode(encoding))
         path.chmod(mode)
 
 
-def _edition_3_to_4(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+def _edition_3_to_4(document: dict[str, Any], editor: TomlEditor) -> Iterator[str]:
     if "version" not in document["general"]:
         editor.insert("version", 1, beside=("general", "name"))
         yield "added version = 1, which makes v1 the branch for uploads"
@@ -102,7 +105,7 @@ def _edition_3_to_4(document: dict[str, Any], editor: Editor) -> Iterator[str]:
         yield f"added [torch-noarch], since there was no framework table{unused}"
 
 
-def _use_current_names(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+def _use_current_names(document: dict[str, Any], editor: TomlEditor) -> Iterator[str]:
     old = str(document["general"]["name"])
     new = old.replace("_", "-")
     if new != old and re.fullmatch(NAME_PATTERN, new):
@@ -116,17 +119,16 @@ def _use_current_names(document: dict[str, Any], editor: Editor) -> Iterator[str
             yield f"renamed cutlass_sycl to sycl_tla in kernel.{name}.depends"
 
 
-def _add_license(name: str | None, document: dict[str, Any], editor: Editor) -> Iterator[str]:
+def _add_license(name: str | None, document: dict[str, Any], editor: TomlEditor) -> Iterator[str]:
     if not name:
-        raise KilnError(
-            "general.license is required since edition 4; pass it, as in `--license Apache-2.0`"
-        )
+        message = "general.license is required since edition 4"
+        raise KilnError(f"{message}; pass it, as in `--license Apache-2.0`", "cannot-update")
     neighbour = "version" if type(document["general"].get("version")) is int else "name"
     editor.insert("license", name, beside=("general", neighbour))
     yield f"added the licence {name}"
 
 
-def _use_two_numbers(document: dict[str, Any], editor: Editor) -> Iterator[str]:
+def _use_two_numbers(document: dict[str, Any], editor: TomlEditor) -> Iterator[str]:
     """Kiln reads any spelling, but a kernel-builder that knows edition 6 needs two numbers."""
     for names, old in _versions(document):
         new = str(Version.declared(old))
@@ -144,7 +146,7 @@ def _versions(table: dict[str, Any], names: Names = ()) -> Iterator[tuple[Names,
             yield (*names, name), value
 
 
-def _to_edition_6(document: dict[str, Any], editor: Editor) -> Iterable[str]:
+def _to_edition_6(document: dict[str, Any], editor: TomlEditor) -> Iterable[str]:
     if "edition" in document["general"]:
         editor.replace(("general", "edition"), value=NEWEST_EDITION)
     else:

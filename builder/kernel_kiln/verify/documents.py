@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.project.faults import shown
+from kernel_kiln.project.config_errors import shown
 from kernel_kiln.util.diagnostics import KilnError
 
 

@@ -1,12 +1,14 @@
-"""The commands that need only `build.toml`: `check-config`, `update-build` and `fill-card`."""
+"""The commands about `build.toml`: `check-config`, `update-build`, `schema` and `fill-card`."""
 
 import argparse
+import json
 from pathlib import Path
 
-from kernel_kiln.cli.answer import answering
+from kernel_kiln.cli.answer import answering, write
 from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.config_errors import ConfigError
 from kernel_kiln.project.editions import NEWEST_EDITION
-from kernel_kiln.project.faults import FaultsError
+from kernel_kiln.project.json_schema import json_schema
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util.console import say
@@ -19,8 +21,9 @@ def check_config(arguments: argparse.Namespace) -> int:
     with answering(arguments, project=None, not_built={}, faults=[]) as answer:
         try:
             project = read_project(arguments.dir, has_sources=False)
-        except FaultsError as error:
-            answer.facts["faults"] = [{"line": line, "text": text} for line, text in error.entries]
+        except ConfigError as error:
+            for line, each in error.entries:
+                answer.facts["faults"].append({"line": line, "text": str(each), "code": each.code})
             raise
         keys = ("name", "version", "repo_id", "framework", "backends")
         answer.facts["project"] = {key: getattr(project, key) for key in keys}
@@ -46,7 +49,7 @@ def _why_not_built(project: Project, section: Section) -> str | None:
 
 
 def add_update_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--license", help="for a file that has none, such as Apache-2.0")
+    parser.add_argument("--license", help="the licence to add if there is none, such as MIT")
 
 
 def update(arguments: argparse.Namespace) -> int:
@@ -63,6 +66,11 @@ def update(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def print_schema(_: argparse.Namespace) -> int:
+    write(json.dumps(json_schema(), indent=2))
+    return 0
+
+
 def add_card_options(parser: argparse.ArgumentParser) -> None:
     where = "the file to write (default: standard output)"
     parser.add_argument("output", nargs="?", type=Path, metavar="OUTPUT", help=where)
@@ -74,11 +82,11 @@ def fill_card(arguments: argparse.Namespace) -> int:
     template, output = arguments.dir / "CARD.md", arguments.output
     card = render_card(read_project(arguments.dir, has_sources=False))
     if card is None:
-        raise KilnError(f"there is no {template}; write one, as `kiln init` does")
+        raise KilnError(f"there is no {template}; write one, as `kiln init` does", "missing-source")
     if output is None:
         print(card, end="")
     elif output.exists() and output.samefile(template):
-        raise KilnError(f"{output} is the template, which would be lost; name another file")
+        raise KilnError(f"{output} is the template itself; name another file", "usage")
     else:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_bytes(card.encode())

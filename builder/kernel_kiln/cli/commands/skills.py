@@ -22,12 +22,12 @@ def add_skill_commands(parser: argparse.ArgumentParser) -> None:
     command = commands.add_parser("add", help=summary, description=summary)
     command.set_defaults(handler=add_skill)
     add = command.add_argument
-    add("--skill", choices=[_SKILL], default=_SKILL, help="default: %(default)s")
+    add("--skill", choices=[_SKILL], default=_SKILL, help="which skill (default: %(default)s)")
     for flag, (agent, folder, _) in _AGENTS.items():
         add(f"--{flag}", action="store_true", help=f"for {agent}, in {folder}")
     add("-g", "--global", dest="for_user", action="store_true", help="for all of your projects")
-    add("--dest", type=Path, metavar="FOLDER", help="in this folder of skills")
-    add("--force", action="store_true", help="replace a skill that differs")
+    add("--dest", type=Path, metavar="FOLDER", help="install it in this folder")
+    add("--force", action="store_true", help="replace an installed skill that differs")
 
 
 def add_skill(arguments: argparse.Namespace) -> int:
@@ -38,7 +38,7 @@ def add_skill(arguments: argparse.Namespace) -> int:
     ]
     folders += [arguments.dest] if arguments.dest else []
     if not folders:
-        raise KilnError("name an agent with --claude, --codex or --opencode, or pass --dest FOLDER")
+        raise KilnError("pass --claude, --codex, --opencode or --dest FOLDER", "usage")
     content = (resources.TEMPLATES / "skills" / arguments.skill / "SKILL.md").read_bytes()
     for folder in folders:
         write_files(folder, {f"{arguments.skill}/SKILL.md": content}, force=arguments.force)

@@ -28,8 +28,8 @@ class _Place(NamedTuple):
     is_inline: bool
 
 
-class Editor:
-    """tomlkit's mapping methods can add a key only at a table's end, so this edits its lists."""
+class TomlEditor:
+    """tomlkit's mapping methods can add a key only at a table's end, so edit its item lists."""
 
     def __init__(self, text: str) -> None:
         self._newline = "\r\n" if "\r\n" in text else "\n"

@@ -3,15 +3,17 @@
 import tomllib
 from collections import Counter, deque
 
-from kernel_kiln.project.faults import Key
+from kernel_kiln.project.config_errors import Key
 from kernel_kiln.project.syntax import TOKEN
 
 
 def key_lines(text: str) -> dict[Key, int]:
-    return _Walk(text).lines
+    return _KeyScanner(text).lines
 
 
-class _Walk:
+class _KeyScanner:
+    """A small TOML parser that reads no values, and notes the line of each key."""
+
     def __init__(self, text: str) -> None:
         self.lines: dict[Key, int] = {}
         self._tokens: deque[tuple[str, int]] = deque()

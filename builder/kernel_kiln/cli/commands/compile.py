@@ -1,0 +1,33 @@
+"""`kiln compile`. `python setup.py build_kernel` runs the same code."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from kernel_kiln.build import build_kernel
+from kernel_kiln.settings import OPTIONS, read_settings
+
+# Both argparse and setuptools store a flag's value under this name.
+ATTRIBUTES = {option.variable: option.flag.replace("-", "_") for option in OPTIONS}
+_SWITCH = {"action": "store_const", "const": 1}
+
+
+def add_compile_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [SETTING ...] [DIR]"
+    group = parser.add_argument_group("settings, each with its environment variable")
+    for option in OPTIONS:
+        kind: Any = _SWITCH if option.is_switch else {"metavar": "VALUE"}
+        meaning = f"{option.help} [{option.variable}]".replace("%", "%%")
+        group.add_argument(f"--{option.flag}", help=meaning, **kind)
+
+
+def compile_kernel(arguments: argparse.Namespace) -> int:
+    build_with_flags(arguments.dir, arguments)
+    return 0
+
+
+def build_with_flags(root: Path, parsed: object) -> None:
+    flags = {variable: getattr(parsed, name) for variable, name in ATTRIBUTES.items()}
+    given = {variable: str(value) for variable, value in flags.items() if value is not None}
+    build_kernel(root, read_settings(os.environ, given))

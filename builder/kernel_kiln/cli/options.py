@@ -1,0 +1,49 @@
+"""Small groups of options that the table of commands combines."""
+
+import argparse
+from pathlib import Path
+
+
+def add_watch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--watch", action="store_true", help="run again whenever a file is saved")
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    foreign = "also remove files that Kiln did not make"
+    parser.add_argument("-f", "--force", action="store_true", help=foreign)
+
+
+def add_from(parser: argparse.ArgumentParser) -> None:
+    where = "the folder of variants (default: DIR/result, DIR/build or DIR)"
+    parser.add_argument("--from", dest="builds", type=Path, metavar="FOLDER", help=where)
+
+
+def add_nix(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--variant", help="one of the names that `kiln list-variants` prints")
+    add("--max-jobs", type=_count, metavar="N", help="how many Nix builds run at a time")
+    add("--cores", type=_count, metavar="N", help="how many cores each Nix build uses")
+    add("-L", "--print-build-logs", action="store_true", help="show Nix's logs")
+
+
+def add_shell_command(parser: argparse.ArgumentParser) -> None:
+    effect = "run this command in the shell, and then leave it"
+    parser.add_argument("-c", "--command", nargs=argparse.REMAINDER, help=effect)
+
+
+def add_variant_filters(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--arch", action="store_true", help="list the names of the pinned toolchains instead")
+    add("--bundle", action="store_true", help="list only those that `kiln build` builds")
+
+
+def add_fetch(parser: argparse.ArgumentParser) -> None:
+    from kernel_kiln.cli.nix.fetch import add_fetch_options
+
+    add_fetch_options(parser)
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
