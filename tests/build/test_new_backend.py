@@ -15,8 +15,6 @@ tag = "rocm"
 languages = { ".toy" = "TOY" }
 """
 BACKEND = """
-from pathlib import Path
-
 from kernel_kiln.backends.cpu.backend import CpuBackend
 from kernel_kiln.util.versions import Version
 
@@ -35,7 +33,7 @@ class Compiler:
     def merge_archs(self, archs): return tuple(sorted(set(archs)))
     def section_flags(self, section): return ()
     def flags(self, source, archs, standard, own): return ["-fPIC", "-xc++", f'-DARCH="{archs[0]}"']
-    def cmake_variables(self, archs): return {"DEVICE_MODULE": [str(Path(__file__).with_name("toy.cmake"))]}
+    def cmake_variables(self, archs): return {"DEVICE_MODULE": [__file__ + ".cmake"]}
 
 
 class Toy(CpuBackend):
@@ -60,9 +58,7 @@ def test_a_new_backend_needs_no_other_change(tiny, tmp_path):
     tiny.edit("build.toml", '["cpu", "cuda"]', '["rocm"]')
     tiny.edit("build.toml", 'language = "cpp-cpu"', 'language = "cpp-rocm"')
     tiny.edit("build.toml", "src/answer.cpp", "src/answer.toy")
-    tiny.write(
-        "src/answer.toy", "#ifdef ROCM_KERNEL\nconst char* answer() { return ARCH; }\n#endif"
-    )
+    tiny.write("src/answer.toy", "#if ROCM_KERNEL\nconst char* answer() { return ARCH; }\n#endif")
     assert error_code(tiny.build(status=1)) == "unsupported-backend"
 
     for folder in ("builder", "templates"):
@@ -72,7 +68,7 @@ def test_a_new_backend_needs_no_other_change(tiny, tmp_path):
         table.write(ENTRY)
     (package / "backends/rocm").mkdir()
     (package / "backends/rocm/backend.py").write_text(BACKEND)
-    (package / "backends/rocm/toy.cmake").write_text(CMAKE)
+    (package / "backends/rocm/backend.py.cmake").write_text(CMAKE)
 
     output = tiny.build(PYTHONPATH=package.parent)
     assert compiled(output) == ["src/answer.toy", "torch-ext/report.cpp"]
