@@ -8,11 +8,11 @@ import struct
 import pytest
 
 from helpers import CUDA_WHEELS, compiled, error_line, kiln
-from kernel_kiln.binary import tools
 from kernel_kiln.binary.cubin import Figures, GpuKernel
 from kernel_kiln.binary.spills import spilled_bytes
-from kernel_kiln.inspection.changes import paired
+from kernel_kiln.inspection import cuda_tools as tools
 from kernel_kiln.inspection.history import build_before, keep_build
+from kernel_kiln.inspection.pairing import paired
 from kernel_kiln.settings import read_settings
 from kernel_kiln.util.diagnostics import KilnError
 

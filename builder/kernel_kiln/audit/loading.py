@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit import dispatcher
-from kernel_kiln.audit.dependencies import obstacles, stale_imports, tree_of
 from kernel_kiln.audit.findings import Finding, Policy
+from kernel_kiln.audit.load_dependencies import obstacles, stale_imports, tree_of
 from kernel_kiln.util.console import some_of
 from kernel_kiln.variant.local_kernels import join_overrides, read_overrides
 from kernel_kiln.variant.requirements import module_of

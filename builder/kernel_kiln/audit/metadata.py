@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.audit.contents import required_keys
 from kernel_kiln.audit.findings import Finding, Report
+from kernel_kiln.audit.variant_files import required_keys
 from kernel_kiln.project.checks import Check, array, matching, one_of, table, whole_number
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.model import BACKENDS

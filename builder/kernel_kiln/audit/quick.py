@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln.audit.findings import Finding
-from kernel_kiln.audit.imports import own_name_imports
 from kernel_kiln.audit.op_names import op_names
+from kernel_kiln.audit.python_imports import own_name_imports
 from kernel_kiln.project.files import Package, package_files
 from kernel_kiln.project.model import Project
 

@@ -5,8 +5,8 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.audit.contents import files_of, hashes_of
 from kernel_kiln.audit.metadata import read_metadata
+from kernel_kiln.audit.variant_files import files_of, hashes_of
 from kernel_kiln.util import storage
 from kernel_kiln.util.console import some_of, warn
 from kernel_kiln.util.diagnostics import KilnError

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.audit import abi, archive, contents, fatbin, linking
+from kernel_kiln.audit import abi, linking
+from kernel_kiln.audit import architectures as fatbin
+from kernel_kiln.audit import variant_files as contents
+from kernel_kiln.audit import zip_layout as archive
 from kernel_kiln.audit.dispatcher import names_in_sources, op_calls
 from kernel_kiln.audit.findings import TOOLCHAIN_AUDITS, Finding, Policy, Report
-from kernel_kiln.audit.imports import imports, loaded_files
 from kernel_kiln.audit.loading import load
 from kernel_kiln.audit.op_names import op_names
+from kernel_kiln.audit.python_imports import imports, loaded_files
 from kernel_kiln.binary.elf import Library, read_library
 from kernel_kiln.project.model import Project
 from kernel_kiln.util import storage

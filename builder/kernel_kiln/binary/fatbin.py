@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from kernel_kiln.audit.fatbin import pieces
-from kernel_kiln.binary.tools import Tools
+from kernel_kiln.audit.architectures import pieces
+from kernel_kiln.inspection.cuda_tools import Tools
 from kernel_kiln.util.diagnostics import KilnError
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kernel_kiln.binary.cubin import GpuKernel, read_kernels
 from kernel_kiln.binary.fatbin import images
-from kernel_kiln.binary.tools import Tools
 from kernel_kiln.compile.records import Record
+from kernel_kiln.inspection.cuda_tools import Tools
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import storage
 from kernel_kiln.util.console import say

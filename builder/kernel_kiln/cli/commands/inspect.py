@@ -24,8 +24,8 @@ def add_inspect_options(parser: argparse.ArgumentParser) -> None:
 
 
 def inspect(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.inspection.report import inspect_variant
-    from kernel_kiln.inspection.table import as_text
+    from kernel_kiln.inspection.gpu_kernels import inspect_variant
+    from kernel_kiln.inspection.text_table import as_text
 
     with answering(arguments, kernels=[]) as answer:
         variant, settings = _build_for_cuda(arguments.dir)

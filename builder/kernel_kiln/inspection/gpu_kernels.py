@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from kernel_kiln.audit.fatbin import gpu_code
+from kernel_kiln.audit.architectures import gpu_code
 from kernel_kiln.binary.cubin import read_kernels
 from kernel_kiln.binary.fatbin import fatbins_of, images
-from kernel_kiln.binary.tools import Tools
-from kernel_kiln.inspection.changes import Change, Pair, paired
+from kernel_kiln.inspection.cuda_tools import Tools
 from kernel_kiln.inspection.history import build_before, keep_build
 from kernel_kiln.inspection.listings import Listings
+from kernel_kiln.inspection.pairing import Change, Pair, paired
 from kernel_kiln.project.lock import locked
 from kernel_kiln.settings import Settings
 from kernel_kiln.util.console import some_of

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from kernel_kiln.binary.cubin import Figures
-from kernel_kiln.inspection.report import Report, Row
+from kernel_kiln.inspection.gpu_kernels import Report, Row
 
 _HEADS = ["arch", *(name.replace("_", " ") for name in Figures._fields), ""]
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernel_kiln.audit.contents import files_of
 from kernel_kiln.audit.findings import Finding
-from kernel_kiln.audit.imports import reachable_nodes
+from kernel_kiln.audit.python_imports import reachable_nodes
+from kernel_kiln.audit.variant_files import files_of
 from kernel_kiln.variant.archive import LIBRARY
 
 # zipfile has one for each way in which an archive can be damaged, encrypted or exotic.
