@@ -185,8 +185,9 @@ def _build_arch(
         changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
         if changed and toolchain.cuda:
             from kernel_kiln.inspection.history import keep_build
+            from kernel_kiln.util.state import BuildState
 
-            keep_build(folder.state, variant_id, library.path)
+            keep_build(BuildState(folder.path), variant_id, library.path)
     finally:
         folder.digests.save()
     if changed:
@@ -211,9 +212,9 @@ def _mention_once(project: Project, settings: Settings, package: Package) -> Non
     if not_built := split_backends(project).not_built:
         say(f"not built by Kiln: {', '.join(not_built.values())}")
     if not settings.release:
-        from kernel_kiln.audit.quick import package_faults
+        from kernel_kiln.audit.quick import package_warnings
 
-        for fault in package_faults(project, package):
+        for fault in package_warnings(project, package):
             warn(f"{fault.place}: {fault.text}")
 
 

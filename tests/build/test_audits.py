@@ -1,10 +1,12 @@
-"""Each audit catches a planted fault, and passes the same variant without it."""
+"""Each audit catches a planted error, and passes the same variant without it."""
 
+import json
+import re
 import shutil
 
 import pytest
 
-from helpers import CUDA_WHEELS, error_line, git, kiln, run
+from helpers import CUDA_WHEELS, error_code, error_line, git, kiln, run, warning_codes
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.run import audit
 from kernel_kiln.util.digests import Digests
@@ -44,9 +46,13 @@ def library(tmp_path):
     return library
 
 
-def faults(variant, **policy):
-    (findings,) = audit([variant], Policy(**{"load": "never", **policy})).by_variant.values()
-    return [str(finding) for finding in findings if finding.is_fault]
+def findings(variant, **policy):
+    (found,) = audit([variant], Policy(**{"load": "never", **policy})).by_variant.values()
+    return found
+
+
+def errors(variant, **policy):
+    return [finding for finding in findings(variant, **policy) if finding.is_error]
 
 
 def calling(*names):
@@ -55,54 +61,57 @@ def calling(*names):
 
 @pytest.mark.compile
 @pytest.mark.parametrize(
-    ("planted", "fault"),
+    ("planted", "code", "facts"),
     [
-        (("gettid();", "#include <unistd.h>"), "[manylinux] lib.so: needs GLIBC_2.30"),
+        (("gettid();", "#include <unistd.h>"), "manylinux", ["GLIBC_2.30"]),
         (
             ("std::__throw_bad_array_new_length();", "#include <vector>"),
-            "GLIBCXX_3.4.29, which manylinux_2_28 lacks, for std::__throw_bad_array_new_length()",
+            "manylinux",
+            ["GLIBCXX_3.4.29", "manylinux_2_28", "std::__throw_bad_array_new_length()"],
         ),
-        (calling("PyFrame_FastToLocals"), "[abi3] lib.so: uses PyFrame_FastToLocals, outside"),
-        (calling("PyModule_AddObjectRef"), "PyModule_AddObjectRef (3.10), which Python 3.9 lacks"),
-        (("at::f();", "namespace at { void f(); }"), "[stable abi] lib.so: uses at::f(), outside"),
-        (calling("torch_call_dispatcher"), "torch_call_dispatcher (2.10), which Torch 2.9 lacks"),
-        (calling("torch_from_the_future"), "torch_from_the_future (not in 2.13)"),
-        (("", "", "-Wl,--no-as-needed", "-l:libcrypt.so.1"), "[libraries] lib.so: needs libcrypt"),
-        (("", "", "-Wl,-rpath,/opt/x"), "[paths] lib.so: has the rpath /opt/x"),
-        (("", "", "-Wl,--disable-new-dtags,-rpath,/opt/x"), "has the rpath /opt/x"),
+        (calling("PyFrame_FastToLocals"), "abi3", ["PyFrame_FastToLocals", "TORCH_LIBRARY"]),
+        (calling("PyModule_AddObjectRef"), "abi3", ["PyModule_AddObjectRef (3.10)", "3.9"]),
+        (("at::f();", "namespace at { void f(); }"), "stable-abi", ["at::f()"]),
+        (calling("torch_call_dispatcher"), "stable-abi", ["torch_call_dispatcher (2.10)", "2.9"]),
+        (calling("torch_from_the_future"), "stable-abi", ["torch_from_the_future", "2.13"]),
+        (("", "", "-Wl,--no-as-needed", "-l:libcrypt.so.1"), "libraries", ["libcrypt.so.1"]),
+        (("", "", "-Wl,-rpath,/opt/x"), "paths", ["/opt/x"]),
+        (("", "", "-Wl,--disable-new-dtags,-rpath,/opt/x"), "paths", ["/opt/x"]),
         (
             (f'static const char* volatile p = "/nix/store/{"a" * 32}-torch/x.h"; p = p;', ""),
-            f"[paths] lib.so: names store/{'a' * 32}-torch/x.h",
+            "paths",
+            [f"store/{'a' * 32}-torch/x.h"],
         ),
-        (("", '__attribute__((visibility("default"))) void f(int) {}'), "exports f(int)"),
+        (("", '__attribute__((visibility("default"))) void f(int) {}'), "exports", ["f(int)"]),
     ],
 )
-def test_a_fault_in_a_library(make, library, planted, fault):
-    (found,) = faults(make(library(*planted), STABLE))
-    assert fault in found
+def test_an_error_in_a_library(make, library, planted, code, facts):
+    (found,) = errors(make(library(*planted), STABLE))
+    assert (found.code, found.place) == (code, "lib.so")
+    assert all(fact in found.text for fact in facts)
 
 
 @pytest.mark.compile
 def test_a_library_that_keeps_the_rules_passes_and_the_policy_can_be_changed(make, library):
     sound = library(*calling("PyModule_Create2", "aoti_torch_get_dim", "GOMP_parallel"))
-    assert faults(make(sound, STABLE)) == []
+    assert errors(make(sound, STABLE)) == []
     body, before = calling("PyModule_AddObjectRef", "torch_call_dispatcher")
     young = make(library(f"{body}gettid();", f"{before}\n#include <unistd.h>"), STABLE)
-    assert len(faults(young)) == 3
+    assert len(errors(young)) == 3
     policy = {"python_abi": Version(3, 10), "torch_stable_abi": Version(2, 10)}
-    assert faults(young, manylinux="manylinux_2_34", **policy) == []
-    assert faults(make(library("at::f();", "namespace at { void f(); }"))) == []
+    assert errors(young, manylinux="manylinux_2_34", **policy) == []
+    assert errors(make(library("at::f();", "namespace at { void f(); }"))) == []
 
 
 @pytest.mark.compile
 @pytest.mark.parametrize("strip", [(), ("-s",)])
 def test_a_private_cxx_runtime_is_found_even_without_symbols(make, library, strip):
     code = ("std::cout << 1; throw 1;", "#include <iostream>")
-    assert "c++ runtime" not in str(faults(make(library(*code, *strip))))
+    assert "cxx-runtime" not in [found.code for found in errors(make(library(*code, *strip)))]
     static = library(*code, "-static-libstdc++", "-Wl,--exclude-libs,ALL", *strip)
-    assert "[c++ runtime] lib.so: has its own copy of the standard streams" in str(
-        faults(make(static))
-    )
+    (found,) = [found for found in errors(make(static)) if found.code == "cxx-runtime"]
+    assert found.place == "lib.so"
+    assert "streams" in found.text and "locales" in found.text
 
 
 @pytest.mark.compile
@@ -119,41 +128,37 @@ def test_architectures_are_read_from_the_binary(make, library, tmp_path):
     files = library("", "", tmp_path / "k.o")
 
     def about(*archs):
-        found = faults(make(files, CUDA_ROW, type="cuda", archs=archs))
-        return "".join(fault for fault in found if fault.startswith("[architectures]"))
+        found = errors(make(files, CUDA_ROW, type="cuda", archs=archs))
+        return "".join(error.text for error in found if error.code == "architectures")
 
     assert about("8.0", "9.0a", "10.0f", "12.0+PTX") == ""
-    assert "lists 8.6, for which there is no code" in about(
-        "8.0", "8.6", "9.0a", "10.0f", "12.0+PTX"
-    )
+    assert "lists 8.6," in about("8.0", "8.6", "9.0a", "10.0f", "12.0+PTX")
     assert "does not list 12.0+PTX 9.0a," in about("8.0", "9.0", "10.0f", "12.0")
     assert "lists 8.0+PTX," in about("8.0+PTX", "9.0a", "10.0f", "12.0+PTX")
 
 
 @pytest.mark.parametrize(
-    ("code", "fault"),
+    ("python", "code", "line", "facts"),
     [
-        ("import my_op.sub", "[imports] __init__.py:1: imports my_op.sub by a name"),
-        ("class C:\n from my_op import x", "__init__.py:2: imports my_op by a name"),
-        (
-            "try:\n from .gone import x\nexcept OSError:\n pass",
-            "imports .gone, which is not packaged",
-        ),
-        ("from . import gone", "imports gone from ., which is not packaged"),
-        ("from .sub import gone", "imports gone from .sub, which is not packaged"),
-        ("importlib.import_module('my_op.sub')", "imports my_op.sub by a name"),
-        ("from .. import x", "above the package"),
-        ("def f(:", "[imports] __init__.py: is not valid Python"),
-        ("@torch.library.custom_op('my::op')\ndef f(): ...", "[op names] __init__.py:1"),
-        ("from torch.library import define as d\nd('my::op', '')", "fixed namespace 'my'"),
-        ("N = 'my'\ndef f(x): register_fake(f'{N}::{x}')", "fixed namespace 'my'"),
-        ("triton_op(name='my::' + x)", "fixed namespace 'my'"),
-        ("torch.library.Library('my', 'DEF')", "fixed namespace 'my'"),
+        ("import my_op.sub", "imports", ":1", ["my_op.sub"]),
+        ("class C:\n from my_op import x", "imports", ":2", ["my_op"]),
+        ("try:\n from .gone import x\nexcept OSError:\n pass", "imports", ":2", [".gone", "pyext"]),
+        ("from . import gone", "imports", ":1", ["gone", "pyext"]),
+        ("from .sub import gone", "imports", ":1", ["gone", ".sub", "pyext"]),
+        ("importlib.import_module('my_op.sub')", "imports", ":1", ["my_op.sub"]),
+        ("from .. import x", "imports", ":1", ["..", "above"]),
+        ("def f(:", "imports", "", ["line 1"]),
+        ("@torch.library.custom_op('my::op')\ndef f(): ...", "op-names", ":1", ["'my'"]),
+        ("from torch.library import define as d\nd('my::op', '')", "op-names", ":2", ["'my'"]),
+        ("N = 'my'\ndef f(x): register_fake(f'{N}::{x}')", "op-names", ":2", ["'my'"]),
+        ("triton_op(name='my::' + x)", "op-names", ":1", ["'my'"]),
+        ("torch.library.Library('my', 'DEF')", "op-names", ":1", ["'my'"]),
     ],
 )
-def test_a_fault_in_python(make, code, fault):
-    (found,) = faults(make({"__init__.py": code, "sub/__init__.py": "x = 1"}))
-    assert fault in found
+def test_an_error_in_python(make, python, code, line, facts):
+    (found,) = errors(make({"__init__.py": python, "sub/__init__.py": "x = 1"}))
+    assert (found.code, found.place) == (code, f"__init__.py{line}")
+    assert all(fact in found.text for fact in facts)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +175,7 @@ def test_a_fault_in_python(make, code, fault):
 )
 def test_python_that_works_passes(make, code):
     files = {"sub/__init__.py": "x = 1", "sub/leaf.py": "from .. import plain", "plain.py": ""}
-    assert faults(make({"__init__.py": code, **files})) == []
+    assert errors(make({"__init__.py": code, **files})) == []
 
 
 def test_a_bare_import_of_a_file_beside_it_is_noted(make):
@@ -178,7 +183,8 @@ def test_a_bare_import_of_a_file_beside_it_is_noted(make):
         {"__init__.py": "def f():\n import helper, json", "helper.py": "", "json.py": ""}
     )
     output = kiln("check-abi", variant, "--no-load")
-    assert "__init__.py:2 imports helper; if that is the kernel's own" in output
+    assert warning_codes(output) == ["imports"]
+    assert "__init__.py:2" in output and "helper" in output
     assert "json" not in output
 
 
@@ -193,50 +199,54 @@ def test_a_bare_import_of_a_file_beside_it_is_noted(make):
         ("try:\n from .sub import deep\nexcept Exception:\n pass", False),
     ],
 )
-def test_only_what_breaks_loading_is_a_fault(make, init, broken, breaks_loading):
-    report = audit([make({"__init__.py": init, "sub/deep.py": broken})], Policy(load="never"))
-    assert ("[imports] sub/deep.py" in report.faults()) == breaks_loading
-    assert ("warning: torch-cpu: sub/deep.py" in str(report.notes())) != breaks_loading
+def test_only_what_breaks_loading_is_an_error(make, init, broken, breaks_loading):
+    (found,) = findings(make({"__init__.py": init, "sub/deep.py": broken}))
+    assert (found.code, found.is_error) == ("imports", breaks_loading)
+    assert found.place.startswith("sub/deep.py")
 
 
 def test_a_broken_import_inside_a_function_only_warns(make):
     variant = make({"__init__.py": "def f():\n from .gone import x"})
     output = kiln("check-abi", variant, "--no-load")
-    assert "warning: torch-cpu: __init__.py:2 imports .gone, which is not packaged" in output
+    assert warning_codes(output) == ["imports"]
+    assert "torch-cpu: __init__.py:2" in output and ".gone" in output
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "fault"),
+    ("name", "content", "fact"),
     [
-        ("__init__.py", "# edited", "__init__.py changed, came or went"),
-        ("stray.log", "", "stray.log changed, came or went"),
-        ("metadata.json", "[", "no JSON object"),
-        ("metadata.json", '{"version": "1"}', "has no valid name, id, version"),
+        ("__init__.py", "# edited", "__init__.py"),
+        ("stray.log", "", "stray.log"),
+        ("metadata.json", "[", "JSON object"),
+        ("metadata.json", '{"version": "1"}', "name, id, version"),
     ],
 )
-def test_a_variant_that_was_changed_after_its_build(make, name, content, fault):
+def test_a_variant_that_was_changed_after_its_build(make, name, content, fact):
     variant = make()
     (variant / name).write_text(content)
-    (found,) = faults(variant)
-    assert fault in found
+    (found,) = errors(variant)
+    assert (found.code, found.place) == ("metadata", "metadata.json")
+    assert fact in found.text
 
 
 @pytest.mark.parametrize(
-    ("name", "fault"),
+    ("name", "fact"),
     [
-        ("torch-cpu.bak", "is no variant's name"),
-        ("torch-cuda", "is a name for cuda, but the metadata says cpu"),
-        ("torch-2.13-cpu-cpython-3.9-abi3-x86_64-linux", "there is no library"),
+        ("torch-cpu.bak", "rename"),
+        ("torch-cuda", "cuda"),
+        ("torch-2.13-cpu-cpython-3.9-abi3-x86_64-linux", "library"),
     ],
 )
-def test_a_name_that_does_not_fit(make, name, fault):
-    (found,) = faults(make(name=name))
-    assert fault in found
+def test_a_name_that_does_not_fit(make, name, fact):
+    (found,) = errors(make(name=name))
+    assert (found.code, found.place) == ("metadata", name)
+    assert fact in found.text
 
 
 def test_a_variant_without_metadata_is_not_passed_over(make):
     (make().parent / "torch-cuda").mkdir()
-    assert "is missing" in kiln("check-abi", make().parent, "--no-load", status=1)
+    output = kiln("check-abi", make().parent, "--no-load", status=1)
+    assert "torch-cuda\n  [metadata] metadata.json" in output
 
 
 def test_loading_finds_a_fixed_namespace_that_reading_cannot(make):
@@ -246,47 +256,76 @@ def test_loading_finds_a_fixed_namespace_that_reading_cannot(make):
         @torch.library.custom_op("fixed".lower() + "::bad", mutates_args=())
         def bad(x: torch.Tensor) -> None: ...
     """
-    (found,) = faults(make({"__init__.py": code}), load="always")
-    assert "__init__.py: defines fixed::bad in a fixed namespace" in found
+    (found,) = errors(make({"__init__.py": code}), load="always")
+    assert (found.code, found.place) == ("op-names", "__init__.py")
+    assert "fixed::bad" in found.text
 
 
 def test_a_damaged_library_is_a_finding(make):
-    assert "is no shared library" in faults(make({"lib.so": b"\x7fELF\x02\x01"}))[0]
+    (found,) = errors(make({"lib.so": b"\x7fELF\x02\x01"}))
+    assert (found.code, found.place) == ("libraries", "lib.so")
 
 
 @pytest.mark.parametrize(
-    ("code", "fault"),
+    ("code", "fact"),
     [
         ("\nimport nowhere", "No module named 'nowhere' (__init__.py:2)"),
-        ("import os; os.abort()", "get_kernel failed: Aborted"),
-        ("import os; os._exit(0)", "it ended the process"),
+        ("import os; os.abort()", "Aborted"),
+        ("import os; os._exit(0)", "ended the process"),
     ],
 )
-def test_a_variant_that_does_not_load(make, code, fault):
-    (found,) = faults(make({"__init__.py": code}), load="if-possible")
-    assert fault in found
+def test_a_variant_that_does_not_load(make, code, fact):
+    (found,) = errors(make({"__init__.py": code}), load="if-possible")
+    assert found.code == "load"
+    assert fact in found.text
+
+
+def test_loading_that_never_ends_is_stopped(make):
+    variant = make({"__init__.py": "import time; time.sleep(600)"})
+    (found,) = errors(variant, load="if-possible", load_timeout=0.5)
+    assert found.code == "load"
+    assert "0.5 s" in found.text
 
 
 def test_a_variant_for_another_torch_is_not_called_loaded(make):
     variant = make({"__init__.py": "raise SystemExit(1)"}, "torch-cuda", type="cuda")
-    assert "not loaded, since get_kernel does not take that name" in kiln("check-abi", variant)
-    assert "not loaded" in faults(variant, load="always")[0]
+    assert "torch-cuda: not loaded" in kiln("check-abi", variant)
+    (found,) = errors(variant, load="always")
+    assert found.code == "load"
+    assert "not loaded" in found.text
 
 
-def test_one_report_holds_every_fault_of_every_variant(make, tmp_path):
+def test_json_has_the_audits_name_beside_its_code(make):
+    variant = make({"__init__.py": "custom_op('a::b')"})
+    output = kiln("check-abi", variant, "--no-load", "--json", status=1)
+    answer, _ = json.JSONDecoder().raw_decode(output)
+    (found,) = answer["variants"][0]["findings"]
+    assert "'a'" in found.pop("text")
+    assert found == {
+        "audit": "op names",
+        "code": "op-names",
+        "place": "__init__.py:1",
+        "is_fault": True,
+    }
+
+
+def test_one_report_holds_every_error_of_every_variant(make, tmp_path):
     make({"__init__.py": "import my_op\ncustom_op('a::b')"})
     make({"__init__.py": "from . import gone"}, "torch-universal")
     output = kiln("check-abi", tmp_path, "--no-load", status=1)
-    assert error_line(output) == "kiln: error: the audits found 3 faults:"
+    assert error_code(output) == "audit-failed"
+    assert re.findall(r"(?m)^  \[(.*?)\]", output) == ["imports", "op-names", "imports"]
     assert [line for line in output.splitlines() if line.startswith("torch")] == [
         "torch-cpu",
         "torch-universal",
     ]
-    assert "manylinux_2_28" in error_line(kiln("check-abi", tmp_path, "-m", "new", status=1))
+    output = kiln("check-abi", tmp_path, "-m", "new", status=1)
+    assert error_code(output) == "usage"
+    assert "manylinux_2_28" in output
 
 
 def test_kiln_does_not_guess_between_two_releases(make, tmp_path):
-    assert "run `kiln build` first" in error_line(kiln("check-abi", tmp_path, status=1))
+    assert "kiln build" in error_line(kiln("check-abi", tmp_path, status=1))
     shutil.copytree(make().parent, tmp_path / "result")
     assert "passed result/" in kiln("check-abi", "--no-load", cwd=tmp_path)
     make({"new.py": ""})
@@ -310,9 +349,9 @@ def test_a_release_that_fails_leaves_the_last_good_variant(noarch):
 def test_a_release_names_a_fixed_cxx_namespace_and_warns_of_the_hosts_toolchain(tiny):
     code = "#include <torch/library.h>\n#include <unistd.h>\nint id = gettid();\n"
     tiny.write("torch-ext/report.cpp", code + 'TORCH_LIBRARY(fixed, m) { m.def("f() -> ()"); }')
-    assert "defines fixed::f in a fixed namespace" in tiny.build("--release", status=1)
+    assert re.search(r"\[op-names\] .* fixed::f", tiny.build("--release", status=1))
     tiny.write("torch-ext/report.cpp", code.replace("torch/library.h", "stdio.h"))
-    assert "is not portable, so `kiln upload` will refuse it" in tiny.build("--release")
+    assert "not-portable" in warning_codes(tiny.build("--release"))
     assert "GLIBC_2.30" in kiln("check-abi", tiny.root, "--no-load", status=1)
 
 

@@ -7,14 +7,15 @@ import struct
 
 import pytest
 
-from helpers import CUDA_WHEELS, compiled, error_line, kiln
-from kernel_kiln.binary.cubin import Figures, GpuKernel
+from helpers import CUDA_WHEELS, compiled, error_code, error_line, kiln
+from kernel_kiln.binary.cubin import GpuKernel, ResourceUsage
 from kernel_kiln.binary.spills import spilled_bytes
-from kernel_kiln.inspection import cuda_tools as tools
+from kernel_kiln.inspection.cuda_tools import CudaTools
 from kernel_kiln.inspection.history import build_before, keep_build
 from kernel_kiln.inspection.pairing import paired
 from kernel_kiln.settings import read_settings
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.state import BuildState
 
 ANSWER = "src/answer.cu"
 KERNELS = r"""
@@ -95,7 +96,7 @@ def test_the_figures_are_those_of_ptxas(tiny_cuda):
     expected = {}
     for symbol, code, *numbers in PTXAS_SAYS.findall(tiny_cuda.build("--max-jobs=1")):
         stack, stores, loads, registers, shared = (int(number or 0) for number in numbers)
-        expected[symbol, code] = Figures(registers, stores, loads, stack, shared)._asdict()
+        expected[symbol, code] = ResourceUsage(registers, stores, loads, stack, shared)._asdict()
     assert len(expected) == 4 * 3
 
     found = report(tiny_cuda)
@@ -104,7 +105,7 @@ def test_the_figures_are_those_of_ptxas(tiny_cuda):
     assert {(r["symbol"], r["arch"].replace(".", "")): r["figures"] for r in rows} == expected
     assert {row["source"] for row in rows} == {ANSWER}
     for row in rows:
-        figures = Figures(**row["figures"])
+        figures = ResourceUsage(**row["figures"])
         if "::spills<" in row["name"]:
             assert figures.spill_stores > 0
         elif row["name"] == "indexed(float*, int)":
@@ -115,8 +116,13 @@ def test_the_figures_are_those_of_ptxas(tiny_cuda):
     (row,) = report(tiny_cuda, "-k", "spills<char>", "--arch", "sm_90")["kernels"]
     assert row["name"] == "void (anonymous namespace)::spills<char>(char*, int)"
     assert row["arch"] == "9.0a"
-    assert "TORCH_CUDA_ARCH_LIST=7.5" in error_line(inspect(tiny_cuda, "--arch=7.5", status=1))
-    assert "indexed(float*, int)" in error_line(inspect(tiny_cuda, "-k", "absent", status=1))
+    for option, code, fact in (
+        ("--arch=7.5", "no-gpu-code", "TORCH_CUDA_ARCH_LIST=7.5"),
+        ("--kernel=absent", "usage", "indexed(float*, int)"),
+    ):
+        output = inspect(tiny_cuda, option, status=1)
+        assert error_code(output) == code
+        assert fact in error_line(output)
 
 
 @pytest.mark.compile
@@ -168,35 +174,40 @@ def test_kernels_without_gpu_code_get_one_line(tiny, noarch):
     tiny.edit("build.toml", '["cpu", "cuda"]', '["cpu"]')
     text = (tiny.root / "build.toml").read_text()
     tiny.write("build.toml", text.partition("[kernel.cuda]")[0])
-    for kernel, cause in ((tiny, "no CUDA backend"), (noarch, "is a noarch kernel")):
+    for kernel, cause in ((tiny, "CUDA"), (noarch, "noarch")):
         (line,) = kiln("inspect", kernel.root, status=1).splitlines()
+        assert error_code(line) == "no-gpu-code"
         assert cause in line
         assert not (kernel.root / "build").exists()
 
 
 def test_a_missing_tool_is_named_with_its_wheel(tmp_path, monkeypatch):
-    monkeypatch.setattr(tools.Tools, "_folders", lambda _: [tmp_path])
-    finder = tools.Tools(tmp_path, read_settings({"PATH": str(tmp_path / "nothing")}))
-    with pytest.raises(KilnError, match=r"--sass needs nvdisasm.* install nvidia-cuda-nvdisasm`"):
+    monkeypatch.setattr(CudaTools, "_folders", lambda _: [tmp_path])
+    finder = CudaTools(BuildState(tmp_path), read_settings({"PATH": str(tmp_path / "nothing")}))
+    with pytest.raises(KilnError, match=r"--sass.* install nvidia-cuda-nvdisasm`") as raised:
         finder.find("nvdisasm", "--sass")
+    assert raised.value.diagnostic.code == "tool-missing"
     beside = shutil.copy(CUDA_WHEELS / "bin/nvdisasm", tmp_path)
     assert str(finder.find("nvdisasm", "--sass")) == beside
 
 
 def test_two_builds_are_kept(tmp_path):
+    state = BuildState(tmp_path)
+    state.path.mkdir()
     for name in "abccb":
         (tmp_path / "library").write_text(name)
-        keep_build(tmp_path, name, tmp_path / "library")
-    assert build_before(tmp_path, "b").read_text() == "c"
-    assert sorted(path.name for path in tmp_path.glob("*/*.so")) == ["b.so", "c.so"]
+        keep_build(state, name, tmp_path / "library")
+    assert build_before(state, "b").read_text() == "c"
+    assert sorted(path.name for path in state.last_builds.glob("*.so")) == ["b.so", "c.so"]
     # A copy that fails neither raises nor is taken for a build.
-    keep_build(tmp_path, "d", tmp_path / "absent")
-    assert build_before(tmp_path, "d").read_text() == "b"
+    keep_build(state, "d", tmp_path / "absent")
+    assert build_before(state, "d").read_text() == "b"
 
 
-def test_namesakes_and_architectures_pair_up():
+def test_equal_names_and_architectures_pair_up():
     def kernel(arch, registers):
-        return GpuKernel("f()", arch, Figures(registers, 0, 0, 0, 0), str(registers), "", 0, None)
+        usage = ResourceUsage(registers, 0, 0, 0, 0)
+        return GpuKernel("f()", arch, usage, str(registers), "", 0, None, b"")
 
     before = [kernel("9.0", 10), kernel("9.0", 20), kernel("7.5", 10)]
     now = [kernel("9.0", 20), kernel("9.0", 12), kernel("8.0", 10)]

@@ -61,7 +61,7 @@ def release(kernel):
 
 def findings(kernel, load="never"):
     (found,) = audit([kernel.variant()], Policy(load=load)).by_variant.values()
-    return {str(finding): finding.is_fault for finding in found}
+    return {(finding.code, finding.place): finding for finding in found}
 
 
 def test_the_plugin_proves_a_zipped_release_whose_package_works(op, run_pytest):
@@ -75,9 +75,9 @@ def test_the_plugin_proves_a_zipped_release_whose_package_works(op, run_pytest):
     assert '"kernels>=0.19"' in run_pytest(op.root, status=USAGE_ERROR, PYTHONPATH=OLD_LOADER)
     with zipfile.ZipFile(archive, "a") as altered:
         altered.writestr("extra.py", "")
-    assert "was altered after its build" in run_pytest(op.root, status=USAGE_ERROR)
+    assert "altered" in run_pytest(op.root, status=USAGE_ERROR)
     op.write(f"{PACKAGE}/lazy/table.txt", "3")
-    assert "lazy/table.txt changed" in run_pytest(op.root, status=USAGE_ERROR)
+    assert "lazy/table.txt" in run_pytest(op.root, status=USAGE_ERROR)
 
 
 def test_only_a_release_is_zipped_and_always_to_the_same_bytes(op):
@@ -129,11 +129,11 @@ def test_the_audits_read_the_zipped_files(op):
     op.write(f"{PACKAGE}/lazy/deep.py", "def read():\n    return open(__file__ + '.json')")
     op.write(f"{PACKAGE}/tool.py", "if __name__ == '__main__':\n    print(__file__)")
     release(op)
-    assert {text.partition(": ")[0]: fault for text, fault in findings(op).items()} == {
-        "[paths] paths.txt": True,
-        "[imports] twice.py:1": True,
-        "[op names] twice.py:2": True,
-        "[archive] lazy/deep.py:2": False,
+    assert {key: finding.is_error for key, finding in findings(op).items()} == {
+        ("paths", "paths.txt"): True,
+        ("imports", "twice.py:1"): True,
+        ("op-names", "twice.py:2"): True,
+        ("archive", "lazy/deep.py:2"): False,
     }
 
 
@@ -141,20 +141,20 @@ def test_loading_names_a_zipped_file_as_reading_does(op):
     code = "import torch\ntorch.library.define('fixed'.lower() + '::op', '() -> ()')\ndef"
     op.edit(f"{PACKAGE}/twice.py", "def", code)
     release(op)
-    assert "[op names] twice.py: defines fixed::op" in str(findings(op, load="always"))
+    assert "fixed::op" in findings(op, load="always")["op-names", "twice.py"].text
 
 
-def test_an_archive_that_cannot_be_loaded_is_a_fault(op):
+def test_an_archive_that_cannot_be_loaded_is_an_error(op):
     archive = release(op)
     with zipfile.ZipFile(archive, "w") as other:
         other.writestr("my_op/__init__.py", "")
-    assert "__init__.py: is missing" in str(findings(op))
+    assert findings(op)["metadata", "__init__.py"].is_error
     archive.write_text("cut short")
-    assert f"[archive] {archive.name}: cannot be read" in str(findings(op))
+    assert findings(op)["archive", archive.name].is_error
 
 
 @pytest.mark.parametrize(
-    ("names", "cause"), [(map(str, range(1 << 16)), "65,535 files"), (["\udcff"], "not UTF-8")]
+    ("names", "cause"), [(map(str, range(1 << 16)), "65,535"), (["\udcff"], "UTF-8")]
 )
 def test_what_python_could_not_import_from_is_refused(names, cause):
     with pytest.raises(KilnError, match=cause):

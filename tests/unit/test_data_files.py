@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_kiln.audit.quick import package_faults
+from kernel_kiln.audit.quick import package_warnings
 from kernel_kiln.project.files import read_package
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util.diagnostics import KilnError
@@ -66,7 +66,7 @@ def test_a_file_that_is_left_out_is_named_if_the_python_may_read_it(tiny, code, 
         tiny.write(f"{PACKAGE}/{name}", "")
     tiny.write(f"{PACKAGE}/__init__.py", code)
     project = read_project(tiny.root)
-    found = package_faults(project, read_package(project))
+    found = package_warnings(project, read_package(project))
     assert all(mend in finding.text for mend, finding in zip(named, found, strict=True))
 
 

@@ -214,4 +214,5 @@ def test_dependencies_that_are_no_tables_are_a_fault_of_the_metadata(diamond):
     top = diamond[0]
     damaged = top.metadata("torch-cpu") | {"kernel-depends": ["acme/left"]}
     (top.variant("torch-cpu") / "metadata.json").write_text(json.dumps(damaged))
-    assert "no valid kernel-depends" in audit([top.variant("torch-cpu")], Policy()).faults()
+    (found,) = audit([top.variant("torch-cpu")], Policy()).by_variant["torch-cpu"]
+    assert (found.code, found.is_error) == ("metadata", True) and "kernel-depends" in found.text

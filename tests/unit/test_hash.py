@@ -5,8 +5,8 @@ import json
 import pytest
 from kernels._rust import Digest, DigestAlgorithm, Metadata
 
-from helpers import Kernel, error_line, kiln
-from kernel_kiln.audit.metadata import read_metadata
+from helpers import Kernel, error_code, error_line, kiln, warning_codes
+from kernel_kiln.audit.metadata import require_valid_metadata
 from kernel_kiln.util.diagnostics import KilnError
 
 METADATA = {
@@ -57,12 +57,12 @@ def test_metadata_is_judged_as_the_loader_judges_it(tmp_path, changes, is_valid)
     path.write_text(json.dumps(METADATA | changes))
     if is_valid:
         Metadata.read_from_file(path)
-        read_metadata([tmp_path])
+        require_valid_metadata([tmp_path])
     else:
         with pytest.raises(ValueError, match=r"\w"):
             Metadata.read_from_file(path)
         with pytest.raises(KilnError, match=next(iter(changes))):
-            read_metadata([tmp_path])
+            require_valid_metadata([tmp_path])
 
 
 def test_check_builds_names_every_broken_variant(foreign):
@@ -71,7 +71,8 @@ def test_check_builds_names_every_broken_variant(foreign):
     foreign.write("build/torch-xpu/metadata.json", "{")
     output = kiln("check-builds", foreign.root, status=1)
     assert [name in output for name in ("-cpu", "-cuda", "-xpu")].count(True) == 2
-    assert "2 faults" in error_line(output)
+    assert error_code(output) == "audit-failed"
+    assert output.count("[metadata]") == 2
 
 
 def test_the_digest_is_the_loaders_and_other_keys_stay(foreign):
@@ -91,19 +92,21 @@ def test_the_digest_is_the_loaders_and_other_keys_stay(foreign):
 
     foreign.write(variant / "__init__.py", "answer = 2")
     foreign.write(variant / "metadata.json.sigstore", "{}")
-    assert "sign it again" in kiln("hash", "--from", variant)
+    assert warning_codes(kiln("hash", "--from", variant)) == ["stale-signature"]
     assert foreign.loaded("kernel.answer") == "2"
 
 
-@pytest.mark.parametrize("fault", ["read-only", "links to nothing"])
-def test_one_refusal_changes_no_variant(foreign, fault):
+@pytest.mark.parametrize("cause", ["read-only", "torch-cuda/link"])
+def test_one_refusal_changes_no_variant(foreign, cause):
     foreign.write("build/torch-cuda/metadata.json", json.dumps(METADATA))
     last = foreign.variant("torch-cuda")
-    if fault == "read-only":
+    if cause == "read-only":
         last.chmod(0o555)
     else:
         (last / "link").symlink_to("absent")
-    assert fault in error_line(kiln("hash", foreign.root, status=1))
+    output = kiln("hash", foreign.root, status=1)
+    assert error_code(output) == "cannot-hash"
+    assert cause in error_line(output)
     assert foreign.metadata("torch-cpu") == foreign.metadata("torch-cuda") == METADATA
 
 
@@ -112,8 +115,10 @@ def test_an_edited_variant_of_kilns_is_not_made_to_look_fresh(noarch):
     variant, built = noarch.variant("torch-cpu"), noarch.metadata("torch-cpu")
     assert "hashed" not in kiln("hash", cwd=noarch.root)
     noarch.write(variant / "__init__.py", "")
-    assert "__init__.py changed" in error_line(kiln("hash", noarch.root, status=1))
+    output = kiln("hash", noarch.root, status=1)
+    assert error_code(output) == "altered-variant"
+    assert "__init__.py" in error_line(output)
     assert noarch.metadata("torch-cpu") == built
     del built["digest"]
     noarch.write(variant / "metadata.json", json.dumps(built))
-    assert "was altered" in error_line(kiln("hash", noarch.root, status=1))
+    assert error_code(kiln("hash", noarch.root, status=1)) == "altered-variant"

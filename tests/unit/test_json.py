@@ -81,7 +81,7 @@ def test_each_variant_has_its_own_verdict(noarch, command):
     good, bad = answer(noarch, *command, status=1)["variants"]
     assert (good["name"], good["passed"]) == ("torch-cpu", True)
     assert (bad["path"], bad["passed"]) == (str(broken), False)
-    assert bad["findings"][0].keys() == {"audit", "place", "text", "is_fault"}
+    assert bad["findings"][0].keys() == {"audit", "place", "text", "is_fault", "code"}
 
 
 @pytest.mark.nix

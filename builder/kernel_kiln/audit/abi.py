@@ -7,23 +7,28 @@ from pathlib import Path
 
 from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
 
-from kernel_kiln.audit.findings import Finding
-from kernel_kiln.binary.elf import Library, show_symbols
+from kernel_kiln.binary.elf import LibraryInfo
+from kernel_kiln.binary.symbols import show_symbols
+from kernel_kiln.cxx.lexer import without_comments
 from kernel_kiln.toolchain.torch import optional_torch
 from kernel_kiln.util.console import some_of
+from kernel_kiln.util.diagnostics import Diagnostic
 from kernel_kiln.util.versions import Version
 
-# A name in one of Torch's namespaces, or the vtable, type information or guard of one.
+# A mangled name in one of Torch's C++ namespaces.
 _TORCH_CXX = re.compile(
-    r"_Z(?:T[A-Z]|GV)?Z?N[rVKRO]*(?:2at|3c10|6caffe2|5torch(?!6stable|10headeronly))"
+    r"""_Z (?:T[A-Z] | GV)? Z?    # Or its vtable, type information, guard or local static.
+        N [rVKRO]*                # A nested name, and a method's qualifiers.
+        (?:2at | 3c10 | 6caffe2 | 5torch(?!6stable|10headeronly))""",
+    re.VERBOSE,
 )
-# Only their own builds of Torch have the headers of other devices' shims.
+# A C function of Torch's. Those of XPU and MPS are left out: other builds lack their headers.
 _SHIM = re.compile(r"(?:aoti_)?torch_(?!xpu_|mps_)\w+")
 _SHIM_FOLDERS = ("stable/c", "inductor/aoti_torch/c", "inductor/aoti_torch/generated")
 _UNGUARDED = Version(0, 0)
 
 
-def python_abi(library: Library, oldest: Version) -> Iterator[Finding]:
+def python_abi(library: LibraryInfo, oldest: Version) -> Iterator[Diagnostic]:
     added = {
         symbol.name: Version(item.added.major, item.added.minor)
         for table in (FUNCTIONS, DATAS)
@@ -31,50 +36,42 @@ def python_abi(library: Library, oldest: Version) -> Iterator[Finding]:
     }
     used = sorted(name for name in library.imports if re.match(r"_?Py[A-Z_]", name))
     if unstable := [name for name in used if name not in added]:
-        yield Finding(
-            "abi3",
-            library.place,
-            f"uses {some_of(unstable)}, outside Python's stable ABI; "
-            "register ops with TORCH_LIBRARY, without pybind11",
-        )
+        message = f"uses {some_of(unstable)}, outside Python's stable ABI"
+        yield Diagnostic("abi3", message, hint="register ops with TORCH_LIBRARY, without pybind11")
     if newer := [f"{name} ({added[name]})" for name in used if added.get(name, oldest) > oldest]:
-        text = f"uses {some_of(newer)}, which Python {oldest} lacks; keep to its limited API"
-        yield Finding("abi3", library.place, text)
+        message = f"uses {some_of(newer)}, which Python {oldest} lacks"
+        yield Diagnostic("abi3", message, hint="keep to its limited API")
 
 
-def torch_abi(library: Library, target: Version) -> Iterator[Finding]:
+def torch_abi(library: LibraryInfo, target: Version) -> Iterator[Diagnostic]:
     if unstable := [name for name in library.imports if _TORCH_CXX.match(name)]:
-        yield Finding(
-            "stable abi",
-            library.place,
-            f"uses {show_symbols(unstable)}, outside Torch's stable ABI; "
-            "keep to torch/csrc/stable and torch/headeronly, or remove stable-abi",
-        )
-    shims = sorted(filter(_SHIM.fullmatch, library.imports))
+        message = f"uses {show_symbols(unstable)}, outside Torch's stable ABI"
+        hint = "keep to torch/csrc/stable and torch/headeronly, or remove stable-abi"
+        yield Diagnostic("stable-abi", message, hint=hint)
     torch = optional_torch()
     if not torch or torch.version < target:
-        text = f"the age of its Torch functions was not checked: that takes Torch {target} or later"
-        yield Finding("stable abi", library.place, text, is_fault=False)
+        message = f"its calls of Torch's C functions were not checked: that needs Torch {target}+"
+        yield Diagnostic("stable-abi", message, is_error=False)
         return
     added = _shim_versions(torch.include / "torch/csrc")
-    newer = [
-        f"{name} ({added.get(name, f'not in {torch.version}')})"
-        for name in shims
-        if name not in added or added[name] > target
-    ]
+    newer = []
+    for name in sorted(filter(_SHIM.fullmatch, library.imports)):
+        if name not in added:
+            newer.append(f"{name} (not in {torch.version})")
+        elif added[name] > target:
+            newer.append(f"{name} ({added[name]})")
     if newer:
-        text = f"uses {some_of(newer)}, which Torch {target} lacks; raise stable-abi, or do without"
-        yield Finding("stable abi", library.place, text)
+        message = f"uses {some_of(newer)}, which Torch {target} lacks"
+        yield Diagnostic("stable-abi", message, hint="raise stable-abi, or do without")
 
 
 @cache
 def _shim_versions(headers: Path) -> dict[str, Version]:
-    """Torch guards each function that is younger than its stable ABI with the release's number."""
+    """The release that added each C function, read from the `#if` that Torch puts around it."""
     added: dict[str, Version] = {}
     for header in (path for folder in _SHIM_FOLDERS for path in (headers / folder).glob("*.h")):
         guards = [_UNGUARDED]
-        text = re.sub(r"(?s)//[^\n]*|/\*.*?\*/|\\\n", "", header.read_text(errors="replace"))
-        for line in text.splitlines():
+        for line in without_comments(header.read_text(errors="replace")).splitlines():
             if re.match(r"\s*#\s*if", line):
                 guard = re.search(r"TORCH_FEATURE_VERSION >= TORCH_VERSION_(\d+)_(\d+)", line)
                 guards.append(Version(int(guard[1]), int(guard[2])) if guard else _UNGUARDED)

@@ -1,38 +1,44 @@
-"""Judge what Torch's dispatcher said of a loaded variant's ops."""
+"""Check a loaded variant's ops, from what Torch's dispatcher said of them."""
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.audit.findings import Finding
+from kernel_kiln.audit.findings import Policy
 from kernel_kiln.project.model import Project
 from kernel_kiln.util.console import some_of
+from kernel_kiln.util.diagnostics import Diagnostic
 
+# Torch's message for a schema that does not match its C++ function. Namespaces are dropped.
 _MISMATCH = re.compile(
-    r"operator: \w*:*(?P<op>\S+).*?expected schema: \w*:*(?P<schema>[^\n]*)"
-    r".*?inferred schema: (?P<inferred>[^\n]*).*?reason: (?P<reason>[^\n]*)",
-    re.DOTALL,
+    r"""    operator:\ \w*:*          (?P<op> \S+ )
+        .*? expected\ schema:\ \w*:*  (?P<schema> [^\n]* )
+        .*? inferred\ schema:\        (?P<inferred> [^\n]* )
+        .*? reason:\                  (?P<reason> [^\n]* )""",
+    re.DOTALL | re.VERBOSE,
 )
+_UNCAUGHT = re.compile(r"what\(\):\s*(?P<message>.*?)(?:\nException raised from|\Z)", re.DOTALL)
 
 
-def crash(stderr: str) -> Finding | None:
-    """An op that Torch refuses throws while the library loads, which ends the process."""
+def crash(stderr: str) -> Diagnostic | None:
+    """Explain an abort: Torch throws while a library loads if it refuses one of its ops."""
     if found := _MISMATCH.search(stderr):
-        text = (
+        message = (
             f"the schema {found['schema']} disagrees with its C++ function, which is "
             f"{found['inferred']}; change one of them. {found['reason']}"
         )
-        return Finding("dispatcher", found["op"], text)
-    if thrown := re.search(r"what\(\):\s*(.*?)(?:\nException raised from|\Z)", stderr, re.DOTALL):
-        return Finding("load", "__init__.py", f"loading threw: {' '.join(thrown[1].split())}")
+        return Diagnostic("dispatcher", message, place=found["op"])
+    if found := _UNCAUGHT.search(stderr):
+        message = f"loading threw: {' '.join(found['message'].split())}"
+        return Diagnostic("load", message, place="__init__.py")
     return None
 
 
 def names_in_sources(project: Project) -> frozenset[str]:
-    """The names of the ops of every backend, and some more."""
+    """The names of the ops of every backend. Other quoted words may be among them."""
     words: set[str] = set()
     for path in {path for s in (project.binding, *project.sections) for path in s.src}:
         with suppress(OSError):
@@ -46,37 +52,34 @@ def names_in_sources(project: Project) -> frozenset[str]:
 
 
 def op_findings(
-    answer: Mapping[str, Any],
-    backend: str,
-    calls: Mapping[str, str],
-    other_ops: Collection[str] | None,
-    *,
-    strict: bool,
-) -> Iterator[Finding]:
-    """`other_ops` may exist for another backend. Where that is not known, any may."""
+    answer: Mapping[str, Any], backend: str, calls: Mapping[str, str], policy: Policy
+) -> Iterator[Diagnostic]:
+    """`answer` is from load_script.py, and `calls` from `op_calls`."""
     ops = answer.get("ops", {})
     if names := [name for name, op in ops.items() if not op["implemented"]]:
         text = f"{some_of(names)}: a schema, and no implementation for {backend}"
-        yield Finding("dispatcher", "ops", text, is_fault=strict)
+        yield Diagnostic("dispatcher", text, is_error=policy.strict, place="ops")
     for name in answer.get("without_schema", ()):
-        text = f"{name} has an implementation and no schema; add its def, or mend the name"
-        yield Finding("dispatcher", "ops", text, is_fault=strict)
+        text = f"{name} has an implementation and no schema; add its def, or fix the name"
+        yield Diagnostic("dispatcher", text, is_error=policy.strict, place="ops")
     defined = {name.partition(".")[0] for name in ops} | {*answer.get("functions", ())}
     absent = [name for name in calls if name not in (*defined, *answer.get("methods", ()))]
-    if elsewhere := [name for name in absent if other_ops is None or name in other_ops]:
+    # An op in the sources may exist for another backend. Without the sources, any op may.
+    known = policy.source_ops
+    if elsewhere := [name for name in absent if known is None or name in known]:
         text = f"Python calls {some_of(elsewhere)}, which this build for {backend} does not have"
-        yield Finding("dispatcher", "ops", text, is_fault=strict)
-    listed = some_of(sorted(defined))
+        yield Diagnostic("dispatcher", text, is_error=policy.strict, place="ops")
     for name in sorted({*absent} - {*elsewhere}):
-        text = f"calls ops.{name}, which does not exist; define it, or call one of: {listed}"
-        yield Finding("dispatcher", calls[name], text)
+        text = f"calls ops.{name}, which does not exist"
+        hint = f"define it, or call one of: {some_of(sorted(defined))}"
+        yield Diagnostic("dispatcher", text, hint=hint, place=calls[name])
     if names := [name for name, op in ops.items() if op["implemented"] and not op["has_fake"]]:
         text = f"{some_of(names)}: no fake kernel, which torch.compile needs; use register_fake"
-        yield Finding("dispatcher", "ops", text, is_fault=False)
+        yield Diagnostic("dispatcher", text, is_error=False, place="ops")
 
 
 def op_calls(variant: Path, modules: Mapping[Path, ast.Module]) -> dict[str, str]:
-    """Where each `ops.<name>` is first used, unless the code is ready for its absence."""
+    """Where each `ops.<name>` is first used, unless the code handles its absence."""
     calls: dict[str, str] = {}
     has_own_ops = any((variant / name).exists() for name in ("ops", "ops.py"))
     for path, module in modules.items():
@@ -96,11 +99,10 @@ def _names_of_ops(nodes: list[ast.AST], *, is_reexported: bool) -> set[str]:
     aliases, rebound = {"_ops.ops"}, set()
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and node.level:
-            if node.module == "_ops" or (is_reexported and not node.module):
-                wanted = ("ops", "*") if node.module else ("ops",)
-                aliases.update(
-                    alias.asname or "ops" for alias in node.names if alias.name in wanted
-                )
+            if node.module == "_ops":
+                aliases.update(a.asname or "ops" for a in node.names if a.name in ("ops", "*"))
+            elif is_reexported and not node.module:
+                aliases.update(a.asname or "ops" for a in node.names if a.name == "ops")
         elif isinstance(node, ast.arg):
             rebound.add(node.arg)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

@@ -1,69 +1,59 @@
-"""What the audits ask for, and what they report."""
+"""What the audits require, and what they found. A finding's code is the name of its audit."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernel_kiln.util.console import plural, say
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 from kernel_kiln.util.versions import Version
 
-# These depend on the toolchain alone, and only a pinned one is sure to pass them.
-TOOLCHAIN_AUDITS = ("manylinux", "paths")
-# What these find short of a fault will fail for some user. The others' notes may be harmless.
-_WARNING = ("archive", "imports")
+# What these audits find will fail for some user, even if it is no error. It is shown as a warning.
+# The other audits' lesser findings may be harmless, and are shown as plain notes.
+_WARNING_AUDITS = ("archive", "imports")
 
 
 class Policy(NamedTuple):
+    """What a variant must meet, and what is known of its project."""
+
     manylinux: str = "manylinux_2_28"
     python_abi: Version = Version(3, 9)
-    # None takes it from each variant's name.
+    # If None, each variant's name gives it.
     torch_stable_abi: Version | None = None
     load: Literal["always", "if-possible", "never"] = "if-possible"
-    # The ops that the sources name for any backend, if the sources are at hand.
+    # In seconds. Importing Torch from a cluster's file system can take minutes.
+    load_timeout: float = 600
+    # The ops that the sources name for any backend, if the sources are available.
     source_ops: frozenset[str] | None = None
-    # Whether an op that this backend lacks is a fault.
+    # Whether an op that this backend lacks is an error.
     strict: bool = False
     # The project's folder, whose siblings may be its dependencies.
     root: Path | None = None
 
 
-class Finding(NamedTuple):
-    audit: str
-    # A file of the variant, maybe with a line.
-    place: str
-    text: str
-    # False for a warning, or something that could not be checked here.
-    is_fault: bool = True
+class AuditResults(NamedTuple):
+    """The findings for each variant, by its name. Their places are relative to the variant."""
 
-    def __str__(self) -> str:
-        return f"[{self.audit}] {self.place}: {self.text}"
-
-
-@dataclass
-class Report:
-    by_variant: dict[str, list[Finding]] = field(default_factory=dict)
+    by_variant: dict[str, list[Diagnostic]]
 
     def enforce(self) -> None:
+        """Print the notes and warnings, and raise one error that lists all errors."""
         for note in self.notes():
             say(note)
-        if faults := self.faults():
-            raise KilnError(faults)
-
-    def faults(self) -> str:
-        """All faults, under their variants' names, or nothing."""
         lines, count = [], 0
         for variant, findings in self.by_variant.items():
-            if faults := [f"  {finding}" for finding in findings if finding.is_fault]:
-                lines += [variant, *faults]
-                count += len(faults)
-        title = f"the audits found {plural(count, 'fault')}:"
-        return "\n".join([title, *lines]) if count else ""
+            if errors := [f"  [{each.code}] {each}" for each in findings if each.is_error]:
+                lines += [variant, *errors]
+                count += len(errors)
+        if count:
+            title = f"the audits found {plural(count, 'error')}:"
+            raise KilnError("\n".join([title, *lines]), "audit-failed")
 
     def notes(self) -> list[str]:
-        return [
-            f"{'warning: ' * (finding.audit in _WARNING)}{variant}: {finding.text}"
-            for variant, findings in self.by_variant.items()
-            for finding in findings
-            if not finding.is_fault
-        ]
+        lines = []
+        for variant, findings in self.by_variant.items():
+            for finding in (each for each in findings if not each.is_error):
+                if finding.code in _WARNING_AUDITS:
+                    lines.append(finding._replace(place=f"{variant}: {finding.place}").labelled())
+                else:
+                    lines.append(f"{variant}: {finding.text}")
+        return lines

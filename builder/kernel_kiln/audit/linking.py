@@ -4,15 +4,18 @@ import importlib.resources
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
-from kernel_kiln.audit.findings import Finding
-from kernel_kiln.binary.elf import Library, show_symbols
+from kernel_kiln.audit.search import matches_in
+from kernel_kiln.binary.elf import LibraryInfo
+from kernel_kiln.binary.symbols import show_symbols
 from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 
 # Importing Torch or tvm-ffi has loaded these, so they need no search path.
 _FROM_TORCH = r"ld-linux-.*|lib(torch|torch_cpu|c10|gomp|tvm_ffi)\.so(\.\d+)*"
+# For each backend, the NAME of each libNAME.so that its build of Torch loads too.
 _FROM_BACKEND = {
     "cuda": r"torch_cuda|c10_cuda|cuda|cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse"
     r"|cusparseLt|nccl|nvJitLink|nvrtc",
@@ -21,11 +24,14 @@ _FROM_BACKEND = {
 }
 _ENTRY_POINTS = re.compile(r"PyInit_\w+|__tvm_ffi_\w+|_init|_fini|_edata|_end|__bss_start")
 _FACETS = "codecvt|collate|ctype|messages|money_get|money_put|moneypunct|num_get|num_put|numpunct"
+# The mangled names of state that a process must have only once, as verbose patterns.
 _SHARED_STATE = {
-    "the standard streams": r"_ZSt(3cin|4cout|4cerr|4clog)|_ZNSt8ios_base(4Init11_S_|6xalloc).*",
-    "the locales": r"_ZNSt6locale(10_S_classic|9_S_global|2id11_S_refcount)E"
-    rf"|_ZNSt(7__cxx11)?\d+({_FACETS}|time_get|time_put)I[cw]"
-    r"(Lb[01]E|c11__mbstate_t|St19[io]streambuf_iterator.*)?E2idE",
+    "the standard streams": r"_ZSt(3cin|4cout|4cerr|4clog) | _ZNSt8ios_base(4Init11_S_|6xalloc).*",
+    "the locales": rf"""_ZNSt6locale(10_S_classic|9_S_global|2id11_S_refcount)E
+        | _ZNSt(7__cxx11)?\d+({_FACETS}|time_get|time_put)I[cw]     # A facet of char or wchar_t,
+          (Lb[01]E|c11__mbstate_t|St19[io]streambuf_iterator.*)?E   # its other arguments,
+          2idE                                                      # and its static id.
+        """,
     "exception handling": r"__cxa_get_globals|__cxa_allocate_exception|_Unwind_RaiseException",
     "the terminate and new handlers": r"_ZN10__cxxabiv119__terminate_handlerE|_ZSt9terminatev"
     r"|_ZSt15set_new_handlerPFvvE",
@@ -40,71 +46,60 @@ _SHARED_STATE_MESSAGES = {
 }
 
 
+@cache
 def manylinux_policy(name: str) -> dict[str, Any]:
     text = (importlib.resources.files("auditwheel") / "policy/manylinux-policy.json").read_text()
     policies = {policy["name"]: policy for policy in json.loads(text) if policy["symbol_versions"]}
     if name not in policies:
-        raise KilnError(f"there is no policy {name!r}; use one of: {', '.join(policies)}")
+        problem = f"there is no policy {name!r}; use one of: {', '.join(policies)}"
+        raise KilnError(problem, "usage")
     return dict(policies[name])
 
 
-def symbol_versions(library: Library, policy: dict[str, Any]) -> Iterator[Finding]:
+def symbol_versions(library: LibraryInfo, policy: dict[str, Any]) -> Iterator[Diagnostic]:
     allowed = policy["symbol_versions"].get(library.machine, {})
     for version in sorted(library.versions):
         family, _, number = version.partition("_")
         if family in allowed and number not in allowed[family]:
             users = show_symbols(name for name, own in library.imports.items() if own == version)
-            yield Finding(
-                "manylinux",
-                library.place,
-                f"needs {version}, which {policy['name']} lacks, for {users or 'its loader'}; "
-                "build it with `kiln build`",
-            )
+            message = f"needs {version}, which {policy['name']} lacks, for {users or 'its loader'}"
+            yield Diagnostic("manylinux", message, hint="build it with `kiln build`")
 
 
-def needed_libraries(library: Library, policy: dict[str, Any], backend: str) -> Iterator[Finding]:
-    loaded = rf"{_FROM_TORCH}|lib({_FROM_BACKEND.get(backend, '(?!)')})\.so(\.\d+)*"
-    foreign = [
-        name
-        for name in library.needed
-        if name not in policy["lib_whitelist"] and not re.fullmatch(loaded, name)
-    ]
-    if foreign:
-        yield Finding(
-            "libraries",
-            library.place,
-            f"needs {some_of(foreign)}, which neither {policy['name']} nor a {backend} Torch "
-            "supplies; link that statically, or do without",
-        )
+def needed_libraries(
+    library: LibraryInfo, policy: dict[str, Any], backend: str
+) -> Iterator[Diagnostic]:
+    loaded = _FROM_TORCH
+    if backend in _FROM_BACKEND:
+        loaded += rf"|lib({_FROM_BACKEND[backend]})\.so(\.\d+)*"
+    unlisted = [name for name in library.needed if name not in policy["lib_whitelist"]]
+    if foreign := [name for name in unlisted if not re.fullmatch(loaded, name)]:
+        suppliers = f"neither {policy['name']} nor a {backend} Torch"
+        message = f"needs {some_of(foreign)}, which {suppliers} supplies"
+        yield Diagnostic("libraries", message, hint="link that statically, or do without")
 
 
-def search_paths(library: Library) -> Iterator[Finding]:
+def search_paths(library: LibraryInfo) -> Iterator[Diagnostic]:
     for path in library.search_paths:
-        yield Finding("paths", library.place, f"has the rpath {path}; link it with no -rpath")
+        yield Diagnostic("paths", f"has the rpath {path}", hint="link it with no -rpath")
 
 
-def exports(library: Library) -> Iterator[Finding]:
+def exports(library: LibraryInfo) -> Iterator[Diagnostic]:
     if stray := [name for name in library.exports if not _ENTRY_POINTS.fullmatch(name)]:
-        yield Finding(
-            "exports",
-            library.place,
-            f"exports {show_symbols(stray)}, which another kernel's could replace; "
-            "export only PyInit_* and __tvm_ffi_*, with a version script",
-        )
+        message = f"exports {show_symbols(stray)}, which another kernel's symbols could replace"
+        hint = "export only PyInit_* and __tvm_ffi_*, with a version script"
+        yield Diagnostic("exports", message, hint=hint)
 
 
-def runtime_state(library: Library) -> Iterator[Finding]:
+def runtime_state(library: LibraryInfo) -> Iterator[Diagnostic]:
     names = "\n".join(library.defined)
-    copied = [
-        state
-        for state, pattern in _SHARED_STATE.items()
-        if re.search(rf"(?m)^(?:{pattern})$", names)
-        or (state in _SHARED_STATE_MESSAGES and library.holds(_SHARED_STATE_MESSAGES[state]))
-    ]
+    copied = []
+    for state, pattern in _SHARED_STATE.items():
+        text = _SHARED_STATE_MESSAGES.get(state)
+        is_defined = re.search(rf"^(?:{pattern})$", names, re.MULTILINE | re.VERBOSE)
+        if is_defined or (text and matches_in(library.path, re.compile(re.escape(text)))):
+            copied.append(state)
     if copied:
-        yield Finding(
-            "c++ runtime",
-            library.place,
-            f"has its own copy of {', '.join(copied)}, beside Torch's; "
-            "link libstdc++ and libgcc as shared libraries",
-        )
+        message = f"has its own copy of {', '.join(copied)}, beside Torch's"
+        hint = "link libstdc++ and libgcc as shared libraries"
+        yield Diagnostic("cxx-runtime", message, hint=hint)

@@ -9,11 +9,12 @@ from typing import Any
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.variant.dependencies import Dependency, Tree
 from kernel_kiln.variant.local_kernels import key_of, read_overrides
+from kernel_kiln.variant.metadata import Metadata
 from kernel_kiln.variant.requirements import unmet_requirements
 from kernel_kiln.variant.sources import changes
 
 
-def tree_of(variant: Path, metadata: Mapping[str, Any], root: Path | None) -> Tree:
+def tree_of(variant: Path, metadata: Metadata, root: Path | None) -> Tree:
     """Without a `root`, the project is the one that holds the variant's folder, if any does."""
     tree = Tree(metadata["backend"]["type"], read_overrides(os.environ))
     if entries := metadata.get("kernel-depends"):
@@ -26,19 +27,21 @@ def tree_of(variant: Path, metadata: Mapping[str, Any], root: Path | None) -> Tr
 
 
 def obstacles(tree: Tree, backend: str, *, may_use_hub: bool) -> Iterator[str]:
-    """Why loading would say nothing of the variant itself."""
+    """Each reason why loading would fail for a dependency, and not for the variant itself."""
     yield from tree.faults
-    for repo_id, wanted_by in () if may_use_hub else tree.missing.items():
-        yield (
-            f"{wanted_by} depends on {repo_id}, which is not here; add {repo_id}=PATH to "
-            "LOCAL_KERNELS, or set HF_HUB_OFFLINE=0 to take it from the Hub"
-        )
+    if not may_use_hub:
+        for repo_id, wanted_by in tree.missing.items():
+            yield (
+                f"{wanted_by} depends on {repo_id}, which is not here; add {repo_id}=PATH to "
+                "LOCAL_KERNELS, or set HF_HUB_OFFLINE=0 to take it from the Hub"
+            )
     for dependency in tree.local:
         builds = dependency.builds(backend)
         if dependency.project and all(_is_stale(dependency, build) for build in builds):
+            lacking = f"fresh {backend}" if builds else backend
             yield (
-                f"its dependency {dependency.repo_id} has no {'fresh ' * bool(builds)}{backend} "
-                f"variant; run `python setup.py build_kernel` in {dependency.project.root}"
+                f"its dependency {dependency.repo_id} has no {lacking} variant; "
+                f"run `python setup.py build_kernel` in {dependency.project.root}"
             )
         yield from filter(None, map(unmet_requirements, builds))
 
@@ -56,9 +59,8 @@ def stale_imports(tree: Tree, backend: str, imported: Collection[str]) -> Iterat
 
 
 def _is_stale(dependency: Dependency, metadata: Mapping[str, Any]) -> bool:
-    # Other builders leave no record.
+    # Other builders leave no record of the sources.
     with suppress(KeyError, TypeError):
-        return bool(
-            dependency.project and any(changes(dependency.project, metadata["kiln"]["sources"]))
-        )
+        if dependency.project:
+            return any(changes(dependency.project, metadata["kiln"]["sources"]))
     return False

@@ -1,6 +1,6 @@
 """What the load audit runs: `load_script.py VARIANT ANSWER PACKAGE=MODULE...`.
 
-It imports nothing of Kiln's.
+It imports nothing of Kiln's, and writes what it finds to the JSON file ANSWER.
 """
 
 import ctypes
@@ -34,21 +34,21 @@ def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
     metadata = json.loads((variant / "metadata.json").read_bytes())
     for package, _, module in (need.partition("=") for need in needs):
         if not importlib.util.find_spec(module):
-            answer["unfit"] = f"{package} is not installed"
+            answer["skipped"] = f"{package} is not installed"
             return
     kernels = importlib.import_module("kernels")
     torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
     backend = "cpu" if metadata["backend"]["type"] == "cpu" else None
-    # So that the last line of a crash is its own.
+    # So that a crash's message is the last line of standard error.
     logging.disable(logging.WARNING)
-    # Loaders that know no archives and no dependencies do not read this key either.
+    # Loaders before 0.19 ignore this key, and would fail on an archive or a dependency.
     needed = str(metadata.get("kernels-minver"))
     if _numbers(kernels.__version__) < min(_numbers(needed), (0, 19)):
-        answer["unfit"] = f"it needs kernels {needed}, and this is {kernels.__version__}"
+        answer["skipped"] = f"it needs kernels {needed}, and this is {kernels.__version__}"
         return
-    if not _fits(kernels, backend):
+    if not _accepts_name(kernels, backend):
         where = f"under Torch {torch.__version__}" if torch else "here"
-        answer["unfit"] = f"get_kernel does not take that name {where}"
+        answer["skipped"] = f"get_kernel does not take that name {where}"
         return
     libraries = sorted(variant.rglob("*.so"))
     if torch:
@@ -112,7 +112,7 @@ def _tvm_ffi_names(library: Path) -> list[str]:
 def _ask_dispatcher(torch: Any, prefix: str, backend: str) -> dict[str, Any]:
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     device = {"rocm": "CUDA", "metal": "MPS", "cuda": "CUDA", "xpu": "XPU"}.get(backend, "CPU")
-    serving = (device, f"Autograd{device}", f"Quantized{device}", f"Sparse{device}", *_ANY_DEVICE)
+    keys = (device, f"Autograd{device}", f"Quantized{device}", f"Sparse{device}", *_ANY_DEVICE)
     # `custom_op` registers a fake kernel that only raises, until it is given a real one.
     in_python = getattr(torch._library.custom_ops, "OPDEFS", {})
     unfaked = {name for name, op in in_python.items() if getattr(op, "_abstract_fn", 1) is None}
@@ -123,7 +123,7 @@ def _ask_dispatcher(torch: Any, prefix: str, backend: str) -> dict[str, Any]:
         if name.startswith(prefix):
             base, _, overload = name.partition(".")
             ops[name.removeprefix(prefix)] = {
-                "implemented": any(has_kernel(name, key) for key in serving),
+                "implemented": any(has_kernel(name, key) for key in keys),
                 # Torch makes up the fake kernel of an op that returns nothing.
                 "has_fake": (has_kernel(name, "Meta") and name not in unfaked)
                 or has_kernel(name, "CompositeImplicitAutograd")
@@ -149,19 +149,14 @@ def _watch_python_ops(torch: Any, variant: Path, ops: dict[str, list[str]]) -> N
     torch.library.Library.define = watched
 
 
-def _fits(kernels: Any, backend: str | None) -> bool:
-    """Ask about an empty kernel of the same name, so that no fault of ours reads as a no."""
+def _accepts_name(kernels: Any, backend: str | None) -> bool:
+    """Try an empty kernel of the same name, so that a broken variant is not skipped."""
     probe = _audited_folder() / "probe" / Path(sys.argv[1]).name
     probe.mkdir(parents=True)
     (probe / "__init__.py").touch()
-    empty = {
-        "name": "probe",
-        "id": "_kiln_probe",
-        "version": 1,
-        "license": "",
-        "python-depends": [],
-    }
-    (probe / "metadata.json").write_text(json.dumps({**empty, "backend": {"type": "cpu"}}))
+    empty = {"name": "probe", "id": "_kiln_probe", "version": 1, "license": ""}
+    empty |= {"python-depends": [], "backend": {"type": "cpu"}}
+    (probe / "metadata.json").write_text(json.dumps(empty))
     try:
         kernels.get_local_kernel(probe.parent, backend=backend)
     # Where no name fits, 0.16 takes the folder itself for a variant, and finds no metadata.
@@ -176,10 +171,12 @@ def main() -> None:
     try:
         load(variant, sys.argv[3:], answer)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if f"/{variant.name}/" in frame.filename][-1:]
-        where = [f" ({f.filename.rpartition(f'/{variant.name}/')[2]}:{f.lineno})" for f in own]
-        answer["error"] = f"{type(error).__name__}: {' '.join(str(error).split())}{''.join(where)}"
+        where = ""
+        for frame in traceback.extract_tb(error.__traceback__):
+            _, is_ours, place = frame.filename.rpartition(f"/{variant.name}/")
+            if is_ours:
+                where = f" ({place}:{frame.lineno})"
+        answer["error"] = f"{type(error).__name__}: {' '.join(str(error).split())}{where}"
     answer["imported"] = sorted({name.partition(".")[0] for name in list(sys.modules)})
     answer_file.write_text(json.dumps(answer))
     sys.exit("error" in answer)

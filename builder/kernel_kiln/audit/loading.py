@@ -1,9 +1,7 @@
 """Load a variant as its users will, in a process of its own."""
 
-import json
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit import dispatcher
-from kernel_kiln.audit.findings import Finding, Policy
+from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.load_dependencies import obstacles, stale_imports, tree_of
+from kernel_kiln.util import process, storage
 from kernel_kiln.util.console import some_of
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 from kernel_kiln.variant.local_kernels import join_overrides, read_overrides
+from kernel_kiln.variant.metadata import METADATA_FILE, Metadata
 from kernel_kiln.variant.requirements import module_of
 
 _SCRIPT = Path(__file__).with_name("load_script.py")
@@ -22,61 +23,83 @@ _NO_VARIANT = "FileNotFoundError: Cannot find a build variant"
 
 
 def load(
-    variant: Path, metadata: Mapping[str, Any], calls: Mapping[str, str], policy: Policy
-) -> Iterator[Finding]:
+    variant: Path, metadata: Metadata, calls: Mapping[str, str], policy: Policy
+) -> Iterator[Diagnostic]:
     """`calls` says where the variant's Python uses each op."""
-    must = policy.load == "always"
-    # The Hub is asked only by those who say so.
+    backend = metadata["backend"]["type"]
+    # The Hub is contacted only if the user sets HF_HUB_OFFLINE=0.
     offline = os.environ.get("HF_HUB_OFFLINE") or "1"
-    tree = tree_of(variant, metadata, policy.root)
     may_use_hub = offline.upper() not in ("1", "ON", "YES", "TRUE")
-    for reason in obstacles(tree, metadata["backend"]["type"], may_use_hub=may_use_hub):
-        yield Finding("load", "__init__.py", f"not loaded, since {reason}", is_fault=must)
+    tree = tree_of(variant, metadata, policy.root)
+    if reason := next(obstacles(tree, backend, may_use_hub=may_use_hub), None):
+        yield _not_loaded(reason, policy)
         return
     siblings = [f"takes {d.repo_id} from {d.place}" for d in tree.local if d.is_sibling]
     for text in (*siblings, *tree.warnings):
-        yield Finding("dependencies", "metadata.json", text, is_fault=False)
+        yield Diagnostic("dependencies", text, is_error=False, place=METADATA_FILE)
+    try:
+        child, answer = _run_script(variant, metadata, tree.places, offline, policy.load_timeout)
+    except KilnError as error:
+        if error.diagnostic.code != "tool-timeout":
+            raise
+        message = f"loading did not end in {policy.load_timeout:g} s, so Kiln stopped it"
+        hint = "move slow or blocking work out of the import, into a function"
+        yield Diagnostic("load", message, hint=hint, place="__init__.py")
+        return
+    if reason := next(stale_imports(tree, backend, answer.get("imported", ())), None):
+        yield _not_loaded(reason, policy)
+        return
+    if "skipped" in answer:
+        yield _not_loaded(answer["skipped"], policy)
+    elif answer.get("error", "").startswith(_NO_VARIANT):
+        # The script has checked the variant's own name, so this is about a dependency.
+        reason = answer["error"].partition(": ")[2]
+        yield _not_loaded(f"a dependency does not fit: {reason}", policy)
+    elif child.status != 0 or not answer:
+        yield _failure(child, answer)
+    if "dispatcher" in answer:
+        yield from dispatcher.op_findings(answer["dispatcher"], backend, calls, policy)
+    yield from _fixed_namespaces(answer, metadata["id"])
+
+
+def _run_script(
+    variant: Path, metadata: Metadata, local: Mapping[str, Path], offline: str, timeout: float
+) -> tuple[process.Finished, dict[str, Any]]:
     framework = "tvm-ffi" if variant.name.startswith("tvm-ffi") else "torch"
     needs = [f"{n}={module_of(n)}" for n in (framework, "kernels", *metadata["python-depends"])]
     with tempfile.TemporaryDirectory(prefix="kiln-load-") as folder:
-        # Alone in a folder, so that the loader judges its name and can choose no other.
+        # Alone in a folder, so that the loader checks its name and can choose no other.
         Path(folder, variant.name).symlink_to(variant.absolute())
-        answer = Path(folder, "answer.json")
-        places = {**read_overrides(os.environ), **tree.places, "kiln/audited": Path(folder)}
-        result = subprocess.run(
-            [sys.executable, "-BP", _SCRIPT, variant.absolute(), answer, *needs],
-            env={**os.environ, "LOCAL_KERNELS": join_overrides(places), "HF_HUB_OFFLINE": offline},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        found = json.loads(answer.read_text()) if answer.is_file() else {}
-    for reason in stale_imports(tree, metadata["backend"]["type"], found.get("imported", ())):
-        yield Finding("load", "__init__.py", f"not loaded, since {reason}", is_fault=must)
-        return
-    # The variant's own name was found to fit, so this is about a dependency.
-    if found.get("error", "").startswith(_NO_VARIANT):
-        found["unfit"] = f"a dependency does not fit: {found['error'].partition(': ')[2]}"
-    if "unfit" in found:
-        yield Finding("load", "__init__.py", f"not loaded, since {found['unfit']}", is_fault=must)
-    elif result.returncode < 0 and (refusal := dispatcher.crash(result.stderr)):
-        yield refusal
-    elif result.returncode != 0 or not found:
-        said = result.stderr.strip().splitlines()[-1:]
-        ended = [signal.strsignal(-result.returncode) or ""] if result.returncode < 0 else []
-        reason = found.get("error") or ": ".join([*ended, *said]) or "it ended the process"
-        yield Finding("load", "__init__.py", f"get_kernel failed: {reason}")
-    if "dispatcher" in found:
-        asked = (found["dispatcher"], metadata["backend"]["type"], calls, policy.source_ops)
-        yield from dispatcher.op_findings(*asked, strict=policy.strict)
-    for path, ops in found.get("ops", {}).items():
-        place = path.removeprefix(f"{metadata['id']}.zip/")
-        own = (f"{metadata['id']}::", found.get("prefix") or f"{Path(place).name.split('.')[0]}::")
+        answer_file = Path(folder, "answer.json")
+        places = {**read_overrides(os.environ), **local, "kiln/audited": Path(folder)}
+        env = {**os.environ, "LOCAL_KERNELS": join_overrides(places), "HF_HUB_OFFLINE": offline}
+        command: process.Command = [sys.executable, "-BP", _SCRIPT, variant.absolute(), answer_file]
+        child = process.run([*command, *needs], env=env, timeout=timeout)
+        return child, storage.load(answer_file) or {}
+
+
+def _not_loaded(reason: str, policy: Policy) -> Diagnostic:
+    message = f"not loaded, since {reason}"
+    return Diagnostic("load", message, is_error=policy.load == "always", place="__init__.py")
+
+
+def _failure(child: process.Finished, answer: Mapping[str, Any]) -> Diagnostic:
+    last_words = child.stderr.strip().splitlines()[-1:]
+    if child.status < 0:
+        if diagnostic := dispatcher.crash(child.stderr):
+            return diagnostic
+        last_words.insert(0, signal.strsignal(-child.status) or "")
+    reason = answer.get("error") or ": ".join(last_words) or "it ended the process"
+    return Diagnostic("load", f"get_kernel failed: {reason}", place="__init__.py")
+
+
+def _fixed_namespaces(answer: Mapping[str, Any], variant_id: str) -> Iterator[Diagnostic]:
+    for path, ops in answer.get("ops", {}).items():
+        place = path.removeprefix(f"{variant_id}.zip/")
+        own = (f"{variant_id}::", answer.get("prefix") or f"{Path(place).name.split('.')[0]}::")
         if foreign := [op for op in ops if not op.startswith(own)]:
-            mend = "TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ...)"
+            message = f"defines {some_of(foreign)} in a fixed namespace"
+            hint = "use TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ...)"
             if place.endswith(".py"):
-                mend = "add_op_namespace_prefix(...) from ._ops"
-            text = f"defines {some_of(foreign)} in a fixed namespace; use {mend}"
-            yield Finding("op names", place, text)
+                hint = "use add_op_namespace_prefix(...) from ._ops"
+            yield Diagnostic("op-names", message, hint=hint, place=place)

@@ -4,33 +4,34 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.audit.findings import Finding, Report
+from kernel_kiln.audit.findings import AuditResults
 from kernel_kiln.audit.variant_files import required_keys
 from kernel_kiln.project.checks import Check, array, matching, one_of, table, whole_number
 from kernel_kiln.project.faults import Fault, Key, shown
 from kernel_kiln.project.model import BACKENDS
 from kernel_kiln.project.schema import GIT_URL, NAME_PATTERN, kernel_dependency
-from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.variant.metadata import METADATA_FILE, Metadata, read_metadata
 
 _TEXT = matching(r"(?s).*", "a string")
 _BASE64 = matching(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", "base64")
 _COMMIT = matching(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", "a whole commit id")
 
 
-def check_metadata(variants: list[Path]) -> Report:
-    return Report({path.name: _findings(storage.load(path / "metadata.json")) for path in variants})
+def check_metadata(variants: list[Path]) -> AuditResults:
+    return AuditResults({path.name: _findings(read_metadata(path)) for path in variants})
 
 
-def read_metadata(variants: list[Path]) -> dict[Path, dict[str, Any]]:
-    """Report the faults of all variants at once."""
+def require_valid_metadata(variants: list[Path]) -> dict[Path, Metadata]:
+    """Return each variant's metadata, or raise one error for the problems of all."""
     check_metadata(variants).enforce()
-    return {variant: storage.load(variant / "metadata.json") for variant in variants}
+    return {variant: read_metadata(variant) or {} for variant in variants}
 
 
-def _findings(metadata: Any) -> list[Finding]:
+def _findings(metadata: Metadata | None) -> list[Diagnostic]:
     return list(required_keys(metadata)) or [
-        Finding("metadata", "metadata.json", f"{'.'.join(map(str, key))}: {text}")
-        for key, text in _METADATA(metadata, ())
+        Diagnostic("metadata", f"{'.'.join(map(str, each.key))}: {each.text}", place=METADATA_FILE)
+        for each in _METADATA(metadata, ())
     ]
 
 

@@ -2,10 +2,11 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from kernel_kiln.audit.findings import Finding
+from kernel_kiln.util.diagnostics import Diagnostic
 
 _REGISTERING = {
     "custom_op",
@@ -20,31 +21,28 @@ _REGISTERING = {
 }
 # Other libraries use these names too.
 _REGISTERING_IN_TORCH = {"define", "impl", "Library"}
+# The names that these functions give their first parameter.
 _FIRST_PARAMETERS = ("name", "op", "qualname", "ns")
 
 
-def op_names(variant: Path, modules: Mapping[Path, ast.Module]) -> Iterator[Finding]:
+def op_names(variant: Path, modules: Mapping[Path, ast.Module]) -> Iterator[Diagnostic]:
     for path, module in modules.items():
         constants = _assigned_once(module)
         # Either a variant's name, or the package's folder in a project, tells the framework.
         folders = (variant.name, path.relative_to(variant).parts[0])
         is_tvm_ffi = any(re.match(r"tvm-ffi(-ext$|-?\d)", folder) for folder in folders)
-        prefixer = f"{'torch_' * is_tvm_ffi}add_op_namespace_prefix"
-        imported = {
-            alias.asname or alias.name: f"{node.module}.{alias.name}"
-            for node in ast.walk(module)
-            if isinstance(node, ast.ImportFrom)
-            for alias in node.names
-        }
+        prefixer = "torch_add_op_namespace_prefix" if is_tvm_ffi else "add_op_namespace_prefix"
+        hint = f"name the op with {prefixer}(...) from ._ops"
+        full_names: dict[str, str] = {}
+        for node in ast.walk(module):
+            if isinstance(node, ast.ImportFrom):
+                full_names |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
         for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
             written = ast.unparse(call.func)
-            if namespace := _fixed_namespace(call, imported.get(written, written), constants):
-                yield Finding(
-                    "op names",
-                    f"{path.relative_to(variant)}:{call.lineno}",
-                    f"{written} uses the fixed namespace {namespace!r}; "
-                    f"name the op with {prefixer}(...) from ._ops",
-                )
+            if namespace := _fixed_namespace(call, full_names.get(written, written), constants):
+                message = f"{written} uses the fixed namespace {namespace!r}"
+                place = f"{path.relative_to(variant)}:{call.lineno}"
+                yield Diagnostic("op-names", message, hint=hint, place=place)
 
 
 def _fixed_namespace(call: ast.Call, callee: str, constants: Mapping[str, ast.expr]) -> str | None:
@@ -56,7 +54,7 @@ def _fixed_namespace(call: ast.Call, callee: str, constants: Mapping[str, ast.ex
     text = _text((call.args or named)[0], constants)
     namespace, separator, _ = text.partition("::")
     if function == "Library":
-        # One that only implements others' ops, or `_`, defines nothing.
+        # A library named `_`, or of the kind IMPL, defines no op.
         is_named = namespace != "_" and "'IMPL'" not in ast.unparse(call)
     else:
         is_named = bool(separator)
@@ -64,7 +62,7 @@ def _fixed_namespace(call: ast.Call, callee: str, constants: Mapping[str, ast.ex
 
 
 def _text(node: ast.expr, constants: Mapping[str, ast.expr]) -> str:
-    """The string's value, with a null character for each part that only running would tell."""
+    """The string's value, with a null character for each part known only at run time."""
     match node:
         case ast.Constant(value=str(value)):
             return value
@@ -80,15 +78,15 @@ def _text(node: ast.expr, constants: Mapping[str, ast.expr]) -> str:
 
 
 def _assigned_once(module: ast.Module) -> dict[str, ast.expr]:
-    bound = [
-        node.id if isinstance(node, ast.Name) else node.arg
-        for node in ast.walk(module)
-        if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
-    ]
-    return {
-        target.id: node.value
-        for node in module.body
-        if isinstance(node, ast.Assign)
-        for target in node.targets
-        if isinstance(target, ast.Name) and bound.count(target.id) == 1
-    }
+    bindings: Counter[str] = Counter()
+    for node in ast.walk(module):
+        if isinstance(node, ast.arg):
+            bindings[node.arg] += 1
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bindings[node.id] += 1
+    constants = {}
+    for assignment in (node for node in module.body if isinstance(node, ast.Assign)):
+        for target in assignment.targets:
+            if isinstance(target, ast.Name) and bindings[target.id] == 1:
+                constants[target.id] = assignment.value
+    return constants

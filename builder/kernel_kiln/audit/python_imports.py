@@ -2,56 +2,55 @@
 
 import ast
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from kernel_kiln.audit.findings import Finding
+from kernel_kiln.util.diagnostics import Diagnostic
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _LIBRARIES = {"cutlass", "einops", "kernels", "torch", "triton", *sys.stdlib_module_names}
-_MEND = "import it relatively"
 _UNCONDITIONAL = (ast.Module, ast.ClassDef, ast.Try, ast.With, ast.Expr, ast.Assign)
 _Import = ast.Import | ast.ImportFrom | ast.Call
 
 
-def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Iterator[Finding]:
-    """Only what is sure to break loading is a fault. Vendored code has much that never runs."""
+def parse_quietly(source: bytes) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
+def imports(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> Iterator[Diagnostic]:
+    """Only what is sure to break loading is an error. Vendored code has much that never runs."""
     loaded = loaded_files(variant, modules, name)
     for path, module in modules.items():
         for node, is_sure in _needed_imports(module):
             place = f"{path.relative_to(variant)}:{node.lineno}"
-            faults = list(_by_own_name(node, name))
+            problems = list(_by_own_name(node, name))
             if isinstance(node, ast.ImportFrom) and node.level:
-                faults += _missing(variant, path, node, modules)
-            for fault in faults:
-                if is_sure and path in loaded:
-                    yield Finding("imports", place, fault)
-                else:
-                    yield Finding("imports", place, f"{place} {fault}", is_fault=False)
+                problems += _missing(variant, path, node, modules)
+            for text in problems:
+                yield Diagnostic("imports", text, is_error=is_sure and path in loaded, place=place)
             for top in (imported.partition(".")[0] for imported in _absolute_names(node)):
                 # Only a warning, since a file may be named after the library that it wraps.
                 if top not in ("", name, *_LIBRARIES) and _is_module(variant / top):
-                    text = f"{place} imports {top}; if that is the kernel's own, {_MEND}"
-                    yield Finding("imports", place, text, is_fault=False)
+                    text = f"imports {top}; if that is the kernel's own, import it relatively"
+                    yield Diagnostic("imports", text, is_error=False, place=place)
 
 
-def own_name_imports(
-    root: Path, modules: Mapping[Path, ast.Module], name: str
-) -> Iterator[Finding]:
-    for path, module in modules.items():
-        for node, _ in _needed_imports(module):
-            for fault in _by_own_name(node, name):
-                yield Finding("imports", f"{path.relative_to(root)}:{node.lineno}", fault)
+def own_name_imports(path: Path, module: ast.Module, name: str) -> Iterator[Diagnostic]:
+    for node, _ in _needed_imports(module):
+        for text in _by_own_name(node, name):
+            yield Diagnostic("imports", text, place=f"{path}:{node.lineno}")
 
 
 def _by_own_name(node: _Import, name: str) -> Iterator[str]:
     for imported in _absolute_names(node):
         if imported.partition(".")[0] == name:
-            yield f"imports {imported} by a name that it lacks once loaded; {_MEND}"
+            yield f"imports {imported} by a name that it lacks once loaded; import it relatively"
 
 
 def loaded_files(variant: Path, modules: Mapping[Path, ast.Module], name: str) -> set[Path]:
-    """Those that importing the package is sure to run, if they exist."""
+    """The files that importing the package is sure to run, if they exist."""
     top = variant / "__init__.py"
     loaded: set[Path] = set()
     pending = [top if top.is_file() else variant / name / "__init__.py"]
@@ -78,16 +77,14 @@ def _target(path: Path, node: ast.ImportFrom) -> Path:
 
 def _needed_imports(module: ast.Module) -> Iterator[tuple[_Import, bool]]:
     for node, is_sure in reachable_nodes(module, _expects_import_errors):
-        if isinstance(node, ast.Import | ast.ImportFrom) or (
-            isinstance(node, ast.Call) and _is_import_by_name(node)
-        ):
+        if isinstance(node, _Import) and (not isinstance(node, ast.Call) or _imports_by_name(node)):
             yield node, is_sure
 
 
 def reachable_nodes(
     module: ast.Module, skips_body: Callable[[ast.AST], bool] = lambda _: False
 ) -> Iterator[tuple[ast.AST, bool]]:
-    """Each node that can run in a loaded kernel, and whether importing `module` is sure to."""
+    """Each node that can run in a loaded kernel, and whether importing `module` runs it."""
     pending: list[tuple[ast.AST, bool]] = [(module, True)]
     while pending:
         node, is_sure = pending.pop()
@@ -123,7 +120,7 @@ def _absolute_names(node: _Import) -> list[str]:
     return [alias.name for alias in node.names]
 
 
-def _is_import_by_name(node: ast.Call) -> bool:
+def _imports_by_name(node: ast.Call) -> bool:
     first = node.args[0] if node.args else None
     is_named = isinstance(first, ast.Constant) and isinstance(first.value, str)
     return is_named and ast.unparse(node.func).rpartition(".")[2] == "import_module"
@@ -137,26 +134,26 @@ def _missing(
         yield f"imports {written}, above the package; move that code into it"
         return
     target = _target(path, node)
-    mend = "which is not packaged; add the file (to git too), or its extension to pyext"
+    missing = "which is not packaged; add the file (to git too), or its extension to pyext"
     if target != variant and not _is_module(target):
-        yield f"imports {written}, {mend}"
+        yield f"imports {written}, {missing}"
     elif target.is_dir() and not target.with_name(f"{target.name}.py").is_file():
         offered = _names_bound(modules.get(target / "__init__.py"), node)
         for alias in node.names:
             if not ({alias.name, "*", "__getattr__"} & offered or _is_module(target / alias.name)):
-                yield f"imports {alias.name} from {written}, {mend}"
+                yield f"imports {alias.name} from {written}, {missing}"
 
 
 def _is_module(path: Path) -> bool:
-    files = (file.name.partition(".") for file in path.parent.glob("*.*"))
-    return path.is_dir() or any(
-        stem == path.name and (suffix == "py" or suffix.rpartition(".")[2] in ("so", "pyd"))
-        for stem, _, suffix in files
-    )
+    for file in path.parent.glob("*.*"):
+        stem, _, suffix = file.name.partition(".")
+        if stem == path.name and (suffix == "py" or file.suffix in (".so", ".pyd")):
+            return True
+    return path.is_dir()
 
 
 def _names_bound(module: ast.Module | None, asking: ast.ImportFrom) -> set[str]:
-    """More than the module really offers, so that no working import is refused."""
+    """A superset of what the module offers, so that no working import is refused. `*` is any."""
     names = {"*"} if asking.names[0].name == "*" else set()
     for node in ast.walk(module) if module else ():
         if isinstance(node, ast.alias) and node not in asking.names:

@@ -3,49 +3,51 @@
 import json
 import stat
 from pathlib import Path
-from typing import Any
 
-from kernel_kiln.audit.metadata import read_metadata
+from kernel_kiln.audit.metadata import require_valid_metadata
 from kernel_kiln.audit.variant_files import files_of, hashes_of
 from kernel_kiln.util import storage
 from kernel_kiln.util.console import some_of, warn
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.variant.metadata import METADATA_FILE, Metadata
 from kernel_kiln.variant.sources import differences
 
 
 def rehash(variants: list[Path]) -> list[Path]:
     """Return the variants whose metadata changed. If one is refused, none changes."""
     changed = {}
-    for variant, metadata in read_metadata(variants).items():
-        digest = {"algorithm": "sha256", "files": _hashes(variant)}
+    for variant, metadata in require_valid_metadata(variants).items():
+        hashes = _hashes(variant)
+        digest = {"algorithm": "sha256", "files": hashes}
         if metadata.get("digest") != digest:
-            _require_changeable(variant, metadata, digest["files"])
+            _require_changeable(variant, metadata, hashes)
             changed[variant] = {**metadata, "digest": digest}
-    for variant, metadata in changed.items():
-        content = json.dumps(metadata, indent=2).encode() + b"\n"
-        storage.write_atomically(variant / "metadata.json", content)
-        if (signature := variant / "metadata.json.sigstore").exists():
-            warn(f"{signature} signs the old metadata; sign it again")
+    for variant, updated in changed.items():
+        content = json.dumps(updated, indent=2).encode() + b"\n"
+        storage.write_atomically(variant / METADATA_FILE, content)
+        if (signature := variant / f"{METADATA_FILE}.sigstore").exists():
+            warn(f"{signature} signs the old metadata; sign it again", "stale-signature")
     return list(changed)
 
 
 def _hashes(variant: Path) -> dict[str, str]:
     for path in variant.rglob("*"):
         if not path.exists():
-            raise KilnError(f"{path} links to nothing, so the variant cannot load; remove it")
+            raise KilnError(f"{path} is a broken link, so loading fails; remove it", "cannot-hash")
     return hashes_of(files_of(variant), "sha256")
 
 
-def _require_changeable(variant: Path, metadata: dict[str, Any], hashes: Any) -> None:
+def _require_changeable(variant: Path, metadata: Metadata, hashes: dict[str, str]) -> None:
     # Tests and uploads trust Kiln's record of the sources, and the digest ties the files to it.
     if "kiln" in metadata:
-        changes = list(differences((metadata.get("digest") or {}).get("files", {}), hashes))
+        digest = metadata.get("digest")
+        changes = list(differences(digest["files"] if digest else {}, hashes))
         raise KilnError(
             f"{variant} was altered after Kiln built it ({some_of(changes) or 'its digest'}), and "
-            "a new digest would hide that; edit the sources, and build again"
+            "a new digest would hide that; edit the sources, and build again",
+            "altered-variant",
         )
-    # The mode tells, where `os.access` would let root write into the Nix store.
+    # Go by the mode, since `os.access` would let root write into the Nix store.
     if not variant.stat().st_mode & stat.S_IWUSR:
-        raise KilnError(
-            f"{variant} is read-only; copy it with `cp -rL --no-preserve=mode`, and hash the copy"
-        )
+        hint = "copy it with `cp -rL --no-preserve=mode`, and hash the copy"
+        raise KilnError(f"{variant} is read-only; {hint}", "cannot-hash")

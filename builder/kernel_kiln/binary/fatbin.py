@@ -1,49 +1,55 @@
-"""Take the cubins out of a library. Each is the machine code of one source and architecture."""
+"""Read a library's fatbins, which hold the GPU code of each source for each architecture.
 
-import subprocess
-import tempfile
+NVIDIA does not document their layout; the tests compare this reading with cuobjdump's.
+"""
+
+import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from elftools.elf.elffile import ELFFile
+from kernel_kiln.binary.elf import ElfSections
 
-from kernel_kiln.audit.architectures import pieces
-from kernel_kiln.inspection.cuda_tools import Tools
-from kernel_kiln.util.diagnostics import KilnError
+_MAGIC = struct.pack("<I", 0xBA55ED50)
+# The magic number and version, and the sizes of the header and of the entries after it.
+_FATBIN = struct.Struct("<6sHQ")
+# The kind, the sizes of header and code, the compute capability, and flags.
+_ENTRY = struct.Struct("<H2xIQ12xI8xQ")
+_KINDS = {1: "+PTX", 2: ""}
+_SUFFIXES = {1 << 20: "a", 1 << 21: "f"}
 
 
-class Image(NamedTuple):
+class FatbinEntry(NamedTuple):
+    # `9.0a` for a cubin, and `9.0a+PTX` for PTX.
     arch: str
-    cubin: bytes
-    # As it lies in the library, and in the object that it came from.
-    stored: bytes
+    # As it is stored in the library and in its object file, so perhaps compressed.
+    code: bytes
+    # A fatbin that holds only this entry.
+    as_fatbin: bytes
+
+    @property
+    def is_ptx(self) -> bool:
+        return self.arch.endswith("+PTX")
 
 
-def fatbins_of(library: Path) -> bytes:
+def entries_of_library(library: Path) -> list[FatbinEntry]:
     with library.open("rb") as stream:
-        elf: Any = ELFFile(stream)
-        section = elf.get_section_by_name(".nv_fatbin")
-        return bytes(section.data()) if section else b""
+        return list(fatbin_entries(ElfSections(stream).contents(".nv_fatbin")))
 
 
-def images(fatbins: bytes, tools: Tools) -> Iterator[Image]:
-    for arch, stored, alone in pieces(fatbins):
-        if not arch.endswith("+PTX"):
-            is_plain = stored.startswith(b"\x7fELF")
-            yield Image(arch, stored if is_plain else _unpacked(alone, tools), stored)
-
-
-def _unpacked(fatbin: bytes, tools: Tools) -> bytes:
-    cuobjdump = tools.find("cuobjdump", "reading compressed GPU code")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "code.fatbin").write_bytes(fatbin)
-        command = [str(cuobjdump), "--extract-elf", "all", "code.fatbin"]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        cubins = list(Path(folder).glob("*.cubin"))
-        if result.returncode != 0 or len(cubins) != 1:
-            raise KilnError(
-                f"{cuobjdump} cannot unpack the GPU code ({result.stderr.strip()}); "
-                "install one that is at least as new as nvcc"
-            )
-        return cubins[0].read_bytes()
+def fatbin_entries(fatbins: bytes) -> Iterator[FatbinEntry]:
+    start = fatbins.find(_MAGIC)
+    while 0 <= start <= len(fatbins) - _FATBIN.size:
+        tag, header, size = _FATBIN.unpack_from(fatbins, start)
+        # Each step is at least one byte, so that damaged sizes cannot make an endless loop.
+        offset, end = start + header, min(start + max(header + size, 1), len(fatbins))
+        while offset + _ENTRY.size <= end:
+            kind, header, size, capability, flags = _ENTRY.unpack_from(fatbins, offset)
+            if kind in _KINDS:
+                suffix = "".join(letter for flag, letter in _SUFFIXES.items() if flags & flag)
+                arch = f"{capability // 10}.{capability % 10}{suffix}{_KINDS[kind]}"
+                entry = fatbins[offset : offset + header + size]
+                as_fatbin = _FATBIN.pack(tag, _FATBIN.size, len(entry)) + entry
+                yield FatbinEntry(arch, entry[header:], as_fatbin)
+            offset += max(header + size, _ENTRY.size)
+        start = fatbins.find(_MAGIC, end)

@@ -10,16 +10,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_SYMTAB, _DYNAMIC, _DYNSYM, _GNU_HASH, _VERSYM = 2, 6, 11, 0x6FFFFFF6, 0x6FFFFFFF
-_VERDEF, _VERNEED = 0x6FFFFFFD, 0x6FFFFFFE
+from kernel_kiln.util.console import some_of
+
+# Numbers of the ELF format: SHT_<name>, PT_GNU_STACK, DT_<name>, STB_WEAK and STT_FUNC.
+_SYMTAB, _DYNAMIC, _DYNSYM, _GNU_HASH = 2, 6, 11, 0x6FFFFFF6
+_VERDEF, _VERNEED, _VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 _GNU_STACK = 0x6474E551
 _NEEDED, _RPATH, _RUNPATH = 1, 15, 29
-# The name, the binding and type, and the section.
-_SYMBOL = struct.Struct("<IBxH16x")
 _WEAK, _FUNCTION = 2, 2
+# An Elf64_Sym: the name, the binding and type, `st_other`, and the section (0 if undefined).
+SYMBOL = struct.Struct("<IBBH16x")
 
 
-class _Section(NamedTuple):
+class _SectionHeader(NamedTuple):
     kind: int
     offset: int
     size: int
@@ -27,17 +30,17 @@ class _Section(NamedTuple):
 
 
 class SharedLibrary:
-    """Raises ValueError for anything but a 64-bit little-endian ELF file."""
+    """A library, mapped into memory. Raises ValueError unless it is 64-bit little-endian ELF."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with path.open("rb") as stream:
             self._data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         if self._data[:6] != b"\x7fELF\x02\x01":
-            raise ValueError(f"{path} is no library")
+            raise ValueError(f"{path} is not a 64-bit little-endian ELF file")
         start, size, count = struct.unpack_from("<Q10xHH", self._data, 0x28)
         self._sections = [
-            _Section(*struct.unpack_from("<4xI16xQQI", self._data, start + index * size))
+            _SectionHeader(*struct.unpack_from("<4xI16xQQI", self._data, start + index * size))
             for index in range(count)
         ]
         self._by_kind = {section.kind: section for section in self._sections}
@@ -45,19 +48,18 @@ class SharedLibrary:
     def unversioned_imports(self) -> list[str]:
         """A symbol with a version was found by the linker, and a weak one may stay undefined."""
         versions = [number for (number,) in self._entries(_VERSYM, "<H")]
-        return [
-            self._string(_DYNSYM, name)
-            for index, (name, info, section) in enumerate(self._entries(_DYNSYM, _SYMBOL.format))
-            if name and not section and info >> 4 != _WEAK
-            if not versions or versions[index] & 0x7FFF <= 1
-        ]
+        names = []
+        for index, (name, info, _, section) in enumerate(self._entries(_DYNSYM, SYMBOL.format)):
+            has_version = versions and versions[index] & 0x7FFF > 1
+            if name and not section and info >> 4 != _WEAK and not has_version:
+                names.append(self._string(_DYNSYM, name))
+        return names
 
     def functions(self) -> set[str]:
         """All that it defines, hidden ones too, unless it is stripped."""
-        symbols = self._entries(_SYMTAB, _SYMBOL.format)
-        return {
-            self._string(_SYMTAB, n) for n, info, at in symbols if at and info & 15 == _FUNCTION
-        }
+        symbols = self._entries(_SYMTAB, SYMBOL.format)
+        names = [name for name, info, _, section in symbols if section and info & 15 == _FUNCTION]
+        return {self._string(_SYMTAB, name) for name in names}
 
     def needed(self) -> list[str]:
         return self._tags(_NEEDED)
@@ -71,10 +73,8 @@ class SharedLibrary:
         """For each library that it needs, the symbol versions, such as GLIBCXX_3.4.30."""
         needed = {}
         for at, (file, first) in self._chain(_VERNEED, 0, "<4xIII"):
-            versions = self._chain(_VERNEED, at + first, "<8xII")
-            needed[self._string(_VERNEED, file)] = [
-                self._string(_VERNEED, n) for _, (n,) in versions
-            ]
+            names = [name for _, (name,) in self._chain(_VERNEED, at + first, "<8xII")]
+            needed[self._string(_VERNEED, file)] = [self._string(_VERNEED, name) for name in names]
         return needed
 
     def defined_versions(self) -> set[str]:
@@ -94,19 +94,19 @@ class SharedLibrary:
             at += step
 
     def search_folders(self) -> list[Path]:
-        folders = ":".join(self._tags(_RPATH) + self._tags(_RUNPATH)).split(":")
+        listed = ":".join(self._tags(_RPATH) + self._tags(_RUNPATH))
         origin = str(self.path.parent)
-        return [
-            Path(f.replace("$ORIGIN", origin).replace("${ORIGIN}", origin)) for f in folders if f
-        ]
+        folders = [f.replace("$ORIGIN", origin) for f in listed.split(":") if f]
+        return [Path(folder.replace("${ORIGIN}", origin)) for folder in folders]
 
     def exported(self, names: Iterable[str]) -> set[str]:
         if _GNU_HASH in self._by_kind:
             return set(filter(self._look_up, names))
-        symbols = self._entries(_DYNSYM, _SYMBOL.format)
-        return {self._string(_DYNSYM, name) for name, _, section in symbols if section} & {*names}
+        symbols = self._entries(_DYNSYM, SYMBOL.format)
+        return {self._string(_DYNSYM, n) for n, _, _, section in symbols if section} & {*names}
 
     def _look_up(self, name: str) -> bool:
+        """Follow the name's chain in the GNU hash table. Bit 0 of a link marks the last one."""
         data, table = self._data, self._by_kind[_GNU_HASH].offset
         count, first, bloom_words = struct.unpack_from("<III", data, table)
         buckets, hashed = table + 16 + 8 * bloom_words, 5381
@@ -116,19 +116,16 @@ class SharedLibrary:
         while index >= max(first, 1):
             (link,) = struct.unpack_from("<I", data, buckets + 4 * (count + index - first))
             if link | 1 == hashed | 1:
-                offset = self._by_kind[_DYNSYM].offset + index * _SYMBOL.size
-                found, _, section = _SYMBOL.unpack_from(data, offset)
+                offset = self._by_kind[_DYNSYM].offset + index * SYMBOL.size
+                found, _, _, section = SYMBOL.unpack_from(data, offset)
                 if section and self._string(_DYNSYM, found) == name:
                     return True
             index = 0 if link & 1 else index + 1
         return False
 
     def _tags(self, wanted: int) -> list[str]:
-        return [
-            self._string(_DYNAMIC, at)
-            for tag, at in self._entries(_DYNAMIC, "<qQ")
-            if tag == wanted
-        ]
+        tags = self._entries(_DYNAMIC, "<qQ")
+        return [self._string(_DYNAMIC, value) for tag, value in tags if tag == wanted]
 
     def _entries(self, kind: int, layout: str) -> Iterator[tuple[int, ...]]:
         _, offset, size, _ = self._by_kind.get(kind, (0, 0, 0, 0))
@@ -147,9 +144,12 @@ def demangled(symbols: Iterable[str]) -> list[str]:
     except OSError:
         return list(symbols)
     demangle.restype = ctypes.c_char_p
-    return [
-        os.fsdecode(
-            (name.startswith("_Z") and demangle(os.fsencode(name), None, None, None)) or name
-        )
-        for name in symbols
-    ]
+    names = []
+    for symbol in symbols:
+        plain = symbol.startswith("_Z") and demangle(os.fsencode(symbol), None, None, None)
+        names.append(os.fsdecode(plain or symbol))
+    return names
+
+
+def show_symbols(symbols: Iterable[str]) -> str:
+    return some_of(demangled(sorted(symbols)))

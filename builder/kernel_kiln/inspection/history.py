@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln.util import storage
+from kernel_kiln.util.state import BuildState
 
-_FOLDER = "last-builds"
 
-
-def keep_build(state: Path, variant_id: str, library: Path) -> None:
-    """Hold the project's lock. A build must not fail for want of room for this copy."""
-    folder = state / _FOLDER
+def keep_build(state: BuildState, variant_id: str, library: Path) -> None:
+    """The caller holds the project's lock. If the disk is full, the build goes on without it."""
+    folder = state.last_builds
     known = storage.load(folder / "order.json") or []
     if known[:1] == [variant_id]:
         return
@@ -21,13 +20,15 @@ def keep_build(state: Path, variant_id: str, library: Path) -> None:
         for path in folder.glob("*.so"):
             if path.stem not in order:
                 path.unlink()
-        # Not a hard link: that would date the library anew, and the next build would hash it.
+        # Not a hard link: that alters the library's change time, so the next build would hash it.
         shutil.copyfile(library, folder / "partial.so").replace(folder / f"{variant_id}.so")
         storage.save(folder / "order.json", order)
 
 
-def build_before(state: Path, variant_id: str) -> Path | None:
+def build_before(state: BuildState, variant_id: str) -> Path | None:
     """The library of the last build with another id. Its stem is that id."""
-    folder = state / _FOLDER
+    folder = state.last_builds
     others = [name for name in storage.load(folder / "order.json") or [] if name != variant_id]
-    return next((path for name in others[:1] if (path := folder / f"{name}.so").is_file()), None)
+    if others and (library := folder / f"{others[0]}.so").is_file():
+        return library
+    return None

@@ -1,76 +1,76 @@
-"""The source that a kernel came from, and its PTX and SASS."""
+"""The source that a kernel came from, and its PTX."""
 
 import os
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
-from kernel_kiln.binary.cubin import GpuKernel, read_kernels
-from kernel_kiln.binary.fatbin import images
+from kernel_kiln.binary.cubin import GpuKernel
+from kernel_kiln.binary.fatbin import fatbin_entries
 from kernel_kiln.compile.records import Record
-from kernel_kiln.inspection.cuda_tools import Tools
+from kernel_kiln.inspection.cuda_tools import CudaTools
 from kernel_kiln.settings import Settings
-from kernel_kiln.util import storage
+from kernel_kiln.util import process, storage
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.process import capture
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.util.state import BuildState, UnitFile
 
-# The head of a definition, up to its brace. A declaration has a semicolon in place of that.
-_HEAD = re.compile(r"(?m)^(?:\.\w+ +)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*(?=\{)")
+# The head of a function's definition in PTX.
+_HEAD = re.compile(
+    r"""^ (?:\.\w+\ +)* \.(?:entry|func)\s+
+        (?:\([^)]*\)\s*)?    # The return value.
+        (?P<name> [\w$]+ )
+        [^;{]* (?=\{)        # The parameters. A declaration ends with a semicolon instead.
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
 
 
-class Listings:
-    def __init__(self, root: Path, folder: Path, settings: Settings, tools: Tools) -> None:
+class KernelListings:
+    """Traces each kernel to the object file that holds its code, and so to its compile command."""
+
+    def __init__(self, root: Path, folder: Path, settings: Settings, tools: CudaTools) -> None:
         self._root, self._settings, self._tools = root, settings, tools
-        units = folder / STATE_FOLDER / "units"
-        stores = [*sorted(units.glob("*.named")), *sorted(units.glob("*.record"))]
-        self._objects: list[tuple[Path, Record, bytes]] = [
-            (store, record, path.read_bytes())
-            for store in stores
-            if (record := storage.load(store)) and record["source"].endswith(".cu")
-            if (path := folder / record["object"]).is_file() and (root / record["source"]).exists()
-        ]
-        self._origins: dict[bytes, tuple[Path, Record] | None] = {}
-        self._ptx: dict[Path, dict[str, str]] = {}
+        self._state = state = BuildState(folder)
+        self._objects: list[tuple[Record, bytes]] = []
+        for file in state.unit_files(UnitFile.NAMED_RECORD) + state.unit_files(UnitFile.RECORD):
+            record = storage.load(file)
+            if record and record["source"].endswith(".cu"):
+                path = folder / record["object"]
+                if path.is_file() and (root / record["source"]).exists():
+                    self._objects.append((record, path.read_bytes()))
+        self._records: dict[bytes, Record | None] = {}
+        self._ptx: dict[str, dict[str, str]] = {}
 
     def source(self, kernel: GpuKernel) -> str | None:
-        origin = self._origin(kernel)
-        return origin[1]["source"] if origin else None
-
-    def sass(self, kernel: GpuKernel) -> str:
-        nvdisasm = self._tools.find("nvdisasm", "--sass")
-        with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-            Path(cubin.name).write_bytes(kernel.image.cubin)
-            options = ["--print-code", "--print-line-info", "-fun", str(kernel.symbol_index)]
-            return capture([nvdisasm, *options, cubin.name]).strip("\n") + "\n"
+        record = self._record_of(kernel)
+        return record["source"] if record else None
 
     def ptx(self, kernel: GpuKernel) -> str | None:
         """None for a kernel from a static library."""
-        origin = self._origin(kernel)
-        if origin is None:
+        record = self._record_of(kernel)
+        if record is None:
             return None
-        store, record = origin[0].with_suffix(".ptx"), origin[1]
-        if store not in self._ptx:
-            saved = storage.load(store) or {}
-            if saved.get("shape") != record["shape"] or _key(kernel) not in saved["kernels"]:
-                saved = {"shape": record["shape"], "kernels": self._compile(record)}
-                storage.save(store, saved)
-            self._ptx[store] = saved["kernels"]
-        if _key(kernel) not in self._ptx[store]:
-            raise KilnError(
-                f"{record['source']} now compiles to other code for {kernel.name} than was built; "
-                "if it was just edited, inspect again, and otherwise use --sass"
+        source, key = record["source"], _key(kernel)
+        if source not in self._ptx:
+            self._ptx[source] = storage.memo(
+                self._state.unit_file("cuda", source, UnitFile.PTX),
+                record["shape"],
+                lambda: self._compile(record),
+                is_current=lambda kernels: key in kernels,
             )
-        return self._ptx[store][_key(kernel)]
+        if key not in self._ptx[source]:
+            problem = f"{source} now compiles to other code for {kernel.name} than was built"
+            hint = "if it was just edited, inspect again, and otherwise use --sass"
+            raise KilnError(f"{problem}; {hint}", "stale-build")
+        return self._ptx[source][key]
 
-    def _origin(self, kernel: GpuKernel) -> tuple[Path, Record] | None:
-        stored = kernel.image.stored
-        if stored not in self._origins:
-            holders = ((store, record) for store, record, data in self._objects if stored in data)
-            self._origins[stored] = next(holders, None)
-        return self._origins[stored]
+    def _record_of(self, kernel: GpuKernel) -> Record | None:
+        code = kernel.entry.code
+        if code not in self._records:
+            holders = (record for record, content in self._objects if code in content)
+            self._records[code] = next(holders, None)
+        return self._records[code]
 
     def _compile(self, record: Record) -> dict[str, str]:
         """Return each kernel's PTX, under a key that holds the machine code made from it.
@@ -79,31 +79,26 @@ class Listings:
         """
         say(f"compiling {record['source']} again for its PTX")
         command = record["command"][:]
-        command[len(command) - 1 - command[::-1].index("-c")] = "--fatbin"
+        last_c_flag = len(command) - 1 - command[::-1].index("-c")
+        command[last_c_flag] = "--fatbin"
+        env = {**os.environ, **self._settings.variables, "CCACHE_DISABLE": "1"}
         with tempfile.TemporaryDirectory() as name:
             fatbin = Path(name, "kiln.out")
-            result = subprocess.run(
-                [*command, "--keep", "--keep-dir", name, "-o", str(fatbin)],
-                cwd=self._root,
-                env={**os.environ, **self._settings.variables, "CCACHE_DISABLE": "1"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                check=False,
-            )
-            if result.returncode != 0:
-                output = (result.stdout + result.stderr).strip()
-                raise KilnError(f"nvcc gave no PTX for {record['source']}:\n{output}")
+            command += ["--keep", "--keep-dir", name, "-o", str(fatbin)]
+            nvcc = process.run(command, cwd=self._root, env=env, output="merged", timeout=None)
+            if nvcc.status != 0:
+                problem = f"nvcc gave no PTX for {record['source']}:\n{nvcc.stdout.strip()}"
+                raise KilnError(problem, "tool-failed")
             modules = dict(_module(p.read_text(errors="replace")) for p in Path(name).glob("*.ptx"))
-            kernels = read_kernels(images(fatbin.read_bytes(), self._tools))
+            kernels = self._tools.kernels(fatbin_entries(fatbin.read_bytes()))
         # A flag such as -gencode=arch=compute_80,code=sm_86 names a later GPU than its PTX.
-        only = next(iter(modules.values())) if len(modules) == 1 else {}
-        return {
-            _key(kernel): _with_callees(kernel.symbol, functions)
-            for kernel in kernels
-            if kernel.symbol in (functions := modules.get(kernel.arch.replace(".", ""), only))
-        }
+        only_module = next(iter(modules.values())) if len(modules) == 1 else {}
+        listings = {}
+        for kernel in kernels:
+            functions = modules.get(kernel.arch.replace(".", ""), only_module)
+            if kernel.symbol in functions:
+                listings[_key(kernel)] = _with_callees(kernel.symbol, functions)
+        return listings
 
 
 def _key(kernel: GpuKernel) -> str:
@@ -119,7 +114,7 @@ def _module(ptx: str) -> tuple[str, dict[str, str]]:
         for token in re.compile(r"//.*|[{}]").finditer(ptx, head.end()):
             depth += {"{": 1, "}": -1}.get(token[0], 0)
             if depth == 0:
-                functions[head[1]] = ptx[head.start() : token.end()] + "\n"
+                functions[head["name"]] = ptx[head.start() : token.end()] + "\n"
                 break
     return re.findall(r"(?m)^\.target\s+sm_(\w+)", ptx)[0], functions
 

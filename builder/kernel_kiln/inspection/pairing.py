@@ -8,15 +8,15 @@ from kernel_kiln.binary.cubin import GpuKernel
 Change = Literal["new", "gone", "changed", "same"]
 
 
-class Pair(NamedTuple):
-    """A kernel that is gone is given as it was. No `change`: there is nothing to compare with."""
+class KernelPair(NamedTuple):
+    """For one that is gone, `kernel` is the old one. `change` is None if nothing compares."""
 
     kernel: GpuKernel
     change: Change | None
     before: GpuKernel | None = None
 
 
-def paired(now: list[GpuKernel], before: list[GpuKernel]) -> list[Pair]:
+def paired(now: list[GpuKernel], before: list[GpuKernel]) -> list[KernelPair]:
     """Only architectures that both builds have are compared."""
     compared = {kernel.arch for kernel in now} & {kernel.arch for kernel in before}
     unchanged = {*now} & {*before}
@@ -28,10 +28,10 @@ def paired(now: list[GpuKernel], before: list[GpuKernel]) -> list[Pair]:
     pairs = []
     for kernel in now:
         if kernel in unchanged:
-            pairs.append(Pair(kernel, "same", kernel))
-        elif namesakes := waiting[kernel.name, kernel.arch]:
-            pairs.append(Pair(kernel, "changed", namesakes.pop(0)))
+            pairs.append(KernelPair(kernel, "same", kernel))
+        elif same_name := waiting[kernel.name, kernel.arch]:
+            pairs.append(KernelPair(kernel, "changed", same_name.pop(0)))
         else:
-            pairs.append(Pair(kernel, "new" if kernel.arch in compared else None))
-    pairs += [Pair(kernel, "gone", kernel) for left in waiting.values() for kernel in left]
+            pairs.append(KernelPair(kernel, "new" if kernel.arch in compared else None))
+    pairs += [KernelPair(kernel, "gone", kernel) for left in waiting.values() for kernel in left]
     return sorted(pairs, key=lambda pair: pair.kernel.name)

@@ -1,25 +1,26 @@
-"""A report as text."""
+"""An inspection as a table for the terminal."""
 
 from itertools import groupby
 
-from kernel_kiln.binary.cubin import Figures
-from kernel_kiln.inspection.gpu_kernels import Report, Row
+from kernel_kiln.binary.cubin import ResourceUsage
+from kernel_kiln.inspection.gpu_kernels import Inspection, KernelEntry
 
-_HEADS = ["arch", *(name.replace("_", " ") for name in Figures._fields), ""]
+_HEADINGS = ["arch", *(name.replace("_", " ") for name in ResourceUsage._fields), ""]
 
 
-def as_text(report: Report) -> str:
-    rows = report["kernels"]
-    widths = [max(map(len, column)) for column in zip(_HEADS, *map(_cells, rows), strict=True)]
+def as_text(inspection: Inspection) -> str:
+    rows = inspection["kernels"]
+    columns = zip(_HEADINGS, *map(_cells, rows), strict=True)
+    widths = [max(map(len, column)) for column in columns]
 
     def aligned(cells: list[str]) -> str:
-        figures = map(str.rjust, cells[:-1], widths)
-        return "  ".join(["", *figures, cells[-1]]).rstrip()
+        numbers = map(str.rjust, cells[:-1], widths)
+        return "  ".join(["", *numbers, cells[-1]]).rstrip()
 
-    lines = [aligned(_HEADS)]
+    lines = [aligned(_HEADINGS)]
     for title, group in groupby(rows, key=_title):
         lines += [title, *(aligned(_cells(row)) for row in group)]
-    lines += ["", _summary(report)]
+    lines += ["", _summary(inspection)]
     for row in rows:
         where = f"for {row['arch']} of {_title(row)}"
         if "ptx" in row:
@@ -29,32 +30,33 @@ def as_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def _title(row: Row) -> str:
+def _title(row: KernelEntry) -> str:
     return f"{row['name']} in {row['source']}" if row["source"] else row["name"]
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: KernelEntry) -> list[str]:
     now, before = row["figures"], row["before"]
     cells = []
-    for name in Figures._fields:
+    for name in ResourceUsage._fields:
         if now is None:
             cells.append("-")
         elif before and before[name] != now[name]:
             cells.append(f"{_shown(before[name])} -> {_shown(now[name])}")
         else:
             cells.append(_shown(now[name]))
-    return [row["arch"], *cells, "" if row["change"] == "same" else row["change"] or ""]
+    change = row["change"] or ""
+    return [row["arch"], *cells, "" if change == "same" else change]
 
 
-def _shown(figure: int | None) -> str:
-    return "?" if figure is None else str(figure)
+def _shown(value: int | None) -> str:
+    return "?" if value is None else str(value)
 
 
-def _summary(report: Report) -> str:
-    changes = [row["change"] for row in report["kernels"]]
-    if report["previous_id"] is None:
+def _summary(inspection: Inspection) -> str:
+    changes = [row["change"] for row in inspection["kernels"]]
+    if inspection["previous_id"] is None:
         return "no earlier build to compare with"
     counts = [f"{changes.count(c)} {c}" for c in ("changed", "new", "gone", "same") if c in changes]
-    if lacking := dict.fromkeys(row["arch"] for row in report["kernels"] if not row["change"]):
+    if lacking := dict.fromkeys(k["arch"] for k in inspection["kernels"] if not k["change"]):
         counts.append(f"that build had no code for {' '.join(lacking)}")
-    return f"since {report['previous_id']}: {', '.join(counts)}"
+    return f"since {inspection['previous_id']}: {', '.join(counts)}"

@@ -1,9 +1,8 @@
-"""Pass a variant on only if it passes every audit."""
+"""Copy a variant to the output, if it passes every audit."""
 
 import os
 import shutil
 from pathlib import Path
-from typing import Literal
 
 from derivation import copy_writable, out, spec
 from kernel_kiln.audit.dispatcher import names_in_sources
@@ -23,8 +22,8 @@ def main() -> None:
         say(f"{folder.name} is not loaded in this build")
     with reported():
         ops = names_in_sources(read_project(Path(variant["source"])))
-        load: Literal["always", "never"] = "always" if variant["loads"] else "never"
-        require_passing([folder], Policy(load=load, source_ops=ops))
+        policy = Policy(load="always" if variant["loads"] else "never", source_ops=ops)
+        require_passing([folder], policy)
     shutil.copytree(variant["built"], out())
 
 

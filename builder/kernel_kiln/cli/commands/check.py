@@ -4,7 +4,7 @@ import argparse
 import os
 from dataclasses import replace
 
-from kernel_kiln.audit.quick import package_faults
+from kernel_kiln.audit.quick import package_warnings
 from kernel_kiln.check.problems import report
 from kernel_kiln.cli.answer import Answer, add_json_option, answering
 from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
@@ -41,7 +41,7 @@ def _check(arguments: argparse.Namespace, answer: Answer) -> None:
     answer.facts["not_built"] = [backend for backend in wanted if backend in not_built]
     if others := [not_built[backend] for backend in answer.facts["not_built"]]:
         answer.tell(f"not built by Kiln: {', '.join(others)}")
-    python_faults = package_faults(project, read_python(project))
+    python_faults = package_warnings(project, read_python(project))
     for fault in python_faults:
         answer.facts["python"].append({"place": fault.place, "text": fault.text})
         answer.tell(f"warning: {fault.place}: {fault.text}")

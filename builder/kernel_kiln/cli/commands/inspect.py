@@ -30,18 +30,18 @@ def inspect(arguments: argparse.Namespace) -> int:
     with answering(arguments, kernels=[]) as answer:
         variant, settings = _build_for_cuda(arguments.dir)
         archs, ptx, sass = arguments.arch or (), arguments.ptx, arguments.sass
-        report = inspect_variant(variant, settings, arguments.kernel, archs, ptx=ptx, sass=sass)
-        answer.facts |= report
-        answer.tell(as_text(report))
+        found = inspect_variant(variant, settings, arguments.kernel, archs, ptx=ptx, sass=sass)
+        answer.facts |= found
+        answer.tell(as_text(found))
     return 0
 
 
 def _build_for_cuda(root: Path) -> tuple[Path, Settings]:
     project = read_project(root)
     if project.noarch:
-        raise KilnError(f"{project.name} is a noarch kernel, so it has no compiled GPU code")
+        raise KilnError(f"{project.name} is a noarch kernel, with no compiled code", "no-gpu-code")
     if "cuda" not in split_backends(project).built:
-        raise KilnError(f"{project.name} has no CUDA backend that Kiln builds, so no GPU code")
+        raise KilnError(f"{project.name} has no CUDA backend that Kiln builds", "no-gpu-code")
     settings = replace(read_settings(os.environ), backend="cuda")
     with stdout_on_stderr():
         (variant,) = build_kernel(project.root, settings)
@@ -51,5 +51,5 @@ def _build_for_cuda(root: Path) -> tuple[Path, Settings]:
 def _arch(text: str) -> str:
     match = re.fullmatch(r"(?:sm_)?([1-9][0-9]?)\.?([0-9][af]?)", text)
     if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is no architecture; write 9.0, 9.0a or sm_90")
+        raise argparse.ArgumentTypeError(f"{text!r} is not an architecture, such as 9.0a or sm_90")
     return f"{match[1]}.{match[2]}"
