@@ -216,9 +216,9 @@ def _mention_once(project: Project, settings: Settings, package: Package) -> Non
     if not_built := split_backends(project).not_built:
         say(f"not built by Kiln: {', '.join(not_built.values())}")
     if not settings.release:
-        from kernel_kiln.audit.quick import package_faults
+        from kernel_kiln.audit.quick import package_warnings
 
-        for fault in package_faults(project, package):
+        for fault in package_warnings(project, package):
             warn(f"{fault.place}: {fault.text}")
 
 
