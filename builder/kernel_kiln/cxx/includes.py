@@ -1,56 +1,106 @@
-"""Read a source and the project's headers that it may include, without running a compiler."""
+"""Follow a source's includes through the project's headers, without running a compiler."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from kernel_kiln.cxx.lexer import code_only, without_comments
+from kernel_kiln.cxx.lexer import blank_comments, code_only, without_comments
 from kernel_kiln.util import resources
 from kernel_kiln.util.paths import can_normalise
 
 _REGISTRATION = str(resources.CMAKE / "include/torch-ext/registration.h")
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
-_GUARD = r"\w+_(?:H|HPP|CUH)_*"
-# Macros that come from the command line or the compiler, and so no header can change.
-_SETTLED = (
-    rf"\w+_KERNEL|USE_(?:CUDA|ROCM|XPU)|NDEBUG|__(?!cpp_lib)\w+|_WIN32|_MSC_VER|defined|{_GUARD}"
+_INCLUDE = re.compile(r'(?mx)^[ \t]* \# [ \t]* include [ \t]* (?P<mark>["<])(?P<name>[^">\n]+)[">]')
+_CONDITION = re.compile(r"(?mx) ^[ \t]* \# [ \t]* (?:if|ifdef|ifndef|elif)\b (?P<expression>.*)")
+_INCLUDE_GUARD = r"\w+_(?:H|HPP|CUH)_*"
+# The names in a condition whose values no header of a library can change.
+_FIXED_NAME = re.compile(
+    rf"""(?x)
+      \w+_KERNEL | USE_(?:CUDA|ROCM|XPU) | NDEBUG   # From the command line.
+    | __(?!cpp_lib)\w+ | _WIN32 | _MSC_VER          # From the compiler. Headers set __cpp_lib_*.
+    | defined | {_INCLUDE_GUARD}"""
 )
-_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif)\b(.*)", re.MULTILINE)
+
+
+class Include(NamedTuple):
+    name: str
+    # Whether it is written in quotes, and so may lie beside the file that includes it.
+    is_quoted: bool
+    offset: int
+
+
+def includes_in(code: str) -> list[Include]:
+    """`code` must have no comments. An include that a macro names is left out."""
+    return [Include(m["name"], m["mark"] == '"', m.start()) for m in _INCLUDE.finditer(code)]
+
+
+def unconditional_includes(text: str) -> Iterator[str]:
+    """The names that are included outside every `#if`."""
+    depth = 0
+    for line in _lines(blank_comments(text.removeprefix("\ufeff"))):
+        depth += _nesting(line)
+        if depth == 0 and (include := _INCLUDE.match(line)):
+            yield include["name"]
+
+
+class IncludePath:
+    """The folders that a compiler searches for headers. Relative paths start from `root`."""
+
+    def __init__(self, folders: Iterable[str | Path], root: str | Path = ".") -> None:
+        # Plain strings: with pathlib, a kernel of some hundred sources would wait for seconds.
+        self._prefixes, self._root = [f"{Path(folder)}/" for folder in folders], str(root)
+
+    def find(self, include: Include, including: str) -> str | None:
+        beside = [including[: including.rfind("/") + 1]] if include.is_quoted else []
+        for prefix in [""] if include.name.startswith("/") else beside + self._prefixes:
+            path = prefix + include.name
+            full = path if path.startswith("/") else f"{self._root}/{path}"
+            if os.path.isfile(full):  # noqa: PTH113
+                return os.path.normpath(path) if can_normalise(full) else os.path.realpath(full)
+        return None
+
+    def follow(
+        self, sources: Iterable[str], read: Callable[[str], Iterable[Include]]
+    ) -> Iterator[tuple[str, Include, str | None]]:
+        """Yield (file, include, header or None). `read` is called once for each file reached."""
+        pending, seen = list(sources), set()
+        while pending:
+            if (path := pending.pop()) not in seen:
+                seen.add(path)
+                for include in read(path):
+                    if header := self.find(include, path):
+                        pending.append(header)
+                    yield path, include, header
 
 
 class SourceText:
-    """Conditions are not evaluated, so this covers more than the compiler will read."""
+    """A source and its project headers. No `#if` is evaluated, so it may hold too many of them."""
 
     def __init__(self, root: Path, source: str, command: list[str]) -> None:
-        self._folders = [str(root / word[2:]) for word in command if word.startswith("-I")]
+        self._search = IncludePath(root / word[2:] for word in command if word.startswith("-I"))
         self._macros = [word[2:] for word in command if word.startswith("-D")]
         self._source = os.path.normpath(root / source)
         # By absolute path, without comments.
         self.files: dict[str, str] = {}
         # What is included from outside the include folders: Torch, CUDA, the standard library.
-        self.foreign: dict[str, None] = {}
-        pending = [self._source]
-        while pending:
-            path = pending.pop()
-            if path not in self.files:
-                self.files[path], includes = _parsed(Path(path).read_text(errors="replace"))
-                for include in includes:
-                    if found := self._find(path, include):
-                        pending.append(found)
-                    else:
-                        self.foreign[include[2]] = None
+        reached = self._search.follow([self._source], self._read)
+        self.foreign = dict.fromkeys(include.name for _, include, header in reached if not header)
+
+    def _read(self, path: str) -> list[Include]:
+        self.files[path], includes = _parsed(Path(path).read_text(errors="replace"))
+        return includes
 
     @cached_property
     def code(self) -> str:
-        """Without includes and literals: only what the compiler looks up."""
+        """Without includes and literals: only the names that the compiler looks up."""
         own = [text for path, text in self.files.items() if path != _REGISTRATION]
         return code_only(_INCLUDE.sub("", "\n".join([*own, *self._macros])))
 
     def tested_macros(self) -> list[str]:
         """The names in `#if` lines whose values may come from a header."""
-        return sorted({name for line in _CONDITION.findall(self.code) for name in _unsettled(line)})
+        return sorted(_changeable_names(" ".join(_CONDITION.findall(self.code))))
 
     def preamble(self) -> str:
         """The foreign includes that come before anything that could change their meaning."""
@@ -59,45 +109,47 @@ class SourceText:
             if line is None:
                 break
             lines.append(line)
-        depth = sum(line.startswith("#if") - line.startswith("#endif") for line in lines)
-        return "".join(f"{line}\n" for line in [*lines, *["#endif"] * depth])
+        lines += ["#endif"] * sum(map(_nesting, lines))
+        return "".join(f"{line}\n" for line in lines)
 
     def _leading_lines(self, path: str, including: tuple[str, ...]) -> Iterator[str | None]:
         """Yield directives as the preprocessor meets them, and None at anything else."""
-        for written in filter(None, map(str.strip, self.files[path].split("\n"))):
-            line = re.sub(r"^#\s*", "#", written)
-            include, condition = _INCLUDE.match(line), _CONDITION.match(line)
-            found = self._find(path, include) if include else None
-            if found == _REGISTRATION:
-                yield "#include <Python.h>"
-            elif found and found not in including:
-                yield from self._leading_lines(found, (*including, path))
-            elif include and not found:
-                yield f"#include <{include[2]}>"
-            elif (condition and not _unsettled(condition[1])) or line in ("#else", "#endif"):
+        for line in _lines(self.files[path]):
+            if includes := includes_in(line):
+                header = self._search.find(includes[0], path)
+                if header is None:
+                    yield f"#include <{includes[0].name}>"
+                elif header == _REGISTRATION:
+                    yield "#include <Python.h>"
+                elif header in including:
+                    yield None
+                else:
+                    yield from self._leading_lines(header, (*including, path))
+            elif condition := _CONDITION.match(line):
+                yield None if _changeable_names(condition["expression"]) else line
+            elif line in ("#else", "#endif"):
                 yield line
-            elif not re.fullmatch(rf"#pragma once|#define\s+{_GUARD}", line):
+            elif not re.fullmatch(rf"#pragma once|#define\s+{_INCLUDE_GUARD}", line):
                 yield None
-
-    def _find(self, including: str, include: re.Match[str]) -> str | None:
-        # Plain strings: with pathlib, a kernel of some hundred sources would wait for seconds.
-        beside = [including.rpartition("/")[0]] if include[1] == '"' else []
-        name = include[2]
-        paths = [name] if name[0] == "/" else (f"{f}/{name}" for f in (*beside, *self._folders))
-        return next(map(_normal, filter(os.path.isfile, paths)), None)
-
-
-def _normal(path: str) -> str:
-    return os.path.normpath(path) if can_normalise(path) else os.path.realpath(path)
 
 
 @cache
-def _parsed(text: str) -> tuple[str, list[re.Match[str]]]:
-    """Sources share most of their headers."""
-    bare = without_comments(text)
-    return bare, list(_INCLUDE.finditer(bare))
+def _parsed(text: str) -> tuple[str, list[Include]]:
+    """Cached, since sources share most of their headers."""
+    code = without_comments(text)
+    return code, includes_in(code)
 
 
-def _unsettled(condition: str) -> list[str]:
+def _lines(code: str) -> Iterator[str]:
+    """The lines that are not empty, with no space around them or after a leading `#`."""
+    return (re.sub(r"^#\s*", "#", line.strip()) for line in code.split("\n") if line.strip())
+
+
+def _nesting(line: str) -> int:
+    """1 if the line opens a conditional block, and -1 if it closes one."""
+    return line.startswith("#if") - line.startswith("#endif")
+
+
+def _changeable_names(condition: str) -> set[str]:
     names = re.findall(r"\b[A-Za-z_]\w*", condition)
-    return [name for name in names if not re.fullmatch(_SETTLED, name)]
+    return {name for name in names if not _FIXED_NAME.fullmatch(name)}
