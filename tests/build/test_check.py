@@ -1,11 +1,13 @@
 """Ops without a definition: from the sources, from the symbols, and from the dispatcher."""
 
 import json
+import re
 
 import pytest
 
-from helpers import EXAMPLES, REPO, error_line, kiln
+from helpers import EXAMPLES, REPO, error_code, error_line, kiln, warning_codes
 from kernel_kiln.check import missing, signatures
+from kernel_kiln.cxx.includes import unconditional_includes
 from kernel_kiln.project.reader import read_project
 
 SCHEMA = "scale(Tensor! out, float factor) -> ()"
@@ -25,13 +27,19 @@ BINDING = """
 DEFINITION = "void scale(at::Tensor &x, const double f) {}"
 
 
+def summary(problem):
+    """Its code, its subject, whether it is an error, and the counts in its message."""
+    counts = map(int, re.findall(r"\b\d+\b", problem.message)[:2])
+    return (problem.code, problem.subject, problem.is_error, *counts)
+
+
 @pytest.fixture
 def problems(tiny):
     def problems(source, header=HEADER, binding=BINDING, backend="cpu"):
         tiny.write("torch-ext/ops.h", header)
         tiny.write("torch-ext/report.cpp", binding)
         tiny.write("src/answer.cpp" if backend == "cpu" else "src/answer.cu", source)
-        return [str(each) for each in missing.Ops(read_project(tiny.root), backend).problems]
+        return missing.SourceCheck(read_project(tiny.root), backend).problems
 
     return problems
 
@@ -51,8 +59,8 @@ def problems(tiny):
 )
 def test_the_nearest_definition_is_named_with_how_it_differs(problems, source, difference):
     (found,) = problems(f"\n{source}")
-    title, expected, nearest, schema = map(str.strip, found.splitlines())
-    assert title == "error: scale: 0 of 1 definition found"
+    expected, nearest, schema = found.details
+    assert summary(found) == ("missing-definition", "scale", True, 0, 1)
     assert expected == f"expected: {HEADER[:-1]} (torch-ext/ops.h:1)"
     assert "(src/answer.cpp:2): " in nearest
     assert difference in nearest
@@ -72,7 +80,7 @@ def test_the_nearest_definition_is_named_with_how_it_differs(problems, source, d
 )
 def test_what_only_looks_like_a_definition_is_none(problems, source):
     (found,) = problems(source)
-    assert found.startswith("error: scale: 0 of 1")
+    assert summary(found) == ("missing-definition", "scale", True, 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +105,7 @@ def test_what_only_looks_like_a_definition_is_none(problems, source):
 )
 def test_code_that_defines_it_or_cannot_be_followed_never_fails(problems, tiny, source):
     tiny.write("include/shared.inc", DEFINITION)
-    assert not [found for found in problems(source) if found.startswith("error")]
+    assert not any(found.is_error for found in problems(source))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +116,7 @@ def test_code_that_defines_it_or_cannot_be_followed_never_fails(problems, tiny, 
         f"#ifdef WRAP\nnamespace my {{\n#endif\n{DEFINITION}\n#ifdef WRAP\n}}\n#endif",
     ],
 )
-def test_a_namespace_that_the_parser_cannot_see_is_no_fault(problems, tiny, source):
+def test_a_namespace_that_the_parser_cannot_see_is_no_error(problems, tiny, source):
     tiny.write("include/shared.inc", DEFINITION)
     binding = BINDING.replace("&scale", "&my::scale")
     assert problems(source, f"namespace my {{ {HEADER} }}", binding) == []
@@ -131,18 +139,20 @@ def test_a_namespace_that_the_parser_cannot_see_is_no_fault(problems, tiny, sour
 )
 def test_only_a_call_that_is_sure_to_be_compiled_fails(problems, code, fails):
     found = problems("", header="", binding=code)
-    assert any(problem.startswith("error") for problem in found) == fails
+    assert any(problem.is_error for problem in found) == fails
 
 
 def test_a_definition_in_an_unlisted_source_is_named(problems, tiny):
     tiny.write("src/forgotten.cpp", DEFINITION)
     (found,) = problems("")
-    assert "it is in src/forgotten.cpp, which no section's src lists" in found
+    assert "src/forgotten.cpp" in found.details[1]
 
 
 def test_what_is_left_to_the_build_is_named(problems, tiny):
     problems("#define OP(name) void name(at::Tensor& x, double f) {}\nOP(scale)")
-    assert "only a build can decide on scale" in kiln("check", "--backend=cpu", tiny.root)
+    assert kiln("check", "--backend=cpu", tiny.root).splitlines()[-1].endswith(" scale")
+    answer = json.loads(kiln("check", "--backend=cpu", "--json", tiny.root))
+    assert answer["backends"] == {"cpu": {"problems": [], "undecided": ["scale"]}}
 
 
 @pytest.mark.compile
@@ -159,47 +169,51 @@ def test_cuda_is_read_as_it_is_written(problems):
     kernel = "__global__ void __launch_bounds__(32) k(float* __restrict__ x) {}\n"
     launch = "void scale(at::Tensor& x, double f) { k<<<1, 32, 0, s>>>(x.data_ptr<float>()); }"
     assert problems(kernel + launch, backend="cuda") == []
-    assert (
-        "is float, not double"
-        in problems(kernel + launch.replace("double", "float"), backend="cuda")[0]
-    )
+    (found,) = problems(kernel + launch.replace("double", "float"), backend="cuda")
+    assert "is float, not double" in found.details[1]
 
 
-@pytest.mark.parametrize(("cast", "severity"), [("long", "error"), ("double", "warning")])
-def test_two_overloads_declared_and_one_written(problems, cast, severity):
+@pytest.mark.parametrize(("cast", "is_error"), [("long", True), ("double", False)])
+def test_two_overloads_declared_and_one_written(problems, cast, is_error):
     header = f"{HEADER}\n{HEADER.replace('double', 'int64_t')}"
     binding = BINDING.replace("&scale", f"static_cast<void (*)(at::Tensor&, {cast})>(&scale)")
     (found,) = problems(DEFINITION, header, binding)
-    assert found.startswith(f"{severity}: scale: 1 of 2 definitions found")
-    assert "int64_t factor) (torch-ext/ops.h:2)" in found
+    assert summary(found) == ("missing-definition", "scale", is_error, 1, 2)
+    assert "int64_t factor) (torch-ext/ops.h:2)" in found.details[0]
 
 
 def test_what_a_wrapper_calls_has_the_schema_of_its_op(problems):
     wrapper = "static void scale(at::Tensor& x, double f) { launch(x, f); }"
     (found,) = problems("", f"void launch(at::Tensor&, double, int = 1);\n{wrapper}")
-    assert found.startswith("error: launch: 0 of 1")
-    assert SCHEMA in found
+    assert summary(found) == ("missing-definition", "launch", True, 0, 1)
+    assert SCHEMA in found.details[-1]
 
 
 def test_a_registered_function_that_nothing_declares(problems):
-    assert "nothing declares it" in problems("", header="")[0]
+    assert summary(problems("", header="")[0]) == ("undeclared-function", "scale", True, 0, 1)
 
 
 def test_a_schema_with_more_arguments_than_its_function(problems):
     (found,) = problems(
         DEFINITION, binding=BINDING.replace("factor)", "factor, *, int[] d=[0, 1])")
     )
-    assert found.startswith("error: scale: its schema has 3 arguments, and its function 2")
+    assert summary(found) == ("argument-count", "scale", True, 3, 2)
 
 
 def test_a_subset_only_warns_unless_the_check_is_strict(problems, tiny):
     binding = BINDING.replace("defined(CPU_KERNEL)", "defined(XPU_KERNEL)")
     problems(DEFINITION, binding=binding, backend="cuda")
     output = kiln("check", tiny.root)
-    assert "warning: scale: 0 of 1 definition found, and the binding does not use it" in output
-    assert "warning: scale: has no implementation for cpu" in output
-    assert "cuda: found nothing missing" in output
-    assert "for cpu are incomplete" in error_line(kiln("check", tiny.root, "--strict", status=1))
+    assert warning_codes(output) == ["missing-definition", "no-implementation"]
+    refusal = kiln("check", tiny.root, "--strict", status=1)
+    assert error_code(refusal) == "incomplete-ops"
+    assert re.findall("cpu|cuda", error_line(refusal)) == ["cpu"]
+    backends = json.loads(kiln("check", tiny.root, "--json"))["backends"]
+    assert backends["cuda"]["problems"] == []
+    assert [(p["code"], p["name"], p["is_fault"]) for p in backends["cpu"]["problems"]] == [
+        ("missing-definition", "scale", False),
+        ("no-implementation", "scale", False),
+    ]
     kiln("check", tiny.root, "--strict", "--backend=cuda")
 
 
@@ -218,7 +232,7 @@ def test_comparisons_grow_in_step_with_the_number_of_ops(problems, monkeypatch):
         source = "".join(f"void op_{n}(long x) {{}}\n" for n in range(ops))
         found = problems(source, header, f'#include "ops.h"\nTORCH_LIBRARY(a, m) {{ {impls} }}')
         assert len(found) == ops
-        assert all("parameter 1 is long, not int" in problem for problem in found)
+        assert all("parameter 1 is long, not int" in problem.details[1] for problem in found)
         return len(calls)
 
     real = signatures.parameter_differences
@@ -254,9 +268,10 @@ def test_an_undefined_symbol_fails_the_build_and_the_last_variant_stays(calling)
     )
     for _ in range(2):
         output = calling.build(status=1)
-        assert "2 symbols are used and not defined for cpu" in error_line(output)
-    assert "error: pasted: 0 of 1 definition found" in output
-    assert "error: twice: 1 of 2 definitions found" in output
+        assert error_code(output) == "undefined-symbol"
+        assert re.findall(r"cpu|\d+", error_line(output))[:2] == ["cpu", "2"]
+    assert "error: [missing-definition] pasted: 0 of 1" in output
+    assert "error: [missing-definition] twice: 1 of 2" in output
     assert "expected: twice(double) (torch-ext/ops.h:2)" in output
     assert "nearest:  twice(float): parameter 1 is float, not double" in output
     assert "schema:   twice(int x) -> int" in output
@@ -267,15 +282,15 @@ def test_an_undefined_symbol_fails_the_build_and_the_last_variant_stays(calling)
 def test_a_source_that_no_section_lists_is_named(calling):
     calling.write("src/forgotten.cpp", (calling.root / "src/answer.cpp").read_text())
     calling.write("src/answer.cpp", "")
-    assert "it is in src/forgotten.cpp, which no section's src lists" in calling.build(status=1)
+    assert "src/forgotten.cpp" in calling.build(status=1)
 
 
 @pytest.mark.compile
 def test_an_unused_declaration_warns_and_fails_a_strict_build(calling):
     calling.edit("torch-ext/report.cpp", "const char* answer();", "")
-    assert "warning: incomplete for cpu: spare;" in calling.build()
+    assert re.search(r"warning: .*\bspare\b", calling.build())
     assert "warning" not in calling.build()
-    assert "spare: 0 of 1 definition found" in calling.build("--strict", status=1)
+    assert "[missing-definition] spare: 0 of 1" in calling.build("--strict", status=1)
     calling.edit("src/answer.cpp", "long twice(double)", "void spare() {}\nlong twice(double)")
     assert "warning" not in calling.build("--strict")
 
@@ -284,11 +299,12 @@ def test_an_unused_declaration_warns_and_fails_a_strict_build(calling):
 def test_the_build_decides_without_a_parser(calling, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tree_sitter'] = None")
     calling.edit("src/answer.cpp", "long twice(double)", "static long twice(double)")
-    assert "expected: twice(double)" in calling.build(PYTHONPATH=tmp_path, status=1)
+    output = calling.build(PYTHONPATH=f"{tmp_path}:{REPO / 'builder'}", status=1)
+    assert "expected: twice(double)" in output
 
 
 @pytest.mark.compile
-def test_what_is_there_at_run_time_is_no_fault_and_what_is_not_is_explained(tiny_cuda):
+def test_what_is_there_at_run_time_is_no_error_and_what_is_not_is_explained(tiny_cuda):
     def build(*names, **options):
         declared = "".join(f'extern "C" void {name}();' for name in names)
         called = "".join(f"{name}();" for name in names)
@@ -345,17 +361,16 @@ def test_the_dispatcher_is_asked(tiny):
     """
     tiny.write("torch-ext/tiny/__init__.py", wrappers)
     output = kiln("check", "--load", tiny.root)
-    assert "later: a schema, and no implementation for cpu" in output
-    assert "Python calls gpu_only, which this build for cpu does not have" in output
-    assert "in_python, same: no fake kernel" in output
+    for fact in (r"-linux: .*later: .*cpu", r"gpu_only.*cpu", r"in_python, same: .*register_fake"):
+        assert re.search(fact, output)
 
     tiny.edit("torch-ext/tiny/__init__.py", "ops.same", "ops.smae")
     for output in (kiln("check", "--load", tiny.root, status=1), tiny.build("--release", status=1)):
-        assert "__init__.py:3: calls ops.smae, which does not exist" in output
+        assert re.search(r"__init__.py:3: .*ops.smae", output)
 
     tiny.edit("src/answer.cpp", "float f", "int f")
     output = kiln("check", "--load", tiny.root, status=1)
-    assert "the schema same(Tensor x, int f) -> Tensor disagrees with its C++ function" in output
+    assert "same(Tensor x, int f) -> Tensor" in output
     assert "(Tensor _0, float _1)" in output
 
     tiny.write("tests/test_it.py", "def test_loads(kernel): pass")
@@ -363,12 +378,34 @@ def test_the_dispatcher_is_asked(tiny):
     tiny.write("benchmarks/references.py", f"{head}@reference()\ndef f(x): return x\nf.workload(1)")
     for command in ("test", "verify"):
         output = kiln(command, tiny.root, status=1, XDG_CACHE_HOME=tiny.root.parent / "cache")
-        assert "int f) -> Tensor disagrees with its C++ function" in output
+        # Torch's own abort message has the schema too, so the last word shows that Kiln spoke.
+        assert "same(Tensor x, int f) -> Tensor disagrees" in output
 
 
 def test_python_that_a_release_would_refuse_is_named_at_once(noarch):
     noarch.write("torch-ext/soft_cap/more.py", "\nimport soft_cap\ncustom_op('fixed::op')")
     for output in (noarch.build(), kiln("check", noarch.root)):
-        assert output.count("warning: torch-ext/soft_cap/more.py:2: imports soft_cap by") == 1
-        assert "more.py:3: custom_op uses the fixed namespace 'fixed'" in output
-    assert "Python above has" in error_line(kiln("check", "--strict", noarch.root, status=1))
+        assert len(re.findall(r"warning: .*torch-ext/soft_cap/more.py:2: ", output)) == 1
+        assert re.search(r"more.py:3: .*'fixed'", output)
+    assert error_code(kiln("check", "--strict", noarch.root, status=1)) == "strict-warnings"
+    found = json.loads(kiln("check", "--json", noarch.root))["python"]
+    assert [each["place"][-9:] for each in found] == ["more.py:2", "more.py:3"]
+    assert len({each["code"] for each in found}) == 2
+
+
+def test_only_includes_outside_every_condition_are_unconditional():
+    text = """\ufeff#include <first.h>
+        // #include <comment.h>
+        # ifdef A
+        #include <inner.h>
+        #if B
+        #endif
+        #else
+        #include <other.h>
+        #endif
+        auto code = R"(
+        #include <string.h>
+        )", glob = "dir/*";
+        #  include "last.h" /* why */
+    """
+    assert list(unconditional_includes(text)) == ["first.h", "last.h"]

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernel_kiln.check import linked
-from kernel_kiln.check.missing import Ops
+from kernel_kiln.check.missing import SourceCheck
 from kernel_kiln.project.reader import read_project
 
 ONE = "long scale(long x) { return x; }"
@@ -18,7 +18,7 @@ THREE = "long scale(long x, long, long) { return x; }"
 RAW = f"//h\nnamespace raw {{ long scale(long, long, long); }}\n//k\nnamespace raw {{ {THREE} }}"
 STRUCT = f"struct Kernel {{ static {ONE} }};"
 
-NAMESAKES = {
+SAME_NAMED = {
     "global": f"{ONE} OP(&scale) {RAW}",
     "static": f"static {ONE} OP(&scale) {RAW}",
     "unnamed": f"namespace {{ {ONE} }} OP(&scale) {RAW}",
@@ -95,6 +95,7 @@ DEFINED = {
     'namespace n __attribute__((visibility("default"))) { void f() {} }',
     "brace in each branch": "namespace n { void f(); } void g() { n::f(); } //k\n"
     "namespace n { void a() {\n#ifdef A\n}\n#else\n}\n#endif\nvoid f() {} }",
+    "static undone": "void f(); void g() { f(); } //k\n#define static\nstatic void f() {}",
     "raw string": 'void f(); void g() { f(); } //k\nauto a = R"-(\n#if 0\n)-"; void f() {}',
     "variable": "struct T { T(int) {} }; const int rows = 2, columns = 3; T t(rows * columns);",
     "declaration in a macro": "#define IF_CUDA(x)\nIF_CUDA(void f(int);)",
@@ -116,7 +117,7 @@ NEVER_CALLED = {
     "inline method": "struct S { inline void a(); }; void S::a() { gpu(1); }",
     "internal method": "namespace { struct S { void a(); }; } void S::a() { gpu(1); }",
     "recursion": "static void a(int n) { gpu(1); a(n); }",
-    "namesake of the caller": "namespace n { inline void a() { gpu(1); } } void a() {}"
+    "same name as the caller": "namespace n { inline void a() { gpu(1); } } void a() {}"
     "void b() { a(); }",
     "inline macro": "#define INLINE inline\nINLINE void a() { gpu(1); }",
     "declared static": "static void a(); void a() { gpu(1); }",
@@ -142,7 +143,7 @@ NEVER_CALLED = {
     "argument's namespace": "namespace n { struct S {}; void gpu(S) {} } void a() { gpu(n::S{}); }",
 }
 WRONG_COUNT = {
-    "beside a namesake": f"{THREE} OP(&scale) namespace raw {{ {ONE} }}",
+    "beside another of its name": f"{THREE} OP(&scale) namespace raw {{ {ONE} }}",
     "static": f"static {THREE} OP(&scale)",
     "qualified": f"{ONE} OP(&raw::scale) {RAW}",
     "directive": f"using namespace raw; OP(&scale) {RAW}",
@@ -156,8 +157,8 @@ WRONG_COUNT = {
     "cast": f"{ONE} {THREE} OP(static_cast<long (*)(long, long, long)>(&scale))",
 }
 UNDEFINED = {
-    "beside a namesake": f"long scale(long); OP(&scale) {RAW}",
-    "behind a namesake": "long scale(long x) { return raw::scale(x, 1, 2); } OP(&scale)"
+    "beside another of its name": f"long scale(long); OP(&scale) {RAW}",
+    "behind another of its name": "long scale(long x) { return raw::scale(x, 1, 2); } OP(&scale)"
     "//h\nnamespace raw { long scale(long, long, long); }",
     "directive": "namespace n { long scale(long); } using namespace n; OP(&scale)",
     "chain": "void gpu(); static void a() { gpu(); } static void b(long) { a(); } OP(&b)",
@@ -187,37 +188,38 @@ def problems(tiny):
     def problems(case):
         for path, text in files_of(case).items():
             tiny.write(path, text)
-        return [str(each) for each in Ops(read_project(tiny.root), "cpu").problems]
+        return SourceCheck(read_project(tiny.root), "cpu").problems
 
     return problems
 
 
-@pytest.mark.parametrize("name", NAMESAKES)
-def test_a_schema_is_not_compared_with_a_namesake(problems, name):
-    assert problems(NAMESAKES[name]) == []
+@pytest.mark.parametrize("name", SAME_NAMED)
+def test_a_schema_is_not_compared_with_another_function_of_its_name(problems, name):
+    assert problems(SAME_NAMED[name]) == []
 
 
 @pytest.mark.parametrize("name", DEFINED)
-def test_a_definition_in_disguise_gets_not_even_a_warning(problems, name):
+def test_a_definition_that_is_hard_to_see_gets_no_warning(problems, name):
     assert problems(DEFINED[name]) == []
 
 
 @pytest.mark.parametrize("name", NEVER_CALLED)
 def test_a_call_that_leaves_no_symbol_is_no_error(problems, name):
     found = problems(f"int gpu(int);\n{NEVER_CALLED[name]}")
-    assert [problem for problem in found if problem.startswith("error")] == []
+    assert [problem for problem in found if problem.is_error] == []
 
 
 @pytest.mark.parametrize("name", WRONG_COUNT)
 def test_a_schema_is_compared_with_the_function_that_it_means(problems, name):
     (found,) = problems(WRONG_COUNT[name])
-    assert found.startswith("error: scale: its schema has 1 argument, and its function 3")
+    assert (found.code, found.subject, found.is_error) == ("argument-count", "scale", True)
+    assert re.findall(r"\d+", found.message) == ["1", "3"]
 
 
 @pytest.mark.parametrize("name", UNDEFINED)
 def test_a_missing_function_that_is_certainly_used_is_an_error(problems, name):
     (found,) = problems(UNDEFINED[name])
-    assert re.match(r"error: \w+: \d of \d definitions? found", found)
+    assert (found.code, found.is_error) == ("missing-definition", True)
 
 
 def test_a_flag_may_name_the_function(problems, tiny):
@@ -227,7 +229,7 @@ def test_a_flag_may_name_the_function(problems, tiny):
 
 def test_python_may_implement_an_op(problems, tiny):
     binding = 'TORCH_LIBRARY(a, m) { m.def("scale(int x) -> int"); }'
-    assert "has no implementation for cpu" in problems(binding)[0]
+    assert [each.code for each in problems(binding)] == ["no-implementation"]
     code = '@torch.library.impl(add_op_namespace_prefix("scale"), "cpu")\ndef scale(x): ...'
     tiny.write("torch-ext/tiny/more.py", code)
     assert problems(binding) == []
@@ -236,7 +238,7 @@ def test_python_may_implement_an_op(problems, tiny):
 def test_a_build_warns_only_of_what_no_symbol_or_library_may_supply(problems, tiny, monkeypatch):
     def warned(*symbols):
         library = SimpleNamespace(functions=lambda: set(symbols), unversioned_imports=list)
-        return [each.name for each in linked.warnings(read_project(tiny.root), "cpu", library)]
+        return [each.subject for each in linked.warnings(read_project(tiny.root), "cpu", library)]
 
     # The inline overload leaves no symbol, and needs none.
     problems(f"{ONE} OP(&scale) void f(int); void f(float); inline void f(float) {{}} {RAW}")

@@ -6,34 +6,33 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
+from kernel_kiln.check import nodes
 from kernel_kiln.check.dead_code import DeadCode
-from kernel_kiln.check.nodes import (
-    QUALIFIED_NAME,
-    declared_name,
-    descendants,
-    line_of,
-    text_of,
-    words_of,
-)
+from kernel_kiln.check.nodes import QUALIFIED_NAME, field_text, line_of, text_of
 from kernel_kiln.check.signatures import Function, split_list
+from kernel_kiln.cxx.lexer import words_in
 
-_POINTER = re.compile(rf"(?:(?:TORCH_BOX|TORCH_FN)\()?&?{QUALIFIED_NAME}\)?")
+_POINTER = re.compile(rf"(?x) ( (TORCH_BOX|TORCH_FN)\( )? &? {QUALIFIED_NAME} \)?")
 _CAST = re.compile(
-    rf"static_cast<.*?\(\s*\*\s*\)\s*\((.*)\)\s*>\s*\(\s*&?\s*{QUALIFIED_NAME}\s*\)", re.S
+    rf"""(?sx) static_cast< .*? \(\s*\*\s*\) \s* \((?P<parameters>.*)\) \s*>   # void (*)(int)
+         \s* \( \s* &? \s* {QUALIFIED_NAME} \s* \)"""
 )
+_STRING = r'"((?:\\.|[^"\\])*)"'
 _BRANCH = re.compile(rb"\b(if|switch|while|for)\b|\?|&&|\|\|")
 _DECLARATIONS = {"declaration", "for_range_loop"}
 _DECLARATIONS |= {"parameter_declaration", "optional_parameter_declaration"}
 
 
 class Use(NamedTuple):
+    """A call of a function, or a pointer to it in a registration."""
+
     name: str
     # It starts with "" after a leading `::`.
     qualifier: tuple[str, ...]
     caller: Function
     # The calls around it. Any may be a macro that drops its arguments.
-    macros: tuple[str, ...]
-    # Of a call, or the parameters that a cast names.
+    enclosing_calls: tuple[str, ...] = ()
+    # How many arguments a call has, and the parameters that a cast names.
     arguments: int | None = None
     cast: tuple[str, ...] | None = None
     # Where a call is inlined, a constant argument may settle the branches of what it calls.
@@ -54,26 +53,25 @@ class Registration(NamedTuple):
     by_address: bool
     # Whether an adapter stands between the op and the function, and may change its parameters.
     is_wrapped: bool
-    place: str
-    in_doubt: bool
+    place: str = ""
+    in_doubt: bool = False
 
 
 def read_body(
     body: Node, owner: Function, doubtful_lines: set[int], exits: Collection[str]
 ) -> Iterator[Use | Registration]:
     """Each registration, and each use that is compiled whenever `owner` is."""
-    parameters = set(re.findall(r"\w+", owner.signature.partition("(")[2]))
+    parameters = set(words_in(owner.signature.partition("(")[2]))
     own_names = parameters | _local_names(body)
-    types = set(re.findall(r"\w+", " ".join(owner.parameters)))
-    dead_code = DeadCode(body, parameters - types, exits)
+    dead_code = DeadCode(body, parameters.difference(words_in(*owner.parameters)), exits)
     branch = _BRANCH.search(body.text or b"")
     first_branch = body.start_byte + branch.start() if branch else body.end_byte
     pending: list[tuple[Node, bool, tuple[str, ...]]] = [(body, owner.is_template, ())]
     while pending:
-        node, in_doubt, macros = pending.pop()
+        node, in_doubt, calls = pending.pop()
         callee, listed = map(node.child_by_field_name, ("function", "arguments"))
         in_doubt = in_doubt or dead_code.may_drop(node)
-        inner = (*macros, text_of(callee)) if callee and callee.type == "identifier" else macros
+        inner = (*calls, text_of(callee)) if callee and callee.type == "identifier" else calls
         children, has_ended = [], False
         for child in node.named_children:
             children.append((child, in_doubt or has_ended, inner))
@@ -85,18 +83,17 @@ def read_body(
         arguments = listed.named_children
         lines = range(line_of(node), node.end_point[0] + 2)
         in_doubt |= listed.has_error or not doubtful_lines.isdisjoint(lines)
-        method = text_of(callee.child_by_field_name("field"))
+        method = field_text(callee, "field")
         use = None
         if method in ("def", "impl") and arguments:
-            found = _registration(method == "def", arguments, owner, macros)
-            use = (
-                found.function if found.function and found.function.name not in own_names else None
-            )
+            found = _registration(method == "def", arguments, owner, calls)
+            if found.function and found.function.name not in own_names:
+                use = found.function
             place = f"{owner.path}:{line_of(node)}"
-            yield found._replace(function=use, place=place, in_doubt=in_doubt or bool(macros))
+            yield found._replace(function=use, place=place, in_doubt=in_doubt or bool(calls))
         elif named := re.fullmatch(QUALIFIED_NAME, text_of(callee)):
-            use = Use(named[2], qualifier_of(named[1]), owner, macros, len(arguments))
-            use = use._replace(
+            use = use_of(named, owner, calls)._replace(
+                arguments=len(arguments),
                 follows_branch=node.start_byte > first_branch,
                 has_constants=not all(dead_code.varies(a) or "string" in a.type for a in arguments),
             )
@@ -104,46 +101,45 @@ def read_body(
             yield use
 
 
-def qualifier_of(text: str) -> tuple[str, ...]:
-    return tuple(text.split("::")[:-1])
+def use_of(named: re.Match[str], caller: Function, calls: tuple[str, ...] = ()) -> Use:
+    """`named` holds the groups of QUALIFIED_NAME."""
+    return Use(named["name"], tuple(named["qualifier"].split("::")[:-1]), caller, calls)
 
 
 def _local_names(body: Node) -> set[str]:
     """Those that hide a function of the same name."""
     names: set[str] = set()
-    for node in descendants(body):
+    for node in nodes.descendants(body):
         if node.type in _DECLARATIONS:
-            names.update(
-                map(text_of, map(declared_name, node.children_by_field_name("declarator")))
-            )
+            for declarator in node.children_by_field_name("declarator"):
+                names.add(text_of(nodes.declared_name(declarator)))
         elif node.type == "structured_binding_declarator":
-            names.update(words_of(node))
+            names.update(nodes.words_of(node))
         elif node.type == "lambda_capture_initializer":
-            names.add(text_of(node.child_by_field_name("left")))
+            names.add(field_text(node, "left"))
         elif node.type in ("alias_declaration", "struct_specifier", "class_specifier"):
-            names.add(text_of(node.child_by_field_name("name")))
+            names.add(field_text(node, "name"))
     return names
 
 
 def _registration(
-    is_def: bool, arguments: list[Node], owner: Function, macros: tuple[str, ...]
+    is_def: bool, arguments: list[Node], owner: Function, calls: tuple[str, ...]
 ) -> Registration:
     # pybind11 takes the function second, and then its doc and its arguments' names.
     arguments = arguments[:2] if owner.name == "PYBIND11_MODULE" else arguments
     first, *rest = map(text_of, arguments)
     # Tags come in braces, or by name. A lambda may mention one.
     rest = [text for text in rest if not re.match(r"\{|[^[]*\bTag::", text)]
-    written = ""
-    if re.fullmatch(r'("(?:\\.|[^"\\])*"\s*)+', first):
-        written = "".join(re.findall(r'"((?:\\.|[^"\\])*)"', first))
+    is_literal = re.fullmatch(rf"({_STRING}\s*)+", first)
+    written = "".join(re.findall(_STRING, first)) if is_literal else ""
     library, _, op = written.partition("(")[0].strip().rpartition("::")
     block = owner.parameters if "LIBRARY" in owner.name else ()
     block_key = block[1] if "LIBRARY_IMPL" in owner.name and len(block) == 3 else ""
     use, is_wrapped = None, False
     if rest and (pointer := _POINTER.fullmatch(rest[-1].replace(" ", ""))):
-        use = Use(pointer[2], qualifier_of(pointer[1]), owner, macros)
+        use = use_of(pointer, owner, calls)
     elif rest and (cast := _CAST.search(rest[-1])):
-        use = Use(cast[3], qualifier_of(cast[2]), owner, macros, cast=tuple(split_list(cast[1])))
+        use = use_of(cast, owner, calls)._replace(cast=tuple(split_list(cast["parameters"])))
         is_wrapped = rest[-1][: cast.start()].strip() not in ("", "TORCH_FN(", "TORCH_BOX(")
     return Registration(
         op=op or None,
@@ -154,6 +150,4 @@ def _registration(
         function=use,
         by_address="&" in text_of(arguments[-1]),
         is_wrapped=is_wrapped,
-        place="",
-        in_doubt=False,
     )

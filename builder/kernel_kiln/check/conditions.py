@@ -1,29 +1,35 @@
-"""Drop the lines that a backend never compiles. A condition that is not known stays in doubt."""
+"""Drop the lines that a backend never compiles, and mark those under an unknown condition."""
 
 import ast
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from kernel_kiln.cxx.lexer import COMMENT_OR_LITERAL
+from kernel_kiln.cxx.includes import Include, includes_in
+from kernel_kiln.cxx.lexer import blank_comments, words_in
 
-_DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(.*)", re.DOTALL)
-_GUARD = re.compile(r"(?:ifndef |if !\s*defined[ (]*)(\w+)[ )]*")
-_OF_BACKEND = {
+_DIRECTIVE = re.compile(r"\s*#\s*(?P<word>\w*)\s*(?P<rest>.*)", re.DOTALL)
+_GUARD_TEST = re.compile(r"(?:ifndef |if !\s*defined[ (]*)(?P<macro>\w+)[ )]*")
+_AS_EXPRESSION = {"if": "{}", "ifdef": "defined({})", "ifndef": "!defined({})"}
+_BACKEND_MACROS = {
     "cpu": ["CPU_KERNEL"],
     "cuda": ["CUDA_KERNEL", "USE_CUDA"],
     "other": ["ROCM_KERNEL", "USE_ROCM", "METAL_KERNEL", "XPU_KERNEL", "USE_XPU", "_WIN32"],
 }
+# Three-valued logic, in which "and" is `min`, "or" is `max`, and "not" is the negative.
+_FALSE, _UNKNOWN, _TRUE = -1, 0, 1
 
 
 @dataclass
-class Active:
+class ActiveCode:
     """A file's code with its lines in place, and no comments or directives."""
 
     code: str = ""
     doubtful_lines: set[int] = field(default_factory=set)
-    # Each as written, with its quotes or brackets.
-    includes: list[tuple[str, bool]] = field(default_factory=list)
+    # The includes, and those of them that are under no unknown condition.
+    includes: list[Include] = field(default_factory=list)
+    certain_includes: list[Include] = field(default_factory=list)
+    has_computed_include: bool = False
     macros: dict[str, str] = field(default_factory=dict)
     # The macros that were taken for include guards, and the functions that `#pragma weak` names.
     guards: set[str] = field(default_factory=set)
@@ -33,106 +39,93 @@ class Active:
 
 
 def backend_macros(backend: str, framework: str) -> dict[str, bool]:
-    """Whether each macro that Kiln answers for is defined."""
-    known = {name: owner == backend for owner, names in _OF_BACKEND.items() for name in names}
+    """Whether each macro that Kiln controls is defined."""
+    known = {"__cplusplus": True}
+    for owner, names in _BACKEND_MACROS.items():
+        known |= dict.fromkeys(names, owner == backend)
     known["USE_CUDA"] &= framework == "torch"
-    return known | {"__cplusplus": True}
+    return known
 
 
-def active_code(text: str, known: Mapping[str, bool], contested: Collection[str] = ()) -> Active:
-    """A `contested` macro may be defined elsewhere, and so is not taken for an include guard."""
-    text = COMMENT_OR_LITERAL.sub(_without_comment, text.removeprefix("\ufeff"))
-    lines, active, known = text.split("\n"), Active(), dict(known)
+def active_code(text: str, known: Mapping[str, bool], unknown: Collection[str]) -> ActiveCode:
+    """An `unknown` macro may be defined elsewhere, and so is not taken for an include guard."""
+    lines = blank_comments(text.removeprefix("\ufeff")).split("\n")
+    active = ActiveCode()
+    known = {name: is_defined for name, is_defined in known.items() if name not in unknown}
     # For each open #if: whether this branch is taken, and whether an earlier one was.
-    branches: list[tuple[bool | None, bool | None]] = []
-    state: bool | None = True
+    branches: list[tuple[int, int]] = []
+    state = _TRUE
     index = depth = 0
     while index < len(lines):
         start, line = index, lines[index]
         index += 1
         if not (directive := "#" in line and _DIRECTIVE.match(line)):
-            if state is False:
+            if state == _FALSE:
                 lines[start] = ""
-            elif state is None:
+            elif state == _UNKNOWN:
                 active.doubtful_lines.add(index)
                 active.hides_scopes |= bool(re.search(r"(?<!using )\bnamespace\b", line))
             depth += lines[start].count("{") - lines[start].count("}")
             continue
-        word, rest = directive[1], directive[2]
+        word, rest = directive["word"], directive["rest"]
         while rest.endswith("\\") and index < len(lines):
             rest, index = f"{rest[:-1]} {lines[index]}", index + 1
         lines[start:index] = [""] * (index - start)
-        if word in ("if", "ifdef", "ifndef"):
-            following = "\n".join(lines[index : index + 3]).split()
-            guard = _GUARD.fullmatch(f"{word} {rest.strip()}")
-            test = {"if": "{}", "ifdef": "defined({})", "ifndef": "!defined({})"}[word]
-            name = guard[1] if guard and following[:2] == ["#define", guard[1]] else ""
-            is_new = bool(name) and not (
-                name in known or name in contested or name in active.macros
-            )
-            active.guards.update([name] if is_new else [])
-            branches.append((is_new or _truth(test.format(rest.strip()), known), False))
+        if word in _AS_EXPRESSION:
+            taken = _evaluate(_AS_EXPRESSION[word].format(rest.strip()), known)
+            guard = _include_guard(f"{word} {rest.strip()}", lines[index : index + 3])
+            if guard and not any(guard in names for names in (known, unknown, active.macros)):
+                active.guards.add(guard)
+                taken = _TRUE
+            branches.append((taken, _FALSE))
         elif word.startswith("el") and branches:
-            earlier = _any([*branches.pop()])
-            own = True if word == "else" else _truth(rest, known) if word == "elif" else None
-            branches.append((_all([_not(earlier), own]), earlier))
+            earlier = max(branches.pop())
+            condition = {"else": "1", "elif": rest}.get(word, "")
+            branches.append((min(-earlier, _evaluate(condition, known)), earlier))
         elif word == "endif" and branches:
             branches.pop()
-        elif word == "include" and state is not False:
-            active.includes.append((rest.strip(), state is None))
+        elif word == "include" and state != _FALSE:
+            named = includes_in(f"#include {rest}")
+            active.includes += named
+            active.certain_includes += named if state == _TRUE else []
+            active.has_computed_include |= not named
             active.hides_scopes |= depth > 0
         elif word == "pragma" and rest.startswith("weak"):
-            active.weak.update(re.findall(r"\w+", rest)[1:2])
-        elif word in ("define", "undef") and state is not False:
+            active.weak.update(words_in(rest)[1:2])
+        elif word in ("define", "undef") and state != _FALSE:
             name = re.split(r"\W", rest)[0]
             active.macros[name] = f"{active.macros.get(name, '')} {rest[len(name) :]}"
             known.pop(name, None)
-        state = _all([taken for taken, _ in branches])
+        state = min((taken for taken, _ in branches), default=_TRUE)
     active.code = "\n".join(lines)
     return active
 
 
-def without_literals(code: str) -> str:
-    """Keep every offset."""
-    return COMMENT_OR_LITERAL.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), code)
+def _include_guard(directive: str, following: list[str]) -> str | None:
+    """The macro of an `#ifndef NAME` that `#define NAME` follows."""
+    test = _GUARD_TEST.fullmatch(directive)
+    next_words = " ".join(following).split()[:2]
+    return test["macro"] if test and next_words == ["#define", test["macro"]] else None
 
 
-def _without_comment(found: re.Match[str]) -> str:
-    if found[0][0] == "/":
-        return " " + "\n" * found[0].count("\n")
-    # A raw string may hold lines that look like directives.
-    return found[0].replace("#", " ") if found[0][0] == "R" else found[0]
-
-
-def _truth(condition: str, known: Mapping[str, bool]) -> bool | None:
+def _evaluate(condition: str, known: Mapping[str, bool]) -> int:
+    """Python parses it, with `~` standing for `!`, since `not` binds too loosely."""
     python = re.sub(r"defined\s*(?:\(\s*(\w+)\s*\)|(\w+))", r"\1\2", condition)
     python = re.sub(r"!(?!=)", "~", python).replace("&&", " and ").replace("||", " or ")
 
-    def value(node: ast.expr) -> bool | None:
+    def value(node: ast.expr) -> int:
         match node:
-            case ast.Name(id=name):
-                return known.get(name)
+            case ast.Name(id=name) if name in known:
+                return _TRUE if known[name] else _FALSE
             case ast.Constant(value=int(number)):
-                return bool(number)
+                return _TRUE if number else _FALSE
             case ast.UnaryOp(op=ast.Invert(), operand=operand):
-                return _not(value(operand))
+                return -value(operand)
             case ast.BoolOp(op=op, values=values):
-                return (_all if isinstance(op, ast.And) else _any)([*map(value, values)])
-        return None
+                return (min if isinstance(op, ast.And) else max)(map(value, values))
+        return _UNKNOWN
 
     try:
-        return None if "~" in condition else value(ast.parse(python.strip(), mode="eval").body)
+        return _UNKNOWN if "~" in condition else value(ast.parse(python.strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
-def _not(value: bool | None) -> bool | None:
-    return None if value is None else not value
-
-
-def _all(values: list[bool | None]) -> bool | None:
-    return False if False in values else None if None in values else True
-
-
-def _any(values: list[bool | None]) -> bool | None:
-    return True if True in values else None if None in values else False
+        return _UNKNOWN

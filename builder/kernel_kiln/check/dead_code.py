@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from tree_sitter import Node
 
-from kernel_kiln.check.nodes import declared_name, descendants, text_of, words_of
+from kernel_kiln.check.nodes import declared_name, descendants, field_text, text_of, words_of
+from kernel_kiln.cxx.lexer import words_in
 
 _UNEVALUATED = {"decltype", "sizeof_expression", "requires_expression", "static_assert_declaration"}
 _BRANCHES = {"if_statement", "conditional_expression", "while_statement", "for_statement"}
@@ -22,6 +23,8 @@ _DROPS_ARGUMENTS = re.compile(r"assert|noexcept|typeid|__builtin_\w+|\w*(DEBUG|D
 
 
 class DeadCode:
+    """One function's body. It errs towards "may be dropped", which at worst hides an error."""
+
     def __init__(self, body: Node, parameters: set[str], exits: Collection[str]) -> None:
         self._body, self._exits = body, exits
         # The names whose values the compiler cannot know.
@@ -38,10 +41,10 @@ class DeadCode:
             is_constexpr = any(child.type == "constexpr" for child in node.children)
             return is_constexpr or self._may_be_constant(node.child_by_field_name("condition"))
         if node.type == "binary_expression":
-            is_lazy = text_of(node.child_by_field_name("operator")) in ("&&", "||", "and", "or")
+            is_lazy = field_text(node, "operator") in ("&&", "||", "and", "or")
             return is_lazy and self._may_be_constant(node.child_by_field_name("left"))
         if node.type == "call_expression":
-            return bool(_DROPS_ARGUMENTS.fullmatch(text_of(node.child_by_field_name("function"))))
+            return bool(_DROPS_ARGUMENTS.fullmatch(field_text(node, "function")))
         if node.type == "lambda_expression" and node.parent:
             return self._may_be_unused(node.parent)
         # The methods of a local class are inline.
@@ -63,13 +66,13 @@ class DeadCode:
         if holder.type == "init_declarator":
             return words_of(self._body).count(text_of(declared_name(holder))) == 1
         if holder.type == "argument_list" and holder.parent:
-            return not _CALLS_LAMBDA.match(text_of(holder.parent.child_by_field_name("function")))
+            return not _CALLS_LAMBDA.match(field_text(holder.parent, "function"))
         return holder.type != "call_expression"
 
     def _may_not_return(self, node: Node) -> bool:
         if node.type != "call_expression":
             return node.type == "identifier" and text_of(node) in self._exits
-        callee = text_of(node.child_by_field_name("function"))
+        callee = field_text(node, "function")
         listed = node.child_by_field_name("arguments")
         if _ASSERTS.fullmatch(callee) and listed and listed.named_children:
             return not self.varies(listed.named_children[0])
@@ -82,7 +85,7 @@ class DeadCode:
         for operand in re.split(r"&&|\|\||\band\b|\bor\b", text_of(condition)):
             # A flag that is a parameter becomes a constant where the function is inlined.
             is_flag = re.fullmatch(r"[( !]*[\w:]+[ )]*", operand)
-            words = re.findall(r"\w+", operand)
+            words = words_in(operand)
             if is_flag or "sizeof" in words or self._variables.isdisjoint(words):
                 return True
         return False

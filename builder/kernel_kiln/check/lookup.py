@@ -1,23 +1,19 @@
-"""Which functions a name may mean where it is used.
-
-This is less than C++'s own lookup. It ignores the order of declarations, and where a `using` is in
-force, so it gives every function that the name may mean, and none where it may mean something else.
-"""
+"""Which functions a name may mean where it is used."""
 
 import re
 from dataclasses import dataclass, field
 
+from kernel_kiln.check.backend_sources import BackendSources
 from kernel_kiln.check.bodies import Use
-from kernel_kiln.check.conditions import without_literals
-from kernel_kiln.check.signatures import Function, parameter_differences
-from kernel_kiln.check.sources import Sources
+from kernel_kiln.check.signatures import Function, is_unclear, parameter_differences
+from kernel_kiln.cxx.lexer import blank, blank_literals, words_in
 
 LIBRARY_SCOPES = {"at", "c10", "std", "torch", "tvm", "pybind11"}
 _USING = re.compile(r"\busing\s+(?P<directive>namespace\s)?(?P<paths>[\w:,\s]+);")
 _NAMESPACE = re.compile(r"\bnamespace\s+([\w:\s]+)\{")
 _NAMESPACE_ALIAS = re.compile(r"\bnamespace\s+(\w+)\s*=([\w:\s]+);")
 _TYPE = re.compile(
-    r"\b(?:struct|class|union)\s+(\w+)|\busing\s+(\w+)\s*=|\btypedef\b[^;]*?(\w+)\s*;"
+    r"(?x) \b(?:struct|class|union)\s+(\w+) | \busing\s+(\w+)\s*= | \btypedef\b[^;]*?(\w+)\s*;"
 )
 
 _Path = tuple[str, ...]
@@ -42,15 +38,20 @@ class _Names:
 
 
 class Lookup:
-    def __init__(self, sources: Sources) -> None:
+    """C++'s name lookup, but blind to the order of declarations and to where `using` applies.
+
+    So it gives every function that a name may mean, and none if it may mean something else.
+    """
+
+    def __init__(self, sources: BackendSources) -> None:
         self._sources = sources
         self._by_path: dict[str, _Names] = {}
 
-    def namesakes(self, use: Use) -> list[Function]:
+    def same_named(self, use: Use) -> list[Function]:
         """The functions of that name, in any namespace, in the files compiled with the use."""
         return self._names(use.caller).functions.get(use.name, [])
 
-    def meanings(self, use: Use) -> list[Function]:
+    def candidates(self, use: Use) -> list[Function]:
         """If the code compiles, the use means one of these. Empty where that is not certain."""
         names = self._names(use.caller)
         hidden = {*use.qualifier} & names.types or use.name in names.others
@@ -60,26 +61,21 @@ class Lookup:
             return []
         if LIBRARY_SCOPES.intersection(use.caller.scope) and use.arguments is not None:
             return []
-        fitting = [function for function in self.namesakes(use) if accepts(function, use)]
-        direct = [function for function in fitting if _is_in_sight(function, use)]
+        fitting = [function for function in self.same_named(use) if accepts(function, use)]
+        direct = [function for function in fitting if _is_visible(function, use)]
         # The namespaces that a `using` or an alias opens to this use.
         imported = names.imports.get(use.name, [])
         aliased = [path for word in use.qualifier for path in names.namespace_aliases.get(word, ())]
-        if any(self._is_foreign(path, names) for path in (*imported, *aliased)):
+        if any(self._is_external(path, names) for path in (*imported, *aliased)):
             return []
         opened = {word for path in (*imported, *aliased, *names.directives) for word in path}
         has_aliases = bool(aliased) or not opened.isdisjoint(names.namespace_aliases)
-        indirect = [
-            function
-            for function in fitting
-            if function not in direct
-            if has_aliases
-            or () in imported
-            or not opened.isdisjoint(function.scope[-1:])
-            or self._may_be_elsewhere(function)
-            or self._may_be_elsewhere(use.caller)
-        ]
-        if not direct and self.may_be_foreign(use):
+        may_be_any = has_aliases or () in imported or self._may_be_elsewhere(use.caller)
+        indirect = []
+        for function in (each for each in fitting if each not in direct):
+            if may_be_any or opened & {*function.scope[-1:]} or self._may_be_elsewhere(function):
+                indirect.append(function)
+        if not direct and self.may_be_external(use):
             return []
         # A macro may paste the name together, and so define it in a nearer namespace.
         is_nearest = any(f.scope == use.caller.scope or use.qualifier for f in direct)
@@ -92,7 +88,7 @@ class Lookup:
         names = self._names(use.caller)
         return bool(names.directives) or use.name in names.imports
 
-    def may_be_foreign(self, use: Use) -> bool:
+    def may_be_external(self, use: Use) -> bool:
         """Whether the name may come from a header that is not the project's."""
         names = self._names(use.caller)
         paths = [*names.directives, *names.imports.get(use.name, ())]
@@ -100,7 +96,7 @@ class Lookup:
         return (
             self._sources.is_partial
             or not LIBRARY_SCOPES.isdisjoint(use.caller.scope)
-            or any(self._is_foreign(path, names) for path in paths)
+            or any(self._is_external(path, names) for path in paths)
         )
 
     def may_be_local_method(self, function: Function) -> bool:
@@ -109,60 +105,53 @@ class Lookup:
         may_be_local = names.has_unnamed_namespace or function.name in names.inline_members
         return may_be_local and _is_method(function, names)
 
-    def _is_foreign(self, path: _Path, names: _Names) -> bool:
+    def _is_external(self, path: _Path, names: _Names) -> bool:
         targets = [t for word in path for t in names.namespace_aliases.get(word, [(word,)])]
         words = {word for target in targets for word in target if word}
         return not words <= names.namespaces - LIBRARY_SCOPES
 
     def _may_be_elsewhere(self, function: Function) -> bool:
         """Whether it may be in another namespace than it seems to be."""
-        macros = self._sources.macros
-        is_unclear = any(word == "?" or word in macros or word.isupper() for word in function.scope)
-        return is_unclear or self._sources.hides_scopes
+        return is_unclear(function.scope, self._sources.macros) or self._sources.hides_scopes
 
     def _names(self, caller: Function) -> _Names:
-        path = caller.path
-        if path not in self._by_path:
-            names = self._by_path[path] = _Names()
-            for other in sorted(self._sources.compiled_with(path)):
-                self._add_file(names, other)
-        return self._by_path[path]
+        if caller.path not in self._by_path:
+            names = self._by_path[caller.path] = _Names()
+            for path in sorted(self._sources.compiled_with(caller.path)):
+                self._add_file(names, path)
+        return self._by_path[caller.path]
 
     def _add_file(self, names: _Names, path: str) -> None:
         parsed, active = self._sources.parsed(path), self._sources.files[path]
         for function in (*parsed.declarations, *parsed.definitions):
             names.functions.setdefault(function.name, []).append(function)
-        code = without_literals(active.code)
+        code = blank_literals(active.code)
         # A macro may hold a `using` too.
         text = ";\n".join([code, *active.macros.values(), ""])
         for using in _USING.finditer(text):
             for written in using["paths"].split(","):
-                words = tuple(re.findall(r"\w+", written))
+                words = tuple(words_in(written))
                 if using["directive"]:
                     names.directives.append(words)
                 elif words:
                     names.imports.setdefault(words[-1], []).append(words[:-1])
         for alias, target in _NAMESPACE_ALIAS.findall(text):
-            words = tuple(re.findall(r"\w+", target))
-            names.namespace_aliases.setdefault(alias, []).append(words)
-        names.namespaces.update(re.findall(r"\w+", " ".join(_NAMESPACE.findall(text))))
+            names.namespace_aliases.setdefault(alias, []).append(tuple(words_in(target)))
+        names.namespaces.update(words_in(*_NAMESPACE.findall(text)))
         names.types.update("".join(groups) for groups in _TYPE.findall(text))
-        names.others.update(re.findall(r"\w+", " ".join(active.macros.values())))
+        names.others.update(words_in(*active.macros.values()))
         names.has_unnamed_namespace |= bool(re.search(r"\bnamespace\s*\{", code))
         names.inline_members.update(re.findall(r"\binline\b[^;{(]*?(\w+)\s*\(", code))
-        for pattern in (_USING, _NAMESPACE):
-            code = pattern.sub(lambda found: " " * len(found[0]), code)
-        for word in re.finditer(r"\w+", code):
-            if parsed.in_class(word.start()):
+        for word in re.finditer(r"\w+", _NAMESPACE.sub(blank, _USING.sub(blank, code))):
+            if parsed.classes.covers(word.start()):
                 names.members.add(word[0])
-            elif not parsed.understands(word.start()):
+            elif not parsed.understood.covers(word.start()):
                 names.others.add(word[0])
 
 
 def accepts(function: Function, use: Use) -> bool:
     """Whether its parameters may suit the call or the cast."""
-    is_variadic = "..." in function.signature
-    if is_variadic or function.in_doubt:
+    if "..." in function.signature or function.in_doubt:
         return True
     if use.cast is not None:
         return not parameter_differences(use.cast, function.parameters)
@@ -174,7 +163,7 @@ def _is_method(function: Function, names: _Names) -> bool:
     return owner is not None and owner[1] in names.types
 
 
-def _is_in_sight(function: Function, use: Use) -> bool:
+def _is_visible(function: Function, use: Use) -> bool:
     """Whether the name finds it with no `using` and no alias."""
     if use.qualifier[:1] == ("",):
         return function.scope == use.qualifier[1:]

@@ -1,20 +1,24 @@
 """Small questions about the nodes of a syntax tree."""
 
-import re
 from collections.abc import Iterator
 
 from tree_sitter import Node
 
-# The groups are the qualifier, such as `::a::b::`, and the name.
-QUALIFIED_NAME = r"((?:::)?(?:\w+::)*)(\w+)"
+from kernel_kiln.cxx.lexer import words_in
+
+QUALIFIED_NAME = r"(?P<qualifier>(?:::)?(?:\w+::)*)(?P<name>\w+)"
 
 
 def text_of(node: Node | None) -> str:
     return " ".join((node.text or b"").decode().split()) if node else ""
 
 
+def field_text(node: Node, field: str) -> str:
+    return text_of(node.child_by_field_name(field))
+
+
 def words_of(node: Node | None) -> list[str]:
-    return re.findall(r"\w+", text_of(node))
+    return words_in(text_of(node))
 
 
 def line_of(node: Node) -> int:

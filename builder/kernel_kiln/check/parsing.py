@@ -2,57 +2,56 @@
 
 import re
 from bisect import bisect, bisect_left
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import tree_sitter_cpp
 from tree_sitter import Language, Node, Parser
 
-from kernel_kiln.check.bodies import Registration, Use, qualifier_of, read_body
-from kernel_kiln.check.conditions import Active, without_literals
-from kernel_kiln.check.nodes import QUALIFIED_NAME, declared_name, line_of, text_of, words_of
-from kernel_kiln.check.signatures import Function
+from kernel_kiln.check.bodies import Registration, Use, read_body, use_of
+from kernel_kiln.check.conditions import ActiveCode
+from kernel_kiln.check.nodes import QUALIFIED_NAME, declared_name, field_text, line_of, text_of
+from kernel_kiln.check.signatures import UNKNOWN_SCOPE, Function
+from kernel_kiln.cxx.lexer import blank, blank_literals, words_in
 
-# What is not C++, or is a macro that the grammar would trip over.
-_FOREIGN = re.compile(
-    r"\b__(?:global|device|host|restrict|shared)__\b|<<<[^;]*?>>>"
-    r"|\b(?:REGISTER_EXTENSION|__launch_bounds__)\s*\([^()]*\)"
+_PARSER = Parser(Language(tree_sitter_cpp.language()))
+_UNPARSABLE = re.compile(
+    r"""(?x) \b__(global|device|host|restrict|shared)__\b | <<<[^;]*?>>>    # CUDA is not C++.
+      | \b(REGISTER_EXTENSION|__launch_bounds__) \s* \([^()]*\)  # These trip the grammar."""
 )
 _EXPORTER = "TVM_FFI_DLL_EXPORT_TYPED_FUNC"
 _EXPORT = re.compile(rf"(?m)^ *{_EXPORTER}\(\s*\w+\s*,\s*&?{QUALIFIED_NAME}\s*\);?")
-# A declaration with one of these needs no definition of its name.
-_SELF_SUFFICIENT = re.compile(r"\b_*(weak(ref)?_*\s*[(),\]]|(alias|ifunc|asm)_*\s*\()")
+# A declaration with one of these attributes needs no definition.
+_NEEDS_NO_BODY = re.compile(r"(?x) \b_* ( weak(ref)?_* \s*[(),\]] | (alias|ifunc|asm)_* \s*\( )")
 _BUILT_IN = ("primitive_type", "sized_type_specifier")
 _CLASSES = ("class_specifier", "struct_specifier", "union_specifier")
 
 
+class Spans(list[int]):
+    """The sorted offsets at which some parts of a file start and end."""
+
+    def covers(self, offset: int) -> bool:
+        return bisect(self, offset) % 2 == 1
+
+
 @dataclass
-class Parsed:
+class ParsedFile:
+    """The functions of one file, and which parts of its text the parser understood."""
+
     declarations: list[Function] = field(default_factory=list)
     definitions: list[Function] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     registrations: list[Registration] = field(default_factory=list)
     # The names of the variables outside classes and functions.
     variables: set[str] = field(default_factory=set)
-    # Sorted offsets: where each function starts and ends, each body, and each class's members.
-    understood: list[int] = field(default_factory=list)
-    bodies: list[int] = field(default_factory=list)
-    classes: list[int] = field(default_factory=list)
-
-    def in_body(self, offset: int) -> bool:
-        return bisect(self.bodies, offset) % 2 == 1
-
-    def in_class(self, offset: int) -> bool:
-        return bisect(self.classes, offset) % 2 == 1
-
-    def understands(self, offset: int) -> bool:
-        return bisect(self.understood, offset) % 2 == 1
+    understood: Spans = field(default_factory=Spans)
+    bodies: Spans = field(default_factory=Spans)
+    classes: Spans = field(default_factory=Spans)
 
 
 class _Context(NamedTuple):
-    """Where a node is. An unnamed namespace is "", and one that is not known is "?"."""
+    """Where a node is. In its scope, an unnamed namespace is ""."""
 
     scope: tuple[str, ...] = ()
     # How many braces are open.
@@ -60,39 +59,35 @@ class _Context(NamedTuple):
     is_template: bool = False
 
 
-class _Braces:
-    """A second opinion on nesting: after an error, the parser may close a namespace too soon."""
-
-    def __init__(self, code: str) -> None:
-        code = without_literals(code)
-        self._opening = [found.start() for found in re.finditer(r"\{", code)]
-        self._closing = [found.start() for found in re.finditer(r"\}", code)]
-
-    def confirm(self, depth: int, offset: int) -> bool:
-        counted = bisect_left(self._opening, offset) - bisect_left(self._closing, offset)
-        return counted == depth and len(self._opening) == len(self._closing)
-
-
-def parse(path: str, active: Active, exits: Collection[str], *, with_bodies: bool) -> Parsed:
+def parse(path: str, active: ActiveCode, exits: set[str], *, with_bodies: bool) -> ParsedFile:
     """`exits` are the project's functions and macros after which nothing runs."""
-    code = _EXPORT.sub(_blank, _FOREIGN.sub(_blank, active.code))
+    code = _EXPORT.sub(blank, _UNPARSABLE.sub(blank, active.code))
     code = code.replace("__forceinline__", "inline".ljust(len("__forceinline__")))
     # One byte for each character, so that offsets agree with the text's.
-    tree = _parser().parse(code.encode("ascii", errors="replace"))
-    parsed, braces = Parsed(), _Braces(code)
+    tree = _PARSER.parse(code.encode("ascii", errors="replace"))
+    parsed, bare = ParsedFile(), blank_literals(code)
+    opening = [found.start() for found in re.finditer(r"\{", bare)]
+    closing = [found.start() for found in re.finditer(r"\}", bare)]
     for node, context in _outermost(tree.root_node):
-        if not braces.confirm(context.depth, node.start_byte):
-            context = context._replace(scope=(*context.scope, "?"))
+        # After an error, the parser may close a namespace too soon, so count the braces too.
+        depth = bisect_left(opening, node.start_byte) - bisect_left(closing, node.start_byte)
+        if depth != context.depth or len(opening) != len(closing):
+            context = context._replace(scope=(*context.scope, UNKNOWN_SCOPE))
         body = node.child_by_field_name("body")
         if node.type in _CLASSES:
             parsed.classes += body.byte_range if body and not node.has_error else ()
         elif node.type == "enum_specifier":
             entries = body.named_children if body else []
-            parsed.variables.update(text_of(each.child_by_field_name("name")) for each in entries)
+            parsed.variables.update(field_text(each, "name") for each in entries)
         elif body is None:
             _add_declaration(parsed, node, context, path, active)
         elif function := _function(node, context, path, active):
-            _add_definition(parsed, node, body, function)
+            # A macro's block, such as TORCH_LIBRARY's, has no return type.
+            is_macro = node.child_by_field_name("type") is None
+            parsed.understood.extend([(body if is_macro else node).start_byte, node.end_byte])
+            parsed.bodies.extend(body.byte_range)
+            if not is_macro:
+                parsed.definitions.append(function)
             lines = active.doubtful_lines
             for found in read_body(body, function, lines, exits) if with_bodies else ():
                 if isinstance(found, Use):
@@ -103,22 +98,13 @@ def parse(path: str, active: Active, exits: Collection[str], *, with_bodies: boo
         parsed.understood += export.span()
         line = active.code.count("\n", 0, export.start()) + 1
         if line not in active.doubtful_lines:
-            exporter = Function(_EXPORTER, (), (), "", f"{path}:{line}")
-            parsed.uses.append(Use(export[2], qualifier_of(export[1]), exporter, ()))
+            parsed.uses.append(use_of(export, Function(_EXPORTER, place=f"{path}:{line}")))
     parsed.understood.sort()
     return parsed
 
 
-def _add_definition(parsed: Parsed, node: Node, body: Node, function: Function) -> None:
-    is_macro = node.child_by_field_name("type") is None
-    parsed.understood += [(body if is_macro else node).start_byte, node.end_byte]
-    parsed.bodies += body.byte_range
-    if not is_macro:
-        parsed.definitions.append(function)
-
-
 def _add_declaration(
-    parsed: Parsed, node: Node, context: _Context, path: str, active: Active
+    parsed: ParsedFile, node: Node, context: _Context, path: str, active: ActiveCode
 ) -> None:
     function = _function(node, context, path, active)
     declarators = node.children_by_field_name("declarator")
@@ -132,19 +118,10 @@ def _add_declaration(
         last = listed.child_by_field_name("parameters") if listed else None
         tail = (node.text or b"")[(last or node).end_byte - node.start_byte :].decode()
         has_macro = re.match(r"\s*(noexcept\s*)?[A-Z]", tail)
-        if has_macro or _SELF_SUFFICIENT.search(text_of(node)):
-            parsed.definitions.append(replace(function, in_doubt=True))
+        if has_macro or _NEEDS_NO_BODY.search(text_of(node)):
+            parsed.definitions.append(function._replace(in_doubt=True))
         is_defaulted = node.type == "function_definition"
         (parsed.definitions if is_defaulted else parsed.declarations).append(function)
-
-
-def _blank(found: re.Match[str]) -> str:
-    return re.sub(r"[^\n]", " ", found[0])
-
-
-@cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_cpp.language()))
 
 
 def _outermost(root: Node) -> Iterator[tuple[Node, _Context]]:
@@ -157,13 +134,13 @@ def _outermost(root: Node) -> Iterator[tuple[Node, _Context]]:
             continue
         scope, depth, _ = context
         if node.type == "namespace_definition":
-            name = node.child_by_field_name("name")
-            is_inline = "inline" in (text_of(node.children[0]), *words_of(name))
+            names = words_in(field_text(node, "name"))
+            is_inline = "inline" in (text_of(node.children[0]), *names)
             is_misread = any(child.is_error for child in node.children)
-            scope += ("?",) if is_inline or is_misread else tuple(words_of(name) or [""])
+            scope += (UNKNOWN_SCOPE,) if is_inline or is_misread else tuple(names or [""])
         elif node.type == "linkage_specification":
             # Such a function may come from any library, whatever its namespace.
-            scope += ("?",)
+            scope += (UNKNOWN_SCOPE,)
         elif node.type == "declaration_list":
             depth += 1
         elif node.type not in ("translation_unit", "template_declaration"):
@@ -179,12 +156,11 @@ def _function_declarator(node: Node) -> Node | None:
     return declarator if declarator and declarator.type == "function_declarator" else None
 
 
-def _function(node: Node, context: _Context, path: str, active: Active) -> Function | None:
+def _function(node: Node, context: _Context, path: str, active: ActiveCode) -> Function | None:
     declarator = _function_declarator(node)
     if not declarator:
         return None
-    written = text_of(declarator.child_by_field_name("declarator"))
-    named = re.fullmatch(QUALIFIED_NAME, written.replace(" ", ""))
+    named = re.fullmatch(QUALIFIED_NAME, field_text(declarator, "declarator").replace(" ", ""))
     listed = declarator.child_by_field_name("parameters")
     if not named or not listed:
         return None
@@ -197,23 +173,23 @@ def _function(node: Node, context: _Context, path: str, active: Active) -> Funct
         re.fullmatch(r"[\w:]+", text_of(child)) and child.children[0].type not in _BUILT_IN
         for child in parameters
     )
-    may_be_variable &= text_of(node.child_by_field_name("type")) != "void"
+    may_be_variable &= field_text(node, "type") != "void"
     may_be_variable &= node.child_by_field_name("body") is None
     specifiers = (node.text or b"")[: declarator.start_byte - node.start_byte].decode()
     is_local = re.search(r"\b(static|inline|constexpr|consteval)\b", specifiers)
+    is_unsure = declarator.has_error or not active.doubtful_lines.isdisjoint(lines)
+    scope = tuple(name for name in context.scope if name)
     return Function(
-        name=named[2],
-        # A qualified name may lean on `using namespace`.
-        scope=(*filter(None, context.scope), *(["?"] if named[1] else [])),
+        name=named["name"],
+        # A qualified name may rely on `using namespace`.
+        scope=(*scope, UNKNOWN_SCOPE) if named["qualifier"] else scope,
         parameters=types,
         signature=head.replace("( ", "("),
         place=f"{path}:{line_of(node)}",
         required=sum(child.type == "parameter_declaration" for child in parameters),
         is_internal="" in context.scope or bool(is_local),
         is_template=context.is_template or any(re.search(r"\bauto\b", each) for each in types),
-        in_doubt=may_be_variable
-        or declarator.has_error
-        or not active.doubtful_lines.isdisjoint(lines),
+        in_doubt=may_be_variable or is_unsure,
     )
 
 

@@ -25,7 +25,7 @@ def unresolved(
     of_torch += wheel_folders("lib", torch.cuda, torch) if torch and torch.cuda else []
     usual = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/lib64", "/usr/lib"]
     usual.append(f"/usr/lib/{os.uname().machine}-linux-gnu")
-    folders = [*of_torch, *(path.parent for path in linked), *map(Path, filter(None, usual))]
+    folders = [*of_torch, *(path.parent for path in linked), *(Path(f) for f in usual if f)]
     folders += library.search_folders()
     direct = library.needed()
     pending = [(name, folders) for name in (*direct, _GLOBAL)]

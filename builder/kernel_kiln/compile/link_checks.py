@@ -104,7 +104,7 @@ def mention_unwritten(objects: Objects, library: SharedLibrary, shapes: Sequence
     saved = storage.load(store)
     if not saved or saved["key"] != key:
         found = linked.warnings(objects.project, backend, library)
-        saved = {"key": key, "problems": [[problem.name, str(problem)] for problem in found]}
+        saved = {"key": key, "problems": [[each.subject, each.labelled()] for each in found]}
         storage.save(store, saved)
     names = list(dict.fromkeys(name for name, _ in saved["problems"]))
     if names and strict:

@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 
 from kernel_kiln.audit.quick import package_faults
-from kernel_kiln.check.problems import report
+from kernel_kiln.check.wording import listing
 from kernel_kiln.cli.answer import Answer, add_json_option, answering
 from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
 from kernel_kiln.project.files import check_sources, read_python
@@ -14,7 +14,7 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
 from kernel_kiln.toolchain.free_threading import how_to_get_parser, is_free_threaded
 from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:
@@ -34,29 +34,28 @@ def check(arguments: argparse.Namespace) -> int:
 def _check(arguments: argparse.Namespace, answer: Answer) -> None:
     project = read_project(arguments.dir)
     if arguments.backend not in (None, *project.backends):
-        raise KilnError(f"build.toml lists only {', '.join(project.backends)}; choose one of those")
+        raise KilnError(f"build.toml lists only {', '.join(project.backends)}; choose one", "usage")
     wanted = [arguments.backend] if arguments.backend else project.backends
     built, not_built = split_backends(project)
     backends = [] if project.noarch else sorted({*built} & {*wanted})
     answer.facts["not_built"] = [backend for backend in wanted if backend in not_built]
     if others := [not_built[backend] for backend in answer.facts["not_built"]]:
         answer.tell(f"not built by Kiln: {', '.join(others)}")
-    python_faults = package_faults(project, read_python(project))
-    for fault in python_faults:
-        answer.facts["python"].append({"place": fault.place, "text": fault.text})
-        answer.tell(f"warning: {fault.place}: {fault.text}")
+    found = package_faults(project, read_python(project))
+    warnings = [Diagnostic(f.audit.replace(" ", "-"), f.text, place=f.place) for f in found]
+    for each in warnings:
+        answer.facts["python"].append({"code": each.code, "place": each.place, "text": each.text})
+        answer.tell(each.as_warning().labelled())
     strict = arguments.strict
     if failed := [name for name in backends if not _sources_pass(project, name, strict, answer)]:
-        raise KilnError(
-            f"the ops for {' and '.join(failed)} are incomplete; mend or define what is listed "
-            "above, or add its source to a section of build.toml"
-        )
-    if python_faults and strict:
-        raise KilnError("the Python above has faults; mend them, or drop --strict")
+        fix = "fix or define what is listed above, or add its source to a section of build.toml"
+        raise KilnError(f"incomplete ops for {' and '.join(failed)}; {fix}", "incomplete-ops")
+    if warnings and strict:
+        raise KilnError("the Python has warnings; fix them, or drop --strict", "strict-warnings")
     if arguments.load:
         _build_and_load(project, arguments, answer)
     elif not backends:
-        answer.tell("build.toml is sound, and has no C++ for cpu or cuda")
+        answer.tell("build.toml is valid, and has no C++ for cpu or cuda")
 
 
 def _sources_pass(project: Project, backend: str, strict: bool, answer: Answer) -> bool:
@@ -65,27 +64,25 @@ def _sources_pass(project: Project, backend: str, strict: bool, answer: Answer) 
     sections = [section for section in project.sections if section.backend == backend]
     check_sources(project, [project.binding, *sections])
     if not has_parser():
-        fault = f"the C++ for {backend} was not checked, for want of a parser"
+        message = f"the C++ for {backend} was not checked, since the parser is missing"
         # Where none can be installed, the other checks are still worth having.
         if strict or not is_free_threaded():
-            raise KilnError(f"{fault}; {how_to_get_parser()}")
-        warn(f"{fault}; {how_to_get_parser()}")
+            raise KilnError(f"{message}; {how_to_get_parser()}", "missing-package")
+        warn(f"{message}; {how_to_get_parser()}", "missing-package")
         return True
-    from kernel_kiln.check.missing import Ops
+    from kernel_kiln.check.missing import SourceCheck
 
-    ops = Ops(project, backend)
-    problems = ops.problems
-    answer.facts["backends"][backend] = {
-        "problems": [
-            {"name": name, "text": text, "is_fault": is_error, "details": details}
-            for name, text, is_error, details, _ in problems
-        ],
-        "undecided": sorted(ops.undecided),
-    }
+    checked = SourceCheck(project, backend)
+    problems, undecided = checked.problems, sorted(checked.undecided)
+    entries = []
+    for each in problems:
+        entry = {"code": each.code, "name": each.subject, "text": each.text}
+        entries.append({**entry, "is_fault": each.is_error, "details": each.details})
+    answer.facts["backends"][backend] = {"problems": entries, "undecided": undecided}
     title = f"{backend}:"
-    answer.tell(report(title, problems) if problems else f"{title} found nothing missing")
-    if ops.undecided:
-        answer.tell(f"  only a build can decide on {some_of(sorted(ops.undecided))}")
+    answer.tell(listing(title, problems) if problems else f"{title} found nothing missing")
+    if undecided:
+        answer.tell(f"  only a build can decide on {some_of(undecided)}")
     return not any(problem.is_error or strict for problem in problems)
 
 
@@ -98,4 +95,4 @@ def _build_and_load(project: Project, arguments: argparse.Namespace, answer: Ans
     variants = build_kernel(project.root, settings)
     for name in require_working(variants, project, strict=arguments.strict or settings.strict):
         answer.facts["loaded"].append(name)
-        answer.tell(f"{name}: loads, and the dispatcher finds no fault")
+        answer.tell(f"{name}: loads, and the dispatcher finds no error")
