@@ -1,6 +1,7 @@
 """`kiln init --from`, on small cpp_extension projects."""
 
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -9,14 +10,14 @@ import tomllib
 import pytest
 from kernels._rust import Build
 
-from helpers import Kernel, error_line, kiln, run
-from kernel_kiln.adopt.chores import Chores
+from helpers import Kernel, error_code, error_line, kiln, run
 from kernel_kiln.adopt.copying import DRAFT_MARK, LARGEST_COPIED
 from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.flags import section_keys, stable_abi
-from kernel_kiln.adopt.leftovers import leftovers
 from kernel_kiln.adopt.python import Renaming, rewritten
-from kernel_kiln.adopt.recording import Extension, Setup
+from kernel_kiln.adopt.python_todos import python_todos
+from kernel_kiln.adopt.setup_py import Extension, Setup
+from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.reader import read_project
 
 OPS_PROJECT = {
@@ -147,12 +148,12 @@ def test_build_toml_says_what_setup_py_computes(drafted):
 
 def test_what_is_left_is_listed_with_its_line(drafted):
     root, output = drafted
-    chores = (root / "TODO.md").read_text().split("- [ ] ")[1:]
-    assert all(chore in output for chore in chores)
-    expected = ["14: ../shared/more.cu is outside", "19: build.toml cannot link with -lz"]
-    expected.append("27: a kernel cannot depend on scipy")
-    for chore, start in zip(chores, expected, strict=True):
-        assert f"old project/setup.py:{start}" in chore
+    todos = (root / "TODO.md").read_text().split("- [ ] ")[1:]
+    assert all(todo in output for todo in todos)
+    expected = [(14, "../shared/more.cu"), (19, "-lz"), (27, "scipy")]
+    for todo, (line, subject) in zip(todos, expected, strict=True):
+        assert f"old project/setup.py:{line}: " in todo
+        assert subject in todo
 
 
 @pytest.mark.compile
@@ -166,7 +167,8 @@ def test_the_draft_builds_and_passes_the_projects_tests(drafted, tmp_path):
 def test_a_pybind11_project_is_drafted_and_installs(tmp_path):
     old = write(tmp_path / "old", PYBIND_PROJECT)
     output = kiln("init", "--from=.", "--name=acme/my-sums", "--license=MIT", cwd=old)
-    assert "nothing to do by hand" in output
+    assert "TODO.md" not in output
+    assert not (old / "my-sums/TODO.md").exists()
     kernel = Kernel(old / "my-sums")
     project = read_project(kernel.root)
     assert (project.repo_id, project.backends) == ("acme/my-sums", ("cpu",))
@@ -183,7 +185,8 @@ def test_not_even_force_drafts_among_the_projects_files(tmp_path, path):
     old = write(tmp_path / "old", {**OPS_PROJECT, "src/build.toml": "# the project's own"})
     before = contents(tmp_path)
     refusal = kiln("init", path, "--from=.", "--force", cwd=old, status=1)
-    assert "name a new folder" in error_line(refusal)
+    assert error_code(refusal) == "usage"
+    assert f"`kiln init {old}-kernel --from {old}`" in error_line(refusal)
     assert contents(tmp_path) == before
 
 
@@ -204,14 +207,14 @@ def test_a_cuda_only_project_is_drafted_again_inside_itself(tmp_path):
     assert [section.src for section in project.sections] == [("a.cu",), ("b.cu",)]
     assert not (project.root / "first").exists()
     assert (project.root / "build.toml").read_text().splitlines()[5] == 'license = "unknown"'
-    for chore in (
-        "build.toml:6: setup.py names no licence",
-        "setup.py:3: run as on a CPU machine, it stopped with AssertionError: needs a GPU",
-        "setup.py:5: second and first are now one library",
-        "setup.py:5: Kiln links no relocatable device code",
-        "test_a.py:1: if this is a test",
+    for todo in (
+        "build.toml:6: .*licence",
+        "setup.py:3: .*CPU.*AssertionError: needs a GPU",
+        "setup.py:5: .*second and first",
+        "setup.py:5: .*relocatable",
+        "test_a.py:1: .*tests/",
     ):
-        assert chore in output
+        assert re.search(todo, output)
 
 
 AWKWARD_PROJECT = {
@@ -262,7 +265,7 @@ def test_no_file_of_the_package_is_left_behind_or_replaced(awkward):
     assert sorted(path.name for path in (package / "common").iterdir()) == ["helper.py", "note.txt"]
     assert (package / "rotary.py").read_text() == "from . import rotary_ as rotary\n"
     assert "import _ops" in (package / "rotary_.py").read_text()
-    assert "old/conftest.py:1: if this is a test" in (root / "TODO.md").read_text()
+    assert "old/conftest.py:1: " in (root / "TODO.md").read_text()
 
 
 def test_an_option_goes_with_a_path_that_kiln_supplies(awkward):
@@ -271,17 +274,19 @@ def test_an_option_goes_with_a_path_that_kiln_supplies(awkward):
 
 
 def test_a_setup_py_that_is_missing_or_fails_is_named(tmp_path):
-    assert "no setup.py" in error_line(kiln("init", "--from=.", cwd=tmp_path, status=1))
+    refusal = kiln("init", "--from=.", cwd=tmp_path, status=1)
+    assert (error_code(refusal), "setup.py" in refusal) == ("usage", True)
     write(tmp_path, {"setup.py": "import os\nimport not_installed"})
     refusal = error_line(kiln("init", "--from=.", cwd=tmp_path, status=1))
+    assert error_code(refusal) == "cannot-adopt"
     assert "setup.py:2: " in refusal
     assert "No module named 'not_installed'" in refusal
     assert [path.name for path in tmp_path.iterdir()] == ["setup.py"]
 
 
 @pytest.fixture
-def chores(tmp_path):
-    return Chores(write(tmp_path, {"setup.py": ""}))
+def todos(tmp_path):
+    return Todos(write(tmp_path, {"setup.py": ""}))
 
 
 @pytest.mark.parametrize(
@@ -293,20 +298,20 @@ def chores(tmp_path):
         ("-gencode arch=compute_80,code=sm_80", {"asked_for_gpu": True}, None),
     ],
 )
-def test_architectures_become_capabilities(chores, nvcc, noted, capabilities):
+def test_architectures_become_capabilities(todos, nvcc, noted, capabilities):
     flags = [*nvcc.split(), "--threads", "4", "-U__CUDA_NO_HALF_OPERATORS__"]
     extension = Extension("x", 1, True, False, ["a.cu"], [], flags, [])
-    keys = section_keys(Setup(**noted), extension, chores)
+    keys = section_keys(Setup(**noted), extension, todos)
     assert keys.get("cuda-capabilities") == capabilities
-    assert bool(chores.listed()) == (capabilities is None)
+    assert bool(todos.listed()) == (capabilities is None)
     kept = ("HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
     assert keys["cuda-flags"] == [f"-D__CUDA_NO_{name}__" for name in kept]
 
 
-def test_an_option_keeps_its_value(chores):
+def test_an_option_keeps_its_value(todos):
     flags = ["-Xptxas", "-O3", "--compiler-options", "'-fPIC'", "--std", "c++17"]
     flags += ["-isystemvendor", "-lineinfo"]
-    keys = section_keys(Setup(), Extension("x", 1, True, False, ["a.cu"], [], flags, []), chores)
+    keys = section_keys(Setup(), Extension("x", 1, True, False, ["a.cu"], [], flags, []), todos)
     assert keys["cuda-flags"][4:] == ["-Xptxas=-O3", "-lineinfo"]
     assert keys["include"] == ["vendor"]
 
@@ -328,31 +333,42 @@ def test_a_target_version_becomes_stable_abi():
         ('TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}\nauto op = find("_C::op");', [2]),
     ],
 )
-def test_cpp_that_is_not_certain_is_listed_and_left(tmp_path, chores, code, lines):
+def test_cpp_that_is_not_certain_is_listed_and_left(tmp_path, todos, code, lines):
     write(tmp_path, {"a.cpp": '#include "b.inl"', "b.inl": code})
     tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
-    assert adopt_sources(tmp_path, tables, ["pkg._C"], chores).files["b.inl"] == code.encode()
-    assert [chore.split(": ")[0] for chore in chores.listed()] == [f"b.inl:{n}" for n in lines]
+    assert adopt_sources(tmp_path, tables, ["pkg._C"], todos).files["b.inl"] == code.encode()
+    assert [todo.place for todo in todos.listed()] == [f"b.inl:{n}" for n in lines]
 
 
-def test_the_one_namespace_becomes_the_kernels(tmp_path, chores):
+def test_the_one_namespace_becomes_the_kernels(tmp_path, todos):
     write(tmp_path, {"a.cpp": "// Mine.\nTORCH_LIBRARY(x, m) {}\nTORCH_LIBRARY_IMPL(x, CPU, m) {}"})
     tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
-    assert adopt_sources(tmp_path, tables, ["pkg._C"], chores).files["a.cpp"].splitlines() == [
+    assert adopt_sources(tmp_path, tables, ["pkg._C"], todos).files["a.cpp"].splitlines() == [
         b"// Mine.",
         b'#include "registration.h"',
         b"TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}",
         b"TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {}",
     ]
-    assert chores.listed() == []
+    assert todos.listed() == []
 
 
-def test_a_second_pybind11_module_is_listed(tmp_path, chores):
+def test_a_second_pybind11_module_is_listed(tmp_path, todos):
     write(tmp_path, dict.fromkeys(("a.cpp", "b.cpp"), "\nPYBIND11_MODULE(x, m) {}"))
     tables = {f"kernel.{n}": {"language": "cpp-cpu", "src": [f"{n}.cpp"]} for n in "ab"}
-    adopt_sources(tmp_path, tables, ["a", "b"], chores)
-    (chore,) = chores.listed()
-    assert chore.startswith("b.cpp:2: a library has one PYBIND11_MODULE")
+    adopt_sources(tmp_path, tables, ["a", "b"], todos)
+    (todo,) = todos.listed()
+    assert (todo.code, todo.place, todo.is_error) == ("to-do", "b.cpp:2", False)
+    assert "a.cpp" in todo.message
+
+
+def test_a_header_outside_the_project_is_listed_and_not_copied(tmp_path, todos):
+    root = write(tmp_path / "old", {"../far.h": "", "near.inl": '\n#include "../far.h"'})
+    (root / "a.cpp").write_bytes(b'/* \xe9 */\n#include "near.inl"\nPYBIND11_MODULE(x, m) {}')
+    tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
+    files = adopt_sources(root, tables, ["x"], todos).files
+    assert files.keys() == {"a.cpp", "near.inl"}
+    assert files["a.cpp"].endswith(b"\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}")
+    assert [todo.place for todo in todos.listed()] == [f"{todos.source}/near.inl:2"]
 
 
 def test_python_is_rewritten_only_where_that_is_certain():
@@ -380,11 +396,11 @@ def test_python_is_rewritten_only_where_that_is_certain():
         '@register_fake(add_op_namespace_prefix("op"))',
         "def f(é): return é, kernel_ops.op, torch.ops.other.op",
     ]
-    left = sorted(line for line, _ in leftovers(after, RENAMING, is_test=False))
+    left = sorted(line for line, _ in python_todos(after, RENAMING, is_test=False))
     assert left == [3, 6, 11, 12, 13, 14]
 
 
 def test_a_test_imports_the_package_by_its_new_name():
     after = rewritten(b"import old\nimport old_cpp\nfrom old.a import b\n", RENAMING, None)
     assert after == b"import new as old\nfrom new import old_cpp\nfrom new.a import b\n"
-    assert not list(leftovers(after, RENAMING, is_test=True))
+    assert not list(python_todos(after, RENAMING, is_test=True))

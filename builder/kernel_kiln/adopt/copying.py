@@ -15,7 +15,9 @@ _GENERATED_MARKS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
 
 
 @dataclass
-class Copy:
+class ProjectCopy:
+    """A copy in `root` of the project in `source`, without its hidden and generated folders."""
+
     source: Path
     root: Path
     # By their paths in the project.
@@ -24,7 +26,7 @@ class Copy:
     def fill(self, folder: Path = Path()) -> None:
         (self.root / folder).mkdir()
         for original in (self.source / folder).iterdir():
-            if not _is_litter(original, self.source):
+            if not _is_excluded(original, self.source):
                 self._add(original, folder / original.name)
 
     def link_large_files(self) -> None:
@@ -54,9 +56,9 @@ class Copy:
 
 
 @contextmanager
-def copy_of(source: Path) -> Iterator[Copy]:
+def copy_of(source: Path) -> Iterator[ProjectCopy]:
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
-        copy = Copy(source, Path(folder).resolve() / source.name)
+        copy = ProjectCopy(source, Path(folder).resolve() / source.name)
         copy.fill()
         # So that a glob of `../common` finds what it would, and can be reported.
         for sibling in source.parent.glob("*"):
@@ -70,7 +72,7 @@ def is_draft(folder: Path) -> bool:
     return path.is_file() and path.read_bytes().startswith(DRAFT_MARK)
 
 
-def _is_litter(path: Path, source: Path) -> bool:
+def _is_excluded(path: Path, source: Path) -> bool:
     if path.name == "__pycache__" or path in (source / "build", source / "dist"):
         return True
     if path.name == ".git":

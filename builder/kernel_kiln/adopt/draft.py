@@ -1,20 +1,21 @@
 """Draft a kernel in a folder of its own. The old project is only read."""
 
+import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from kernel_kiln.adopt import document, package
-from kernel_kiln.adopt.chores import Chores
+from kernel_kiln.adopt import build_toml, package
 from kernel_kiln.adopt.copying import DRAFT_MARK, copy_of, is_draft
 from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.python import Renaming
-from kernel_kiln.adopt.recording import Setup, record
+from kernel_kiln.adopt.setup_py import Setup, record
+from kernel_kiln.adopt.todos import Todos
+from kernel_kiln.project.checks import as_table
 from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 from kernel_kiln.wheel.archive import LICENSE_FILES
 
-CHORES_FILE = "TODO.md"
+TODO_FILE = "TODO.md"
 # Kiln must not put another's code under a licence of its own choosing.
 _NO_LICENSE = "unknown"
 
@@ -27,43 +28,42 @@ def adopt_project(
     license_name: str | None,
     *,
     force: bool,
-) -> tuple[Path, list[str]]:
+) -> tuple[Path, list[Diagnostic]]:
     """Return the kernel's folder, and what is left to do by hand."""
     source = source.resolve()
     if not (source / "setup.py").is_file():
-        raise KilnError(f"there is no setup.py in {source}; give --from a cpp_extension project")
-    # Before setup.py runs, all that can be checked is.
+        raise KilnError(f"no setup.py in {source}; give --from a cpp_extension project", "usage")
+    # Check the arguments before setup.py runs.
     backends = compiled_backends(backends)
     if repo_id is not None:
         kernel_name(repo_id, [])
     if root:
-        _require_apart(source, root)
-    chores = Chores(source)
+        _require_own_folder(source, root)
+    todos = Todos(source)
     with copy_of(source) as copy:
-        found = record(copy.root, chores)
+        found = record(copy.root, todos)
         copy.link_large_files()
         setups = {backend: found[backend] for backend in backends if backend in found}
         if not setups:
-            raise KilnError(f"{source} builds for {min(found)} only; leave out --backends")
-        name, files = _draft(copy.root, setups, repo_id, license_name, chores)
+            raise KilnError(f"{source} builds for {min(found)} only; drop --backends", "usage")
+        name, files = _draft(copy.root, setups, repo_id, license_name, todos)
     root = root or Path(name)
-    _require_apart(source, root)
-    if listed := chores.listed():
-        items = "".join(f"- [ ] {chore}\n" for chore in listed)
-        files[CHORES_FILE] = f"# Left to do by hand\n\n{items}".encode(errors="replace")
+    _require_own_folder(source, root)
+    if listed := todos.listed():
+        items = "".join(f"- [ ] {todo}\n" for todo in listed)
+        files[TODO_FILE] = f"# Left to do by hand\n\n{items}".encode(errors="replace")
     write_project(root, files, force=force)
     return root, listed
 
 
-def _require_apart(source: Path, root: Path) -> None:
+def _require_own_folder(source: Path, root: Path) -> None:
     """Not even --force writes among the project's files. An earlier draft is not one of them."""
     place = root.resolve()
     is_new = not any(place.glob("*")) or is_draft(place)
     if source.is_relative_to(place) or (place.is_relative_to(source) and not is_new):
-        raise KilnError(
-            f"{place} holds files of the old project, which the draft would replace; "
-            f"name a new folder, as in `kiln init {source}-kernel --from {source}`"
-        )
+        message = f"{place} holds files of the old project, which the draft would replace"
+        hint = f"name a new folder, as in `kiln init {source}-kernel --from {source}`"
+        raise KilnError(Diagnostic("usage", message, hint=hint))
 
 
 def _draft(
@@ -71,9 +71,9 @@ def _draft(
     setups: dict[str, Setup],
     repo_id: str | None,
     license_name: str | None,
-    chores: Chores,
+    todos: Todos,
 ) -> tuple[str, dict[str, bytes]]:
-    setup = _completed(list(setups.values())[-1], document.declared_project(copy))
+    setup = _with_pyproject(list(setups.values())[-1], copy / "pyproject.toml")
     extensions = list(dict.fromkeys(e.name for each in setups.values() for e in each.extensions))
     tops = package.top_modules(copy, setup, extensions)
     name = kernel_name(repo_id, [*tops, setup.name, copy.name])
@@ -81,47 +81,54 @@ def _draft(
     license_name = license_name or setup.license or _NO_LICENSE
 
     general = {"name": name, "version": 1, "edition": 6, "license": license_name}
-    tables: document.Tables = {"general": {**general, "backends": list(setups)}}
+    tables: build_toml.Tables = {"general": {**general, "backends": list(setups)}}
     if repo_id:
         tables["general.hub"] = {"repo-id": repo_id}
-    document.add_python_depends(tables, setup.requires, chores)
-    tables |= document.source_tables(copy, setups, chores)
-    sources = adopt_sources(copy, tables, extensions, chores)
+    build_toml.add_python_depends(tables, setup.requires, todos)
+    tables |= build_toml.source_tables(copy, setups, todos)
+    sources = adopt_sources(copy, tables, extensions, todos)
 
     places = package.places_of(tops, python_name)
     renaming = Renaming(python_name, places, sources.moved_namespaces)
     modules = package.package_files(tops, extensions, renaming, has_pybind=sources.has_pybind)
-    if set(pyext := package.extensions_of(modules)) - {"py", "pyi"}:
-        tables["torch"]["pyext"] = pyext
+    suffixes = {Path(path).suffix[1:] for path in modules} - {""}
+    if suffixes - {"py", "pyi"}:
+        tables["torch"]["pyext"] = sorted(suffixes)
     python = {f"torch-ext/{python_name}/{path}": text for path, text in modules.items()}
-    python |= package.test_files(copy, renaming, chores)
-    package.name_leftovers(python, renaming, chores)
+    python |= package.test_files(copy, renaming, todos)
+    package.add_python_todos(python, renaming, todos)
 
     for path in sources.files:
-        if not (chores.source / path).exists():
-            chores.add(path, 1, "setup.py generated this file, and nothing will again; keep it")
-    build_toml = DRAFT_MARK + document.toml(tables)
+        if not (todos.source / path).exists():
+            todos.add(path, 1, "setup.py generated this file, and nothing will again; keep it")
+    toml = DRAFT_MARK + build_toml.toml(tables)
     if license_name == _NO_LICENSE:
-        line = build_toml.partition(b"\nlicense = ")[0].count(b"\n") + 2
-        chores.add("build.toml", line, "setup.py names no licence; give the project's")
+        line = toml.partition(b"\nlicense = ")[0].count(b"\n") + 2
+        todos.add("build.toml", line, "setup.py names no licence; give the project's")
     licenses = (path for pattern in LICENSE_FILES for path in copy.glob(pattern) if path.is_file())
     return name, {
         **template_files(["common"], name, repo_id, list(setups), license_name),
         **{path.name: path.read_bytes() for path in licenses},
         **sources.files,
         **python,
-        "build.toml": build_toml,
+        "build.toml": toml,
     }
 
 
-def _completed(setup: Setup, declared: dict[str, Any]) -> Setup:
+def _with_pyproject(setup: Setup, path: Path) -> Setup:
+    """The [project] table says what some setup.py files do not."""
+    try:
+        document = tomllib.loads(path.read_text("utf-8")) if path.is_file() else {}
+    except ValueError as error:
+        raise KilnError(f"the old pyproject.toml is invalid: {error}", "cannot-adopt") from None
+    declared = as_table(document.get("project"))
     stated = declared.get("license", setup.license)
     stated = stated.get("text") if isinstance(stated, dict) else stated
     requires = declared.get("dependencies")
     return replace(
         setup,
         name=str(declared.get("name", setup.name)),
-        # Some give the whole text.
+        # Some projects give the licence's whole text.
         license=stated if isinstance(stated, str) and stated.isprintable() else "",
         requires=[*setup.requires, *map(str, requires if isinstance(requires, list) else ())],
     )

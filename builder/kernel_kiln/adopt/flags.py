@@ -1,25 +1,24 @@
-"""Turn an extension's flags into the keys of a section, and name those that have none."""
+"""Turn an extension's flags into the keys of a section, and add to-dos for those that fit none."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kernel_kiln.adopt.chores import Chores
-from kernel_kiln.adopt.recording import Extension, Setup
+from kernel_kiln.adopt.setup_py import Extension, Setup
+from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.backends.cuda.architectures import Arch, merged, parse_arch_list
 from kernel_kiln.util.versions import Version
 
 # Kiln passes these, or a setting decides them. The C++ standard must be the one that Torch needs.
 _SUPPLIED = re.compile(
-    r"-O3|-DNDEBUG|--?std=(c|gnu)\+\+(11|14|17)|-fdiagnostics-color.*"
-    r"|(-Xcompiler=|--compiler-options=)?'?-fPIC'?"
-    r"|--expt-(relaxed-constexpr|extended-lambda)|(--threads|-t|-ccbin|--compiler-bindir)=.*"
-    r"|-D(Py_LIMITED_API|TORCH_EXTENSION_NAME|_GLIBCXX_USE_CXX11_ABI|TORCH_TARGET_VERSION)\b.*"
+    r"""(?x) -O3 | -DNDEBUG | --?std=(c|gnu)\+\+(11|14|17) | -fdiagnostics-color.*
+      | (-Xcompiler=|--compiler-options=)? '?-fPIC'?
+      | --expt-(relaxed-constexpr|extended-lambda) | (--threads|-t|-ccbin|--compiler-bindir)=.*
+      | -D(Py_LIMITED_API|TORCH_EXTENSION_NAME|_GLIBCXX_USE_CXX11_ABI|TORCH_TARGET_VERSION)\b.*"""
 )
-_LINKED = re.compile(
-    r"-l(torch\w*|c10\w*|cudart|m|stdc\+\+|gomp|pthread)|-(O.|g|s|fopenmp|pthread)"
-)
+# The link flags that Kiln passes too, or that make no difference to a kernel.
+_LINKED = re.compile(r"-l(torch\w*|c10\w*|cudart|m|stdc\+\+|gomp)|-(O.|g|s|fopenmp|l?pthread)")
 _ARCHITECTURE = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|-code)=.*")
 _RELOCATABLE = re.compile(r"(-rdc|--relocatable-device-code)=true|-dc")
 # Left apart, a value could be taken for a flag and dropped, and its option would take the next one.
@@ -32,25 +31,25 @@ _WITH_A_VALUE = (
 _HALF_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 
 
-def section_keys(setup: Setup, extension: Extension, chores: Chores) -> dict[str, list[str]]:
+def section_keys(setup: Setup, extension: Extension, todos: Todos) -> dict[str, list[str]]:
     has_cuda = any(source.endswith(".cu") for source in extension.sources)
     cxx, nvcc = list(_joined(extension.cxx)), list(_joined(extension.nvcc if has_cuda else []))
     include = []
     for folder in dict.fromkeys(os.path.normpath(f[2:]) for f in cxx + nvcc if f.startswith("-I")):
         if is_outside(folder):
-            mend = "copy it in and add it to include, or make it a [header-library]"
-            text = f"the include folder {folder} is outside the project; {mend}"
-            chores.in_setup(extension.line, text, near=folder)
+            fix = "copy it in and add it to include, or make it a [header-library]"
+            text = f"the include folder {folder} is outside the project; {fix}"
+            todos.in_setup(extension.line, text, near=folder)
         else:
             include.append(folder)
-    _name_link_flags(extension, nvcc, chores)
-    keys = {"include": include, "cxx-flags": _own(cxx)}
+    _add_link_todos(extension, nvcc, todos)
+    keys = {"include": include, "cxx-flags": _kept(cxx)}
     if has_cuda:
         halves = [f"__CUDA_NO_{name}__" for name in _HALF_MACROS]
-        keys["cuda-capabilities"] = _capabilities(setup, nvcc, extension, chores)
+        keys["cuda-capabilities"] = _capabilities(setup, nvcc, extension, todos)
         keys["cuda-flags"] = [
             *(f"-D{macro}" for macro in halves if f"-U{macro}" not in nvcc),
-            *(flag for flag in _own(nvcc) if flag[2:] not in halves),
+            *(flag for flag in _kept(nvcc) if flag[2:] not in halves),
         ]
     return {key: values for key, values in keys.items() if values}
 
@@ -81,23 +80,22 @@ def _joined(flags: list[str]) -> Iterator[str]:
         yield re.sub(r"^(-gencode|-arch) +", r"\1=", word)
 
 
-def _own(flags: list[str]) -> list[str]:
-    patterns = (_SUPPLIED, _ARCHITECTURE, _RELOCATABLE)
-    return [
-        f for f in flags if not f.startswith("-I") and not any(p.fullmatch(f) for p in patterns)
-    ]
+def _kept(flags: list[str]) -> list[str]:
+    """Those that neither Kiln nor another key of the section replaces."""
+    replaced = (_SUPPLIED, _ARCHITECTURE, _RELOCATABLE)
+    return [f for f in flags if f[:2] != "-I" and not any(p.fullmatch(f) for p in replaced)]
 
 
-def _capabilities(setup: Setup, nvcc: list[str], extension: Extension, chores: Chores) -> list[str]:
+def _capabilities(setup: Setup, nvcc: list[str], extension: Extension, todos: Todos) -> list[str]:
     archs = []
     for flag in filter(_ARCHITECTURE.fullmatch, nvcc):
-        codes = re.split(r"code=", flag)[-1]
+        codes = flag.rpartition("code=")[2]
         for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", codes):
             # `-arch=sm_80` keeps the PTX too.
             has_ptx = kind == "compute" or "code=" not in flag
             archs.append(Arch(Version(int(major), int(minor)), suffix, has_ptx))
     if not archs:
-        # Torch would refuse a list that this does.
+        # Torch would reject any list that this parser rejects.
         with suppress(ValueError):
             archs = list(parse_arch_list(setup.arch_list))
     if archs and setup.asked_for_gpu:
@@ -105,19 +103,19 @@ def _capabilities(setup: Setup, nvcc: list[str], extension: Extension, chores: C
             "the architectures depend on the local GPU, and so does Kiln's default; "
             "if the code needs certain ones, list them in cuda-capabilities"
         )
-        chores.in_setup(extension.line, text, near="get_device_")
+        todos.in_setup(extension.line, text, near="get_device_")
         return []
     return list(map(str, merged(archs)))
 
 
-def _name_link_flags(extension: Extension, nvcc: list[str], chores: Chores) -> None:
+def _add_link_todos(extension: Extension, nvcc: list[str], todos: Todos) -> None:
     for word in extension.link:
         if not _LINKED.fullmatch(word):
             text = (
                 f"build.toml cannot link with {word}; put it in LDFLAGS, or add "
                 "target_link_libraries(kiln_library PRIVATE ...) to CMakeLists.txt"
             )
-            chores.in_setup(extension.line, text, near=word.removeprefix("-l"))
+            todos.in_setup(extension.line, text, near=word.removeprefix("-l"))
     if extension.links_device_code or any(map(_RELOCATABLE.fullmatch, nvcc)):
         text = "Kiln links no relocatable device code; move shared device functions into headers"
-        chores.in_setup(extension.line, text, near="rdc")
+        todos.in_setup(extension.line, text, near="rdc")

@@ -1,12 +1,12 @@
 """Gather a project's Python modules into one package, and its tests into `tests/`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_kiln.adopt.chores import Chores
-from kernel_kiln.adopt.leftovers import leftovers
 from kernel_kiln.adopt.python import Renaming, rewritten
-from kernel_kiln.adopt.recording import Setup
+from kernel_kiln.adopt.python_todos import python_todos
+from kernel_kiln.adopt.setup_py import Setup
+from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.files import HEADER_SUFFIXES
 from kernel_kiln.util import resources
 
@@ -25,9 +25,9 @@ def top_modules(copy: Path, setup: Setup, extensions: list[str]) -> dict[str, Pa
             bases = [copy / base / top for base in (setup.package_dir.get("", "."), "src")]
             places = [copy / setup.package_dir[top]] if top in setup.package_dir else bases
             places = [place for place in places if any(place.glob("**/*.py"))]
-            modules = filter(Path.is_file, (base.with_suffix(".py") for base in bases))
-            if place := next(iter([*places, *modules]), None):
-                found.setdefault(top, place)
+            places += filter(Path.is_file, (base.with_suffix(".py") for base in bases))
+            if places:
+                found.setdefault(top, places[0])
     return found | {top: None for top in tops if top not in found}
 
 
@@ -61,7 +61,7 @@ def package_files(
             files[_module_file(place)] = origin.read_bytes()
     for path in [path for path in files if path.endswith(".py")]:
         files[path] = rewritten(files[path], renaming, path)
-    # Each extension's module lives on as a Python one, so that its imports still work.
+    # Each extension's module is replaced by a Python one, so that its imports still work.
     template = "pybind11.py.in" if has_pybind else "library.py.in"
     stand_in = (resources.TEMPLATES / "init/adopted" / template).read_text()
     for top, *rest in (name.split(".") for name in extensions):
@@ -71,7 +71,7 @@ def package_files(
     return files
 
 
-def test_files(copy: Path, renaming: Renaming, chores: Chores) -> dict[str, bytes]:
+def test_files(copy: Path, renaming: Renaming, todos: Todos) -> dict[str, bytes]:
     """By their paths in the kernel."""
     folder = next((copy / name for name in _TEST_FOLDERS if (copy / name).is_dir()), None)
     files = {}
@@ -81,27 +81,21 @@ def test_files(copy: Path, renaming: Renaming, chores: Chores) -> dict[str, byte
     for pattern in ("test*.py", "*_test.py", "conftest.py"):
         for found in (*copy.glob(pattern), *copy.glob(f"*/{pattern}")):
             if found.parent != folder:
-                chore = (
-                    f"if this is a test, copy it into tests/, and import {renaming.package} there"
-                )
-                chores.add(chores.source / found.relative_to(copy), 1, chore)
+                todo = f"if this is a test, copy it into tests/, and import {renaming.package}"
+                todos.add(todos.source / found.relative_to(copy), 1, todo)
     return files
 
 
-def name_leftovers(files: dict[str, bytes], renaming: Renaming, chores: Chores) -> None:
+def add_python_todos(files: dict[str, bytes], renaming: Renaming, todos: Todos) -> None:
     for path, text in files.items():
         is_test = path.startswith("tests/")
         if path.endswith(".py"):
-            for line, chore in leftovers(text, renaming, is_test=is_test):
-                chores.add(path, line, chore)
+            for line, todo in python_todos(text, renaming, is_test=is_test):
+                todos.add(path, line, todo)
         elif not is_test and not Path(path).suffix:
-            chores.add(path, 1, "pyext cannot name a file without an extension; give it one")
+            todos.add(path, 1, "pyext cannot name a file without an extension; give it one")
         if path in (f"torch-ext/{renaming.package}/{own}" for own in ("_ops.py", "metadata.json")):
-            chores.add(path, 1, "a build writes a file of this name; rename this one")
-
-
-def extensions_of(paths: Iterable[str]) -> list[str]:
-    return sorted({Path(path).suffix[1:] for path in paths} - {""})
+            todos.add(path, 1, "a build writes a file of this name; rename this one")
 
 
 def _module_file(place: Path) -> str:
@@ -109,14 +103,12 @@ def _module_file(place: Path) -> str:
 
 
 def _files(folder: Path, inner: Path = Path()) -> Iterator[str]:
-    """Through links too, unless one leads to a folder that holds it."""
+    """Follows links, except one that leads back to a folder that holds it."""
+    parents = [(folder / above).resolve() for above in (inner, *inner.parents)]
     for path in sorted((folder / inner).iterdir()):
         if path.name.startswith("."):
             continue
         if path.is_file():
             yield str(inner / path.name)
-        elif path.is_dir() and not any(
-            (folder / above).resolve().is_relative_to(path.resolve())
-            for above in (inner, *inner.parents)
-        ):
+        elif path.is_dir() and not any(each.is_relative_to(path.resolve()) for each in parents):
             yield from _files(folder, inner / path.name)

@@ -4,20 +4,29 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 from kernel_kiln.adopt.edits import Edit, applied
 
 _PREFIXER = "add_op_namespace_prefix"
 
 
-@dataclass(frozen=True)
-class Renaming:
+class Renaming(NamedTuple):
+    """How the old project's modules and op namespaces map to the kernel's."""
+
     package: str
     # Where each of the old project's top-level modules lies in the package.
     places: Mapping[str, tuple[str, ...]]
     namespaces: frozenset[str]
+
+    def place(self, module: str) -> tuple[str, ...]:
+        top, *rest = module.split(".")
+        return (*self.places[top], *rest)
+
+    def import_name(self, place: tuple[str, ...], depth: int | None = None) -> str:
+        """Relative for a file at some `depth` in the package, and otherwise absolute."""
+        return ".".join([self.package, *place]) if depth is None else "." * depth + ".".join(place)
 
 
 def parse(text: bytes) -> ast.Module | None:
@@ -39,18 +48,18 @@ def rewritten(text: bytes, renaming: Renaming, path: str | None) -> bytes:
     for node, new, imported in _replacements(module, renaming, depth):
         start = starts[node.lineno] + node.col_offset
         end = starts[node.end_lineno or 0] + (node.end_col_offset or 0)
-        if _spells(text[start:end], node):
+        if _parses_as(text[start:end], node):
             edits.append(Edit(start, end, new.encode()))
             needed.add(imported)
     if names := sorted(needed - {""}):
-        line = f"from {_module(renaming, depth, ('_ops',))} import {', '.join(names)}\n"
+        line = f"from {renaming.import_name(('_ops',), depth)} import {', '.join(names)}\n"
         start = starts[_first_code_line(module)]
         edits.append(Edit(start, start, line.encode()))
     new_text = applied(text, edits)
     return new_text if parse(new_text) else text
 
 
-def _spells(text: bytes, node: ast.stmt | ast.expr) -> bool:
+def _parses_as(text: bytes, node: ast.stmt | ast.expr) -> bool:
     """ast miscounts columns inside f-strings, and in files that are not plain UTF-8."""
     statement = node if isinstance(node, ast.stmt) else ast.Expr(node)
     found = parse(text if statement is node else b"(%s)" % text)
@@ -72,7 +81,7 @@ def _replacements(
                 if namespace in renaming.namespaces and re.fullmatch(r"[\w.]+", op):
                     yield first, f'{_PREFIXER}("{op}")', _PREFIXER
             case ast.ImportFrom(str(name), names, 0) if name.split(".")[0] in renaming.places:
-                new = _module(renaming, depth, _place(renaming, name))
+                new = renaming.import_name(renaming.place(name), depth)
                 if new != name:
                     yield node, f"from {new} import {', '.join(map(ast.unparse, names))}", ""
             case ast.Import([alias]) if alias.name.split(".")[0] in renaming.places:
@@ -81,28 +90,19 @@ def _replacements(
 
 
 def _import(alias: ast.alias, renaming: Renaming, depth: int | None) -> str | None:
-    place, bound = _place(renaming, alias.name), alias.asname or alias.name
-    if "." in bound or _module(renaming, depth, place) == alias.name:
+    place, bound = renaming.place(alias.name), alias.asname or alias.name
+    if "." in bound or renaming.import_name(place, depth) == alias.name:
         return None
     if place:
-        statement = f"from {_module(renaming, depth, place[:-1])} import {place[-1]}"
-        return statement + f" as {bound}" * (bound != place[-1])
+        statement = f"from {renaming.import_name(place[:-1], depth)} import {place[-1]}"
+        return statement if bound == place[-1] else f"{statement} as {bound}"
     # No relative import names the package itself.
     return f"import {renaming.package} as {bound}" if depth is None else None
 
 
-def _place(renaming: Renaming, name: str) -> tuple[str, ...]:
-    top, *rest = name.split(".")
-    return (*renaming.places[top], *rest)
-
-
-def _module(renaming: Renaming, depth: int | None, place: tuple[str, ...]) -> str:
-    return ".".join([renaming.package, *place]) if depth is None else "." * depth + ".".join(place)
-
-
 def _first_code_line(module: ast.Module) -> int:
     """The line after the docstring and the imports that open a file."""
-    docstring = module.body[: ast.get_docstring(module) is not None]
+    docstring = [] if ast.get_docstring(module) is None else module.body[:1]
     rest = module.body[len(docstring) :]
     opening = [*docstring, *takewhile(lambda s: isinstance(s, ast.Import | ast.ImportFrom), rest)]
     if opening:

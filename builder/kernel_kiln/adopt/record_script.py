@@ -31,7 +31,7 @@ _LINK_KEYS = ("library_dirs", "runtime_library_dirs", "extra_objects", "extra_li
 
 
 def main() -> None:
-    # Before the fork, so that its seconds are spent once.
+    # Before the fork, so that the slow import happens once.
     importlib.import_module("torch.utils.cpp_extension")
     for machine in ("cpu", "cuda"):
         child = multiprocessing.get_context("fork").Process(target=_record, args=[machine])
@@ -100,14 +100,14 @@ def _line() -> int:
 
 def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options: Any) -> None:
     def words(values: Any) -> list[str]:
-        """With the project's paths made relative, and less those of Torch, CUDA and Python."""
+        """Make the project's paths relative, and drop those of Torch, CUDA and Python."""
         kept = [str(word) for word in values or () if not any(p in str(word) for p in given)]
         for folder, short in ((root, "."), (root.parent, "..")):
             kept = [word.replace(str(folder), short) for word in kept]
         return kept
 
     def flag_words(values: Any) -> list[str]:
-        """An option goes with its path, as `-isystem` does, or it would take the next flag."""
+        """Drop an option such as `-isystem` with its path, or it would take the next flag."""
         kept: list[str] = []
         for value in map(str, values):
             if word := words([value]):

@@ -38,11 +38,11 @@ def init(arguments: argparse.Namespace) -> int:
         if arguments.backends == ["cpu"]:
             print("before Nix's first build, `kiln lock` looks for a smaller, CPU-only Torch")
         return 0
-    from kernel_kiln.adopt.draft import CHORES_FILE, adopt_project
+    from kernel_kiln.adopt.draft import TODO_FILE, adopt_project
 
     root, chores = adopt_project(arguments.source, *given, arguments.license, force=arguments.force)
     if chores:
-        print(f"drafted {root}; left to do by hand, as its {CHORES_FILE} says too:")
+        print(f"drafted {root}; left to do by hand, as its {TODO_FILE} says too:")
         print(*(f"  {chore}" for chore in chores), f"after that, {_NEXT_STEPS}", sep="\n")
     else:
         print(f"drafted {root}, and found nothing to do by hand; in it, {_NEXT_STEPS}")

@@ -11,25 +11,25 @@ from kernel_kiln.audit.op_names import op_names
 _LOADERS = re.compile(r"(.*\.)?(load_library|CDLL|load_inline|cpp_extension\.load)")
 
 
-def leftovers(text: bytes, renaming: Renaming, *, is_test: bool) -> Iterator[tuple[int, str]]:
+def python_todos(text: bytes, renaming: Renaming, *, is_test: bool) -> Iterator[tuple[int, str]]:
     """Each line, and what to do there."""
     module = parse(text)
     if module is None:
         yield 1, "this file is not valid Python, so Kiln left its imports and op names alone"
         return
-    faults = [] if is_test else list(op_names(Path(), {Path("module.py"): module}))
-    fixed = {int(fault.place.rpartition(":")[2]): fault.text for fault in faults}
+    found = [] if is_test else op_names(Path(), {Path("module.py"): module})
+    fixed = {int(each.place.rpartition(":")[2]): each.text for each in found}
     yield from fixed.items()
     docstrings = {node.value for node in ast.walk(module) if isinstance(node, ast.Expr)}
     for node in ast.walk(module):
         if isinstance(node, ast.stmt | ast.expr) and node.lineno not in fixed:
             if isinstance(node, ast.Constant) and node in docstrings:
                 continue
-            if chore := _op_chore(node, renaming) or _import_chore(node, renaming, is_test):
-                yield node.lineno, chore
+            if todo := _op_todo(node, renaming) or _import_todo(node, renaming, is_test):
+                yield node.lineno, todo
 
 
-def _op_chore(node: ast.AST, renaming: Renaming) -> str | None:
+def _op_todo(node: ast.AST, renaming: Renaming) -> str | None:
     match node:
         case ast.Constant(str(text)) if any(f"{name}::" in text for name in renaming.namespaces):
             return "if this names an op, use add_op_namespace_prefix from ._ops"
@@ -42,7 +42,7 @@ def _op_chore(node: ast.AST, renaming: Renaming) -> str | None:
     return None
 
 
-def _import_chore(node: ast.AST, renaming: Renaming, is_test: bool) -> str | None:
+def _import_todo(node: ast.AST, renaming: Renaming, is_test: bool) -> str | None:
     names = []
     match node:
         case ast.Import(aliases):
@@ -50,13 +50,12 @@ def _import_chore(node: ast.AST, renaming: Renaming, is_test: bool) -> str | Non
         case ast.ImportFrom(str(name), _, 0):
             names = [name]
         case ast.Call(function, [ast.Constant(str(name)), *_]):
-            names = [name] * ast.unparse(function).endswith(("import_module", "find_spec"))
+            if ast.unparse(function).endswith(("import_module", "find_spec")):
+                names = [name]
     for name in names:
         top = name.split(".")[0]
         if top in renaming.places and not is_test:
             return f"a loaded kernel has no name {top}; import {name} relatively"
         if top in renaming.places and top != renaming.package:
-            return (
-                f"{top} is now {'.'.join([renaming.package, *renaming.places[top]])}; import that"
-            )
+            return f"{top} is now {renaming.import_name(renaming.places[top])}; import that"
     return None

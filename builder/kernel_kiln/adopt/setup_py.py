@@ -1,17 +1,19 @@
 """What a project's setup.py asks for. It runs in a copy, since many write files."""
 
 import os
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.adopt.chores import Chores
+from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.toolchain.torch import find_torch
-from kernel_kiln.util import storage
+from kernel_kiln.util import process, storage
 from kernel_kiln.util.diagnostics import KilnError
+
+# Seconds. It compiles nothing, but it may download a project's dependencies.
+_TIME_LIMIT = 3600
 
 
 @dataclass(frozen=True)
@@ -48,21 +50,14 @@ class Setup:
     error_line: int = 1
 
 
-def record(copy: Path, chores: Chores) -> dict[str, Setup]:
+def record(copy: Path, todos: Todos) -> dict[str, Setup]:
     """For each backend that the project builds for, a setup with that backend's extensions."""
     find_torch()
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
-        result = subprocess.run(
-            [sys.executable, "-B", "-P", Path(__file__).with_name("record_script.py"), folder],
-            cwd=copy,
-            env={**os.environ, "PWD": str(copy)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        crash = {"error": (result.stderr.strip() or "it ended without a word").splitlines()[-1]}
+        command = [sys.executable, "-B", "-P", f"{Path(__file__).parent}/record_script.py", folder]
+        env = {**os.environ, "PWD": str(copy)}
+        ended = process.run(command, timeout=_TIME_LIMIT, cwd=copy, env=env)
+        crash = {"error": (ended.stderr.strip() or "no error message").splitlines()[-1]}
         cpu, cuda = (storage.load(Path(folder, f"{m}.json")) or crash for m in ("cpu", "cuda"))
     setups = {}
     if plain := [each for each in _extensions(cpu) if not each.needs_cuda]:
@@ -74,13 +69,11 @@ def record(copy: Path, chores: Chores) -> dict[str, Setup]:
             line = int(answer.get("error_line", 1))
             cause = f"run as on a {backend.upper()} machine, it stopped with {answer['error']}"
             if not setups:
-                raise KilnError(f"{chores.script}:{line}: {cause}; mend that, and try again")
-            chores.in_setup(line, f"{cause}; if it should not, add a {backend} section")
+                raise KilnError(f"{todos.script}:{line}: {cause}; fix that first", "cannot-adopt")
+            todos.in_setup(line, f"{cause}; if it should not, add a {backend} section")
     if not setups:
-        raise KilnError(
-            f"{chores.script} gives `setup` no extension; set the variables that make it build "
-            "one, or use `kiln init` without --from"
-        )
+        fix = "set the variables that make it build one, or use `kiln init` without --from"
+        raise KilnError(f"{todos.script} gives `setup` no extension; {fix}", "cannot-adopt")
     return setups
 
 
