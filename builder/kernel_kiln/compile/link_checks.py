@@ -117,7 +117,7 @@ def mention_unwritten(
 
     def find() -> list[tuple[str, str]]:
         found = linked.warnings(objects.project, backend, library)
-        return [(problem.name, str(problem)) for problem in found]
+        return [(problem.subject, problem.labelled()) for problem in found]
 
     problems = storage.memo(objects.folder.state.unwritten_ops(backend), input_hashes, find)
     if problems and strict:

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln.backends.cuda.packages import USUAL, Package, install_headers, package_of
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
+from kernel_kiln.cxx.includes import unconditional_includes
 from kernel_kiln.project.model import LANGUAGES, Project, Section
 from kernel_kiln.settings import FLAG_VARIABLES, Settings
 from kernel_kiln.toolchain.torch import Torch, wanted_cuda
 from kernel_kiln.util.diagnostics import Diagnostic
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:(if)|(endif)|include[ \t]*[<"]([^>"]+))', re.MULTILINE)
 _ADDS_FOLDERS = re.compile(r"""(^|[\s=,'"])(-I|-isystem|-idirafter|--include-path|@)""")
 
 
@@ -63,13 +63,5 @@ def check_includes(
 
 
 def _sure_includes(source: Path) -> Iterator[str]:
-    """Those outside every #if."""
-    try:
-        text = _COMMENT.sub("", source.read_text(errors="replace"))
-    except OSError:
-        return
-    depth = 0
-    for opens, closes, header in _DIRECTIVE.findall(text):
-        depth += bool(opens) - bool(closes)
-        if header and depth == 0:
-            yield header
+    with suppress(OSError):
+        yield from unconditional_includes(source.read_text(errors="replace"))
