@@ -39,7 +39,7 @@ lint: .venv/dev-ready
 	$(BIN)/mypy
 
 docs: .venv/ready
-	$(BIN)/kiln generate-docs > docs/commands.md
+	$(BIN)/kiln generate-docs > docs/reference/commands.md
 	$(BIN)/python -m kernel_kiln.scaffold.nix_template
 
 # Every tool gets the nvcc of NVIDIA's wheels, unless CUDA_HOME names a whole toolkit.

@@ -67,7 +67,7 @@ def installed_from(site, url, commit):
 def test_the_tutorial_works_with_kiln_from_a_git_url(store, checkout, tmp_path):
     variables = new_environment(tmp_path / "venv", store)
     folder, output = tmp_path, ""
-    for kind, code in blocks((DOCS / "tutorial.md").read_text()):
+    for kind, code in blocks((DOCS / "guide/tutorial.md").read_text()):
         if kind == "text":
             assert [line for line in code.splitlines() if not quotes(line, output)] == [], output
             continue

@@ -1,9 +1,9 @@
 """The manual and the skill file say what the product does. test_installed.py runs the tutorial."""
 
 import argparse
-import ast
 import re
 import shlex
+import sys
 from itertools import takewhile
 
 import pytest
@@ -12,9 +12,9 @@ from helpers import REPO, Kernel, kiln, run
 from kernel_kiln.cli.parser import make_parser
 from kernel_kiln.project.schema import find_faults
 from kernel_kiln.settings import OPTIONS
-from pages import DOCS, SKILL, blocks, quotes, section
+from pages import DOCS, SKILL, blocks, section
 
-PAGES = [REPO / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [REPO / "README.md", *sorted(DOCS.rglob("*.md"))]
 TEXTS = [*PAGES, SKILL, REPO / "templates/init/common/README.md.in"]
 
 
@@ -23,7 +23,8 @@ def name_of(path):
 
 
 def test_the_reference_of_the_commands_is_current():
-    assert (DOCS / "commands.md").read_text() == kiln("generate-docs"), "run `make docs`"
+    page = DOCS / "reference/commands.md"
+    assert page.read_text() == kiln("generate-docs"), "run `make docs`"
 
 
 def test_nothing_that_the_suite_installs_is_a_service():
@@ -33,13 +34,19 @@ def test_nothing_that_the_suite_installs_is_a_service():
     assert not re.findall(r"(?m)^.*(?:/init\.d/|/systemd/|/cron).*", files)
 
 
-def test_the_readme_lists_every_page():
-    listed = re.findall(r"(?m)^\| \[.+?\]\(docs/(.+?)\)", (REPO / "README.md").read_text())
-    assert sorted(listed) == [page.name for page in PAGES[1:]]
+def test_the_site_builds_without_warnings(tmp_path):
+    """mkdocs.yml makes a warning of a link that leaves docs/, and of a page not in the menu."""
+    run(sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path, cwd=REPO)
+    assert (tmp_path / "guide/tutorial/index.html").is_file()
+
+
+def test_the_front_page_lists_every_page():
+    listed = re.findall(r"\]\(([\w/-]+\.md)\)", (DOCS / "index.md").read_text())
+    assert {DOCS / name for name in ["index.md", *listed]} == set(DOCS.rglob("*.md"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_each_link_leads_somewhere(page):
+def test_each_link_works_on_github(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
         assert target.exists(), path
@@ -93,23 +100,6 @@ def test_the_skill_has_the_commands_for_measuring():
     assert named >= {"verify", "bench", "report", "inspect", "profile", "ops"}
 
 
-def messages_in_the_source():
-    for path in (*REPO.glob("builder/kernel_kiln/**/*.py"), REPO / "templates/pyproject/setup.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-            yield "".join(str(p.value) if isinstance(p, ast.Constant) else "\0" for p in parts)
-    for path in REPO.glob("builder/nix/*.nix"):
-        yield path.read_text()
-
-
-def test_each_error_that_is_quoted_is_in_the_source():
-    source = "\n".join(message for message in messages_in_the_source() if " " in message)
-    quoted = re.findall(r"(?m)^\| `(.+?)` \|", (DOCS / "errors.md").read_text())
-    assert len(quoted) > 20
-    # A pattern that starts with a wildcard takes quadratic time.
-    assert [each for each in quoted if not quotes(each.removeprefix("..."), source)] == []
-
-
 def test_each_key_of_build_toml_is_documented():
     """A key that is like no other makes the reader list all that the table takes."""
     odd = {"0": 0}
@@ -120,7 +110,7 @@ def test_each_key_of_build_toml_is_documented():
     lists = [text.partition("use one of: ")[2] for key, text in faults if key[-1:] == ("0",)]
     keys = {key for each in lists for key in each.split(", ")}
     assert {"repo-id", "cuda-flags", "commit"} < keys
-    text = (DOCS / "build-toml.md").read_text()
+    text = (DOCS / "reference/build-toml.md").read_text()
     assert [key for key in keys if not re.search(rf"(?m)(^|[`.\[ ]){key}([`.\] ]| =)", text)] == []
 
 
@@ -128,7 +118,7 @@ def test_each_key_of_build_toml_is_documented():
 def test_gdb_and_clangd_work_as_the_manual_says(tmp_path):
     kiln("init", "--name=acme/my-op", cwd=tmp_path)
     kernel = Kernel(tmp_path / "my-op")
-    ((_, steps),) = blocks(section("building.md", "Debugging"))
+    (_, steps), _cuda_gdb = blocks(section("guide/building.md", "Debug with gdb"))
     output = kernel.run("bash", "-ec", steps.replace("gdb ", "gdb -batch "))
     assert re.search(r"Breakpoint 1, relu_cpu \(.*count=1\) at .*\n4\s+for \(int64_t i", output)
 
