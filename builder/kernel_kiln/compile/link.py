@@ -68,7 +68,7 @@ class Linker:
                 hashes = [unit["input_hash"] for unit in units]
                 link_checks.mention_unwritten(self._objects, SharedLibrary(self.path), hashes)
             return name, records, units
-        raise KilnError(INPUTS_CHANGING, "inputs-changing")
+        raise KilnError(INPUTS_CHANGING, "files-changed")
 
     def _did_read(self, input_hash: str, records: Records, units: list[Record]) -> bool:
         """Whether the link read just the inputs that this hash, and so the id, stands for."""

@@ -77,7 +77,7 @@ class Objects:
                 say("a source changed while it was being compiled; compiling it again")
             self._start_longest_first(records, stale)
             self._compile(records, fresh, stale, has_same_commands)
-        raise KilnError(INPUTS_CHANGING, "inputs-changing")
+        raise KilnError(INPUTS_CHANGING, "files-changed")
 
     def make(self, target: str, activity: str, sources: Collection[str] = ()) -> None:
         """Build one of Kiln's own targets, which is expected to compile `sources`."""

@@ -73,7 +73,7 @@ class AddedSteps:
         raise KilnError(
             f"the inputs of {min(stale)} keep changing; if a command in CMakeLists.txt writes one "
             "of them, declare it as an OUTPUT or among the BYPRODUCTS",
-            "inputs-changing",
+            "files-changed",
         )
 
     def link_inputs(self) -> list[str]:

@@ -174,7 +174,7 @@ class CMakeFolder:
                 return found
         raise KilnError(
             f"{saved[0]} changes each time that CMake reads it; keep its content the same",
-            "inputs-changing",
+            "files-changed",
         )
 
     def _forget_cache(self) -> None:
