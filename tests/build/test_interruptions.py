@@ -58,7 +58,7 @@ def test_fifty_kills_leave_no_broken_variant_and_the_next_build_works(tiny):
     cold = build(tiny)
     edit(-1)
     warm = build(tiny)
-    chance, seen = random.Random(50), set()
+    generator, seen = random.Random(50), set()
     for number in range(50):
         phase, is_cold = PHASES[number % 4], number % 9 == 0
         edit(number)
@@ -66,8 +66,8 @@ def test_fifty_kills_leave_no_broken_variant_and_the_next_build_works(tiny):
             shutil.rmtree(tiny.root / "_cmake_build")
         # One moment from each thirteenth of the phase, as long as it took on this machine.
         length = (cold if is_cold and phase != "install" else warm)[phase]
-        moment = length * (number // 4 + chance.random()) / 13
-        report = build(tiny, phase, moment, chance.choice(["alone", "group"]))
+        moment = length * (number // 4 + generator.random()) / 13
+        report = build(tiny, phase, moment, generator.choice(["alone", "group"]))
         assert report["phase"] == phase
         answer = whole_answer(tiny)
         assert answer in (str(number - 1), str(number))
@@ -87,7 +87,8 @@ def test_a_full_disk_is_named_and_keeps_the_last_variant(tiny, tmp_path):
     # The mount is private, and ends with the process.
     mounted = ("unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m none "$0" && exec "$@"')
     script = REPO / "tests/support/kernels/on_a_small_disk.py"
-    output = run(*mounted, disk, sys.executable, script, tiny.root, disk, PYTHONPATH=REPO / "tests")
+    support = REPO / "tests/support"
+    output = run(*mounted, disk, sys.executable, script, tiny.root, disk, PYTHONPATH=support)
     assert "Traceback" not in output, output
     assert output.count("kiln: error: ") == 4
     assert "No space left on device; free some space" in output
