@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import REPO, Kernel, error_line, kiln
+from helpers import REPO, Kernel, error_code, error_line, kiln
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing.machine import backend_to_test
@@ -69,25 +69,31 @@ def test_the_backend_under_test_is_one_that_is_built(mixed, monkeypatch, native)
 
 
 def test_asking_for_one_is_refused(mixed):
-    line = error_line(mixed.build("--backend=cuda", status=1))
-    assert "does not build cuda (kernel.oxide is Rust)" in line
-    assert line.endswith("choose cpu")
+    output = mixed.build("--backend=cuda", status=1)
+    assert error_code(output) == "unsupported-backend"
+    assert "kernel.oxide" in error_line(output)
+    assert error_line(output).endswith("choose cpu")
 
 
 def test_a_kernel_with_nothing_to_build_gets_one_error(mixed):
     mixed.edit("build.toml", '["cpu", ', "[")
-    cause = "Kiln does not build cuda (kernel.oxide is Rust), rocm, xpu"
-    assert cause in error_line(mixed.build(status=1))
+    output = mixed.build(status=1)
+    assert error_code(output) == "unsupported-backend"
+    assert all(name in error_line(output) for name in ("kernel.oxide", "rocm", "xpu"))
     assert not (mixed.root / "build").exists()
     (finding,) = json.loads(kiln("doctor", "--json", mixed.root, status=1))["findings"]
-    assert cause in finding["cause"]
+    assert (finding["check"], finding["code"]) == ("project", "unsupported-backend")
+    assert finding["cause"] in error_line(output)
 
 
 @pytest.mark.parametrize(("key", "gpu"), [("hip", "ROCm"), ("xpu", "XPU")])
 def test_another_gpus_torch_makes_no_cuda_variant(tiny, tmp_path, key, gpu):
     tiny.edit("build.toml", '["cpu", "cuda"]', '["cuda", "rocm", "xpu"]')
     output = tiny.build(status=1, PYTHONPATH=torch_built_for(key, tmp_path / "site"))
-    assert f"is for {gpu}; Kiln builds nothing for {gpu}" in error_line(output)
+    assert error_code(output) == "cpu-torch"
+    assert gpu in error_line(output)
+    # pip's CUDA Torch would replace the one that this GPU needs.
+    assert "pip install" not in error_line(output)
     assert not (tiny.root / "build").exists()
 
 
@@ -102,7 +108,8 @@ def test_they_block_nothing_and_are_named_once(mixed):
 def test_a_rocm_torch_gets_the_cpu_variant(tiny, tmp_path):
     tiny.edit("build.toml", '"cuda"]', '"cuda", "rocm"]')
     output = tiny.build(PYTHONPATH=torch_built_for("hip", tmp_path / "site"))
-    assert 'a ROCm build, so load that variant with get_kernel(..., backend="cpu")' in output
+    assert "ROCm" in output
+    assert 'get_kernel(..., backend="cpu")' in output
     assert tiny.variant().name.startswith("torch213-cxx11-cpu-")
 
 
@@ -111,4 +118,8 @@ def test_the_stable_abi_shim_matters_only_if_it_is_included(tiny):
     tiny.edit("build.toml", '["torch"]', '["torch", "torch-stable-abi-shim"]')
     assert "built build/" in tiny.build()
     tiny.write("src/answer.cpp", "#include <shim/tensor.h>")
-    assert "torch-stable-abi-shim, which Kiln does not supply" in tiny.build(status=1)
+    output = tiny.build(status=1)
+    assert error_code(output) == "compile-failed"
+    (hint,) = [line for line in output.splitlines() if line.startswith("kiln: hint: ")]
+    assert "shim/tensor.h" in hint
+    assert "torch-stable-abi-shim" in hint

@@ -6,7 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from helpers import Kernel, command_for, error_line, explained, run, script
+from helpers import (
+    Kernel,
+    command_for,
+    error_code,
+    error_line,
+    explained,
+    run,
+    script,
+    warning_codes,
+)
 
 pytestmark = pytest.mark.compile
 
@@ -110,10 +119,12 @@ def test_a_cache_is_found_unasked_unless_turned_off(tiny, tmp_path, setting, pro
 def test_a_broken_cache_costs_one_warning(tiny, tmp_path, body):
     broken = script(tmp_path / "bin/ccache", body)
     output = tiny.build(KILN_CACHE="auto", PATH=f"{broken.parent}:/usr/bin:/bin")
-    assert (output.count("building without it"), tiny.answer()) == (1, "one")
+    assert (warning_codes(output), tiny.answer()) == (["cache-failed"], "one")
+    assert str(broken) in output
 
 
 def test_a_cache_that_is_asked_for_must_be_there(tiny, tmp_path):
     (tmp_path / "ld").symlink_to(shutil.which("ld"))
     output = tiny.build("--cache=sccache", "--cxx", shutil.which("g++"), PATH=tmp_path, status=1)
-    assert "'sccache', which is not on PATH" in error_line(output)
+    assert error_code(output) == "tool-missing"
+    assert "'sccache'" in error_line(output)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from helpers import CUDA_WHEELS, compiled, error_line, run, script
+from helpers import CUDA_WHEELS, compiled, error_code, error_line, run, script
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing.proof import prove
 from kernel_kiln.util.diagnostics import KilnError
@@ -23,7 +23,7 @@ def extend(kernel, text):
 
 
 def follows(kernel, name, *words):
-    """Edit the file from each word to the next, under its old date, and see the library follow."""
+    """Edit the file from word to word, keeping its modification time; the library must follow."""
     ids = []
     for before, word in zip((None, *words), words, strict=False):
         if before:
@@ -93,7 +93,9 @@ def test_a_custom_command_runs_again_and_a_failing_one_loses_nothing(tiny, folde
     tiny.build()
     assert tiny.answer() == "renew"
     script(tiny.root / "make.sh", "exit 1")
-    assert "a command of CMakeLists.txt failed" in error_line(tiny.build(status=1))
+    output = tiny.build(status=1)
+    assert error_code(output) == "compile-failed"
+    assert "CMakeLists.txt" in error_line(output)
     assert (tiny.root / "made/made.h").exists() == ("SOURCE" in folder)
 
 
@@ -240,7 +242,7 @@ def test_a_save_while_an_added_target_compiles_is_not_lost(tiny, tmp_path):
     assert tiny.answer() == "late"
 
 
-def test_files_that_are_dated_in_the_future(tiny):
+def test_modification_times_in_the_future(tiny):
     tiny.write("include/value.h", CALLS_HELPER)
     tiny.write("helper.cpp", HELPER)
     tiny.write("word.h", '#define WORD "old"')
@@ -253,38 +255,37 @@ def test_files_that_are_dated_in_the_future(tiny):
 
 
 @pytest.mark.parametrize(
-    ("addition", "cause"),
+    ("addition", "named"),
     [
         (
             "add_library(helper SHARED helper.cpp)\n"
             "target_link_libraries(kiln_library PRIVATE helper)",
-            "needs libhelper.so, which CMakeLists.txt builds as a shared library",
+            "libhelper.so",
         ),
         (
             "include(ExternalProject)\n"
             "ExternalProject_Add(far SOURCE_DIR ${CMAKE_SOURCE_DIR}/src)\n"
             "add_dependencies(kiln_library far)",
-            "the ExternalProject far",
+            "ExternalProject far",
         ),
-        (
-            "target_sources(${KILN_OBJECTS} PRIVATE src/answer.cu)",
-            "adds src/answer.cu, and this cpu",
-        ),
-        ("target_sources(${KILN_OBJECTS} PRIVATE plain.c)", "adds plain.c to kiln_cpu_objects"),
+        ("target_sources(${KILN_OBJECTS} PRIVATE src/answer.cu)", "if(KILN_NVCC)"),
+        ("target_sources(${KILN_OBJECTS} PRIVATE plain.c)", "plain.c"),
         (
             "include(FetchContent)\nFetchContent_Declare(near URL ${CMAKE_SOURCE_DIR}/src)\n"
             "FetchContent_MakeAvailable(near)",
-            "write SOURCE_DIR in place of URL",
+            "SOURCE_DIR",
         ),
         ("target_precompile_headers(${KILN_OBJECTS} PRIVATE <map>)", "target_precompile_headers"),
     ],
 )
-def test_what_cannot_be_tracked_is_refused_by_name(tiny, addition, cause):
+def test_what_cannot_be_tracked_is_refused_by_name(tiny, addition, named):
     tiny.write("include/value.h", CALLS_HELPER)
     tiny.write("helper.cpp", 'extern "C" const char* helper() { return ""; }')
     tiny.write("plain.c", "")
     extend(tiny, addition)
-    assert cause in error_line(tiny.build(status=1))
+    output = tiny.build(status=1)
+    assert error_code(output) == "cmake-addition"
+    assert named in error_line(output)
     assert not list(tiny.root.glob("build/*"))
 
 
@@ -295,4 +296,6 @@ def test_make_cannot_track_an_added_target(tiny):
     )
     tiny.run("cmake", "-B", "D", "-G", "Unix Makefiles")
     output = tiny.run("cmake", "--build", "D", status=None)
-    assert "depends on helper, which Kiln can keep up to date only with Ninja" in error_line(output)
+    assert error_code(output) == "cmake-addition"
+    assert "helper" in error_line(output)
+    assert "-G Ninja" in error_line(output)

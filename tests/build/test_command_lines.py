@@ -4,12 +4,19 @@ import json
 
 import pytest
 
-from helpers import REPO, Kernel, command_for, compiled, error_line, run, script
+from helpers import REPO, Kernel, command_for, compiled, error_code, error_line, run, script
 from vendored import vendor
 
 pytestmark = pytest.mark.compile
 
 ANSWER = "src/answer.cpp"
+
+
+def assert_refused(kernel, *facts):
+    output = kernel.build(status=1)
+    assert error_code(output) == "special-character"
+    for fact in facts:
+        assert fact in error_line(output)
 
 
 def test_profiles_have_their_own_folders_so_switching_back_compiles_nothing(tiny):
@@ -106,7 +113,7 @@ def test_paths_stay_text(tmp_path, name):
 def test_a_flag_is_never_an_operator_of_the_shell(tiny, tmp_path, operator):
     flags = json.dumps([operator, str(tmp_path / "outside")])
     tiny.edit("build.toml", "cxx-flags = []", f"cxx-flags = {flags}")
-    assert f"CMake cannot take {operator!r} in the flag" in error_line(tiny.build(status=1))
+    assert_refused(tiny, "CMake", repr(operator))
     assert not (tmp_path / "outside").exists()
 
 
@@ -123,11 +130,11 @@ def test_a_flag_is_never_an_operator_of_the_shell(tiny, tmp_path, operator):
 def test_what_nvcc_would_misread_in_a_path_is_named(tiny_cuda, old, new, sign):
     (tiny_cuda.root / old).rename(tiny_cuda.root / new)
     tiny_cuda.edit("build.toml", f'"{old}"', f'"{new}"')
-    assert f"nvcc cannot take {sign!r} in the path" in error_line(tiny_cuda.build(status=1))
+    assert_refused(tiny_cuda, "nvcc", repr(sign), new)
     assert list(tiny_cuda.root.rglob("ran")) == []
 
 
-def test_one_include_folder_serves_a_vendored_library_of_400_files(tiny):
+def test_one_include_folder_is_enough_for_a_vendored_library_of_400_files(tiny):
     vendor(tiny)
     tiny.build()
     assert tiny.answer() == "one"
@@ -137,6 +144,6 @@ def test_one_include_folder_serves_a_vendored_library_of_400_files(tiny):
 
 def test_what_cmake_cannot_take_is_named(tiny, tmp_path):
     odd = Kernel.copy(tiny.root, tmp_path / "a;b")
-    assert "CMake cannot take ';' in the path" in error_line(odd.build(status=1))
+    assert_refused(odd, "CMake", "';'", str(odd.root))
     tiny.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["-DA=$(id)"]')
-    assert "CMake cannot take '$(' in the flag" in error_line(tiny.build(status=1))
+    assert_refused(tiny, "CMake", "'$('", "-DA=$(id)")

@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 from rattler import VirtualPackage, install, solve
 
-from helpers import REPO, Kernel, error_line, explained, kiln
+from helpers import REPO, Kernel, error_code, error_line, explained, kiln
 from kernel_kiln.pins.rattler import conda_forge_url
 
 pytestmark = pytest.mark.compile
@@ -59,9 +59,9 @@ def test_its_flags_do_not_cancel_a_debug_build(prefix, tiny):
     assert tiny.metadata()["kiln"]["profile"] == "debug"
 
 
-def test_no_advice_has_pip_replace_it(prefix, tiny):
-    line = error_line(
-        activated(tiny, prefix, "python setup.py build_kernel --backend=cuda", status=1)
-    )
+def test_no_hint_has_pip_replace_it(prefix, tiny):
+    output = activated(tiny, prefix, "python setup.py build_kernel --backend=cuda", status=1)
+    assert error_code(output) == "cpu-torch"
+    line = error_line(output)
     assert "conda install" in line
     assert "pip" not in line.partition("run `")[2]

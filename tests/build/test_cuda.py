@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from helpers import CUDA_WHEELS, command_for, compiled, error_line, run, script
+from helpers import CUDA_WHEELS, command_for, compiled, error_code, error_line, run, script
 from toolkits import fake_driver, linked_toolkit
 
 pytestmark = pytest.mark.compile
@@ -57,7 +57,7 @@ def test_cxx_is_nvccs_host_compiler_too(tiny_cuda, tmp_path):
     assert f"-ccbin={compiler}" in command_for(ANSWER, output)
 
 
-def test_a_build_aims_at_the_local_gpu(tiny_cuda, tmp_path):
+def test_a_build_targets_the_local_gpu(tiny_cuda, tmp_path):
     driver = fake_driver(tmp_path / "driver")
     tiny_cuda.build(TORCH_CUDA_ARCH_LIST=None, LD_LIBRARY_PATH=driver)
     assert machine_code(tiny_cuda.library) == {"89"}
@@ -109,14 +109,16 @@ def test_another_torch_never_gets_this_ones_objects(tiny_cuda):
     assert tiny_cuda.metadata("torch211*")["id"] != tiny_cuda.metadata("torch213*")["id"]
 
 
-def test_toolchain_faults_are_named_before_compiling(tiny_cuda, tmp_path):
+def test_toolchain_errors_are_named_before_compiling(tiny_cuda, tmp_path):
     output = tiny_cuda.build("--cuda-home", tmp_path, status=1)
-    assert f"CUDA_HOME (--cuda-home) is '{tmp_path}', where there is no nvcc" in error_line(output)
+    assert error_code(output) == "nvcc"
+    assert f"CUDA_HOME (--cuda-home) is '{tmp_path}'" in error_line(output)
     body = f'[ "$1" = --version ] && echo "release 12.6" && exit\nexec {CUDA_WHEELS}/bin/nvcc "$@"'
     script(tmp_path / "bin/nvcc", body)
     output = tiny_cuda.build("--cuda-home", tmp_path, status=1)
-    assert "built for CUDA 13.0, but" in error_line(output)
+    assert error_code(output) == "cuda-major"
+    assert all(version in error_line(output) for version in ("CUDA 13.0", "CUDA 12.6"))
     output = run(
         "python", "setup.py", "build_kernel", "--backend=cuda", cwd=tiny_cuda.root, status=1
     )
-    assert "a CUDA build needs a CUDA Torch" in error_line(output)
+    assert error_code(output) == "cpu-torch"

@@ -7,7 +7,17 @@ import sysconfig
 
 import pytest
 
-from helpers import CUDA_WHEELS, REPO, compiled, error_line, kiln, run, script
+from helpers import (
+    CUDA_WHEELS,
+    REPO,
+    compiled,
+    error_code,
+    error_line,
+    kiln,
+    run,
+    script,
+    warning_codes,
+)
 from nix_store import with_flake
 from toolkits import fake_driver, install_cuda_12, linked_toolkit, rewrite, torch_for
 
@@ -32,10 +42,11 @@ def found(report):
     return [f"{finding['severity']} {finding['check']}" for finding in report["findings"]]
 
 
-def refusal(kernel, **variables):
-    """What a build says when it stops before CMake has run."""
-    output = kernel.build(status=1, **variables)
+def refusal(kernel, code):
+    """What a build says when it stops with this code, before CMake has run."""
+    output = kernel.build(status=1)
     assert "configuring" not in output
+    assert error_code(output) == code
     return error_line(output)
 
 
@@ -45,7 +56,7 @@ def build_after(kernel, command, **variables):
     return kernel.run("sh", "-c", f"{command} && {build}", **variables)
 
 
-def test_a_sound_machine(tiny_cuda, tmp_path, cuda_12):
+def test_a_machine_with_no_problem(tiny_cuda, tmp_path, cuda_12):
     before = sorted(tiny_cuda.root.rglob("*"))
     tiny_cuda.variables |= {
         "LD_LIBRARY_PATH": fake_driver(tmp_path / "driver"),
@@ -75,27 +86,28 @@ def test_a_sound_machine(tiny_cuda, tmp_path, cuda_12):
 def test_cuda_12_under_a_cuda_13_torch(tiny_cuda, cuda_12):
     tiny_cuda.variables |= {"CUDA_HOME": cuda_12, "PATH": TOOLS}
     (finding,) = doctor(tiny_cuda, 1)["findings"]
-    assert finding["cause"] == (
-        f"Torch 2.11.0+cu130 in {CUDA_WHEELS.parents[1]} was built for CUDA 13.0, "
-        f"but {cuda_12}/bin/nvcc (from CUDA_HOME) is CUDA 12.8"
-    )
-    assert f"{finding['cause']}; run `{finding['command']}`" in refusal(tiny_cuda)
+    assert (finding["check"], finding["code"]) == ("cuda-major", "cuda-major")
+    torch_facts = [f"Torch 2.11.0+cu130 in {CUDA_WHEELS.parents[1]}", "CUDA 13.0"]
+    for fact in (*torch_facts, f"{cuda_12}/bin/nvcc (from CUDA_HOME)", "CUDA 12.8"):
+        assert fact in finding["cause"]
+    assert f"{finding['cause']}; run `{finding['command']}`" in refusal(tiny_cuda, "cuda-major")
     build_after(tiny_cuda, finding["command"])
     assert tiny_cuda.answer() == "one"
 
 
 def test_cuda_13_under_a_cuda_12_torch(tiny_cuda, tmp_path, cuda_12):
     tiny_cuda.variables["PYTHONPATH"] = torch_for("12.6", tmp_path / "site")
-    assert f"CUDA 12.6, but {CUDA_WHEELS}/bin/nvcc (from CUDA_HOME) is CUDA 13.0" in refusal(
-        tiny_cuda
-    )
+    line = refusal(tiny_cuda, "cuda-major")
+    for fact in ("CUDA 12.6", f"{CUDA_WHEELS}/bin/nvcc (from CUDA_HOME)", "CUDA 13.0"):
+        assert fact in line
 
     # Another minor, and no library headers, are no reason to stop.
     tiny_cuda.variables["CUDA_HOME"] = cuda_12
     assert found(doctor(tiny_cuda)) == ["warning cuda-minor", "warning missing-header"]
     output = tiny_cuda.build()
-    assert "is CUDA 12.8, which usually works" in output
-    assert "cuRAND" not in output
+    assert "cuda-minor" in warning_codes(output)
+    assert "CUDA 12.8" in output
+    assert "missing-header" not in warning_codes(output)
     assert "src/answer.cu" in compiled(output)
 
 
@@ -114,7 +126,7 @@ def test_a_cpu_torch_where_cuda_is_wanted(tiny, tmp_path):
     tiny.edit("build.toml", '["cpu", "cuda"]', '["cuda"]')
     (finding,) = doctor(tiny, 1)["findings"]
     assert finding["command"] == f"{sys.executable} -m pip install torch===2.13.0"
-    assert f"{finding['cause']}; run `{finding['command']}`" in refusal(tiny)
+    assert f"{finding['cause']}; run `{finding['command']}`" in refusal(tiny, "cpu-torch")
 
 
 def test_a_missing_header_names_its_package(tiny_cuda, tmp_path, cuda_12):
@@ -129,9 +141,13 @@ def test_a_missing_header_names_its_package(tiny_cuda, tmp_path, cuda_12):
     (finding,) = doctor(tiny_cuda, 1)["findings"]
     assert finding["command"].endswith("pip install 'cuda-toolkit[curand]==12.8.*'")
     before, _, after = tiny_cuda.build(status=1).partition("configuring")
-    assert "src/answer.cu needs curand_kernel.h, from cuRAND" in before
-    assert finding["command"] in before
-    assert "hint: the kernel needs curand_kernel.h" in after
+    assert warning_codes(before) == ["missing-header"]
+    for fact in ("src/answer.cu", "curand_kernel.h", "cuRAND", finding["command"]):
+        assert fact in before
+    assert error_code(after) == "compile-failed"
+    (hint,) = [line for line in after.splitlines() if line.startswith("kiln: hint: ")]
+    assert "curand_kernel.h" in hint
+    assert finding["command"] in hint
 
     tiny_cuda.write("include/curand_kernel.h", "")
     assert found(doctor(tiny_cuda)) == ["warning missing-header"]
@@ -149,7 +165,7 @@ def test_a_gcc_that_nvcc_refuses(tiny_cuda, tmp_path, cuda_12):
     finding = doctor(tiny_cuda, 1)["findings"][0]
     assert f"{newer} (from CUDAHOSTCXX): gcc versions later than 14" in finding["cause"]
     assert finding["command"] == f"export CUDAHOSTCXX={older}"
-    assert finding["cause"] in refusal(tiny_cuda)
+    assert finding["cause"] in refusal(tiny_cuda, "host-compiler")
     assert "src/answer.cu" in compiled(build_after(tiny_cuda, finding["command"]))
 
 
@@ -158,7 +174,7 @@ def test_an_unsupported_gcc_may_be_allowed(tiny_cuda, tmp_path):
     rewrite(strict / "include/crt/host_config.h", "#if __GNUC__ > 15", "#if __GNUC__ > 1")
     tiny_cuda.variables["CUDA_HOME"] = strict
     allow = "-allow-unsupported-compiler"
-    assert allow in refusal(tiny_cuda)
+    assert allow in refusal(tiny_cuda, "host-compiler")
     assert "src/answer.cu" in compiled(tiny_cuda.build(CUDAFLAGS=allow))
     assert found(doctor(tiny_cuda, NVCC_APPEND_FLAGS=allow)) == []
     tiny_cuda.edit("build.toml", "cuda-flags = []", f'cuda-flags = ["{allow}"]')
@@ -171,12 +187,13 @@ def test_mixed_parts_stop_a_build_only_if_they_fail(tiny_cuda, tmp_path, cuda_12
     tiny_cuda.variables["CUDA_HOME"] = mixed
     rewrite(mixed / "include/cuda_runtime_api.h", "CUDART_VERSION  13000", "CUDART_VERSION  13020")
     output = tiny_cuda.build()
-    assert "mixes releases (nvcc 13.0, ptxas 13.0, nvvm 13.0, cudart 13.2)" in output
+    assert "mixed-toolkit" in warning_codes(output)
+    assert "(nvcc 13.0, ptxas 13.0, nvvm 13.0, cudart 13.2)" in output
     assert "src/answer.cu" in compiled(output)
 
     (mixed / "bin/ptxas").unlink()
     (mixed / "bin/ptxas").symlink_to(cuda_12 / "bin/ptxas")
-    assert "(nvcc 13.0, ptxas 12.8, nvvm 13.0, cudart 13.2), and cannot" in refusal(tiny_cuda)
+    assert "(nvcc 13.0, ptxas 12.8, nvvm 13.0, cudart 13.2)" in refusal(tiny_cuda, "mixed-toolkit")
     assert found(doctor(tiny_cuda, 1)) == ["fault mixed-toolkit"]
 
 
@@ -190,14 +207,15 @@ def test_the_checks_start_no_program_when_nothing_changed(tiny_cuda, tmp_path):
     assert not log.exists()
 
 
-def test_an_old_driver_is_a_fault_that_stops_no_build(tiny_cuda, tmp_path):
+def test_an_old_driver_is_an_error_that_stops_no_build(tiny_cuda, tmp_path):
     driver = fake_driver(tmp_path / "driver", cuda=12040)
     tiny_cuda.variables |= {"LD_LIBRARY_PATH": driver, "TORCH_CUDA_ARCH_LIST": None}
     (finding,) = doctor(tiny_cuda, 1)["findings"]
-    assert "runs CUDA 12.4 at most" in finding["cause"]
-    assert "580 or later" in finding["advice"]
+    assert finding["code"] == "driver"
+    assert "CUDA 12.4" in finding["cause"]
+    assert "580" in finding["advice"]
     for _ in ("asked", "remembered"):
-        assert f"warning: {finding['cause']}" in tiny_cuda.build()
+        assert f"warning: [driver] {finding['cause']}" in tiny_cuda.build()
 
 
 @pytest.mark.parametrize(
@@ -209,7 +227,7 @@ def test_an_old_driver_is_a_fault_that_stops_no_build(tiny_cuda, tmp_path):
         ({"cuda": 12080, "capability": (3, 5)}, ["warning gpu"]),
     ],
 )
-def test_lesser_troubles_with_the_driver(tiny_cuda, tmp_path, cuda_12, driver, checks):
+def test_warnings_about_the_driver(tiny_cuda, tmp_path, cuda_12, driver, checks):
     report = doctor(
         tiny_cuda,
         PYTHONPATH=torch_for("12.8", tmp_path / "site"),
@@ -236,13 +254,13 @@ def test_one_pip_command_gives_a_working_nvcc(tiny_cuda, tmp_path):
     tiny_cuda.variables |= {"CUDA_HOME": None, "PATH": TOOLS}
     assert found(doctor(tiny_cuda, TORCH_CUDA_ARCH_LIST=None)) == ["warning no-nvcc"]
     (finding,) = doctor(tiny_cuda, 1)["findings"]
-    assert finding["command"] in refusal(tiny_cuda)
+    assert finding["command"] in refusal(tiny_cuda, "no-nvcc")
     build_after(tiny_cuda, finding["command"])
     assert (tiny_cuda.metadata()["backend"]["archs"], tiny_cuda.answer()) == (["9.0"], "one")
 
     # nvcc's own wheel pins none of its parts.
     run(tiny_cuda.python, "-m", "pip", "install", "nvidia-nvvm==13.2.*")
-    assert "nvcc 13.0, ptxas 13.0, nvvm 13.2" in refusal(tiny_cuda)
+    assert "nvcc 13.0, ptxas 13.0, nvvm 13.2" in refusal(tiny_cuda, "mixed-toolkit")
     build_after(tiny_cuda, doctor(tiny_cuda, 1)["findings"][0]["command"])
     shutil.rmtree(tmp_path / "venv")
 
@@ -269,13 +287,14 @@ def test_every_bad_setting_is_in_one_report(tiny_cuda, tmp_path):
         PATH=f"{broken.parent}:{TOOLS}",
         LOCAL_KERNELS=f"a/b={tmp_path}/gone:",
     )
-    assert found(report) == [
-        *(
-            f"fault {check}"
-            for check in ("settings", "settings", "project", "nvcc", "local-kernels")
-        ),
-        "warning nix",
-        "warning local-kernels",
+    assert [(each["severity"], each["check"], each["code"]) for each in report["findings"]] == [
+        ("fault", "settings", "bad-setting"),
+        ("fault", "settings", "bad-setting"),
+        ("fault", "project", "config-syntax"),
+        ("fault", "nvcc", "tool-failed"),
+        ("fault", "local-kernels", "local-kernels"),
+        ("warning", "nix", "nix"),
+        ("warning", "local-kernels", "local-kernels"),
     ]
     assert report["nvcc"][0]["version"] is None
     assert report["findings"][4]["command"] == f"export LOCAL_KERNELS=a/b={tmp_path}/gone"
@@ -283,9 +302,11 @@ def test_every_bad_setting_is_in_one_report(tiny_cuda, tmp_path):
 
 def test_what_the_kernel_asks_of_the_toolchain(tiny, tmp_path):
     tiny.edit("build.toml", "[torch]", '[torch]\nmaxver = "2.9"')
-    assert "fault: build.toml asks for Torch 2.9 or earlier" in kiln("doctor", tiny.root, status=1)
+    output = kiln("doctor", tiny.root, status=1)
+    assert "error: [version-bounds] " in output
+    assert "Torch 2.9 or earlier" in output
     assert "all is well" in kiln("doctor", tmp_path)
-    assert "is not a folder" in kiln("doctor", tmp_path / "gone", status=1)
+    assert f"error: [usage] {tmp_path / 'gone'} " in kiln("doctor", tmp_path / "gone", status=1)
 
 
 @pytest.mark.nix
@@ -299,4 +320,5 @@ def test_how_nix_is_set_up(bare_store, checkout, tiny):
 
     report = doctor(tiny, NIX_CONFIG="sandbox = false", NIX_REMOTE="daemon")
     assert (report["nix"]["daemon"], report["nix"]["flakes"]) == (True, False)
-    assert "Nix's daemon does not answer" in report["findings"][0]["cause"]
+    finding = report["findings"][0]
+    assert (finding["code"], finding["command"]) == ("nix", "sudo systemctl start nix-daemon")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from helpers import error_line, explained, kiln
+from helpers import error_code, explained, kiln
 
 ANSWER, REPORT = "src/answer.cpp", "torch-ext/report.cpp"
 TEST = """\
@@ -60,34 +60,39 @@ def test_kiln_test_builds_and_passes_on_pytests_arguments_and_status(tested):
     assert "1 failed, 1 passed" in kiln("test", "--", "tests", cwd=tested.root, status=1)
     tested.edit(ANSWER, "VALUE;", "typo;")
     output = kiln("test", tested.root, status=1)
-    assert ("compiling failed" in error_line(output), "passed" in output) == (True, False)
+    assert (error_code(output), "passed" in output) == ("compile-failed", False)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "facts"),
+    [
+        ([], 1, ["[no-project]", " {root},"]),
+        (["answer.cpp"], 1, ["[usage]", "-- before answer.cpp"]),
+        (["-x"], 2, ["-x", "after --"]),
+    ],
+)
+def test_kiln_test_is_not_pytest(tiny, words, status, facts):
+    output = kiln("test", *words, cwd=tiny.root / "src", status=status)
+    for fact in facts:
+        assert fact.format(root=tiny.root) in output
 
 
 @pytest.mark.compile
-@pytest.mark.parametrize(
-    ("words", "status", "mend"),
-    [
-        ([], 1, "name the kernel's folder, {}, or go there"),
-        (["answer.cpp"], 1, "put -- before answer.cpp"),
-        (["-x"], 2, "go after --"),
-    ],
-)
-def test_kiln_test_is_not_pytest(tiny, words, status, mend):
-    assert mend.format(tiny.root) in kiln("test", *words, cwd=tiny.root / "src", status=status)
-
-
 def test_watching_runs_on_each_save_and_outlives_mistakes(tested):
     watch = tested.start(sys.executable, "-m", "kernel_kiln", "test", "--watch", "--", "-kanswer")
 
     def next_round():
-        lines = iter(watch.stdout.readline, "kiln: watching for changes; Ctrl-C stops\n")
-        return "".join(line or pytest.fail("it stopped watching") for line in lines)
+        output = ""
+        while not (line := watch.stdout.readline()).startswith("kiln: watching"):
+            assert line, f"it stopped watching:\n{output}"
+            output += line
+        return output
 
     try:
         assert "1 passed" in next_round()
         for name, old, new, expected in [
             ("include/value.h", "one", "two", "1 failed"),
-            ("build.toml", "[torch]", "[torch", "not valid TOML"),
+            ("build.toml", "[torch]", "[torch", "[config-syntax]"),
             ("build.toml", "[torch\n", "[torch]\n", "1 failed"),
             ("tests/test_tiny.py", "one", "two", "1 passed"),
         ]:
@@ -114,4 +119,4 @@ def test_clean_removes_what_builds_made_but_no_release(tiny):
 
 
 def test_clean_refuses_a_folder_that_is_no_kernel(tmp_path):
-    assert "no build.toml" in error_line(kiln("clean", tmp_path, status=1))
+    assert error_code(kiln("clean", tmp_path, status=1)) == "no-project"

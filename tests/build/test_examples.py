@@ -66,7 +66,7 @@ def test_it_verifies(example):
 
 
 @pytest.mark.compile
-def test_rms_norm_serves_a_transformer(built):
+def test_rms_norm_runs_in_a_transformer(built):
     kernel = built("rms-norm")
     local = {"LOCAL_KERNELS": f"kiln-examples/rms-norm={kernel.root / 'build'}"}
     output = kernel.run("python", "backend/transformer.py", **local)

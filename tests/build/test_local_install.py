@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import compiled, error_line, run
+from helpers import compiled, error_code, error_line, run
 
 pytestmark = pytest.mark.compile
 
@@ -63,9 +63,11 @@ def test_plain_cmake_builds_a_noarch_kernel(noarch):
     assert noarch.metadata("torch-cpu")["name"] == "soft-cap"
 
 
-def test_plain_cmake_names_a_fault(tiny):
+def test_plain_cmake_names_an_error_in_build_toml(tiny):
     tiny.edit("build.toml", "license", "licence")
-    assert "has 2 errors" in error_line(tiny.run("cmake", "-B", "D", status=1))
+    output = tiny.run("cmake", "-B", "D", status=1)
+    assert error_code(output) == "config"
+    assert "licence" in output
 
 
 def test_a_regenerating_ninja_does_not_adopt_the_environment(tiny):
@@ -78,4 +80,6 @@ def test_a_regenerating_ninja_does_not_adopt_the_environment(tiny):
 def test_a_copied_folder_does_not_build_the_original(tiny, tmp_path):
     tiny.build()
     run("cp", "-a", tiny.root, tmp_path / "copy")
-    assert "is a copy of" in error_line(run(*NINJA, cwd=tmp_path / "copy", status=1))
+    output = run(*NINJA, cwd=tmp_path / "copy", status=1)
+    assert error_code(output) == "build-folder"
+    assert f"{tmp_path}/copy/_cmake_build" in error_line(output)

@@ -5,7 +5,7 @@ import sysconfig
 
 import pytest
 
-from helpers import REPO, Kernel, compiled, error_line, kiln
+from helpers import REPO, Kernel, compiled, error_code, error_line, kiln
 from kernel_kiln.compile.launcher.trim.shims import Shims, UntrimmableError
 from kernel_kiln.cxx import includes as source_text
 from kernel_kiln.cxx.includes import SourceText
@@ -28,9 +28,9 @@ def twice(x):
 def is_detected(kernel, **variables):
     """Without its CMakeLists.txt, any other kernel stops just after planning."""
     (kernel.root / "CMakeLists.txt").unlink(missing_ok=True)
-    line = error_line(kernel.build("--release", status=1, **variables))
-    assert ("uses pybind11" in line) != ("CMakeLists.txt is missing" in line), line
-    return "uses pybind11" in line
+    output = kernel.build("--release", status=1, **variables)
+    assert error_code(output) in ("pybind11", "no-cmake-lists"), output
+    return error_code(output) == "pybind11"
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_only_code_that_cannot_be_abi3_counts(tiny):
         assert is_detected(tiny) == expected, source
 
 
-def test_the_verdict_follows_headers_and_flags(tiny):
+def test_detection_follows_headers_and_flags(tiny):
     tiny.write("src/answer.cpp", f'#include "value.h"\n#if BOUND\n{INCLUDE}\n#endif')
     assert not is_detected(tiny)
     assert is_detected(tiny, CXXFLAGS="-DBOUND")
@@ -67,7 +67,7 @@ def test_the_verdict_follows_headers_and_flags(tiny):
     assert is_detected(tiny)
 
 
-def test_the_verdict_follows_a_header_that_a_flag_brings(tiny):
+def test_detection_follows_a_header_that_a_flag_brings(tiny):
     tiny.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["-include", "include/config.h"]')
     tiny.write("src/answer.cpp", f"#if BOUND\n{INCLUDE}\n#endif")
     for bound in (1, 0, 1):
@@ -85,7 +85,7 @@ def test_a_header_that_sources_share_is_parsed_once(tiny, monkeypatch):
     assert parsed.count(header) == 1
 
 
-def test_nvcc_judges_a_cuda_source(tiny_cuda):
+def test_nvcc_decides_for_a_cuda_source(tiny_cuda):
     for condition, expected in (("ifndef", False), ("ifdef", True)):
         tiny_cuda.write("src/answer.cu", f"#{condition} __CUDACC__\n{INCLUDE}\n#endif")
         assert is_detected(tiny_cuda) == expected
@@ -102,19 +102,20 @@ def test_trimming_keeps_the_casters_that_torch_h_brings(tmp_path):
 def test_check_finds_a_bound_function_that_nothing_defines(tmp_path):
     kernel = Kernel.copy(REPO / "kernels-example/ema", tmp_path / "ema")
     kernel.edit("csrc/ema_cpu.cpp", "ema_cpu(", "ema_host(")
-    assert "error: ema_cpu: 0 of 1 definition found" in kiln("check", kernel.root, status=1)
+    assert "error: [missing-definition] ema_cpu: 0 of 1" in kiln("check", kernel.root, status=1)
 
 
 def test_the_example_passes_its_tests_and_checks(ema):
     assert ema.library.name == ema.id + sysconfig.get_config_var("EXT_SUFFIX")
     assert " 12 passed" in kiln("test", ema.root).splitlines()[-1]
-    assert "the dispatcher finds no fault" in kiln("check", "--strict", "--load", ema.root)
+    assert f"{ema.variant().name}: loads" in kiln("check", "--strict", "--load", ema.root)
 
 
-def test_a_release_names_the_cause_and_the_mend(ema):
-    line = error_line(ema.build("--release", status=1))
-    assert "torch-ext/binding.cpp uses pybind11" in line
-    assert "TORCH_LIBRARY_EXPAND" in line
+def test_a_release_names_the_cause_and_the_fix(ema):
+    output = ema.build("--release", status=1)
+    assert error_code(output) == "pybind11"
+    assert "torch-ext/binding.cpp" in error_line(output)
+    assert "TORCH_LIBRARY_EXPAND" in error_line(output)
 
 
 def test_another_python_is_refused(ema):
@@ -140,6 +141,7 @@ def test_a_fixed_module_name_is_refused(tiny):
     # The entry point of PYBIND11_MODULE(mine, m), without the half that is slow to compile.
     module = "#include <pybind11/pytypes.h>\nPYBIND11_PLUGIN_IMPL(mine) { return nullptr; }"
     tiny.edit("src/answer.cpp", "const char*", f"{module}\nconst char*")
-    line = error_line(tiny.build(status=1))
-    assert "name their module mine" in line
-    assert "PYBIND11_MODULE(TORCH_EXTENSION_NAME, ...)" in line
+    output = tiny.build(status=1)
+    assert error_code(output) == "pybind11"
+    assert " mine" in error_line(output)
+    assert "PYBIND11_MODULE(TORCH_EXTENSION_NAME, ...)" in error_line(output)

@@ -26,7 +26,7 @@ const char* answer() {{
 """
 
 
-# Armed, it saves another text as the compiler starts, and before that has read anything.
+# If a file named `armed` is there, it replaces value.h just before the compiler reads anything.
 SAVING_COMPILER = """\
     case "$*" in *answer.*) mv {folder}/armed include/value.h 2>/dev/null ;; esac
     exec g++ "$@"
@@ -39,6 +39,8 @@ ADDITIONS = [
 
 
 class Author:
+    """Makes random edits to a kernel, and to the headers outside it."""
+
     def __init__(self, kernel, source, seed):
         self.kernel, self.source, self.random = kernel, source, random.Random(seed)
         self.history, self.waiting = [], []

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from helpers import Kernel, compiled, error_line, git, script, wait_for
+from helpers import Kernel, compiled, error_code, git, script, wait_for
 
 pytestmark = pytest.mark.compile
 
@@ -54,7 +54,7 @@ def test_an_unlisted_header_rebuilds_just_its_user(built, keep_date):
     assert (built.answer(), built.id) == ("one", first)
 
 
-def test_a_settled_file_that_changes_under_its_old_date_is_noticed(tiny):
+def test_an_old_file_that_changes_and_keeps_its_modification_time_is_noticed(tiny):
     # Only a file that is some seconds old has its hash remembered.
     time.sleep(2.1)
     tiny.build()
@@ -233,7 +233,7 @@ def test_a_compile_error_is_shown_once_and_keeps_the_last_variant(built):
     built.edit(ANSWER, "VALUE;", "typo;")
     output = built.build(status=1)
     assert output.count("src/answer.cpp:3:") == 1
-    assert "compiling failed" in error_line(output)
+    assert error_code(output) == "compile-failed"
     assert built.answer() == "one"
 
 
@@ -290,7 +290,7 @@ def test_a_stopped_build_takes_its_compiler_along_and_loses_nothing(tiny, tmp_pa
     assert tiny.answer() == "two"
 
 
-def test_a_compiler_that_outlives_its_build_cannot_spoil_the_next(tiny, tmp_path):
+def test_a_compiler_that_outlives_its_build_cannot_corrupt_the_next(tiny, tmp_path):
     held, release = tmp_path / "held", tmp_path / "release"
     body = f"""\
         g++ "$@" || exit
@@ -324,7 +324,8 @@ def test_a_long_compile_says_what_it_is_doing(tiny, tmp_path):
         line = next(line for line in build.stdout if line.startswith("still"))
     finally:
         release.touch()
-    assert line.startswith(f"still compiling {ANSWER} (")
+    assert line.startswith("still compiling ")
+    assert f"{ANSWER} (" in line
     assert f"[2/2] compiled {ANSWER}" in build.communicate()[0]
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from helpers import compiled, error_line, script
+from helpers import compiled, error_code, script
 from kernel_kiln.util.capacity import available_memory, usable_cores
 
 ANSWER, REPORT = "src/answer.cpp", "torch-ext/report.cpp"
@@ -77,7 +77,7 @@ def test_a_killed_compiler_is_named_and_tried_alone(tiny, tmp_path):
 def test_a_compiler_that_is_killed_even_alone_fails_the_build(tiny, tmp_path):
     output = tiny.build(CXX=stand_in(tmp_path, "[ $name = answer ] && kill -9 $$"), status=1)
     assert f"{ANSWER} is out of memory even alone" in output
-    assert "compiling failed" in error_line(output)
+    assert error_code(output) == "compile-failed"
 
 
 @pytest.mark.compile

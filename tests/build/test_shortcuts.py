@@ -1,9 +1,9 @@
-"""Precompiled headers and nvcc's split steps: the same result, or the plain way."""
+"""Precompiled headers and nvcc's split steps: the same result as a plain compile."""
 
 import pytest
 
 from helpers import CUDA_WHEELS, compiled, explained, run, script
-from shortcuts import build_both_ways
+from shortcuts import build_optimised_and_plain, strategies
 
 pytestmark = pytest.mark.compile
 
@@ -34,8 +34,8 @@ def precompiled(tiny):
     return tiny
 
 
-def test_device_code_is_identical_with_every_shortcut_and_with_none(tiny_cuda):
-    fast, plain = build_both_ways(tiny_cuda, lambda: device_code(tiny_cuda))
+def test_device_code_is_identical_with_every_optimisation_and_with_none(tiny_cuda):
+    fast, plain = build_optimised_and_plain(tiny_cuda, lambda: device_code(tiny_cuda))
     assert fast == plain
 
 
@@ -43,12 +43,13 @@ def test_device_code_is_identical_with_every_shortcut_and_with_none(tiny_cuda):
 def test_undoing_an_edit_gives_the_same_library_by_every_strategy(tiny_cuda, profile):
     code = (tiny_cuda.root / CU).read_text()
     tiny_cuda.write(CU, f'#include <c10/util/bit_cast.h>\n{code}#line 7 "absent.in"\nint last;')
-    ways, made = [], set()
+    used, made = [], set()
     for value, jobs in [("a", 1), ("b", 2), ("a", 2)]:
-        ways.append(edit_value(tiny_cuda, CU, value, f"--max-jobs={jobs}", *profile))
+        used.append(strategies(edit_value(tiny_cuda, CU, value, f"--max-jobs={jobs}", *profile)))
         made.add((tiny_cuda.id, tiny_cuda.library.read_bytes()))
-    assert "split nvcc" not in ways[0]
-    assert "precompiled header, split nvcc" in ways[2]
+    assert "split nvcc" not in used[0]
+    assert "split nvcc" in used[2]
+    assert used[2] & {"precompiled header", "made a precompiled header"}
     assert len(made) == 2
 
 
@@ -75,7 +76,7 @@ def test_an_nvcc_with_unknown_steps_runs_whole_and_is_not_asked_again(tiny_cuda,
     assert asked.read_text() == "\n"
 
 
-def test_a_typo_is_compiled_once_and_told_once(tiny_cuda):
+def test_a_typo_is_compiled_once_and_reported_once(tiny_cuda):
     for old, new, error in [
         ("threadIdx", "threadIndex", '"threadIndex" is undefined'),
         ("out[threadIndex.x] = 1", 'asm volatile("mvo;")', "Not a name of any known instruction"),
@@ -85,7 +86,7 @@ def test_a_typo_is_compiled_once_and_told_once(tiny_cuda):
         assert (output.count(error), output.count(f" -c {CU} ")) == (1, 1)
 
 
-def test_a_precompiled_header_serves_later_edits_unless_turned_off(precompiled):
+def test_a_precompiled_header_is_used_for_later_edits_unless_turned_off(precompiled):
     assert "MB, precompiled header" in edit_value(precompiled, CPP, "third")
     for value in ("fourth", "fifth"):
         assert "precompiled" not in edit_value(precompiled, CPP, value, "--no-pch")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import command_for, compiled, error_line, explained, run, script
+from helpers import command_for, compiled, error_code, error_line, explained, run, script
 
 pytestmark = pytest.mark.compile
 
@@ -118,16 +118,16 @@ def test_another_torch_that_a_wrapper_brings_is_refused(tiny, tmp_path):
     write(tmp_path / "other/torch/version.h", "")
     tiny.edit(ANSWER, "#include", "#include <torch/version.h>\n#include")
     output = tiny.build(CXX=script(tmp_path / "cxx", f'exec g++ -I{tmp_path}/other "$@"'), status=1)
-    assert f"read {tmp_path}/other/torch/version.h, which is not of the installed Torch" in output
+    assert error_code(output) == "compile-failed"
+    assert f"kiln: {ANSWER} read {tmp_path}/other/torch/version.h" in output
 
 
 def test_fast_math_leaves_the_process_alone(tiny):
     tiny.build(CXXFLAGS="-Ofast", LDFLAGS="-ffast-math")
     code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print('', sys.float_info.min / 2 > 0)"
     assert run(sys.executable, "-c", code, tiny.library).split() == ["one", "True"]
-    assert "-z execstack" in error_line(
-        tiny.build(LDFLAGS="-fuse-ld=gold -Wl,-z,execstack", status=1)
-    )
+    output = tiny.build(LDFLAGS="-fuse-ld=gold -Wl,-z,execstack", status=1)
+    assert error_code(output) == "executable-stack"
 
 
 def test_ccaches_own_settings_are_respected(tiny, tmp_path):
@@ -149,9 +149,10 @@ def test_a_runtime_version_that_python_lacks_is_named(tiny, tmp_path):
     newer.write_bytes(real.replace(b"GLIBCXX_3.4.21\0", b"GLIBCXX_3.4.99\0"))
     tiny.variables["CXX"] = script(tmp_path / "cxx", f'exec g++ -B{newer.parent} "$@"')
     tiny.write(ANSWER, '#include <stdexcept>\nconst char* answer() { throw std::range_error(""); }')
-    line = error_line(tiny.build(status=1))
-    assert "needs GLIBCXX_3.4.99" in line
-    assert f"export LD_LIBRARY_PATH={newer.parent}" in line
+    output = tiny.build(status=1)
+    assert error_code(output) == "c++-runtime"
+    assert "GLIBCXX_3.4.99" in error_line(output)
+    assert f"export LD_LIBRARY_PATH={newer.parent}" in error_line(output)
     report = json.loads(tiny.run(sys.executable, "-m", "kernel_kiln", "doctor", "--json"))
     (finding,) = report["findings"]
     assert (finding["check"], "GLIBCXX_3.4.99" in finding["cause"]) == ("c++-runtime", True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import error_line, explained
+from helpers import error_code, explained
 from kernel_kiln.compile.launcher.job import Job
 from kernel_kiln.compile.launcher.trim.parts import UMBRELLAS
 from kernel_kiln.compile.launcher.trim.same_meaning import find_difference
@@ -87,14 +87,14 @@ def test_what_could_silently_mean_something_else_is_refused(tmp_path, code, reas
 
 
 @pytest.mark.compile
-def test_torchs_factories_keep_their_meaning_and_a_typo_is_told_once(tiny):
+def test_torchs_factories_keep_their_meaning_and_a_typo_is_reported_once(tiny):
     answers(tiny, "torch::zeros({2}, torch::requires_grad()).requires_grad()")
     assert "MB, trimmed" in explained(ANSWER, tiny.build("--explain"))
     assert tiny.loaded("''") == "1"
     for old, new in [("c_str();", "c_str( )"), ("to_str", "ot_str")]:
         tiny.edit(ANSWER, old, new)
         output = tiny.build("--show-commands", status=1)
-        assert (output.count(f"{ANSWER}:3:"), "failed" in error_line(output)) == (1, True)
+        assert (output.count(f"{ANSWER}:3:"), error_code(output)) == (1, "compile-failed")
         commands = [line for line in output.splitlines() if f" -c {ANSWER} " in line]
         assert ["kiln-state/trimmed" in line for line in commands] == [True]
         tiny.edit(ANSWER, new, old)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from helpers import CUDA_PYTHON, CUDA_WHEELS, REPO, Kernel, error_line, kiln
+from helpers import CUDA_PYTHON, CUDA_WHEELS, REPO, Kernel, error_code, error_line, kiln
 from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.toolchain.tvm_ffi import find_tvm_ffi
 from kernel_kiln.variant.names import outranks, shadows
@@ -76,7 +76,7 @@ def test_jax_gets_prefixed_names(built, tmp_path):
 
 
 @pytest.mark.compile
-def test_torch_does_not_shape_it(built):
+def test_torch_does_not_affect_it(built):
     assert f"up to date: build/{CPU} ({built.id})" in built.build(PYTHONPATH=None)
 
 
@@ -94,7 +94,7 @@ def test_kiln_test_passes_over_another_tvm_ffis_variant(built):
 
 
 @pytest.mark.compile
-def test_the_version_and_headers_of_tvm_ffi_shape_the_id(ffi):
+def test_the_version_and_headers_of_tvm_ffi_enter_the_id(ffi):
     copy = ffi.variables["PYTHONPATH"] / "tvm_ffi"
     real = find_tvm_ffi()
     shutil.copytree(real.root / "include", copy / "include")
@@ -120,10 +120,12 @@ def test_a_zipped_release_loads_and_is_audited(ffi):
 
     ffi.edit("tvm-ffi-ext/tiny_ffi/__init__.py", "ops.count", "ops.cuont")
     output = ffi.build("--backend=cpu", "--release", status=1)
-    assert "ops.cuont, which does not exist; define it, or call one of: count, own_name" in output
+    assert error_code(output) == "audit-failed"
+    for fact in ("[dispatcher]", "ops.cuont", "count, own_name"):
+        assert fact in output
 
     ffi.write("src/count.cpp", "")
-    assert "count: 0 of 1 definition found" in ffi.build("--backend=cpu", status=1)
+    assert "[missing-definition] count: 0 of 1" in ffi.build("--backend=cpu", status=1)
 
 
 @pytest.mark.compile
@@ -138,9 +140,11 @@ def test_cuda_goes_by_the_toolkit_alone(ffi):
     assert report["tvm_ffi"]["version"].startswith("0.1.")
 
 
-def test_without_tvm_ffi_the_mend_is_named(ffi, tmp_path):
+def test_without_tvm_ffi_the_fix_is_named(ffi, tmp_path):
     site = without("tvm_ffi", site=tmp_path / "bare")
-    assert "pip install apache-tvm-ffi" in error_line(ffi.build(status=1, PYTHONPATH=site))
+    output = ffi.build(status=1, PYTHONPATH=site)
+    assert error_code(output) == "tvm-ffi"
+    assert "pip install apache-tvm-ffi" in error_line(output)
     assert "pip install apache-tvm-ffi" in kiln("doctor", ffi.root, status=1, PYTHONPATH=site)
 
 
@@ -150,14 +154,15 @@ def test_check_finds_a_missing_kernel_and_a_fixed_namespace(tmp_path):
     kernel.write("tvm-ffi-ext/softmax/op.py", "torch.library.custom_op('fixed::f')")
     output = kiln("check", kernel.root, status=None)
     assert "cpu: found nothing missing" in output
-    assert "softmax_cuda: 0 of 1 definition found" in output
-    assert "with torch_add_op_namespace_prefix(...)" in output
+    assert "[missing-definition] softmax_cuda: 0 of 1" in output
+    assert "[op-names]" in output
+    assert "torch_add_op_namespace_prefix(...)" in output
 
 
 def test_check_finds_an_exported_function_that_nothing_defines(ffi):
     binding = "void scale(int n);\nTVM_FFI_DLL_EXPORT_TYPED_FUNC(scale_op, scale);\n"
     ffi.write("tvm-ffi-ext/binding.cpp", binding)
-    assert "error: scale: 0 of 1 definition found" in kiln("check", ffi.root, status=1)
+    assert "error: [missing-definition] scale: 0 of 1" in kiln("check", ffi.root, status=1)
     ffi.write("src/count.cpp", "void scale(int n) {}")
     assert "found nothing missing" in kiln("check", "--strict", "--backend=cpu", ffi.root)
 
@@ -173,13 +178,13 @@ def test_check_finds_an_exported_function_that_nothing_defines(ffi):
         ("tvm-ffi01-cu130", "tvm-ffi01-cu128", False),
     ],
 )
-def test_rivals(other, ours, wins):
+def test_which_variant_shadows(other, ours, wins):
     other, ours = f"{other}-x86_64-linux", f"{ours}-x86_64-linux"
     assert shadows(other, ours) == wins
     assert outranks(other, ours, "cpu" if "cpu" in ours else "cuda", None) == wins
 
 
-def test_rivals_under_a_torch():
+def test_which_variant_shadows_under_a_torch():
     assert outranks(CPU, "torch-cpu", "cpu", find_torch())
     assert not outranks(CPU, "torch213-cxx11-cpu-x86_64-linux", "cpu", find_torch())
     assert not outranks("torch211-cxx11-cpu-x86_64-linux", CPU, "cpu", find_torch())

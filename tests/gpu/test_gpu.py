@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from helpers import DEVELOPMENT_EXAMPLES, EXAMPLES, ON_GPU, REPO, TOOLKIT, Kernel, kiln, run
-from shortcuts import build_both_ways
+from shortcuts import build_optimised_and_plain
 
 RESULT = os.environ.get("KILN_RESULT")
 
@@ -78,18 +78,20 @@ def test_the_pytest_plugin_knows_this_gpu(tmp_path):
     assert f"is build/{kernel.variant().name} ({kernel.id})" in output
     assert f"needs capability 99.0 or later, and the GPU has {capability}" in output
     assert "6 passed, 1 skipped" in output
-    assert "no GPU test ran" in kernel.run(*strict, "-k", "unmet or is_known", status=1)
+    assert "[no-gpu-test]" in kernel.run(*strict, "-k", "unmet or is_known", status=1)
     kernel.edit("csrc/relu_cuda.cu", "#include", "// Edited.\n#include", keep_date=True)
-    assert "is stale: csrc/relu_cuda.cu changed" in kernel.run(*strict, status=4)
+    output = kernel.run(*strict, status=4)
+    assert "[stale-build]" in output
+    assert "csrc/relu_cuda.cu changed" in output
 
 
-def test_results_agree_with_every_shortcut_and_with_none(tmp_path):
+def test_results_agree_with_every_optimisation_and_with_none(tmp_path):
     kernel = Kernel.copy(
         REPO / "tests/support/kernels/tiny", tmp_path / "tiny", **ON_GPU, **TOOLKIT
     )
     dtypes = "(torch.float16, torch.float32, torch.float64)"
     waves = f"[kernel.ops.wave(torch.arange(500).to('cuda', d)).tolist() for d in {dtypes}]"
-    fast, plain = build_both_ways(kernel, lambda: json.loads(kernel.loaded(waves)))
+    fast, plain = build_optimised_and_plain(kernel, lambda: json.loads(kernel.loaded(waves)))
     assert fast == plain
     expected = (3 * torch.arange(500.0).sin() + 0.25).expand(3, -1)
     torch.testing.assert_close(torch.tensor(fast), expected, atol=4e-3, rtol=0)

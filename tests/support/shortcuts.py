@@ -1,11 +1,16 @@
-"""One CUDA source, built with every shortcut and then with none."""
+"""One CUDA source, built with every optimisation and then with none."""
 
 from helpers import REPO, explained
 
 SOURCE = "src/answer.cu"
 
 
-def build_both_ways(kernel, observe):
+def strategies(explanation):
+    """Those that one source's entry in --explain lists after its time and memory."""
+    return set(explanation.splitlines()[0].split(", ")[2:])
+
+
+def build_optimised_and_plain(kernel, observe):
     """Return what `observe` sees after each build."""
     kernel.write(SOURCE, (REPO / "tests/support/kernels/shortcuts.cu").read_text())
     kernel.variables["MAX_JOBS"] = 2
@@ -13,8 +18,8 @@ def build_both_ways(kernel, observe):
     for old, new in [("2.0f", "4.0f"), ("4.0f", "3.0f")]:
         kernel.edit(SOURCE, old, new)
         output = kernel.build("--explain")
-    assert "MB, trimmed, precompiled header, split nvcc\n" in explained(SOURCE, output)
+    assert strategies(explained(SOURCE, output)) == {"trimmed", "precompiled header", "split nvcc"}
     fast = observe()
     output = kernel.build("--explain", "--no-trim", "--no-pch", "--no-split")
-    assert "MB\n" in explained(SOURCE, output)
+    assert strategies(explained(SOURCE, output)) == set()
     return fast, observe()

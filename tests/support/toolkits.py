@@ -1,4 +1,4 @@
-"""Real CUDA toolkits, spoiled copies of them, and stand-ins for Torch and the driver."""
+"""Real CUDA toolkits, altered copies of them, and stand-ins for Torch and the driver."""
 
 import shutil
 

@@ -8,7 +8,17 @@ import pytest
 from packaging.requirements import Requirement
 
 from forks import new_kernel
-from helpers import CUDA_PYTHON, OLD_LIBRARIES, OLD_LOADER, REPO, error_line, kiln, run
+from helpers import (
+    CUDA_PYTHON,
+    OLD_LIBRARIES,
+    OLD_LOADER,
+    REPO,
+    error_code,
+    error_line,
+    kiln,
+    run,
+    warning_codes,
+)
 from kernel_kiln.toolchain import free_threading
 from wheel_hook import requirements
 
@@ -75,19 +85,25 @@ def no_gil(tmp_path):
 
 def test_a_free_threaded_python_is_told_of_abi3_before_anything_compiles(tiny, no_gil):
     output = tiny.build(status=1, **no_gil)
-    assert "free-threaded Python, which can neither build nor load" in error_line(output)
+    assert error_code(output) == "free-threaded"
+    assert "abi3" in error_line(output)
     assert "compiled" not in output
     report = json.loads(kiln("doctor", "--json", cwd=tiny.root, status=1, **no_gil))
     assert ("free-threaded", "fault") in [(f["check"], f["severity"]) for f in report["findings"]]
 
 
 def test_a_free_threaded_python_checks_all_but_the_cpp(tiny, no_gil):
-    assert "the C++ for cpu was not checked" in kiln("check", cwd=tiny.root, **no_gil)
+    output = kiln("check", cwd=tiny.root, **no_gil)
+    assert "missing-package" in warning_codes(output)
+    assert "C++ for cpu" in output
     strict = kiln("check", "--strict", cwd=tiny.root, status=1, **no_gil)
-    assert "use a Python with the GIL" in error_line(strict)
+    assert error_code(strict) == "missing-package"
+    assert "GIL" in error_line(strict)
 
 
 def test_a_library_that_is_not_abi3_builds_with_a_warning(monkeypatch, capsys):
     monkeypatch.setattr(free_threading, "is_free_threaded", lambda: True)
     free_threading.check_build(is_abi3=False)
-    assert "pip install --no-build-isolation ." in capsys.readouterr().err
+    output = capsys.readouterr().err
+    assert warning_codes(output) == ["free-threaded"]
+    assert "pip install --no-build-isolation ." in output

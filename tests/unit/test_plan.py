@@ -43,14 +43,21 @@ def plan(kernel, cuda="13.0", torch="2.11.0", gpus="", **variables):
     return make_plan(read_project(kernel.root), tools, read_settings(variables))
 
 
+def assert_refused(kernel, code, facts, **variables):
+    with pytest.raises(KilnError) as raised:
+        plan(kernel, **variables)
+    assert raised.value.diagnostic.code == code
+    for fact in facts:
+        assert fact in str(raised.value)
+
+
 def test_a_section_leaves_what_lies_behind_a_link_to_the_whole_build(tiny):
     tiny.edit("build.toml", '"src/answer.cpp"', '"src/*.cpp", "linked/a.cpp", "linked/*.cc"')
     (tiny.root / "src/more.cpp").symlink_to("../other/more.cpp")
     (tiny.root / "linked").symlink_to("other")
     arguments = (read_project(tiny.root), toolchain(cuda=None), read_settings({}))
     assert [unit.source for unit in make_plan(*arguments, "kernel.cpu").units] == ["src/answer.cpp"]
-    with pytest.raises(KilnError, match="has 3 errors"):
-        make_plan(*arguments)
+    assert_refused(tiny, "missing-source", ["src/more.cpp", "linked/a.cpp", "*.cc"], cuda=None)
 
 
 def declare(kernel, capabilities):
@@ -96,7 +103,7 @@ def test_a_development_build_narrows_each_section(tiny, declared, target, built)
         ("10.0 10.0a", "13.0", "10.0 10.0a", None),
     ],
 )
-def test_a_release_drops_nothing_in_silence(tiny, declared, cuda, built, note):
+def test_a_release_names_each_architecture_that_it_drops(tiny, declared, cuda, built, note):
     declare(tiny, declared)
     made = plan(tiny, cuda, gpus="9.0", KILN_RELEASE="1", TORCH_CUDA_ARCH_LIST="8.0")
     assert show(made.archs) == built
@@ -109,16 +116,15 @@ def test_the_list_wins_over_the_local_gpu(tiny):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code", "facts"),
     [
-        ("Hopper+Tegra", r"'Hopper\+Tegra' is not an architecture"),
-        ("native 9.0", "write it alone"),
-        ("Maxwell", r"has 5.0 5.2\+PTX, but nvcc 13.0 compiles only for"),
+        ("Hopper+Tegra", "bad-setting", ["'Hopper+Tegra'"]),
+        ("native 9.0", "bad-setting", ["'native'", "alone"]),
+        ("Maxwell", "gpu-architecture", ["5.0 5.2+PTX", "nvcc 13.0"]),
     ],
 )
-def test_a_list_that_cannot_be_built_is_refused(tiny, text, message):
-    with pytest.raises(KilnError, match=message):
-        plan(tiny, TORCH_CUDA_ARCH_LIST=text)
+def test_a_list_that_cannot_be_built_is_refused(tiny, text, code, facts):
+    assert_refused(tiny, code, ["TORCH_CUDA_ARCH_LIST", *facts], TORCH_CUDA_ARCH_LIST=text)
 
 
 @pytest.mark.parametrize(
@@ -149,11 +155,11 @@ def test_no_match_is_stated(tiny):
 
 
 def test_an_empty_set_shows_both_lists(tiny):
-    with pytest.raises(KilnError, match=r"has 7\.0, but nvcc 13\.0 compiles only for 7\.5 8\.0"):
-        plan(tiny, TORCH_CUDA_ARCH_LIST="7.0")
+    both = [" 7.0", "7.5 8.0 8.6 8.7 8.9 9.0 9.0a 10.0 10.0a"]
+    variable = "TORCH_CUDA_ARCH_LIST"
+    assert_refused(tiny, "gpu-architecture", [variable, *both], **{variable: "7.0"})
     declare(tiny, "7.0")
-    with pytest.raises(KilnError, match=r"lists 7\.0, but .* 9\.0 9\.0a 10\.0 10\.0a"):
-        plan(tiny)
+    assert_refused(tiny, "gpu-architecture", ["kernel.cuda", *both])
 
 
 def test_a_file_in_two_sections_is_compiled_once_with_both(tiny):
@@ -211,20 +217,19 @@ def test_maxver_admits_patch_releases(tiny):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("old", "new", "code", "facts"),
     [
-        ("[torch]", '[torch]\nminver = "2.12"', "Torch 2.12 or later, but 2.11.0 is installed"),
-        ("[torch]", '[torch]\nstable-abi = "2.12"', "stable ABI of Torch 2.12"),
-        ("[torch]", '[general.cuda]\nmaxver = "12.9"\n[torch]', "CUDA 12.9 or earlier"),
-        ("cuda-flags = []", 'cuda-minver = "13.2"', "no CUDA section remains"),
-        ("src/answer.cu", "src/gone.cu", "there is no file 'src/gone.cu'"),
-        ("src/answer.cu", "../answer.cu", "must lie inside"),
+        ("[torch]", '[torch]\nminver = "2.12"', "version-bounds", ["2.12 or later", "2.11.0"]),
+        ("[torch]", '[torch]\nstable-abi = "2.12"', "version-bounds", ["stable-abi", "2.12"]),
+        ("[torch]", '[general.cuda]\nmaxver = "12.9"\n[torch]', "version-bounds", ["CUDA 12.9"]),
+        ("cuda-flags = []", 'cuda-minver = "13.2"', "version-bounds", ["kernel.cuda", "13.2"]),
+        ("src/answer.cu", "src/gone.cu", "missing-source", ["'src/gone.cu'"]),
+        ("src/answer.cu", "../answer.cu", "config", ["'../answer.cu'", "inside"]),
     ],
 )
-def test_what_cannot_be_built_is_refused_before_compiling(tiny, old, new, message):
+def test_what_cannot_be_built_is_refused_before_compiling(tiny, old, new, code, facts):
     tiny.edit("build.toml", old, new)
-    with pytest.raises(KilnError, match=message):
-        plan(tiny)
+    assert_refused(tiny, code, facts)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +244,7 @@ def test_what_cannot_be_built_is_refused_before_compiling(tiny, old, new, messag
         ("torch-stable-abi210-cpu", False),
     ],
 )
-def test_which_siblings_the_loader_would_prefer(other, wins):
+def test_which_other_variants_the_loader_would_prefer(other, wins):
     ours = "torch211-cxx11-cu130-x86_64-linux"
     assert outranks(f"{other}-x86_64-linux", ours, "cuda", toolchain().torch) == wins
 

@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import error_line
+from helpers import error_code, error_line
 from kernel_kiln.settings import OPTIONS, read_settings
 
 
@@ -27,30 +27,31 @@ def test_cmake_variables_with_a_setting_become_that_setting():
 
 
 @pytest.mark.parametrize(
-    ("variable", "value", "mend"),
+    ("variable", "value", "code", "fact"),
     [
-        ("MAX_JOBS", "many", "use a whole number"),
-        ("MAX_JOBS", "0", "1 or more"),
-        ("NVCC_THREADS", "-2", "1 or more"),
-        ("KILN_MAX_MEMORY", "8", "such as 500M or 8G"),
-        ("KILN_CACHE_SIZE", "0G", "such as 500M or 8G"),
-        ("DEBUG", "maybe", "use 1 or 0"),
-        ("KILN_CACHE", "distcc", "auto, ccache, sccache, none"),
-        ("KILN_BACKEND", "gpu", "use one of"),
-        ("KILN_BACKEND", "rocm", "build.toml lists only cpu, cuda"),
-        ("TORCH_CUDA_ARCH_LIST", "8.0 sm_90", "'sm_90' is not an architecture"),
-        ("CMAKE_ARGS", "-DA='x", "quote it as in a shell"),
-        ("CMAKE_ARGS", "-DA=x y", "quote a value with spaces"),
-        ("CMAKE_ARGS", "-GXcode", "remove -G"),
-        ("CXX", "no-such-compiler", "not a program"),
-        ("CXX", "true", "not a working C++ compiler"),
+        ("MAX_JOBS", "many", "bad-setting", "'many'"),
+        ("MAX_JOBS", "0", "bad-setting", "'0'"),
+        ("NVCC_THREADS", "-2", "bad-setting", "'-2'"),
+        ("KILN_MAX_MEMORY", "8", "bad-setting", "500M"),
+        ("KILN_CACHE_SIZE", "0G", "bad-setting", "500M"),
+        ("DEBUG", "maybe", "bad-setting", "'maybe'"),
+        ("KILN_CACHE", "distcc", "bad-setting", "auto, ccache, sccache, none"),
+        ("KILN_BACKEND", "gpu", "bad-setting", "rocm"),
+        ("KILN_BACKEND", "rocm", "bad-setting", "build.toml"),
+        ("TORCH_CUDA_ARCH_LIST", "8.0 sm_90", "bad-setting", "'sm_90'"),
+        ("CMAKE_ARGS", "-DA='x", "bad-setting", "No closing quotation"),
+        ("CMAKE_ARGS", "-DA=x y", "bad-setting", "'y'"),
+        ("CMAKE_ARGS", "-GXcode", "bad-setting", " -G"),
+        ("CXX", "no-such-compiler", "compiler", "'no-such-compiler'"),
+        ("CXX", "true", "compiler", "/true"),
     ],
 )
-def test_a_bad_value_gets_one_line(tiny, variable, value, mend):
+def test_a_bad_value_gets_one_line(tiny, variable, value, code, fact):
     (flag,) = [option.flag for option in OPTIONS if option.variable == variable]
     output = tiny.build(status=1, **{variable: value})
+    assert error_code(output) == code
     assert f"{variable} (--{flag})" in error_line(output)
-    assert mend in error_line(output)
+    assert fact in error_line(output)
     assert len(output.replace("running build_kernel\n", "").splitlines()) == 1
 
 
@@ -60,4 +61,6 @@ def test_a_flag_wins_over_its_variable(noarch):
 
 
 def test_debug_excludes_a_release(tiny):
-    assert "exclude each other" in error_line(tiny.build("--debug", "--release", status=1))
+    output = tiny.build("--debug", "--release", status=1)
+    assert error_code(output) == "bad-setting"
+    assert all(flag in error_line(output) for flag in ("--debug", "--release"))

@@ -66,8 +66,9 @@ def test_each_key_takes_each_spelling_and_an_update_writes_two_numbers(
 @pytest.mark.parametrize("text", ["", "13.", ".1", "13..1", "v13", "13. 0", "2.9rc1", "9" * 5000])
 def test_what_is_no_version_is_refused(tmp_path, text):
     (tmp_path / "build.toml").write_text(with_version(text))
-    with pytest.raises(KilnError, match=r'cuda-minver: expected a version such as "12\.8"'):
+    with pytest.raises(KilnError, match=r'cuda-minver: .*"12\.8"') as raised:
         read_project(tmp_path)
+    assert raised.value.diagnostic.code == "config"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
-// Meets all three shortcuts, with templates, a lambda, a device variable and an assertion.
+// All three optimisations apply to this. It has templates, a lambda, a device variable and
+// an assertion.
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
