@@ -26,7 +26,7 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain import free_threading
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util.console import say, warn
+from kernel_kiln.util.console import say, show
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.digests import Digests
 from kernel_kiln.util.state import UnitFile
@@ -218,8 +218,8 @@ def _mention_once(project: Project, settings: Settings, package: Package) -> Non
     if not settings.release:
         from kernel_kiln.audit.quick import package_warnings
 
-        for fault in package_warnings(project, package):
-            warn(f"{fault.place}: {fault.text}")
+        for warning in package_warnings(project, package):
+            show(warning)
 
 
 def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings) -> bool:

@@ -46,11 +46,8 @@ def examine_toolkit(
     settings: Settings,
     probes: Probes,
     torch: Torch | None,
-    cuda: CudaToolkit | None,
+    cuda: CudaToolkit,
 ) -> None:
-    if not cuda:
-        report.facts["toolkit_parts"] = None
-        return
     sections = checks.cuda_sections(project, cuda) if project else []
     trial = checks.run_trial(probes, settings, sections, cuda, whole=True)
     parts = ", ".join(f"{name} {version}" for name, version in trial.parts.items())

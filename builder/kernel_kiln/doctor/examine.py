@@ -53,7 +53,7 @@ def examine(root: Path, environment: Mapping[str, str]) -> Examination:
 
 
 def _settings(report: Examination, environment: Mapping[str, str]) -> Settings:
-    """Examination each bad setting, and go on without it."""
+    """Report each bad setting, and go on without it."""
     kept: dict[str, str] = {}
     for name in filter(environment.__contains__, VARIABLES):
         with report.checking("settings"):
@@ -116,7 +116,10 @@ def _toolchain(
                 is_needed = len(backends) == 1 or ignores_local_gpus(settings) or bool(driver.gpus)
                 report.findings.append(error.diagnostic._replace(is_error=is_needed))
     list_nvccs(report, probes, torch, cuda)
-    examine_toolkit(report, project, settings, probes, torch, cuda)
+    report.facts["toolkit_parts"] = None
+    if cuda:
+        with report.checking("nvcc"):
+            examine_toolkit(report, project, settings, probes, torch, cuda)
     examine_driver(report, driver, torch, cuda, for_gpu=wants_cuda)
     tools = surroundings.build_tools(report, probes)
 

@@ -6,7 +6,7 @@ import sysconfig
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.fixes import ToolchainError
-from kernel_kiln.util.console import warn
+from kernel_kiln.util.console import show
 from kernel_kiln.util.diagnostics import Diagnostic
 
 _CHECK = "free-threaded"
@@ -22,7 +22,7 @@ def check_build(*, is_abi3: bool) -> None:
     if is_free_threaded():
         if is_abi3:
             raise ToolchainError(_no_abi3())
-        warn(str(_not_loadable()))
+        show(_not_loadable())
 
 
 def findings(project: Project | None) -> list[Diagnostic]:

@@ -13,7 +13,7 @@ def show(diagnostic: Diagnostic) -> None:
     say(diagnostic.labelled())
 
 
-def warn(message: str, code: str = "warning") -> None:
+def warn(message: str, code: str) -> None:
     show(Diagnostic(code, message, is_error=False))
 
 
