@@ -1,6 +1,10 @@
 import os
+import shlex
 import shutil
+import signal
+import sys
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,19 +19,84 @@ from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
 TINY = REPO / "tests/support/kernels/tiny"
 # `kiln lock` would look for a CPU-only Torch on PyTorch's index. Nothing listens on this port.
 os.environ.setdefault("KILN_TORCH_INDEX", "http://127.0.0.1:1")
+# These catch hangs, and judge no speed. A limit covers the fixtures that its test is first to use,
+# which for Nix download gigabytes.
+DEFAULT_LIMIT_MINUTES = 10
+COMPILE_LIMIT_MINUTES = 20
+NIX_LIMIT_MINUTES = 60
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    # `make test-gpu` may run under a Python that has neither plugin.
+    has_xdist = config.pluginmanager.hasplugin("xdist")
+    has_timeout = config.pluginmanager.hasplugin("timeout")
+    for item in items:
+        infer_markers(item)
+        if has_timeout and config.getoption("timeout") is None:
+            item.add_marker(pytest.mark.timeout(60 * limit_in_minutes(item)))
+    if has_xdist:
+        schedule(items)
+
+
+def is_slow(item):
+    return bool(item.get_closest_marker("compile") or item.get_closest_marker("nix"))
+
+
+def infer_markers(item):
+    if {"store", "bare_store"} & set(item.fixturenames):
+        item.add_marker("nix")
+    if item.path.is_relative_to(REPO / "tests/gpu"):
+        item.add_marker("compile")
+    if item.path.is_relative_to(REPO / "tests/unit") and not is_slow(item):
+        item.add_marker("quick")
+
+
+def limit_in_minutes(item):
+    if item.get_closest_marker("nix"):
+        return NIX_LIMIT_MINUTES
+    if item.get_closest_marker("compile"):
+        return COMPILE_LIMIT_MINUTES
+    return DEFAULT_LIMIT_MINUTES
+
+
+def schedule(items):
     """One worker takes each file, or all tests of the large store.
 
     Those take longest, so they start at once. Beside them, the files that compile nothing go first.
     """
-    slow = {item.path for item in items if {"compile", "nix"} & set(item.keywords)}
+    slow = {item.path for item in items if is_slow(item)}
     items.sort(key=lambda item: ("store" not in item.fixturenames, item.path in slow))
     for item in items:
         group = "store" if "store" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_timeout_set_timer():
+    """End the processes that a test started when its time is up.
+
+    pytest-timeout only raises in the test, once, and `with Popen(...)` would then wait for ever.
+    """
+    import psutil
+
+    earlier = set(psutil.Process().children(recursive=True))
+    result = yield
+    fail_the_test = signal.getsignal(signal.SIGALRM)
+
+    def on_alarm(*arguments):
+        try:
+            fail_the_test(*arguments)
+        except pytest.fail.Exception:
+            for child in set(psutil.Process().children(recursive=True)) - earlier:
+                with suppress(psutil.Error):
+                    print(f"killing {shlex.join(child.cmdline())}", file=sys.stderr)
+                    child.kill()
+            raise
+
+    if callable(fail_the_test):
+        signal.signal(signal.SIGALRM, on_alarm)
+    return result
 
 
 @pytest.fixture
