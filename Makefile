@@ -7,20 +7,32 @@ KERNELS ?= kernels-example/swiglu
 NIX_PROGRAMS := nix nix-daemon nix-hash nix-store build-remote
 ON_CUDA = CUDA_HOME=$(or $(CUDA_HOME),$(wildcard $(CURDIR)/.venv-cuda/lib/*/site-packages/nvidia/cu13)) \
 	.venv-cuda/bin/python
+SUITE := test
+PYTEST = $(BIN)/python $(if $(COVERAGE),-m coverage run) -m pytest
+IN_PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: example test test-quick test-gpu test-matrix lint docs bench bench-overheads pins
+.PHONY: example test test-quick test-slow test-gpu test-matrix coverage lint
+.PHONY: docs site bench bench-overheads pins packages
 
 example: .venv/ready
-	cd kernels-example/swiglu && $(BIN)/python setup.py build_kernel --backend cpu
+	cd kernels-example/swiglu && $(BIN)/kiln compile --backend cpu
 	cd kernels-example/swiglu && $(BIN)/python -m pytest
 
-# None of the installed packages has a service. Nix and sshd are only unpacked, in .tools.
-test: .venv/dev-ready .venv-cuda/ready .tools/ready
-	.ci/install-packages ccache sccache git shellcheck clangd gdb
-	$(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+test: .venv/dev-ready .venv-cuda/ready .tools/ready packages
+	$(PYTEST) $(IN_PARALLEL) $(PYTEST_ARGS)
 
-test-quick: .venv/dev-ready
-	$(BIN)/python -m pytest -m "not compile and not nix" $(PYTEST_ARGS)
+# These two share out the tests of `make test`.
+test-quick: .venv/dev-ready packages
+	$(PYTEST) $(IN_PARALLEL) tests/unit -m quick $(PYTEST_ARGS)
+
+test-slow: .venv/dev-ready .venv-cuda/ready .tools/ready packages
+	$(PYTEST) $(IN_PARALLEL) -m "not quick" $(PYTEST_ARGS)
+
+# Reports on a run that fails too. `make coverage SUITE=test-quick` measures only that.
+coverage: .venv/dev-ready
+	rm -rf .coverage
+	$(MAKE) $(SUITE) COVERAGE=1; status=$$?; \
+		$(BIN)/coverage combine --quiet && $(BIN)/coverage report && exit $$status
 
 # Installs nothing: PYTHON must have a CUDA Torch, kernels and pytest.
 test-gpu:
@@ -36,11 +48,16 @@ test-matrix:
 lint: .venv/dev-ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 docs: .venv/ready
-	$(BIN)/kiln generate-docs > docs/commands.md
+	$(BIN)/kiln generate-docs > docs/reference/commands.md
+	$(BIN)/kiln schema > docs/reference/build.schema.json
 	$(BIN)/python -m kernel_kiln.scaffold.nix_template
+
+site: .venv/dev-ready
+	$(BIN)/mkdocs build --strict
 
 # Every tool gets the nvcc of NVIDIA's wheels, unless CUDA_HOME names a whole toolkit.
 bench: .venv/dev-ready .venv-cuda/ready
@@ -52,6 +69,10 @@ bench-overheads: .venv/dev-ready .venv-cuda/ready
 
 pins: .venv/dev-ready
 	$(BIN)/kiln lock
+
+# None of these has a service. Nix and sshd are only unpacked, in .tools.
+packages:
+	.ci/install-packages ccache sccache git shellcheck clangd gdb
 
 # PyPI has no CPU-only Torch, so PyTorch's own index is asked if the configured ones have none.
 .venv/ready: pyproject.toml
