@@ -8,7 +8,7 @@ import pytest
 
 from helpers import CUDA_PYTHON, CUDA_WHEELS, LITTER, REPO, Kernel
 from kernel_kiln.pins.lockfile import read_lock, write_lock
-from kernel_kiln.pins.rows import row_name
+from kernel_kiln.pins.matrix import row_name
 from mirror import running_mirror
 from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
 

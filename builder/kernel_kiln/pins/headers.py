@@ -109,7 +109,7 @@ def _checked_tree(name: str, pin: Pin, root: Path, state: Path) -> Path:
 
 def _fetch(name: str, pin: Pin, root: Path, tree: Path) -> None:
     from kernel_kiln.pins.download import download
-    from kernel_kiln.pins.progress import amount
+    from kernel_kiln.pins.download_progress import amount
 
     size = f" ({amount(pin['size'])})" if "size" in pin else ""
     say(f"fetching the headers of {name}{size}")

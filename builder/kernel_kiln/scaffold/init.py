@@ -101,7 +101,7 @@ def write_project(root: Path, files: dict[str, bytes], *, force: bool) -> None:
 
 def _new_lock() -> dict[str, bytes]:
     """It pins nothing, and tells Nix where to download."""
-    from kernel_kiln.pins.recording import resolve_mirrors
+    from kernel_kiln.pins.lock_mirrors import resolve_mirrors
 
     lock = empty_lock()
     try:

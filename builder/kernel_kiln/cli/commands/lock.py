@@ -16,9 +16,9 @@ def add_lock_options(parser: argparse.ArgumentParser) -> None:
 
 
 def lock(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.pins.flake import names_kiln
-    from kernel_kiln.pins.lock import update_lock
-    from kernel_kiln.pins.rows import DEFAULT_GCC, Request
+    from kernel_kiln.cli.nix.flake import names_kiln
+    from kernel_kiln.pins.matrix import DEFAULT_GCC, Request
+    from kernel_kiln.pins.update import update_lock
     from kernel_kiln.scaffold.flake_input import kiln_input
     from kernel_kiln.scaffold.tracking import show_to_nix
 

@@ -7,7 +7,7 @@ from kernel_kiln.cli.answer import answering
 from kernel_kiln.cli.commands.upload import find_target, upload
 from kernel_kiln.cli.nix.copy import copy_to_build
 from kernel_kiln.cli.nix.fetch import fetch_chosen
-from kernel_kiln.pins.flake import Flake
+from kernel_kiln.cli.nix.flake import Flake
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.reader import read_project

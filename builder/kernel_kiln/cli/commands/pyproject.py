@@ -6,7 +6,7 @@ from pathlib import Path
 from kernel_kiln.clean import clean
 from kernel_kiln.cli.ignored import add_ignored
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.scaffold.leftovers import leftovers
+from kernel_kiln.scaffold.builder_files import leftovers
 from kernel_kiln.scaffold.pyproject import create_pyproject, generated_files
 from kernel_kiln.util.console import say, warn
 

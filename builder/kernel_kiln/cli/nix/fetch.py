@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.cli.reporting import reported
-from kernel_kiln.pins.fetch import fetch_for_derivation, fetch_into_store, needed_sources
 from kernel_kiln.pins.rattler import load_rattler
+from kernel_kiln.pins.store import fetch_for_derivation, fetch_into_store, needed_sources
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from kernel_kiln.pins.download import contents, download, download_archive
+from kernel_kiln.pins.download_progress import Progress
 from kernel_kiln.pins.mirrors import Mirrors
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.pins.progress import Progress
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.process import capture
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.headers import lock_headers, pin_matches
+from kernel_kiln.pins.lock_mirrors import describe_local_wheels, resolve_mirrors
 from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, Lock, read_lock, write_lock
+from kernel_kiln.pins.matrix import Request, add_rows, cpu_only_request, row_name, torch_pin
 from kernel_kiln.pins.pin import Pin, normal_name
-from kernel_kiln.pins.recording import describe_local_wheels, resolve_mirrors
-from kernel_kiln.pins.rows import Request, add_rows, cpu_only_request, row_name, torch_pin
 from kernel_kiln.pins.wheels import resolve_wheels, resolve_without_torch
 from kernel_kiln.project.model import HeaderLibrary, Project
 from kernel_kiln.project.reader import header_libraries, read_project

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.pins.fetch import Source, fetch_into_store, needed_sources
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
+from kernel_kiln.pins.store import Source, fetch_into_store, needed_sources
 from kernel_kiln.util import resources
 from kernel_kiln.util.console import some_of, warn
 from kernel_kiln.util.diagnostics import KilnError
