@@ -7,8 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from helpers import CUDA_PYTHON, CUDA_WHEELS, LITTER, REPO, Kernel
-from kernel_kiln.pins.lockfile import read_lock, write_lock
-from kernel_kiln.pins.matrix import row_name
+from kernel_kiln.pins.lockfile import entry_name, read_lock, write_lock
 from mirror import running_mirror
 from nix_store import CPU_ROW, CUDA_ROW, commit_all, empty_store
 
@@ -53,7 +52,7 @@ def checkout(tmp_path_factory):
     """This repository as it is now, committed, with only the two rows that the suite builds."""
     root = shutil.copytree(REPO, tmp_path_factory.mktemp("checkout") / "kiln", ignore=LITTER)
     pins = read_lock(root / "builder/nix/pins.json")
-    pins["rows"] = [row for row in pins["rows"] if row_name(row) in (CPU_ROW, CUDA_ROW)]
+    pins["rows"] = [row for row in pins["rows"] if entry_name(row) in (CPU_ROW, CUDA_ROW)]
     write_lock(root / "builder/nix/pins.json", pins)
     commit_all(root)
     return root

@@ -26,7 +26,7 @@ from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util.console import say, warn
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.util.state import STATE_FOLDER, BuildState
 from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import clear_rivals, install
 from kernel_kiln.variant.names import arch_name, noarch_name
@@ -132,7 +132,7 @@ def _plan(
     if names := wanted_libraries(project, toolchain):
         from kernel_kiln.pins.headers import header_folders
 
-        libraries = header_folders(project, names, folder.state)
+        libraries = header_folders(project, names, BuildState(folder.path))
     plan_with = partial(make_plan, project, toolchain, settings, only, libraries, added=added)
     plan = plan_with()
     source = plan.framework.name == "torch" and pybind11_source(plan, toolchain, settings, folder)

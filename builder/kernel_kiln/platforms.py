@@ -10,6 +10,7 @@ class BackendEntry(NamedTuple):
     name: str
     tag: str
     languages: Mapping[str, str]
+    toolkit_key: str
 
 
 class System(NamedTuple):

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from header_libraries import depend_on, header_repository
-from helpers import error_line, git, kiln, wheel
+from helpers import error_code, error_line, git, kiln, wheel
 from kernel_kiln.pins.lockfile import read_lock
 from nix_store import commit_all
 
@@ -24,9 +24,15 @@ def remote(tmp_path):
     return header_repository(tmp_path / "remote")
 
 
+def failure(kernel, code, **variables):
+    output = kernel.build(status=1, **variables)
+    assert error_code(output) == code
+    return error_line(output)
+
+
 def test_by_path(tiny):
     depend_on(tiny, 'path = "vendor/words"\ninclude = ["include"]')
-    assert "no folder 'vendor/words/include'" in error_line(tiny.build(status=1))
+    assert "vendor/words/include" in failure(tiny, "bad-header-library")
     tiny.write("vendor/words/include/words/word.h", '#define WORD "vendored"')
     tiny.build()
     assert "vendored" in tiny.answer()
@@ -46,7 +52,7 @@ def test_a_header_can_shadow_in_a_library_behind_a_link(tiny):
 
 def test_by_commit_only_once_it_is_locked(tiny, remote):
     depend_on(tiny, remote)
-    assert "run `kiln lock`" in error_line(tiny.build(status=1))
+    assert "`kiln lock`" in failure(tiny, "not-pinned")
     assert "pinned words" in kiln("lock", tiny.root)
     tiny.build()
     assert "pinned word" in tiny.answer()
@@ -54,7 +60,7 @@ def test_by_commit_only_once_it_is_locked(tiny, remote):
     repository = tiny.root.parent / "remote"
     old, new = git(repository, "rev-parse", "HEAD~", "HEAD").split()
     tiny.edit("build.toml", old, new)
-    assert "run `kiln lock`" in error_line(tiny.build(status=1))
+    assert "`kiln lock`" in failure(tiny, "not-pinned")
     kiln("lock", tiny.root)
     tiny.build()
     shutil.rmtree(repository)
@@ -76,10 +82,10 @@ def test_a_hash_mismatch_stops_the_build(tiny, remote, tmp_path):
     good = tiny.id
     (header,) = (tmp_path / "cache").rglob("word.h")
     header.write_text('#define WORD "planted word"\n')
-    assert "no longer have their pinned hash" in error_line(tiny.build(status=1))
+    assert str(header.parents[2]) in failure(tiny, "hash-mismatch")
     pinned = json.loads((tiny.root / "kiln.lock").read_text())["headers"]["words"]["narSha256"]
     tiny.edit("kiln.lock", pinned, "0" * 64)
-    assert f"but {'0' * 64} is pinned" in error_line(tiny.build(status=1))
+    assert "0" * 64 in failure(tiny, "hash-mismatch")
     assert tiny.id == good
 
 
@@ -97,39 +103,48 @@ def test_by_package(tiny, tmp_path, serve):
     assert "from a wheel" in tiny.answer()
     publish("replaced")
     shutil.rmtree(tmp_path / "cache")
-    assert "pinned already" in kiln("lock", tiny.root, **tiny.variables)
-    assert "DO NOT MATCH THE HASHES" in tiny.build(status=1)
+    locked = (tiny.root / "kiln.lock").read_text()
+    kiln("lock", tiny.root, **tiny.variables)
+    assert (tiny.root / "kiln.lock").read_text() == locked
+    assert "DO NOT MATCH THE HASHES" in failure(tiny, "download-failed")
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "fault"),
-    [('["include"]', '["inc"]', "no folder 'inc'"), ("/remote", "/gone", "cannot fetch commit")],
+    ("old", "new", "code", "fact"),
+    [
+        ('["include"]', '["inc"]', "bad-header-library", "'inc'"),
+        ("/remote", "/gone", "download-failed", "/gone"),
+    ],
 )
-def test_a_lock_that_fails_writes_nothing(tiny, remote, old, new, fault):
+def test_a_lock_that_fails_writes_nothing(tiny, remote, old, new, code, fact):
     depend_on(tiny, remote.replace(old, new))
-    assert fault in error_line(kiln("lock", tiny.root, status=1))
+    output = kiln("lock", tiny.root, status=1)
+    assert error_code(output) == code
+    assert fact in error_line(output)
     assert not (tiny.root / "kiln.lock").exists()
 
 
 @pytest.mark.parametrize(
-    ("table", "fault"),
+    ("table", "key"),
     [
-        ('git = "https://example.org/x"', "git and commit"),
-        ('git = "https://example.org/x"\ncommit = "v1.0"', "a tag can move"),
-        (f'git = "--upload-pack=x"\ncommit = "{"a" * 40}"', "a git URL"),
-        ('package = "words>=1"', "one release"),
-        ('path = "a/../../b"', "without `..`"),
-        ('path = "a"\ninclude = ["/usr/include"]', "a relative folder"),
+        ('git = "https://example.org/x"', "words:"),
+        ('git = "https://example.org/x"\ncommit = "v1.0"', "words.commit:"),
+        (f'git = "--upload-pack=x"\ncommit = "{"a" * 40}"', "words.git:"),
+        ('package = "words>=1"', "words.package:"),
+        ('path = "a/../../b"', "words.path:"),
+        ('path = "a"\ninclude = ["/usr/include"]', "words.include"),
     ],
 )
-def test_a_declaration_that_pins_nothing_is_refused(tiny, table, fault):
+def test_a_declaration_that_pins_nothing_is_refused(tiny, table, key):
     depend_on(tiny, table)
-    assert fault in error_line(tiny.build(status=1))
+    line = error_line(tiny.build(status=1))
+    assert "build.toml:" in line
+    assert f"header-library.{key}" in line
 
 
 def test_a_name_that_kiln_does_not_supply_is_refused(tiny):
     tiny.edit("build.toml", '["torch"]', '["sycl_tla"]')
-    assert "depends on sycl_tla, which Kiln does not supply" in error_line(tiny.build(status=1))
+    assert "sycl_tla" in failure(tiny, "bad-header-library")
 
 
 def test_cutlass_from_pypi_is_the_named_release(tiny_cuda):
@@ -156,5 +171,5 @@ def test_no_other_cutlass_stands_in_for_the_pinned_commit(tiny, tmp_path):
     config = tmp_path / "gitconfig"
     config.write_text(f'[url "file://{mirror}"]\ninsteadOf = https://github.com/NVIDIA/cutlass\n')
     tiny.edit("build.toml", '["torch"]', '["cutlass_4_0"]')
-    output = tiny.build(GIT_CONFIG_GLOBAL=config, CUTLASS_SRC_DIR=mirror, status=1)
-    assert "cannot fetch commit b995f933179c" in error_line(output)
+    settings = {"GIT_CONFIG_GLOBAL": config, "CUTLASS_SRC_DIR": mirror}
+    assert "b995f933179c" in failure(tiny, "download-failed", **settings)

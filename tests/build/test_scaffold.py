@@ -7,11 +7,29 @@ import pytest
 from kernels._rust import Build
 from rattler.package_streaming import extract
 
-from helpers import CUDA_PYTHON, CUDA_WHEELS, Kernel, error_line, git, kiln, run
+from helpers import (
+    CUDA_PYTHON,
+    CUDA_WHEELS,
+    Kernel,
+    error_code,
+    error_line,
+    git,
+    kiln,
+    run,
+    warning_codes,
+)
 from kernel_kiln.cli.main import main
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.download import download
+from kernel_kiln.project.build_outputs import BUILD_OUTPUTS
 from kernel_kiln.project.reader import read_project
+from kernel_kiln.util import resources
+
+
+def refusal(code, *arguments, **options):
+    output = kiln(*arguments, status=1, **options)
+    assert error_code(output) == code
+    return error_line(output)
 
 
 @pytest.mark.parametrize("backends", [["cpu"], ["cuda"], ["cpu", "cuda"]])
@@ -34,6 +52,12 @@ def test_init_writes_what_build_toml_lists(tmp_path, backends):
     for section in (project.binding, *project.sections):
         assert set(section.src) <= set(tracked)
     run(sys.executable, "-m", "ruff", "check", "--isolated", "--line-length=100", project.root)
+
+
+def test_the_gitignore_of_a_new_project_lists_what_builds_leave():
+    lines = (resources.TEMPLATES / "init/common/gitignore.in").read_text().split()
+    patterns = {line.strip("/") for line in lines if line.startswith("/")}
+    assert patterns - {".direnv"} == set(BUILD_OUTPUTS)
 
 
 def test_a_new_projects_workflow_passes_actionlint(tmp_path):
@@ -72,7 +96,7 @@ def test_a_new_cuda_project_loads_without_a_gpu(tmp_path):
 
 @pytest.mark.parametrize("name", ["relu", "a/b", "a/b/cd", "../up", 'a"/bc', "a/9x", "a/end-"])
 def test_init_refuses_a_bad_name(tmp_path, name):
-    assert "write ORG/NAME" in error_line(kiln("init", "--name", name, cwd=tmp_path, status=1))
+    assert repr(name) in refusal("usage", "init", "--name", name, cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -84,23 +108,22 @@ def test_without_a_name_the_folder_gives_one(tmp_path):
     (tmp_path / "here").mkdir()
     kiln("init", cwd=tmp_path / "here")
     assert read_project(tmp_path / "here").name == "here"
-    assert "pass --name" in error_line(kiln("init", "9", cwd=tmp_path, status=1))
+    assert "--name" in refusal("usage", "init", "9", cwd=tmp_path)
 
 
 def test_init_leaves_out_the_backends_that_kiln_does_not_compile(tmp_path):
-    refusal = kiln("init", "--name=a/bc", "--backends", "metal", "xpu", cwd=tmp_path, status=1)
-    assert "does not compile for metal or xpu" in error_line(refusal)
+    options = ("--name=a/bc", "--backends", "metal", "xpu")
+    assert "metal or xpu" in refusal("unsupported-backend", "init", *options, cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
     output = kiln("init", "--name=a/bc", "--backends", "rocm", "cuda", cwd=tmp_path)
-    assert "does not compile for rocm, so the kernel is for cuda only" in output
+    assert warning_codes(output) == ["unsupported-backend"]
+    assert "rocm" in output
     assert read_project(tmp_path / "bc").backends == ("cuda",)
 
 
 def test_init_loses_no_file(tmp_path):
     (tmp_path / "README.md").write_text("mine")
-    assert "already has its own README.md" in error_line(
-        kiln("init", "--name=a/bc", tmp_path, status=1)
-    )
+    assert "README.md" in refusal("foreign-files", "init", "--name=a/bc", tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     kiln("init", "--name=a/bc", "--overwrite", tmp_path)
     assert (tmp_path / "README.md").read_text().startswith("# bc")
@@ -109,8 +132,7 @@ def test_init_loses_no_file(tmp_path):
 @pytest.mark.parametrize("place", ["mine", "mine/inner"])
 def test_init_refuses_a_file_for_its_folder(tmp_path, place):
     (tmp_path / "mine").write_text("mine")
-    refusal = kiln("init", "--force", place, cwd=tmp_path, status=1)
-    assert "error: mine is not a folder; name a folder" in error_line(refusal)
+    assert "] mine " in refusal("path-in-use", "init", "--force", place, cwd=tmp_path)
     assert (tmp_path / "mine").read_text() == "mine"
 
 
@@ -118,7 +140,7 @@ def test_create_pyproject_replaces_only_when_forced(noarch):
     kiln("create-pyproject", noarch.root)
     for name in ("setup.py", "pyproject.toml"):
         noarch.write(name, "mine")
-    assert "--force" in error_line(kiln("create-pyproject", noarch.root, status=1))
+    assert "--force" in refusal("foreign-files", "create-pyproject", noarch.root)
     assert (noarch.root / "setup.py").read_text() == "mine"
     noarch.edit("CMakeLists.txt", "kiln_add_kernel()", "kiln_add_kernel() # mine")
     kiln("create-pyproject", "--force", noarch.root)
@@ -129,7 +151,7 @@ def test_create_pyproject_replaces_only_when_forced(noarch):
 
 def test_a_foreign_cmakelists_is_named(tiny):
     tiny.write("CMakeLists.txt", "project(other)")
-    assert "run `kiln create-pyproject`" in error_line(tiny.build(status=1))
+    assert "kiln create-pyproject" in error_line(tiny.build(status=1))
 
 
 def test_setup_py_works_from_another_folder(noarch, tmp_path):
@@ -141,4 +163,4 @@ def test_other_systems_are_refused(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(SystemExit, match="1"):
         main(["init", "--name=a/bc", str(tmp_path)])
-    assert "Linux only" in capsys.readouterr().err
+    assert "darwin" in capsys.readouterr().err

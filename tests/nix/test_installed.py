@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from helpers import Kernel, git, kiln, run
+from helpers import Kernel, git, kiln, run, warning_codes
 from nix_store import CPU_ROW, CUDA_ROW, commit_all
 from pages import DOCS, blocks, quotes
 
-BOTH_ROWS = [CPU_ROW, CUDA_ROW]
+BOTH_VARIANTS = [CPU_ROW, CUDA_ROW]
 
 
 def build_wheel(checkout, folder):
@@ -131,7 +131,7 @@ def test_with_no_place_for_a_copy_the_flake_takes_the_installed_files(site, tmp_
     (tmp_path / "data").touch()
     found, output = init("my-op", site, tmp_path)
     assert f'"path:{site}/kernel_kiln/_share"' in found
-    assert "warning: cannot write" in output
+    assert warning_codes(output) == ["os-error"]
 
 
 def test_a_repository_that_is_gone_is_not_named(site, tmp_path):
@@ -152,11 +152,11 @@ def test_nix_finds_a_remote_commit_on_any_branch(bare_store, checkout, site, tmp
     url = f"{serve(remote)}/.git"
     installed_from(site, url, commit)
     assert f'url = "{url}"; rev = "{commit}"' in init("my-op", site, tmp_path)[0]
-    assert bare_store.evaluate(".#variants", tmp_path / "my-op") == BOTH_ROWS
+    assert bare_store.evaluate(".#variants", tmp_path / "my-op") == BOTH_VARIANTS
 
 
 @pytest.mark.nix
 def test_nix_takes_a_clone_without_history(bare_store, checkout, tmp_path):
     git(tmp_path, "clone", "--depth=1", f"file://{checkout}", "clone")
     assert f"file://{tmp_path}/clone?" in init("my-op", tmp_path / "clone/builder", tmp_path)[0]
-    assert bare_store.evaluate(".#variants", tmp_path / "my-op") == BOTH_ROWS
+    assert bare_store.evaluate(".#variants", tmp_path / "my-op") == BOTH_VARIANTS

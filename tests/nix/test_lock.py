@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from helpers import REPO, error_line, kiln, wheel
+from helpers import REPO, error_code, error_line, kiln, wheel
 from kernel_kiln.pins.download import download
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from nix_store import CPU_ROW, KILN, gpu_downloads, whole_checkout, with_flake
@@ -71,7 +71,9 @@ def test_a_cpu_only_torch_is_pinned_where_an_index_has_one(
     assert kiln("lock", tiny.root, **settings).count("+cpu\n") >= 2
     assert gpu_downloads(bare_store, ".#default", tiny.root) == []
     assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 2
-    assert "everything is pinned already" in kiln("lock", tiny.root, **settings)
+    locked = (tiny.root / "kiln.lock").read_text()
+    assert "+cpu" not in kiln("lock", tiny.root, **settings)
+    assert (tiny.root / "kiln.lock").read_text() == locked
 
     index("2.99.0+cpu", None)
     kiln("lock", tiny.root, "--torch=2.99", "--backend=cpu", **settings)
@@ -79,7 +81,7 @@ def test_a_cpu_only_torch_is_pinned_where_an_index_has_one(
     assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 3
 
 
-def test_in_kilns_own_folder_the_row_goes_into_its_pins(index, tmp_path):
+def test_in_kilns_own_folder_the_entry_goes_into_its_pins(index, tmp_path):
     shutil.copytree(REPO / "builder/nix", tmp_path / "kiln/builder/nix")
     index("2.99.0+cpu", None)
     kiln("lock", tmp_path / "kiln", "--torch=2.99.0", f"--index={index.url}/cpu")
@@ -94,22 +96,25 @@ def test_in_kilns_own_folder_the_row_goes_into_its_pins(index, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "fault"),
+    ("options", "code", "facts"),
     [
-        (["--torch=2.99", "--gcc=14"], "nvcc 12.6 does not accept gcc 14"),
-        (["--torch=2.98"], "pip found no wheels of torch==2.98.*"),
-        (["--torch=new"], "give a release"),
-        ([], "name its Torch with --torch"),
+        (["--torch=2.99", "--gcc=14"], "cannot-resolve", ["nvcc 12.6", "gcc 14", "--gcc"]),
+        (["--torch=2.98"], "cannot-resolve", ["torch==2.98.*", "glibc 2.28"]),
+        (["--torch=new"], "usage", ["--torch", "'new'"]),
+        ([], "usage", ["--index", "--torch"]),
     ],
 )
-def test_a_row_that_cannot_be_had_changes_nothing(tiny, index, options, fault):
+def test_a_toolchain_that_cannot_be_pinned_changes_nothing(tiny, index, options, code, facts):
     index("2.99.0+cu126", "12.6")
     output = kiln("lock", tiny.root, f"--index={index.url}/cu126", *options, status=1)
-    assert fault in error_line(output)
+    assert error_code(output) == code
+    assert all(fact in error_line(output) for fact in facts), output
     assert not (tiny.root / "kiln.lock").exists()
 
 
-def test_a_test_dependency_is_pinned_without_torch_or_what_every_row_has(tiny, tmp_path, serve):
+def test_a_test_dependency_is_pinned_without_torch_or_what_every_toolchain_has(
+    tiny, tmp_path, serve
+):
     (tmp_path / "index").mkdir()
     wheel(tmp_path / "index", "checker", "1", "Requires-Dist: torch>=2\nRequires-Dist: aide\n")
     wheel(tmp_path / "index", "aide", "2")
@@ -122,19 +127,23 @@ def test_a_test_dependency_is_pinned_without_torch_or_what_every_row_has(tiny, t
     layers = read_lock(tiny.root / "kiln.lock")["layers"]
     assert layers["python-checker"][0] == layers["python-aide"][0] != pins[0]
     wheel(tmp_path / "index", "numpy", "1")
-    assert "Kiln's pins" in error_line(kiln("lock", tiny.root, "--python=numpy<2", status=1, **pip))
+    output = kiln("lock", tiny.root, "--python=numpy<2", status=1, **pip)
+    assert error_code(output) == "cannot-resolve"
+    assert "numpy<2 conflict" in error_line(output)
 
 
 @pytest.mark.parametrize(
-    ("text", "fault"),
+    ("text", "fix"),
     [
-        ("<<<<<<< HEAD", "is damaged"),
-        (json.dumps({"format": 2}), "newer Kiln"),
-        (json.dumps(EMPTY | {"headers": {"x": 3}}), "is damaged"),
-        (json.dumps(EMPTY | {"rows": [{"torchVersion": "2.9"}]}), "is damaged"),
+        ("<<<<<<< HEAD", "`kiln lock`"),
+        (json.dumps({"format": 2}), "upgrade"),
+        (json.dumps(EMPTY | {"headers": {"x": 3}}), "`kiln lock`"),
+        (json.dumps(EMPTY | {"rows": [{"torchVersion": "2.9"}]}), "`kiln lock`"),
     ],
 )
-def test_a_lock_that_cannot_be_read_is_kept(tiny, text, fault):
+def test_a_lock_that_cannot_be_read_is_kept(tiny, text, fix):
     tiny.write("kiln.lock", text)
-    assert fault in error_line(kiln("lock", tiny.root, status=1))
+    output = kiln("lock", tiny.root, status=1)
+    assert error_code(output) == "bad-lock"
+    assert fix in error_line(output)
     assert (tiny.root / "kiln.lock").read_text() == text

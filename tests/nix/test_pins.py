@@ -2,7 +2,7 @@
 
 import json
 import os
-import tomllib
+import re
 
 import pytest
 
@@ -11,6 +11,7 @@ from kernel_kiln.pins.download import download
 from kernel_kiln.pins.headers import pin_matches
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from kernel_kiln.pins.pin import file_sha256, nar_sha256
+from kernel_kiln.pins.update import read_tools
 from kernel_kiln.project.reader import header_libraries
 from kernel_kiln.util import resources
 from kernel_kiln.util.diagnostics import KilnError
@@ -38,13 +39,34 @@ def pin_of(path, name, version, registry="pypi"):
     return {"registry": registry, "name": name, "version": version, **hashed}
 
 
+def failure(pin, folder):
+    with pytest.raises(KilnError) as raised:
+        download(pin, folder)
+    assert pin["file"] in str(raised.value)
+    return raised.value.diagnostic
+
+
+def test_only_the_table_of_platforms_names_a_processor():
+    folders = (resources.NIX, resources.PACKAGE / "pins", resources.PACKAGE / "cli/nix")
+    files = [path for folder in folders for path in folder.rglob("*.*")]
+    sources = [path for path in files if path.suffix in (".nix", ".py", ".toml")]
+    assert len(sources) > 50
+    assert [path for path in sources if re.search("x86|linux-64", path.read_text())] == []
+
+
 def test_the_pins_name_no_registrys_host_and_hold_all_that_is_asked_for():
     pins = read_lock(OWN_PINS)
-    tools = tomllib.loads((resources.NIX / "tools.toml").read_text())
+    tools = read_tools(resources.NIX / "tools.toml")
     assert "://" not in json.dumps({**pins, "headers": None})
-    of_rows = {row.get(key) for row in pins["rows"] for key in ("torch", "compiler", "toolkit")}
+    of_entries = {
+        entry.get(key) for entry in pins["rows"] for key in ("torch", "compiler", "toolkit")
+    }
     packages = [f"python-{name}" for name in tools["python"]]
-    assert set(pins["layers"]) == {*tools["conda"], *tools["wheels"], *packages, *of_rows} - {None}
+    assert set(pins["layers"]) == {*tools["conda"], *tools["wheels"], *packages, *of_entries} - {
+        None
+    }
+    unpacked = [pin["name"] for pin in pins["layers"]["base"] if "narSha256" in pin]
+    assert unpacked == tools["bootstrap"]
     libraries = header_libraries(tools)
     assert set(pins["headers"]) == set(libraries)
     assert all(pin_matches(pins["headers"][name], libraries[name]) for name in libraries)
@@ -52,11 +74,11 @@ def test_the_pins_name_no_registrys_host_and_hold_all_that_is_asked_for():
 
 def test_each_toolkit_is_of_one_cuda_release_and_that_of_its_torch():
     pins = read_lock(OWN_PINS)
-    for row in (row for row in pins["rows"] if "toolkit" in row):
-        parts = [*pins["layers"][row["toolkit"]], *pins["layers"][row["torch"]]]
+    for entry in (entry for entry in pins["rows"] if "toolkit" in entry):
+        parts = [*pins["layers"][entry["toolkit"]], *pins["layers"][entry["torch"]]]
         named = ("cuda-nv", "cuda-c", "cuda-version", "nvidia-cuda-runtime")
         versions = {pin["version"][:4] for pin in parts if pin["name"].startswith(named)}
-        assert versions == {row["cudaVersion"]}
+        assert versions == {entry["cudaVersion"]}
 
 
 @pytest.mark.parametrize("place", ["index/torch", "whl/cpu/torch"])
@@ -69,8 +91,9 @@ def test_cpu_torch_comes_from_the_configured_index_or_else_pytorchs(empty_mirror
 def test_a_wheel_with_another_hash_is_refused(empty_mirror, tmp_path):
     (empty_mirror / "index/thing").mkdir(parents=True)
     pin = pin_of(wheel(empty_mirror / "index/thing", "thing", "1"), "thing", "1")
-    with pytest.raises(KilnError, match="DO NOT MATCH THE HASHES"):
-        download(pin | {"sha256": "0" * 64}, tmp_path)
+    error = failure(pin | {"sha256": "0" * 64}, tmp_path)
+    assert error.code == "download-failed"
+    assert "DO NOT MATCH THE HASHES" in error.message
 
 
 def test_conda_packages_come_from_the_users_mirror_and_are_checked(empty_mirror, tmp_path):
@@ -80,11 +103,9 @@ def test_conda_packages_come_from_the_users_mirror_and_are_checked(empty_mirror,
     pin = pin_of(package, "thing", "1", "conda-forge")
     assert download(pin, tmp_path).read_text() == "pinned"
     package.write_text("replaced")
-    with pytest.raises(KilnError, match="is pinned; check the mirror"):
-        download(pin, tmp_path)
+    assert failure(pin, tmp_path).code == "hash-mismatch"
     package.unlink()
-    with pytest.raises(KilnError, match="cannot download thing"):
-        download(pin, tmp_path)
+    assert failure(pin, tmp_path).code == "download-failed"
 
 
 @pytest.mark.nix

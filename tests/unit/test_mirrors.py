@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from helpers import error_line, git, kiln, wheel
+from helpers import error_code, git, kiln, wheel
 from kernel_kiln.pins.download import download
 from kernel_kiln.pins.lockfile import read_lock
 from kernel_kiln.pins.mirrors import conda_forge_mirror, without_credentials
@@ -80,7 +80,8 @@ def test_init_records_the_settings_without_secrets_or_local_folders(home):
         "extra-index-url": [f"{HOST}/extra"],
         "git": {"https://github.com/NVIDIA/cutlass": f"{HOST}/git/NVIDIA/cutlass"},
     }
-    assert "leaves out the credentials" in output
+    assert "credentials" in output
+    assert "secret" not in output
     assert "kiln.lock" in git(home / "my-op", "ls-files")
 
 
@@ -115,7 +116,7 @@ def test_the_users_own_index_goes_first_and_the_locks_second(home, serve, monkey
 def test_damaged_addresses_are_named(tiny, mirrors):
     lock = {"format": 1, "python": "3.11", "rows": [], "layers": {}, "headers": {}}
     tiny.write("kiln.lock", json.dumps(lock | {"mirrors": mirrors}))
-    assert "is damaged" in error_line(kiln("lock", tiny.root, status=1))
+    assert error_code(kiln("lock", tiny.root, status=1)) == "bad-lock"
 
 
 def test_the_flakes_template_is_what_init_writes():

@@ -7,12 +7,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from kernel_kiln.pins.download import download, unpack_package
-from kernel_kiln.pins.pin import Pin, nar_sha256
+from kernel_kiln.pins.pin import GLIBC, SYSTEM, Pin, nar_sha256
 from kernel_kiln.pins.rattler import conda_forge_url, load_rattler
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
 
-_OLDEST_HOST = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+_OLDEST_HOST = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
 
 
 def solve_packages(specs: list[str], unpacked: Collection[str] = ()) -> list[Pin]:
@@ -21,18 +21,19 @@ def solve_packages(specs: list[str], unpacked: Collection[str] = ()) -> list[Pin
     from rattler import GenericVirtualPackage, PackageName, Version, solve
     from rattler.package.build_string import BuildString
 
-    say(f"solving {' '.join(specs)}")
+    wanted = " ".join(specs)
+    say(f"solving {wanted}")
     host = [
         GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
         for name, version in _OLDEST_HOST.items()
     ]
-    platforms = ["linux-64", "noarch"]
+    platforms = [SYSTEM.conda_subdir, "noarch"]
     try:
         records = asyncio.run(
             solve([conda_forge_url()], specs, platforms=platforms, virtual_packages=host)  # type: ignore[arg-type]
         )
     except Exception as error:  # py-rattler's errors share no narrower base class.
-        raise KilnError(f"conda-forge cannot supply {' '.join(specs)}: {error}") from error
+        raise KilnError(f"conda-forge cannot supply {wanted}: {error}", "cannot-resolve") from error
     pins = []
     for record in sorted(records, key=lambda record: record.file_name):
         assert record.sha256 is not None
@@ -47,12 +48,12 @@ def solve_packages(specs: list[str], unpacked: Collection[str] = ()) -> list[Pin
         if record.size:
             pin["size"] = record.size
         if pin["name"] in unpacked:
-            add_tree_hashes(pin)
+            _add_tree_hashes(pin)
         pins.append(pin)
     return pins
 
 
-def add_tree_hashes(pin: Pin) -> None:
+def _add_tree_hashes(pin: Pin) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         archive = download(pin, folder)

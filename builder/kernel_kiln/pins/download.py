@@ -13,7 +13,7 @@ from kernel_kiln.util.diagnostics import KilnError
 
 
 def download(pin: Pin, folder: Path, mirrors: Mirrors | None = None) -> Path:
-    """Return the file, or its contents if it is pinned unpacked. `mirrors` are a lock's."""
+    """Return the file, or its contents if it is pinned unpacked. `mirrors` come from a lock."""
     mirrors = mirrors or {}
     if pin["registry"] == "git":
         return _checked(pin, tree_from_git(pin, folder, mirrors.get("git", {}).get(pin["name"])))
@@ -25,13 +25,7 @@ def download_archive(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
         archive = download_pinned_wheel(pin, folder, mirrors)
     else:
         archive = _download_conda_package(pin, folder, mirrors)
-    found = file_sha256(archive)
-    if found != pin["sha256"]:
-        raise KilnError(
-            f"{pin['file']} has SHA-256 {found}, but {pin['sha256']} is pinned; "
-            "check the mirror that your pip or conda settings name"
-        )
-    return archive
+    return _checked(pin, archive)
 
 
 def contents(pin: Pin, archive: Path, folder: Path) -> Path:
@@ -41,14 +35,18 @@ def contents(pin: Pin, archive: Path, folder: Path) -> Path:
     return _checked(pin, unpack_package(pin, archive, folder)) if "narSha256" in pin else archive
 
 
-def _checked(pin: Pin, tree: Path) -> Path:
-    found = nar_sha256(tree)
-    if found != pin["narSha256"]:
+def _checked(pin: Pin, path: Path) -> Path:
+    if path.is_dir():
+        found, pinned = nar_sha256(path), pin["narSha256"]
+    else:
+        found, pinned = file_sha256(path), pin["sha256"]
+    if found != pinned:
         raise KilnError(
-            f"the files of {pin['name']} {pin['version']} have the hash {found}, but "
-            f"{pin['narSha256']} is pinned; check the lock file, and the mirror that you use"
+            f"{path.name} ({pin['name']} {pin['version']}) has the hash {found}, but {pinned} is "
+            "pinned; check the lock file, and the mirror in your pip, conda or git settings",
+            "hash-mismatch",
         )
-    return tree
+    return path
 
 
 def unpack_package(pin: Pin, archive: Path, folder: Path) -> Path:
@@ -84,5 +82,6 @@ def _download_conda_package(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
             return folder / pin["file"]
     raise KilnError(
         f"cannot download {pin['file']}: {'; '.join(reasons)}; check your network, "
-        "or name a conda-forge mirror in CONDA_CHANNEL_ALIAS"
+        "or name a conda-forge mirror in CONDA_CHANNEL_ALIAS",
+        "download-failed",
     )

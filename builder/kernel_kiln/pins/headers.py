@@ -1,6 +1,7 @@
-"""The header libraries that sections name in `depends`: where they lie, pinned and checked."""
+"""The header libraries that sections name in `depends`: pinning, fetching and checking them."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,18 +12,20 @@ from kernel_kiln.project.model import HeaderLibrary, Project
 from kernel_kiln.util import storage
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import UserCache
+from kernel_kiln.util.state import BuildState, UserCache
 
 
-def header_folders(project: Project, names: Iterable[str], state: Path) -> list[str]:
+def header_folders(project: Project, names: Iterable[str], state: BuildState) -> list[str]:
     """Return the libraries' include folders, having fetched those that are not here yet."""
     folders = []
     for name in names:
         library = project.header_libraries.get(name)
         if library and library.path is not None:
-            for folder in (os.path.normpath(f"{library.path}/{f}") for f in library.include):
+            for include in library.include:
+                folder = os.path.normpath(f"{library.path}/{include}")
                 if not (project.root / folder).is_dir():
-                    raise KilnError(f"header-library.{name}: there is no folder {folder!r}")
+                    problem = f"header-library.{name}: there is no folder {folder!r}"
+                    raise KilnError(problem, "bad-header-library")
                 folders.append(folder)
         else:
             pin = _pin_for(project, name)
@@ -67,9 +70,7 @@ def pin_matches(pin: Pin, library: HeaderLibrary) -> bool:
 
 
 def _without_zeros(version: str) -> str:
-    while version.endswith(".0"):
-        version = version[:-2]
-    return version
+    return re.sub(r"(\.0)+$", "", version)
 
 
 def _pin_for(project: Project, name: str) -> Pin:
@@ -78,40 +79,39 @@ def _pin_for(project: Project, name: str) -> Pin:
             return pin
         raise KilnError(
             f"build.toml depends on {name}, which Kiln does not supply; depend on its headers "
-            "under a name of your own, with a [header-library] table"
+            "under a name of your own, with a [header-library] table",
+            "bad-header-library",
         )
     pin = read_lock(project.root / PROJECT_LOCK)["headers"].get(name)
     if not pin or not pin_matches(pin, project.header_libraries[name]):
         raise KilnError(
             f"{PROJECT_LOCK} does not pin header-library.{name} as build.toml has it, and Kiln "
-            f"fetches nothing unpinned; run `kiln lock`, and add {PROJECT_LOCK} to git"
+            f"fetches nothing unpinned; run `kiln lock`, and add {PROJECT_LOCK} to git",
+            "not-pinned",
         )
     return pin
 
 
-def _checked_tree(name: str, pin: Pin, root: Path, state: Path) -> Path:
+def _checked_tree(name: str, pin: Pin, root: Path, state: BuildState) -> Path:
     cache = UserCache().header_libraries
     # Nix leaves a link to the store here.
     tree = (cache / Path(pin["narSha256"]).name).resolve()
     if not tree.is_dir():
         _fetch(name, pin, root, tree)
-    memory = state / "headers" / tree.name
-    statuses = storage.fingerprint(_statuses(tree))
-    if storage.load(memory) != statuses:
-        if nar_sha256(tree) != pin["narSha256"]:
-            raise KilnError(
-                f"the headers of {name} in {tree} no longer have their pinned hash; "
-                "remove that folder to fetch them again"
-            )
-        storage.save(memory, statuses)
+    found = storage.memo(state.checked_headers / tree.name, _stats(tree), lambda: nar_sha256(tree))
+    if found != pin["narSha256"]:
+        raise KilnError(
+            f"the headers of {name} in {tree} have changed; remove that folder to fetch them again",
+            "hash-mismatch",
+        )
     return tree
 
 
 def _fetch(name: str, pin: Pin, root: Path, tree: Path) -> None:
     from kernel_kiln.pins.download import download
-    from kernel_kiln.pins.download_progress import amount
+    from kernel_kiln.pins.download_progress import format_size
 
-    size = f" ({amount(pin['size'])})" if "size" in pin else ""
+    size = f" ({format_size(pin['size'])})" if "size" in pin else ""
     say(f"fetching the headers of {name}{size}")
     tree.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=tree.parent, prefix=".fetch-") as scratch:
@@ -124,6 +124,10 @@ def _fetch(name: str, pin: Pin, root: Path, tree: Path) -> None:
                 raise
 
 
-def _statuses(tree: Path) -> list[tuple[str, int, int]]:
-    paths = [f"{parent}/{name}" for parent, _, names in os.walk(tree) for name in names]
-    return [(path, (s := os.lstat(path)).st_size, s.st_ctime_ns) for path in sorted(paths)]
+def _stats(tree: Path) -> list[tuple[str, int, int]]:
+    stats = []
+    for parent, _, names in os.walk(tree):
+        for name in names:
+            stat = os.lstat(f"{parent}/{name}")
+            stats.append((f"{parent}/{name}", stat.st_size, stat.st_ctime_ns))
+    return sorted(stats)

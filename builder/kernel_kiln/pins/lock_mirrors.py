@@ -3,15 +3,16 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from kernel_kiln.pins.lockfile import OWN_PINS, Lock, read_lock
+from kernel_kiln.pins.lockfile import OWN_PINS, Lock, all_pins, read_lock
 from kernel_kiln.pins.mirrors import (
     Mirrors,
     conda_forge_mirror,
+    git_url,
     is_remote,
     pip_mirrors,
     pip_variables,
@@ -20,10 +21,9 @@ from kernel_kiln.pins.mirrors import (
 )
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.pins.rattler import conda_forge_url
-from kernel_kiln.pins.wheels import has_release
+from kernel_kiln.pins.wheels import versions_of
 from kernel_kiln.util import storage
-from kernel_kiln.util.console import say, some_of
-from kernel_kiln.util.process import capture
+from kernel_kiln.util.console import say
 from kernel_kiln.util.state import UserCache
 
 
@@ -47,24 +47,12 @@ def resolve_mirrors(lock: Lock) -> Mirrors:
     return public
 
 
-def describe_local_wheels(mirrors: Mirrors) -> None:
-    if files := list(mirrors.get("files", {})):
-        say(
-            f"Nix takes {some_of(files, 3)} from a local folder, since no remote index is known to "
-            "have that; on a machine without the folder, run `kiln lock` or `kiln fetch`"
-        )
-
-
 def _default_channel() -> str:
-    """Asking py-rattler may take a download, so its answer is kept."""
-    memory = UserCache().conda_channel
-    channel = storage.load(memory)
-    if not isinstance(channel, str):
-        channel = conda_forge_url()
-        try:
-            storage.save(memory, channel)
-        except OSError:
-            return channel
+    """Asking py-rattler may take a download, so its answer is kept where that is possible."""
+    stored = storage.Memo[str](UserCache().conda_channel, key="conda-forge")
+    channel = stored.recall() or conda_forge_url()
+    with suppress(OSError):
+        stored.remember(channel)
     return channel
 
 
@@ -77,7 +65,7 @@ def _public(value: Any) -> Any:
 
 
 def _remote_only(pip: Mirrors) -> Mirrors:
-    """The sandbox has none of the host's folders."""
+    """Leave out local folders, which Nix's sandbox cannot see."""
     extra = [url for url in pip.get("extra-index-url", []) if is_remote(url)]
     links = [url for url in pip.get("find-links", []) if is_remote(url)]
     index = pip.get("index-url")
@@ -94,36 +82,36 @@ def _git_redirections(pins: list[Pin]) -> dict[str, str]:
     urls = sorted({pin["name"] for pin in pins if pin["registry"] == "git"})
     if not shutil.which("git"):
         return {}
-    led_to = {url: capture(["git", "ls-remote", "--get-url", url]).strip() for url in urls}
-    return {url: target for url, target in led_to.items() if target != url}
+    return {url: target for url in urls if (target := git_url(url)) != url}
 
 
 def _local_only_wheels(own: Lock, lock: Lock, pip: Mirrors, remote: Mirrors) -> dict[str, str]:
-    """Nix must read these while it evaluates. Any other wheel comes from a remote index."""
+    """The wheels that no remote index has. Nix must read them while it evaluates."""
     is_offline = remote.get("no-index") and "find-links" not in remote
-    kilns = {pin["file"]: pin for pin in _wheels(own)}
+    own_wheels = _wheels(own)
+    remote_settings = pip_variables(remote)
     files = {}
-    for name, pin in sorted((kilns | {pin["file"]: pin for pin in _wheels(lock)}).items()):
+    for name, pin in sorted((own_wheels | _wheels(lock)).items()):
         # PyPI has all of Kiln's own wheels, but for flavours such as +cpu.
-        if name in kilns and not is_offline and "+" not in pin["version"]:
+        if name in own_wheels and not is_offline and "+" not in pin["version"]:
             continue
-        path = _local_copy(pin, pip)
-        if path and (name in kilns or not has_release(pin, pip_variables(remote))):
+        if not (path := _local_copy(pin, pip)):
+            continue
+        if name in own_wheels or pin["version"] not in versions_of(pin["name"], remote_settings):
             files[name] = path.as_uri()
     return files
 
 
-def _wheels(lock: Lock) -> Iterator[Pin]:
-    for pins in (*lock["layers"].values(), lock["headers"].values()):
-        yield from (pin for pin in pins if pin["registry"] == "pypi")
+def _wheels(lock: Lock) -> dict[str, Pin]:
+    return {pin["file"]: pin for pin in all_pins(lock) if pin["registry"] == "pypi"}
 
 
 def _local_copy(pin: Pin, pip: Mirrors) -> Path | None:
-    indexes = [pip.get("index-url", ""), *pip.get("extra-index-url", [])]
-    pages = [
-        f"{url.rstrip('/')}/{pin['name']}" for url in indexes if url and not pip.get("no-index")
-    ]
-    for place in (*pip.get("find-links", []), *pages):
+    places = list(pip.get("find-links", []))
+    for index in (pip.get("index-url", ""), *pip.get("extra-index-url", [])):
+        if index and not pip.get("no-index"):
+            places.append(f"{index.rstrip('/')}/{pin['name']}")
+    for place in places:
         if is_remote(place):
             continue
         folder = _path_of(place)

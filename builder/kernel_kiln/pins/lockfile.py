@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from kernel_kiln.pins.mirrors import PIP_LISTS, Mirrors
-from kernel_kiln.pins.pin import PYTHON, Pin
+from kernel_kiln.pins.pin import PYTHON, SYSTEM, Pin
+from kernel_kiln.platforms import BACKEND_TABLE
 from kernel_kiln.util import resources, storage
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.versions import Version
@@ -14,27 +16,29 @@ from kernel_kiln.util.versions import Version
 FORMAT = 1
 OWN_PINS = resources.NIX / "pins.json"
 PROJECT_LOCK = "kiln.lock"
-_PIN_KEYS = ("registry", "name", "version", "file")
+_BY_TOOLKIT_KEY = {backend.toolkit_key: backend for backend in BACKEND_TABLE.values()}
 
 
-class Row(TypedDict):
-    """One Torch with one backend. `torch`, `compiler` and `toolkit` name layers of its file."""
+class MatrixEntry(TypedDict):
+    """One pinned toolchain. `torch`, `compiler` and `toolkit` name layers of the same lock."""
 
     torchVersion: str
     cudaVersion: NotRequired[str]
     torch: str
     compiler: str
     toolkit: NotRequired[str]
-    # It only gives Kiln's row of this name another Torch, and is in the bundle only if that is.
+    # It replaces the Torch of Kiln's own entry of this name, and is bundled only if that one is.
     standsIn: NotRequired[bool]
 
 
 class Lock(TypedDict):
+    """A lock file. A layer is a list of packages that Nix installs into one store path."""
+
     format: int
     python: str
     rattler: NotRequired[Pin]
     patchelf: NotRequired[Pin]
-    rows: list[Row]
+    rows: list[MatrixEntry]
     layers: dict[str, list[Pin]]
     headers: dict[str, Pin]
     mirrors: NotRequired[Mirrors]
@@ -44,44 +48,67 @@ def empty_lock() -> Lock:
     return Lock(format=FORMAT, python=PYTHON, rows=[], layers={}, headers={})
 
 
+def entry_name(entry: MatrixEntry) -> str:
+    """As nix/matrix.nix names it."""
+    key = _toolkit_key(entry)
+    backend = f"{_BY_TOOLKIT_KEY[key].tag}{entry.get(key, '')}"
+    return f"torch{entry['torchVersion']}-cxx11-{backend}-{SYSTEM.name}".replace(".", "")
+
+
+def _toolkit_key(entry: MatrixEntry) -> str:
+    return next((key for key in entry if key in _BY_TOOLKIT_KEY), "")
+
+
+def all_pins(lock: Lock) -> Iterator[Pin]:
+    for pins in (*lock["layers"].values(), lock["headers"].values()):
+        yield from pins
+
+
 def read_lock(path: Path) -> Lock:
     """A file that is not there pins nothing."""
     if not path.exists():
         return empty_lock()
-    found = storage.load(path)
-    if isinstance(found, dict) and type(found.get("format")) is int and found["format"] > FORMAT:
-        raise KilnError(f"{path} has format {found['format']}, from a newer Kiln; upgrade Kiln")
-    if not _is_whole(found):
-        raise KilnError(f"{path} is damaged; restore it, or remove it and run `kiln lock` again")
-    lock: Lock = found
-    return lock
+    lock: Lock = storage.load(path)
+    if isinstance(lock, dict) and type(lock.get("format")) is int and lock["format"] > FORMAT:
+        problem = f"{path} has format {lock['format']}, from a newer Kiln; upgrade Kiln"
+    elif not _is_valid(lock):
+        problem = f"{path} is damaged; restore it, or remove it and run `kiln lock` again"
+    else:
+        return lock
+    raise KilnError(problem, "bad-lock")
 
 
-def _is_whole(lock: Any) -> bool:
+def _is_valid(lock: Any) -> bool:
     try:
-        packages = [pin for layer in lock["layers"].values() for pin in layer]
-        headers = lock["headers"].values()
-        texts = [pin[key] for pin in (*packages, *headers) for key in _PIN_KEYS]
-        texts += [pin["sha256"] for pin in (*packages, *headers) if pin["registry"] != "git"]
-        texts += [text for pin in headers for text in (pin["narSha256"], *pin["folders"])]
-        for row in lock["rows"]:
-            Version.leading(row["torchVersion"])
-            keys = ("torch", "compiler", *(["toolkit"] if "cudaVersion" in row else []))
-            texts += [lock["layers"][row[key]][0]["name"] for key in keys]
-        texts += _addresses(lock.get("mirrors", {}))
-        is_known = (lock["format"], lock["python"]) == (FORMAT, PYTHON)
+        return (
+            (lock["format"], lock["python"]) == (FORMAT, PYTHON)
+            and all(isinstance(value, str) for value in _strings_of(lock))
+            and all(Path(pin["file"]).name == pin["file"] for pin in all_pins(lock))
+        )
     except (AttributeError, LookupError, TypeError, ValueError):
         return False
-    are_plain = all(Path(str(pin["file"])).name == pin["file"] for pin in (*packages, *headers))
-    return is_known and are_plain and all(isinstance(text, str) for text in texts)
 
 
-def _addresses(mirrors: Any) -> list[Any]:
-    addresses = [mirrors.get(key, "") for key in ("conda-forge", "index-url", "torch-index")]
+def _strings_of(lock: Any) -> Iterator[Any]:
+    """Yield each value that must be a string. A lock of another structure makes this raise."""
+    for pin in all_pins(lock):
+        yield from (pin["registry"], pin["name"], pin["version"], pin["file"])
+        if pin["registry"] != "git":
+            yield pin["sha256"]
+    for pin in lock["headers"].values():
+        yield from (pin["narSha256"], *pin["folders"])
+    for entry in lock["rows"]:
+        Version.leading(entry["torchVersion"])
+        toolkits = [entry["toolkit"]] if _toolkit_key(entry) else []
+        for layer in (entry["torch"], entry["compiler"], *toolkits):
+            yield lock["layers"][layer][0]["name"]
+    mirrors = lock.get("mirrors", {})
+    for key in ("conda-forge", "index-url", "torch-index"):
+        yield mirrors.get(key, "")
     for key in PIP_LISTS:
-        # Unlike unpacking, `+` refuses a string in place of a list.
-        addresses = addresses + mirrors.get(key, [])
-    return [*addresses, *mirrors.get("git", {}).values(), *mirrors.get("files", {}).values()]
+        # Unlike unpacking, this refuses a string in place of a list.
+        yield from list.copy(mirrors.get(key, []))
+    yield from (*mirrors.get("git", {}).values(), *mirrors.get("files", {}).values())
 
 
 def write_lock(path: Path, lock: Lock) -> None:
@@ -91,7 +118,7 @@ def write_lock(path: Path, lock: Lock) -> None:
 def lock_text(lock: Lock) -> str:
     lock["layers"] = dict(sorted(lock["layers"].items()))
     lock["headers"] = dict(sorted(lock["headers"].items()))
-    # One pin or row a line, so that a change reads well in a diff.
+    # One pin or matrix entry a line, so that a change reads well in a diff.
     text = re.sub(
         r'(?s)\{\n +"(?:registry|torchVersion)".*?\n +\}',
         lambda entry: json.dumps(json.loads(entry[0])),

@@ -51,7 +51,15 @@ _CONDARC_FILES = (
     "$CONDARC",
     "$MAMBARC",
 )
-_URL = r"""["']?(\w+://[^\s"',\]]+?)/?(?=[\s"',\]]|$)"""
+_URL_CHARACTER = r"""[^\s"',\]]"""
+_ALIAS = rf"""[ \t]*["']?(?P<alias>\w+://{_URL_CHARACTER}+?)"""
+_END = rf"/?(?!{_URL_CHARACTER})"
+# The ways in which a .condarc names a mirror. As in conda, an earlier one wins.
+_ALIAS_PATTERNS = (
+    rf"[-\[,]{_ALIAS}/conda-forge{_END}",  # An item of `channels` or `mirrored_channels`.
+    rf"[ \t{{]conda-forge:{_ALIAS}{_END}",  # A key of `custom_channels`.
+    rf"(?m)^\W?channel_alias:{_ALIAS}{_END}",
+)
 
 
 def torch_index(flavour: str, mirrors: Mirrors | None = None) -> str:
@@ -76,15 +84,9 @@ def conda_forge_mirror() -> str | None:
 def _alias_in(condarc: str) -> str | None:
     """Fetching runs on a bare Python, which has no YAML reader."""
     text = re.sub(r"(?m)(^|\s)#.*", "", condarc)
-    for pattern in (
-        # The channel's whole address, in `channels` or `mirrored_channels`.
-        r"""(?:-|\[|,)[ \t]*["']?(\w+://[^\s"',\]]+)/conda-forge/?(?=[\s"',\]]|$)""",
-        # `custom_channels: {conda-forge: URL}` wins over `channel_alias: URL`, as in conda.
-        rf"[ \t{{]conda-forge:[ \t]*{_URL}",
-        rf"^\W?channel_alias:[ \t]*{_URL}",
-    ):
-        if match := re.search(pattern, text, re.MULTILINE):
-            return match[1].rstrip("}")
+    for pattern in _ALIAS_PATTERNS:
+        if match := re.search(pattern, text):
+            return match["alias"].rstrip("}")
     return None
 
 
@@ -94,7 +96,7 @@ def pip_mirrors() -> Mirrors:
     found: dict[str, Any] = {}
     for section in ("global", "install", "download", ":env:"):
         for key in ("index-url", "no-index", *PIP_LISTS):
-            if (value := listed.get(f"{section}.{key}")) and (text := ast.literal_eval(value)):
+            if text := ast.literal_eval(listed.get(f"{section}.{key}") or "None"):
                 found[key] = text.split() if key in PIP_LISTS else text.strip()
     found["no-index"] = found.get("no-index", "").lower() in ("1", "on", "t", "true", "y", "yes")
     return without_blanks(found)
@@ -106,7 +108,7 @@ def without_blanks(settings: Mapping[str, Any]) -> Mirrors:
 
 @cache
 def _pip_settings(environment: tuple[tuple[str, str], ...]) -> str:
-    return capture([*pip_command(), "config", "list"], env=dict(environment))
+    return capture([*pip_command(), "config", "list"], env=dict(environment), timeout=None)
 
 
 def pip_variables(mirrors: Mapping[str, Any]) -> dict[str, str]:
@@ -118,6 +120,11 @@ def pip_variables(mirrors: Mapping[str, Any]) -> dict[str, str]:
         if key in mirrors or key != "trusted-host":
             variables[f"PIP_{key.upper().replace('-', '_')}"] = " ".join(mirrors.get(key, " "))
     return variables
+
+
+def git_url(url: str) -> str:
+    """Where the user's git settings redirect `url`, or else `url` itself."""
+    return capture(["git", "ls-remote", "--get-url", url]).strip()
 
 
 def without_credentials(url: str) -> str:

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
+from kernel_kiln.platforms import SYSTEMS
+
+# What every pin is for.
 PYTHON = "3.11"
-# The pinned environments run on glibc 2.28.
-_PLATFORMS = [
-    *(f"manylinux_2_{minor}_x86_64" for minor in range(28, 16, -1)),
-    *(f"manylinux{name}_x86_64" for name in ("2014", "2010", "1")),
-]
+GLIBC = "2.28"
+SYSTEM = next(iter(SYSTEMS.values()))
+# The wheels that run on that glibc, newest first.
+_MANYLINUX = [*(f"_2_{minor}" for minor in range(28, 16, -1)), "2014", "2010", "1"]
 PIP_TARGET = [
     "--only-binary=:all:",
     f"--python-version={PYTHON}",
     "--implementation=cp",
-    *(f"--platform={platform}" for platform in _PLATFORMS),
+    *(f"--platform=manylinux{policy}_{SYSTEM.machine}" for policy in _MANYLINUX),
 ]
 
 
@@ -29,7 +31,7 @@ class Pin(TypedDict):
     version: str
     file: str
     sha256: NotRequired[str]
-    # In bytes, where the index told.
+    # In bytes, if the index reported it.
     size: NotRequired[int]
     subdir: NotRequired[str]
     # Set for the packages that enter the store as folders, because Nix cannot unpack them.

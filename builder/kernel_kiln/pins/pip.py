@@ -1,11 +1,15 @@
 """Find pip for this Python, which may have been set up without one."""
 
 import importlib.util
+import os
 import shutil
 import sys
 from pathlib import Path
 
 from kernel_kiln.util.diagnostics import KilnError
+
+# Constraints are for what the user installs; a development shell sets one itself.
+NO_CONSTRAINTS = {"PIP_CONSTRAINT": os.devnull}
 
 
 def pip_import_path() -> str:
@@ -18,7 +22,8 @@ def pip_import_path() -> str:
         for folder in (Path(ensurepip.origin).with_name("_bundled"), "/usr/share/python-wheels"):
             for wheel in Path(folder).glob("pip-*.whl"):
                 return str(wheel)
-    raise KilnError(f"{sys.executable} has no pip; install it (Debian: apt install python3-pip)")
+    problem = f"{sys.executable} has no pip; install it (Debian: apt install python3-pip)"
+    raise KilnError(problem, "tool-missing")
 
 
 def pip_command() -> list[str]:

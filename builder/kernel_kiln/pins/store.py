@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from kernel_kiln.pins.download import contents, download, download_archive
-from kernel_kiln.pins.download_progress import Progress
+from kernel_kiln.pins.download_progress import DownloadProgress
 from kernel_kiln.pins.mirrors import Mirrors
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.util.diagnostics import KilnError
@@ -21,7 +21,9 @@ from kernel_kiln.util.process import capture
 _PARALLEL_DOWNLOADS = 4
 
 
-class Source(TypedDict):
+class StorePin(TypedDict):
+    """A pin, and the path that it has in the store."""
+
     pin: Pin
     path: str
     # Whether Nix wants it while it evaluates the flake, even if the layer is built.
@@ -30,10 +32,10 @@ class Source(TypedDict):
 
 class Layer(TypedDict):
     path: str
-    sources: list[Source]
+    sources: list[StorePin]
 
 
-def needed_sources(layers: list[Layer]) -> list[Source]:
+def needed_sources(layers: list[Layer]) -> list[StorePin]:
     unbuilt = _missing([layer["path"] for layer in layers])
     return [
         source
@@ -43,10 +45,10 @@ def needed_sources(layers: list[Layer]) -> list[Source]:
     ]
 
 
-def fetch_into_store(sources: list[Source], mirrors: Mirrors) -> None:
+def fetch_into_store(sources: list[StorePin], mirrors: Mirrors) -> None:
     """Fetch those that the store lacks."""
     by_path = {source["path"]: source for source in sources}
-    # One download serves a file that is wanted both whole and unpacked.
+    # A file that is wanted both whole and unpacked is downloaded once.
     by_file = defaultdict(list)
     for path in sorted(_missing(list(by_path))):
         pin = by_path[path]["pin"]
@@ -55,7 +57,7 @@ def fetch_into_store(sources: list[Source], mirrors: Mirrors) -> None:
         return
     # The largest go first, so that no long one is left to run alone.
     groups = sorted(by_file.values(), key=lambda group: -group[0]["pin"].get("size", 0))
-    progress = Progress([group[0]["pin"] for group in groups])
+    progress = DownloadProgress([group[0]["pin"] for group in groups])
     with progress.reporting():
         pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
         try:
@@ -74,10 +76,10 @@ def fetch_for_derivation(pin: Pin, mirrors: Mirrors, archive: Path | None, out: 
 
 def _missing(paths: list[str]) -> set[str]:
     command = ["nix-store", "--check-validity", "--print-invalid", *paths]
-    return set(capture(command).splitlines()) if paths else set()
+    return set(capture(command, timeout=None).splitlines()) if paths else set()
 
 
-def _fetch_group(sources: list[Source], mirrors: Mirrors, progress: Progress) -> None:
+def _fetch_group(sources: list[StorePin], mirrors: Mirrors, progress: DownloadProgress) -> None:
     pin = sources[0]["pin"]
     with tempfile.TemporaryDirectory(prefix="kiln-fetch-") as name:
         folder = Path(name)
@@ -90,10 +92,10 @@ def _fetch_group(sources: list[Source], mirrors: Mirrors, progress: Progress) ->
                 _add_to_store(contents(source["pin"], archive, folder), source)
 
 
-def _add_to_store(path: Path, source: Source) -> None:
+def _add_to_store(path: Path, source: StorePin) -> None:
     recursive = ["--recursive"] if path.is_dir() else []
-    added = capture(["nix-store", "--add-fixed", *recursive, "sha256", path]).strip()
-    if added != source["path"]:
-        raise KilnError(f"{path.name} has other contents than its pinned hash")
+    added = capture(["nix-store", "--add-fixed", *recursive, "sha256", path], timeout=None)
+    if added.strip() != source["path"]:
+        raise KilnError(f"{path.name} does not match its pinned hash", "hash-mismatch")
     if recursive:
         shutil.rmtree(path)

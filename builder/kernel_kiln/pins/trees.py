@@ -6,7 +6,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from kernel_kiln.pins.mirrors import is_remote
+from kernel_kiln.pins.mirrors import git_url, is_remote
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.process import capture
@@ -27,26 +27,22 @@ def tree_from_wheel(pin: Pin, wheel: Path) -> Path:
             for name in names:
                 # zipfile would drop those parts, and so put the file in another's place.
                 if name.startswith("/") or ".." in name.split("/"):
-                    raise KilnError(
-                        f"{name!r} in {wheel.name} leads out of the wheel; use another release"
-                    )
+                    raise _unusable(wheel.name, f"{name!r} leads out of the wheel")
             archive.extractall(tree, names)
     except zipfile.BadZipFile as error:
-        raise KilnError(f"{wheel.name} is damaged ({error}); use another release") from None
-    for folder in pin["folders"]:
-        if not (tree / folder).is_dir():
-            raise KilnError(f"{wheel.name} has no folder {folder!r}; mend `include` in build.toml")
-    return tree
+        raise _unusable(wheel.name, f"it is damaged ({error})") from None
+    return _with_folders(pin, tree, wheel.name)
 
 
 def tree_from_git(pin: Pin, scratch: Path, mirror: str | None = None) -> Path:
-    """`mirror` is a lock's. It serves unless the user's own git settings redirect the URL."""
+    """Use `mirror`, which comes from a lock, unless the user's git settings redirect the URL."""
     tree, repository = _new_tree(pin, scratch), scratch / "repository"
     url, commit = pin["name"], pin["version"]
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
 
     def git(*arguments: str) -> str:
-        return capture(["git", f"--git-dir={repository}", *_GIT_OPTIONS, *arguments], env=env)
+        command = ["git", f"--git-dir={repository}", *_GIT_OPTIONS, *arguments]
+        return capture(command, env=env, timeout=None)
 
     def start_repository() -> None:
         shutil.rmtree(repository, ignore_errors=True)
@@ -58,11 +54,7 @@ def tree_from_git(pin: Pin, scratch: Path, mirror: str | None = None) -> Path:
         (repository / "info/sparse-checkout").write_text(wanted)
         git("remote", "add", "--", "origin", url)
 
-    if (
-        mirror
-        and is_remote(mirror)
-        and capture(["git", "ls-remote", "--get-url", url]).strip() == url
-    ):
+    if mirror and is_remote(mirror) and git_url(url) == url:
         url = mirror
     try:
         try:
@@ -77,16 +69,26 @@ def tree_from_git(pin: Pin, scratch: Path, mirror: str | None = None) -> Path:
     except KilnError as error:
         raise KilnError(
             f"cannot fetch commit {commit} from {url}; check both and your network, or name a "
-            f"mirror with git's url.<mirror>.insteadOf. {str(error).rpartition('fatal: ')[2]}"
+            f"mirror with git's url.<mirror>.insteadOf. {str(error).rpartition('fatal: ')[2]}",
+            "download-failed",
         ) from error
-    for folder in pin["folders"]:
-        if not (tree / folder).is_dir():
-            raise KilnError(f"{url} has no folder {folder!r} there; mend `include` in build.toml")
     for link in (path for path in tree.rglob("*") if path.is_symlink()):
         # Unlike `resolve`, this does not raise on a loop of links.
         if not Path(os.path.realpath(link)).is_relative_to(tree.resolve()):
-            raise KilnError(f"{link.relative_to(tree)} in {url} links out of the pinned files")
+            raise _unusable(url, f"{link.relative_to(tree)} links out of the pinned files")
+    return _with_folders(pin, tree, url)
+
+
+def _with_folders(pin: Pin, tree: Path, origin: str) -> Path:
+    for folder in pin["folders"]:
+        if not (tree / folder).is_dir():
+            raise _unusable(origin, f"it has no folder {folder!r}")
     return tree
+
+
+def _unusable(origin: str, cause: str) -> KilnError:
+    hint = "check `include` in build.toml, or use another release"
+    return KilnError(f"cannot take headers from {origin}: {cause}; {hint}", "bad-header-library")
 
 
 def _new_tree(pin: Pin, scratch: Path) -> Path:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kernel_kiln.pins.mirrors import Mirrors, pip_mirrors, pip_variables, torch_index
 from kernel_kiln.pins.pin import PIP_TARGET, Pin
-from kernel_kiln.pins.pip import pip_command
+from kernel_kiln.pins.pip import NO_CONSTRAINTS, pip_command
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.process import capture
+from kernel_kiln.util.process import run
 
 
 def download_pinned_wheel(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
@@ -17,25 +17,23 @@ def download_pinned_wheel(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
     requirement.write_text(f"{pin['name']}=={pin['version']} --hash=sha256:{pin['sha256']}\n")
     command = [*pip_command(), "download", "--quiet", "--no-deps", "--disable-pip-version-check"]
     command += [*PIP_TARGET, "--dest", str(folder), "--requirement", str(requirement)]
-    # Constraints are for what the user installs; a development shell sets one itself.
-    # With its temporary files in `folder`, the size of that shows how far pip is.
-    env = {**os.environ, "PIP_CONSTRAINT": os.devnull, "TMPDIR": str(folder)}
+    # With its temporary files in `folder`, their size shows pip's progress.
+    env = os.environ | NO_CONSTRAINTS | {"TMPDIR": str(folder)}
     reasons = []
     for variables in _indexes_to_try(pin, mirrors):
-        try:
-            capture(command, env=env | variables)
-        except KilnError as error:
-            reasons.append(_reason(str(error)))
-        else:
+        status, stdout, stderr = run(command, env=env | variables, timeout=None)
+        if status == 0:
             return folder / pin["file"]
+        reasons.append(_reason(stderr or stdout) or f"pip ended with status {status}")
     raise KilnError(
         f"cannot download {pin['file']}: {'; '.join(dict.fromkeys(reasons))}; check your network, "
-        "and the indexes in pip's settings and in kiln.lock"
+        "and the indexes in pip's settings and in kiln.lock",
+        "download-failed",
     )
 
 
 def _indexes_to_try(pin: Pin, mirrors: Mirrors) -> Iterator[dict[str, str]]:
-    """No variables mean the user's own settings. They go first if they name an index."""
+    """pip's variables for each attempt. `{}` leaves the user's own settings in force."""
     if mirrors.keys() & {"index-url", "extra-index-url", "find-links"}:
         own = pip_mirrors()
         has_main_index = own.keys() & {"index-url", "no-index"}
@@ -52,7 +50,7 @@ def _indexes_to_try(pin: Pin, mirrors: Mirrors) -> Iterator[dict[str, str]]:
 
 def _reason(output: str) -> str:
     """pip's first error, and its last warning, which has the cause if that was the network."""
-    lines = output.replace("status 1: ", "\n").splitlines()
+    lines = output.splitlines()
     errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
     retries = [line.partition("broken by ")[2] for line in lines if "Retrying" in line]
-    return " after ".join([*errors[:1], *retries[-1:]]) or output
+    return " after ".join([*errors[:1], *retries[-1:]]) or output.strip()

@@ -12,8 +12,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from kernel_kiln.pins.mirrors import pip_variables
-from kernel_kiln.pins.pin import PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
-from kernel_kiln.pins.pip import pip_import_path
+from kernel_kiln.pins.pin import GLIBC, PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
+from kernel_kiln.pins.pip import NO_CONSTRAINTS, pip_import_path
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.process import capture
@@ -36,7 +36,7 @@ def resolve_wheels(
     agreeing: Iterable[Pin] = (),
     options: Sequence[str] = (),
 ) -> list[Pin]:
-    """Pin `specs` and their needs, as `agreeing` and `beside` have them, less those `beside`."""
+    """Pin `specs` and their needs. `beside` and `agreeing` fix versions; `beside` is left out."""
     say(f"resolving {' '.join(Path(spec).name for spec in specs)}")
     fixed = {pin["name"]: pin["version"] for pin in beside}
     with tempfile.TemporaryDirectory() as folder:
@@ -71,13 +71,9 @@ def _size_at(url: str) -> int | None:
         return None
 
 
-def has_release(pin: Pin, settings: dict[str, str]) -> bool:
-    return pin["version"] in versions_of(pin["name"], settings)
-
-
 def versions_of(name: str, settings: dict[str, str]) -> list[str]:
-    """What the indexes in `settings` have for the pinned Python. One out of reach has nothing."""
-    quickly = {"PIP_RETRIES": "0", "PIP_DEFAULT_TIMEOUT": "15", "PIP_CONSTRAINT": os.devnull}
+    """What the indexes in `settings` have for the pinned Python. An unreachable one has nothing."""
+    quickly = {"PIP_RETRIES": "0", "PIP_DEFAULT_TIMEOUT": "15"}
     try:
         listing = _pip(["index", "versions", "--pre"], [name], settings | quickly)
     except KilnError:
@@ -88,7 +84,7 @@ def versions_of(name: str, settings: dict[str, str]) -> list[str]:
 def resolve_without_torch(
     specs: Sequence[str], beside: Iterable[Pin], agreeing: Iterable[Pin] = ()
 ) -> list[Pin]:
-    """Each row brings Torch and Triton, so an empty wheel of each meets any call for them."""
+    """Each toolchain has Torch and Triton, so empty wheels satisfy any requirement on them."""
     with tempfile.TemporaryDirectory() as folder:
         beside = [*beside, *(_empty_wheel(Path(folder), name) for name in ("torch", "triton"))]
         options = [f"--find-links={folder}"]
@@ -98,10 +94,8 @@ def resolve_without_torch(
 def download_wheel(spec: str, folder: Path, index: str | None = None) -> Path:
     """Download the one wheel that `spec` chooses into the empty `folder`."""
     say(f"downloading {spec}")
-    settings = {"PIP_CONSTRAINT": os.devnull}
-    if index:
-        # pip knows no order among indexes, so the others must go.
-        settings |= pip_variables({"index-url": index})
+    # pip knows no order among indexes, so the others must go.
+    settings = pip_variables({"index-url": index}) if index else {}
     _pip(["download", "--no-deps", f"--dest={folder}"], [spec], settings)
     return next(folder.glob("*.whl"))
 
@@ -124,18 +118,19 @@ def _pip(arguments: list[str], specs: Sequence[str], settings: dict[str, str]) -
     command += [] if arguments[0] == "index" else ["--quiet"]
     command += ["--disable-pip-version-check", *PIP_TARGET, "--", *specs]
     try:
-        return capture(command, env={**os.environ, **settings})
+        return capture(command, env=os.environ | NO_CONSTRAINTS | settings, timeout=None)
     except KilnError as error:
         reason = " ".join(re.findall(r"ERROR: (.*)", str(error))) or str(error)
+        problem = (
+            f"pip found no wheels of {' '.join(specs)} for Python {PYTHON} on glibc {GLIBC}; "
+            "check the name, the version and the index"
+        )
         if "ResolutionImpossible" in reason:
-            raise KilnError(
-                f"{' '.join(specs)} cannot go with each other, or with Kiln's pins of kernels, "
-                f"numpy, pytest and what they need; ask for other versions. pip said: {reason}"
-            ) from error
-        raise KilnError(
-            f"pip found no wheels of {' '.join(specs)} for Python {PYTHON} on glibc 2.28; "
-            f"check the name, the version and the index. It said: {reason}"
-        ) from error
+            problem = (
+                f"{' '.join(specs)} conflict with each other, or with Kiln's pins of kernels, "
+                "numpy, pytest and what they need; ask for other versions"
+            )
+        raise KilnError(f"{problem}. pip said: {reason}", "cannot-resolve") from error
 
 
 def _empty_wheel(folder: Path, name: str) -> Pin:

@@ -1,6 +1,5 @@
 """Where a new kernel's flake finds Kiln: the running one, in a place that will last."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -10,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from kernel_kiln import __version__
+from kernel_kiln.pins.pin import file_sha256
 from kernel_kiln.util import resources, storage
 from kernel_kiln.util.console import warn
 
@@ -25,8 +25,10 @@ def kiln_input() -> str:
 
 def _local_repository(root: Path, *options: str) -> str:
     # Nix refuses a clone without its history unless it is told.
-    query = "&".join([*options, *["shallow=1"] * (root / ".git/shallow").exists()])
-    return f'url = "git+file://{quote(str(root))}{query and "?"}{query}";'
+    if (root / ".git/shallow").exists():
+        options += ("shallow=1",)
+    query = f"?{'&'.join(options)}" if options else ""
+    return f'url = "git+file://{quote(str(root))}{query}";'
 
 
 def _installed_commit() -> str | None:
@@ -47,34 +49,34 @@ def _installed_commit() -> str | None:
 def _lasting_copy() -> Path:
     """flake.lock holds the folder's hash, so the folder must outlive upgrades and environments."""
     files = _flake_files()
-    hashes = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
+    hashes = {name: file_sha256(path) for name, path in files.items()}
     home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")  # noqa: PTH111
     copy = Path(home, "kiln", f"{__version__}-{storage.fingerprint(hashes)[:16]}").resolve()
     try:
         if not copy.is_dir():
-            _copy_whole(files, copy)
+            _copy_atomically(files, copy)
     except OSError as error:
         # Another `kiln init` may have been quicker.
         if not copy.is_dir():
             warn(
                 f"cannot write {copy} ({error.strerror}), so flake.nix needs {resources.ROOT} to "
-                "stay as it is; put Kiln's URL there"
+                "stay as it is; put Kiln's URL there",
+                "os-error",
             )
             return resources.ROOT
     return copy
 
 
 def _flake_files() -> dict[str, Path]:
-    tops = [resources.ROOT / part for part in _FLAKE_PARTS]
-    return {
-        str(path.relative_to(resources.ROOT)): path
-        for top in tops
-        for path in (top, *top.rglob("*"))
-        if path.is_file() and path.parent.name != "__pycache__"
-    }
+    files = {}
+    for top in (resources.ROOT / part for part in _FLAKE_PARTS):
+        for path in (top, *top.rglob("*")):
+            if path.is_file() and path.parent.name != "__pycache__":
+                files[str(path.relative_to(resources.ROOT))] = path
+    return files
 
 
-def _copy_whole(files: dict[str, Path], copy: Path) -> None:
+def _copy_atomically(files: dict[str, Path], copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=copy.parent) as scratch:
         partial = Path(scratch, copy.name)

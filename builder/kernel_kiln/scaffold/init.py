@@ -14,7 +14,7 @@ from kernel_kiln.util import resources
 from kernel_kiln.util.console import warn
 from kernel_kiln.util.diagnostics import KilnError
 
-UNCOMPILED_BACKENDS = ("metal", "rocm", "xpu")
+UNCOMPILED_BACKENDS = [name for name in ("metal", "rocm", "xpu") if name not in COMPILED_BACKENDS]
 DEFAULT_LICENSE = "Apache-2.0"
 _HIDDEN = ("clangd", "envrc", "gitignore", "github/")
 _NAME_RULE = "starts with a letter and has two or more letters, digits and inner dashes"
@@ -42,7 +42,7 @@ def kernel_name(repo_id: str | None, candidates: list[str]) -> str:
     cause = f"--name is {repo_id!r}; write"
     if repo_id is None:
         cause = f"a kernel cannot be named after {candidates[0]!r}; pass --name"
-    raise KilnError(f"{cause} ORG/NAME, where NAME {_NAME_RULE}")
+    raise KilnError(f"{cause} ORG/NAME, where NAME {_NAME_RULE}", "usage")
 
 
 def compiled_backends(wanted: list[str]) -> list[str]:
@@ -50,8 +50,9 @@ def compiled_backends(wanted: list[str]) -> list[str]:
     if others := " or ".join(backend for backend in UNCOMPILED_BACKENDS if backend in wanted):
         cause = f"Kiln does not compile for {others}"
         if not backends:
-            raise KilnError(f"{cause}; give --backends cpu, cuda or both")
-        warn(f"{cause}, so the kernel is for {' and '.join(backends)} only")
+            choices = ", ".join(COMPILED_BACKENDS)
+            raise KilnError(f"{cause}; give --backends some of: {choices}", "unsupported-backend")
+        warn(f"{cause}, so the kernel is for {' and '.join(backends)} only", "unsupported-backend")
     return backends
 
 
@@ -63,9 +64,9 @@ def template_files(
     license_name: str,
     flake_input: str | None = None,
 ) -> dict[str, bytes]:
-    """Those of `create-pyproject`, and of each of these folders of `templates/init`."""
+    """The files of `create-pyproject`, and those in the folders `parts` of `templates/init`."""
     if not license_name.isprintable():
-        raise KilnError(f"--license is {license_name!r}; write it on one line, such as MIT")
+        raise KilnError(f"--license is {license_name!r}; write it on one line, as in MIT", "usage")
     values = {
         "NAME": name,
         "PYTHON_NAME": name.replace("-", "_"),
@@ -100,13 +101,13 @@ def write_project(root: Path, files: dict[str, bytes], *, force: bool) -> None:
 
 
 def _new_lock() -> dict[str, bytes]:
-    """It pins nothing, and tells Nix where to download."""
+    """A lock that pins nothing, and only tells Nix where to download."""
     from kernel_kiln.pins.lock_mirrors import resolve_mirrors
 
     lock = empty_lock()
     try:
         lock["mirrors"] = resolve_mirrors(lock)
     except KilnError as error:
-        warn(f"run `kiln lock` before Nix's own commands, since Kiln failed to do that: {error}")
+        warn(f"wrote no lock, so run `kiln lock` before Nix's own commands: {error}", "not-pinned")
         return {}
     return {PROJECT_LOCK: lock_text(lock).encode()}

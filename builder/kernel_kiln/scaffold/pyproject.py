@@ -42,30 +42,28 @@ def write_files(root: Path, files: dict[str, bytes], *, force: bool) -> None:
     """Write all of `files`, or none if that would lose something."""
     nearest = next(place for place in (root, *root.parents) if os.path.lexists(place))
     if not nearest.is_dir():
-        raise KilnError(f"{nearest} is not a folder; name a folder, or one that is not there yet")
-    files = {
-        name: content
-        for name, content in files.items()
-        if not ((root / name).is_file() and (root / name).read_bytes() == content)
-    }
-    for name in files:
-        _check_way_to(root, name)
-    clashes = [name for name in files if os.path.lexists(root / name)]
+        raise KilnError(f"{nearest} is not a folder; name a folder, or a new path", "path-in-use")
+    changed = {}
+    for name, content in files.items():
+        if not (root / name).is_file() or (root / name).read_bytes() != content:
+            _check_path(root, name)
+            changed[name] = content
+    clashes = [name for name in changed if os.path.lexists(root / name)]
     if clashes and not force:
         raise KilnError(
-            f"{root} already has its own {', '.join(clashes)}; move that away, "
-            "or pass --force to replace it"
+            f"{root} already has its own {', '.join(clashes)}; move that away, or pass --force",
+            "foreign-files",
         )
-    for name, content in files.items():
+    for name, content in changed.items():
         # This replaces a link, and leaves its target alone.
         storage.write_atomically(root / name, content)
 
 
-def _check_way_to(root: Path, name: str) -> None:
+def _check_path(root: Path, name: str) -> None:
     """Not even --force writes outside the project, or removes a folder."""
     for folder in (root / parent for parent in Path(name).parents[:-1]):
         if folder.is_symlink() or folder.is_file():
             kind = "a link" if folder.is_symlink() else "a file"
-            raise KilnError(f"{folder} is {kind}, and {name} needs a folder there; move it away")
+            raise KilnError(f"{folder} is {kind}, but must be a folder; move it", "path-in-use")
     if (root / name).is_dir() and not (root / name).is_symlink():
-        raise KilnError(f"{root / name} is a folder, and Kiln needs a file there; move it away")
+        raise KilnError(f"{root / name} is a folder, but must be a file; move it", "path-in-use")

@@ -9,14 +9,14 @@ from kernel_kiln.util.process import capture
 
 
 def show_to_nix(root: Path, names: list[str], *, may_start_repository: bool = False) -> None:
-    """Outside a repository Nix sees everything, and so copies every build folder too."""
-    is_in_one = any((folder / ".git").exists() for folder in (root / "_").resolve().parents)
-    if not shutil.which("git") or not (is_in_one or may_start_repository):
+    """Starting a repository spares Nix from copying every build folder too."""
+    in_repository = any((folder / ".git").exists() for folder in (root / "_").resolve().parents)
+    if not shutil.which("git") or not (in_repository or may_start_repository):
         return
     git = ["git", "--literal-pathspecs", "-C", str(root)]
     try:
-        if not is_in_one:
+        if not in_repository:
             capture([*git, "init", "--quiet"])
         capture([*git, "add", "--intent-to-add", "--", *names])
     except KilnError as error:
-        warn(f"Nix sees only the files that git tracks, and {error}")
+        warn(f"Nix sees only the files that git tracks, and {error}", "untracked-files")

@@ -24,7 +24,7 @@ def add_init_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         choices=["all", *COMPILED_BACKENDS, *UNCOMPILED_BACKENDS],
-        help="default: all that Kiln compiles for, which are cpu and cuda",
+        help=f"default: all that Kiln compiles for, which are {' and '.join(COMPILED_BACKENDS)}",
     )
     add("--license", help=f"default: {DEFAULT_LICENSE}, or with --from the project's")
     add("-f", "--force", "--overwrite", action="store_true", help="replace other files")

@@ -3,32 +3,33 @@
 import argparse
 import os
 
+from kernel_kiln.project.backends import COMPILED_BACKENDS
 from kernel_kiln.util.diagnostics import KilnError
 
 
 def add_lock_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--torch", metavar="VERSION", help="add or refresh the rows of this Torch release")
+    add("--torch", metavar="VERSION", help="add or refresh the toolchains of this Torch release")
     add("--index", help="take that Torch from this index: a URL, or a flavour such as cu126")
-    add("--backend", choices=["cpu", "cuda"], help="only this row (default: both)")
-    add("--gcc", type=int, metavar="MAJOR", help="the rows' compiler (default: 12)")
+    add("--backend", choices=COMPILED_BACKENDS, help="only this backend (default: all)")
+    add("--gcc", type=int, metavar="MAJOR", help="the toolchains' compiler (default: 12)")
     add("--python", nargs="+", action="extend", default=[], metavar="PACKAGE", help="for tests")
 
 
 def lock(arguments: argparse.Namespace) -> int:
     from kernel_kiln.cli.nix.flake import names_kiln
-    from kernel_kiln.pins.matrix import DEFAULT_GCC, Request
+    from kernel_kiln.pins.matrix import DEFAULT_GCC, TorchRequest
     from kernel_kiln.pins.update import update_lock
     from kernel_kiln.scaffold.flake_input import kiln_input
     from kernel_kiln.scaffold.tracking import show_to_nix
 
     request = None
     if arguments.torch is not None:
-        backends = (arguments.backend,) if arguments.backend else ("cpu", "cuda")
+        backends = (arguments.backend,) if arguments.backend else COMPILED_BACKENDS
         gcc = DEFAULT_GCC if arguments.gcc is None else arguments.gcc
-        request = Request(arguments.torch, backends, arguments.index, gcc)
+        request = TorchRequest(arguments.torch, backends, arguments.index, gcc)
     elif {arguments.index, arguments.backend, arguments.gcc} != {None}:
-        raise KilnError("--index, --backend and --gcc describe a row; name its Torch with --torch")
+        raise KilnError("--index, --backend and --gcc need a release; give --torch too", "usage")
     path, pinned = update_lock(arguments.dir.resolve(), request, arguments.python)
     show_to_nix(path.parent, [path.name])
     for name in pinned:

@@ -17,8 +17,8 @@ from kernel_kiln.util.console import say
 def build(arguments: argparse.Namespace) -> int:
     flake = _flake(arguments, builds=True)
     package = flake.package(arguments.variant)
-    flake.fetch(*package)
-    return flake.run("build", *package)
+    flake.fetch(package)
+    return flake.run("build", package)
 
 
 def build_and_copy(arguments: argparse.Namespace) -> int:
@@ -37,32 +37,32 @@ def build_and_upload(arguments: argparse.Namespace) -> int:
 def shell(arguments: argparse.Namespace) -> int:
     is_test = arguments.subcommand == "testshell"
     flake = _flake(arguments, builds=is_test)
-    kind, attribute = flake.shell(arguments.variant, test=is_test)
+    attribute = flake.shell(arguments.variant, test=is_test)
     command = ["--command", *arguments.command] if arguments.command else []
-    flake.fetch(kind, attribute)
+    flake.fetch(attribute)
     # From here on, Ctrl-C belongs to the shell.
     signal.signal(signal.SIGINT, lambda *_: None)
-    return flake.run("develop", kind, attribute, *command)
+    return flake.run("develop", attribute, *command)
 
 
 def list_variants(arguments: argparse.Namespace) -> int:
-    which = (
-        "archVariants" if arguments.arch else "bundleVariants" if arguments.bundle else "variants"
-    )
+    which = "bundleVariants" if arguments.bundle else "variants"
+    if arguments.arch:
+        which = "archVariants"
     with answering(arguments, variants=[]) as answer:
-        answer.facts["variants"] = _flake(arguments).variants(which)
+        answer.facts["variants"] = _flake(arguments).query(which)
         for name in answer.facts["variants"]:
             answer.tell(name)
     return 0
 
 
 def fetch(arguments: argparse.Namespace) -> int:
-    fetch_chosen(_flake(arguments).manifests(), arguments)
+    fetch_chosen(_flake(arguments).query("manifests"), arguments)
     return 0
 
 
 def _flake(arguments: argparse.Namespace, *, builds: bool = False) -> Flake:
-    # Kiln's own reader names a fault in build.toml better than a Nix trace does.
+    # Kiln's own reader explains an error in build.toml better than a Nix trace does.
     project = read_project(arguments.dir)
     options = ["--print-build-logs"] if getattr(arguments, "print_build_logs", False) else []
     for name in ("max-jobs", "cores"):
@@ -70,9 +70,10 @@ def _flake(arguments: argparse.Namespace, *, builds: bool = False) -> Flake:
             options += [f"--{name}", str(value)]
     needed = []
     if builds:
-        if not_built := split_backends(project).not_built:
+        built, not_built = split_backends(project)
+        if not_built:
             say(f"not built by Kiln: {', '.join(not_built.values())}")
-        compiled = () if project.noarch else ("binding", *split_backends(project).built)
+        compiled = () if project.noarch else ("binding", *built)
         sections = [s for s in (project.binding, *project.sections) if s.backend in compiled]
         check_sources(project, sections)
         needed = [path for section in sections for path in section.src]

@@ -6,7 +6,7 @@ from pathlib import Path
 from kernel_kiln.clean import clean
 from kernel_kiln.cli.ignored import add_ignored
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.scaffold.builder_files import leftovers
+from kernel_kiln.scaffold.builder_files import kernel_builder_files
 from kernel_kiln.scaffold.pyproject import create_pyproject, generated_files
 from kernel_kiln.util.console import say, warn
 
@@ -25,9 +25,9 @@ def add_create_options(parser: argparse.ArgumentParser) -> None:
 def create(arguments: argparse.Namespace) -> int:
     target = arguments.target or arguments.dir
     create_pyproject(arguments.dir, force=arguments.force, target=target)
-    if stale := leftovers(read_project(arguments.dir, has_sources=False), target):
+    if stale := kernel_builder_files(read_project(arguments.dir, has_sources=False), target):
         names = ", ".join(str(path.relative_to(target)) for path in stale)
-        warn(f"Kiln needs no {names}; remove what kernel-builder generated, for faster rebuilds")
+        warn(f"kernel-builder generated {names}; remove that for faster rebuilds", "unused-files")
     if (target / "build.toml").is_file():
         print(f"prepared {target}; in it, run `python setup.py build_kernel`")
     else:
@@ -45,19 +45,19 @@ def add_remove_options(parser: argparse.ArgumentParser) -> None:
 
 def remove(arguments: argparse.Namespace) -> int:
     target = arguments.target or arguments.dir
-    stale = leftovers(read_project(arguments.dir, has_sources=False), target)
-    going = []
+    stale = kernel_builder_files(read_project(arguments.dir, has_sources=False), target)
+    to_remove = []
     for path, is_unchanged in (generated_files(target) | dict.fromkeys(stale, False)).items():
         if is_unchanged or arguments.force:
-            going.append(path)
+            to_remove.append(path)
         else:
-            warn(f"kept {path}, which Kiln did not write as it is; --force removes it")
+            warn(f"kept {path}, which may hold your edits; --force removes it", "foreign-files")
     if stale and (target / "cmake").is_dir():
         say(f"kept {target / 'cmake'}, which may hold your own files too; remove it by hand if not")
     if not arguments.dry_run:
-        for path in going:
+        for path in to_remove:
             path.unlink()
-    return _list("would remove" if arguments.dry_run else "removed", going)
+    return _list("would remove" if arguments.dry_run else "removed", to_remove)
 
 
 def clean_builds(arguments: argparse.Namespace) -> int:

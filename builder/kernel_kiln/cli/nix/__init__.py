@@ -1,1 +1,1 @@
-"""The programs that the flake runs."""
+"""Both sides of the flake: `flake.py` runs Nix, and Nix runs the other modules."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.project.lock import locked
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util import storage
 from kernel_kiln.variant.folders import variants_in
 from kernel_kiln.variant.install import clear_rivals, replace_folder
+from kernel_kiln.variant.metadata import read_metadata
 from kernel_kiln.variant.ownership import require_replaceable
 
 
@@ -26,7 +26,7 @@ def copy_to_build(bundle: Path, root: Path, *, force: bool = False) -> None:
             replace_folder(build / variant.name, partial(_copy, variant))
             print(f"copied build/{variant.name}")
         for variant in variants:
-            backend = storage.load(variant / "metadata.json")["backend"]["type"]
+            backend = (read_metadata(variant) or {})["backend"]["type"]
             kept = [other.name for other in variants]
             clear_rivals(build, variant.name, backend, project.backends, kept=kept)
 

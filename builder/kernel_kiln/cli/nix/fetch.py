@@ -4,8 +4,9 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.pins.rattler import load_rattler
@@ -38,11 +39,14 @@ def main() -> None:
     with reported():
         if arguments.derivation:
             _build_derivation()
-        else:
-            _fetch(arguments)
+        # See fetch-app.nix.
+        listing = Path(sys.argv[0]).absolute().parents[2] / "manifest.nix"
+        if not listing.is_file():
+            raise KilnError(f"start this script with `{_FETCH}`, or use `kiln fetch`", "usage")
+        fetch_chosen(json.loads(listing.read_text()), arguments)
 
 
-def _build_derivation() -> None:
+def _build_derivation() -> NoReturn:
     # Nix passes on an unset variable as an empty one, which pip and TLS libraries take as a value.
     for name in [name for name, value in os.environ.items() if not value]:
         del os.environ[name]
@@ -63,33 +67,35 @@ def _build_derivation() -> None:
     try:
         fetch_for_derivation(pin, mirrors, archive, Path(os.environ["out"]))
     except KilnError as error:
-        raise KilnError(f"{error}. To download with your own settings, run: {_FETCH}") from error
+        message = f"{error}. To download with your own settings, run: {_FETCH}"
+        raise KilnError(error.diagnostic._replace(message=message)) from error
     # py-rattler's thread may still be in Python, which aborts if it shuts down meanwhile.
     os._exit(0)
-
-
-def _fetch(arguments: argparse.Namespace) -> None:
-    # See fetch-app.nix.
-    listing = Path(sys.argv[0]).absolute().parents[2] / "manifest.nix"
-    if not listing.is_file():
-        raise KilnError(f"start this script with `{_FETCH}`, or use `kiln fetch`")
-    fetch_chosen(json.loads(listing.read_text()), arguments)
 
 
 def add_fetch_options(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--variant", help="what this variant and its shells need")
-    which.add_argument("--all", action="store_true", help="every row, not only the bundle's")
-    which.add_argument("--only-kiln", action="store_true", help="no row: just what runs `kiln`")
+    which.add_argument("--all", action="store_true", help="every toolchain, not only the bundle's")
+    which.add_argument(
+        "--only-kiln", action="store_true", help="no toolchain: just what runs `kiln`"
+    )
 
 
 def fetch_chosen(manifests: dict[str, Any], arguments: argparse.Namespace) -> None:
-    variant, known = arguments.variant, manifests["variants"]
-    if variant and variant not in known:
-        raise KilnError(f"there is no variant {variant!r}; use one of: {', '.join(known)}")
-    scope = "all" if arguments.all else "kiln" if arguments.only_kiln else "default"
-    layers = known[variant] if variant else manifests[scope]
+    if arguments.variant:
+        require_variant(arguments.variant, manifests["variants"])
+        layers = manifests["variants"][arguments.variant]
+    elif arguments.only_kiln:
+        layers = manifests["kiln"]
+    else:
+        layers = manifests["all" if arguments.all else "default"]
     if layers is None:
-        raise KilnError("the flake asks for something unpinned; `nix develop .#test` names it")
+        raise KilnError("something is not pinned; `nix develop .#test` says what", "not-pinned")
     fetch_into_store(needed_sources(layers), manifests.get("mirrors", {}))
     say("the Nix store has every pinned file that is needed")
+
+
+def require_variant(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise KilnError(f"there is no variant {name!r}; use one of: {', '.join(known)}", "usage")

@@ -9,15 +9,10 @@ from kernel_kiln.build import compile_section
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.settings import read_settings
 
-
-def main(title: str, out: Path) -> None:
+if __name__ == "__main__":
+    title, out, root = sys.argv[1], Path(sys.argv[2]), Path.cwd()
     with reported():
-        root = Path.cwd()
         for path in compile_section(root, read_settings(os.environ), title):
             copy = out / path.relative_to(root)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
