@@ -2,15 +2,16 @@
 # type error, so those values are checked first. All else is for Kiln's own reader.
 file:
 let
+  inherit (import ./util.nix) frameworks keyedBy;
   inherit (builtins) attrNames concatMap filter isAttrs isList isString match;
   byteOrderMark = builtins.fromJSON ''"\ufeff"'';
   toml =
     if builtins.pathExists file then
       builtins.fromTOML (builtins.replaceStrings [ byteOrderMark ] [ "" ] (builtins.readFile file))
     else
-      throw "kiln: the flake has no build.toml; if it is there, run `git add` on the kernel's files";
+      throw "kiln: [config] the flake has no build.toml; if it is there, run `git add` on the kernel's files";
 
-  # A check takes a dotted key and its value, and gives a list of faults.
+  # A check takes a dotted key and its value, and gives a list of errors.
   expect = expected: holds: key: value: if holds value then [ ] else [ "${key} must be ${expected}" ];
   fits = pattern: value: isString value && match pattern value != null;
   listOf = holds: value: isList value && builtins.all holds value;
@@ -24,7 +25,7 @@ let
     else
       [ "${key} must be a table" ];
   table = fields: each (name: fields.${name} or (_: _: [ ]));
-  needing =
+  requiring =
     names: check: key: value:
     map (name: "${key}.${name} is missing") (filter (name: isAttrs value && !value ? ${name}) names)
     ++ check key value;
@@ -42,7 +43,7 @@ let
     python-depends = texts;
     kernel-depends = expect "an array of tables" (listOf isAttrs);
   };
-  general = depends // (import ./util.nix).keyedBy (name: name) (_: table (depends // bounds)) backends // {
+  general = depends // keyedBy (name: name) (_: table (depends // bounds)) backends // {
     name = expect "2 to 96 lower-case letters, digits and inner dashes" (fits "[a-z][-a-z0-9]{0,94}[a-z0-9]");
     backends = expect "an array with some of: ${toString backends}" (
       value: value != [ ] && listOf (name: builtins.elem name backends) value
@@ -56,17 +57,17 @@ let
     cuda-minver = version;
   };
   stableAbi = key: value: (if isAttrs value then each (_: version) else version) key value;
-  frameworks = filter (name: toml ? ${name}) (import ./util.nix).frameworks;
+  frameworkTables = filter (name: toml ? ${name}) frameworks;
 
-  faults =
-    needing [ "name" "backends" ] (table general) "general" (toml.general or { })
+  errors =
+    requiring [ "name" "backends" ] (table general) "general" (toml.general or { })
     ++ table (files // bounds // { stable-abi = stableAbi; }) "torch" (toml.torch or { })
     ++ table files "tvm-ffi" (toml.tvm-ffi or { })
     ++ each (_: table section) "kernel" (toml.kernel or { })
     ++ each (_: table { path = text; }) "header-library" (toml.header-library or { })
-    ++ expect "there once, such as [torch]" (found: builtins.length found == 1) "a framework table" frameworks;
+    ++ expect "there once, such as [torch]" (found: builtins.length found == 1) "a framework table" frameworkTables;
 in
-if faults == [ ] then
+if errors == [ ] then
   toml
 else
-  throw "kiln: in build.toml, ${builtins.concatStringsSep "; " faults}; `kiln check` lists every fault with its line"
+  throw "kiln: [config] in build.toml, ${builtins.concatStringsSep "; " errors}; `kiln check` lists every error with its line"

@@ -11,8 +11,8 @@
   pythonNativeCheckInputs ? _: [ ],
   # More tools for the shells: derivations, whose programs come after the pinned ones on PATH.
   shellPackages ? [ ],
-  # Takes the list of pinned rows, and gives those to build.
-  torchVersions ? rows: rows,
+  # Takes the entries of the toolchain matrix, and gives those to build with.
+  torchVersions ? entries: entries,
   # A Python with pip, as the path of its program. With it, Nix can download inside its sandbox.
   fetchPython ? null,
   ...
@@ -22,17 +22,11 @@ let
   unknown = builtins.attrNames (removeAttrs arguments (builtins.attrNames known));
 in
 if unknown != [ ] then
-  throw "kiln: genKernelFlakeOutputs does not take ${toString unknown}; remove that from flake.nix"
+  throw "kiln: [flake-setting] genKernelFlakeOutputs does not take ${toString unknown}; remove that from flake.nix"
 else
   import ./outputs.nix {
     root = path;
     checkInputs = packages: pythonCheckInputs packages ++ pythonNativeCheckInputs packages;
     callerFile = (builtins.unsafeGetAttrPos "path" arguments).file or null;
-    inherit
-      self
-      doGetKernelCheck
-      torchVersions
-      fetchPython
-      shellPackages
-      ;
+    inherit self doGetKernelCheck torchVersions fetchPython shellPackages;
   }

@@ -8,11 +8,14 @@ let
 
   framework = builtins.head (filter (name: toml ? ${name}) frameworks);
   tables = attrValues (toml.kernel or { });
+  # As project/model.py has it: a language names its backend, except for cuTile.
   rustBackend =
     table:
-    optional (builtins.match "rust-.*" (table.language or "") != null) (
-      if table.language == "rust-cpu" then "cpu" else "cuda"
-    );
+    let
+      parts = builtins.match "rust-([^-]*).*" (table.language or "");
+    in
+    optional (parts != null) (if parts == [ "cutile" ] then "cuda" else builtins.head parts);
+  isFor = backend: table: (table.language or "cpp-${table.backend or ""}") == "cpp-${backend}";
   libraries = toml.header-library or { };
   listed =
     concatMap (table: table.src or [ ] ++ table.include or [ ]) ([ toml.${framework} ] ++ tables)
@@ -31,10 +34,9 @@ rec {
   source = cleanSource "kernel-source" path (file: !builtins.elem file (unusedFolders ++ locks));
   hasTests = builtins.pathExists (path + "/tests");
   wholeSource = cleanSource "kernel-folder" path (file: !builtins.elem file locks);
-  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml framework unusedFolders; };
+  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml framework isFor unusedFolders; };
 
-  tablesFor =
-    backend: filter (table: (table.language or "cpp-${table.backend or ""}") == "cpp-${backend}") tables;
+  tablesFor = backend: filter (isFor backend) tables;
   dependsOf = tables: unique (concatMap (table: table.depends or [ ]) tables);
   declaresLibrary = name: libraries ? ${name};
   # What the variant needs of Python to load.

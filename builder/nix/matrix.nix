@@ -1,67 +1,71 @@
-# The rows to build: Kiln's own and those of the kernel's lock, as `torchVersions` chooses them.
-{
-  own,
-  lock,
-  torchVersions,
-}:
+# The toolchains to build with: Kiln's own and those of the kernel's lock, as `torchVersions` chooses.
+# A matrix entry describes one, in a lock's `rows` or in the list that `torchVersions` gets.
+{ own, lock, torchVersions }:
 let
-  inherit (import ./util.nix)
-    system
-    atMost
-    digits
-    isForGpus
-    keyedBy
-    newestFirst
-    unique
-    ;
-  inherit (builtins) attrValues elem filter;
+  inherit (import ./util.nix) system backendTable backendTag compiledBackends hasToolkit;
+  inherit (import ./util.nix) atMost digits isForGpus keyedBy unique;
+  inherit (builtins) any attrValues elem filter head;
 
-  backendTag = row: if row ? cudaVersion then "cu${digits row.cudaVersion}" else "cpu";
-  nameOf = row: "torch${digits row.torchVersion}-cxx11-${backendTag row}-${system}";
-  releases = unique (map (row: row.torchVersion) own.rows);
-  isRecent = row: builtins.length (filter (other: !atMost other row.torchVersion) releases) < 2;
+  toolkitKey = backend: backendTable.${backend}.toolkit_key;
+  # In kernel-builder's form, an entry has its toolkit's version, or a flag such as `cpu = true`.
+  isFor = entry: backend: if hasToolkit backend then entry ? ${toolkitKey backend} else entry.${backend} or false;
+  backendOf = entry: head (filter (isFor entry) compiledBackends);
+  tagOf = entry: backendTag (backendOf entry) entry;
+  nameOf = entry: "torch${digits entry.torchVersion}-cxx11-${tagOf entry}-${system}";
+  # A lock stores no such flag.
+  flags = keyedBy (backend: backend) (_: true) (filter (backend: !hasToolkit backend) compiledBackends);
+  withFlag = entry: if any (isFor entry) compiledBackends then entry else entry // flags;
 
-  # A row's layers come from its own file, so a newer Kiln cannot change a locked row.
-  rowsOf =
+  # The newest Torch first, and for each the oldest toolkit, whose variants load on the most.
+  newestFirst = builtins.sort (
+    a: b:
+    if a.torchVersion != b.torchVersion then
+      atMost b.torchVersion a.torchVersion
+    else
+      !atMost (b.cudaVersion or "0") (a.cudaVersion or "0")
+  );
+  releases = unique (map (entry: entry.torchVersion) own.rows);
+  isRecent = entry: builtins.length (filter (other: !atMost other entry.torchVersion) releases) < 2;
+
+  # A toolchain's layers come from its own file, so a newer Kiln cannot change a locked one.
+  toolchainsIn =
     file: isBundled:
-    map (
-      row:
-      row
-      // {
-        inherit file;
-        hasCpuOnlyTorch = !builtins.any isForGpus file.layers.${row.torch};
-        bundleBuild = isBundled row;
-      }
-    ) file.rows;
-  pinned = keyedBy nameOf (row: row) (
-    rowsOf lock (row: !row.standsIn or false || isRecent row) ++ rowsOf own isRecent
+    map (entry: withFlag entry // {
+      inherit file;
+      hasCpuOnlyTorch = !any isForGpus file.layers.${entry.torch};
+      bundleBuild = isBundled entry;
+    }) file.rows;
+  pinned = keyedBy nameOf (toolchain: toolchain) (
+    toolchainsIn lock (entry: !entry.standsIn or false || isRecent entry) ++ toolchainsIn own isRecent
   );
 
-  # kernel-builder's form of a row.
   entryOf =
-    row:
+    toolchain:
+    let
+      backend = backendOf toolchain;
+      key = if hasToolkit backend then toolkitKey backend else backend;
+    in
     {
-      inherit (row) torchVersion bundleBuild;
+      inherit (toolchain) torchVersion bundleBuild;
       systems = [ system ];
-    }
-    // (if row ? cudaVersion then { inherit (row) cudaVersion; } else { cpu = true; });
-  isOurs = entry: elem system entry.systems or [ system ] && (entry ? cudaVersion || entry.cpu or false);
-  rowOf =
+      ${key} = toolchain.${key};
+    };
+  isSupported = entry: elem system entry.systems or [ system ] && any (isFor entry) compiledBackends;
+  toolchainOf =
     entry:
     let
       name = nameOf entry;
-      lockIt = "kiln lock --torch ${entry.torchVersion} --index ${backendTag entry}";
-      row = pinned.${name} or (throw "kiln: torchVersions names ${name}, which is not pinned; run `${lockIt}`");
+      fix = "kiln lock --torch ${entry.torchVersion} --index ${tagOf entry}";
+      toolchain = pinned.${name} or (throw "kiln: [not-pinned] torchVersions names ${name}, which is not pinned; run `${fix}`");
       ignored = filter (key: entry.${key} or false != false) [ "ptxasVersion" "sourceBuild" ];
-      warned = if ignored == [ ] then row: row else builtins.trace "kiln: warning: ${name} ignores ${toString ignored}";
+      warning = "kiln: warning: [flake-setting] ${name} ignores ${toString ignored}";
     in
-    warned row
+    (if ignored == [ ] then toolchain else builtins.trace warning toolchain)
     // {
       inherit name;
-      backend = if entry ? cudaVersion then "cuda" else "cpu";
-      backendTag = backendTag entry;
+      backend = backendOf entry;
       bundleBuild = entry.bundleBuild or false;
     };
-  chosen = filter isOurs (torchVersions (map entryOf (newestFirst (attrValues pinned))));
+  chosen = filter isSupported (torchVersions (map entryOf (newestFirst (attrValues pinned))));
 in
-newestFirst (attrValues (keyedBy nameOf rowOf chosen))
+newestFirst (attrValues (keyedBy nameOf toolchainOf chosen))

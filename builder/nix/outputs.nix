@@ -6,21 +6,14 @@
   doGetKernelCheck ? true,
   checkInputs ? _: [ ],
   callerFile ? null,
-  torchVersions ? rows: rows,
+  torchVersions ? entries: entries,
   fetchPython ? null,
   shellPackages ? [ ],
 }:
 let
-  inherit (import ./util.nix)
-    system
-    described
-    keyedBy
-    needing
-    optional
-    unique
-    ;
+  inherit (import ./util.nix) system compiledBackends described keyedBy needing optional unique;
   inherit (builtins) attrValues concatMap filter head mapAttrs;
-  isAlone = folders == [ "." ];
+  isSingleKernel = folders == [ "." ];
   toolbox = import ./toolbox.nix {
     inherit fetchPython torchVersions;
     lockFile = root + "/kiln.lock";
@@ -47,26 +40,26 @@ let
     if builtins.isList values && builtins.all (value: value ? outPath) values then
       values
     else
-      throw "kiln: ${argument} must give a list of packages; in flake.nix, write each without quotes";
-  noRowFits =
+      throw "kiln: [flake-setting] ${argument} must give a list of packages; in flake.nix, write each without quotes";
+  noToolchainFits =
     if builtins.any (kernel: kernel.isBuilt) kernels then
-      throw "kiln: no pinned toolchain (${toString (map (row: row.name) toolbox.rows)}) fits the backends and version bounds in build.toml; change those, or add a row with `kiln lock --torch VERSION`"
+      throw "kiln: [no-toolchain] no pinned toolchain (${toString (builtins.catAttrs "name" toolbox.toolchains)}) fits the backends and version bounds in build.toml; change those, or add one with `kiln lock --torch VERSION`"
     else
-      throw "kiln: Kiln compiles C++ and CUDA for cpu and cuda, and build.toml has no such backend; build this kernel with Hugging Face's builder";
+      throw "kiln: [unsupported-backend] Kiln compiles for ${builtins.concatStringsSep " and " compiledBackends}, and build.toml has no such backend; build this kernel with Hugging Face's builder";
 
   # One folder with the variants that `choose` picks: <variant>, or <kernel>/<variant> for several.
   collectWith =
     withCard: choose:
     let
       partOf = kernel: {
-        folder = if isAlone then "" else kernel.name;
+        folder = if isSingleKernel then "" else kernel.name;
         source = if withCard then kernel.wholeSource else null;
         variants = keyedBy (variant: variant.name) (buildVariant kernel) (choose kernel);
       };
       parts = filter (part: part.variants != { }) (map partOf kernels);
     in
     if parts == [ ] then
-      noRowFits
+      noToolchainFits
     else
       needing ([ toolbox.cli ] ++ concatMap (part: attrValues part.variants) parts) (
         toolbox.runWith toolbox.cli "collect" "kernel-variants" {
@@ -86,34 +79,39 @@ let
   redistributable = grouped collect "released" "name";
   ci = collect (kernel: kernel.best);
 
-  serving = filter (row: builtins.any (kernel: kernel.serves row) kernels) toolbox.rows;
-  rows = if serving != [ ] then serving else if toolbox.rows != [ ] then [ (head toolbox.rows) ] else noRowFits;
-  cudaFirst = rows: filter (row: row.backend == "cuda") rows ++ rows;
-  defaultRow = head (cudaFirst (filter (row: row.bundleBuild) rows) ++ cudaFirst rows);
-  # A shell answers to its row's name, and to that of a variant, for the row that builds it.
-  rowsByName =
-    keyedBy (variant: variant.name) (variant: if variant.row == null then defaultRow else variant.row) (
-      concatMap (kernel: kernel.released) kernels
-    )
-    // keyedBy (row: row.name) (row: row) rows;
+  supported = filter (toolchain: builtins.any (kernel: kernel.supports toolchain) kernels) toolbox.toolchains;
+  newest = if toolbox.toolchains == [ ] then noToolchainFits else [ (head toolbox.toolchains) ];
+  toolchains = if supported == [ ] then newest else supported;
+  withBackend = candidates: backend: filter (toolchain: toolchain.backend == backend) candidates;
+  # A bundled one if there is any, and of those the one with the preferred backend.
+  bestOf =
+    candidates:
+    let
+      bundled = filter (toolchain: toolchain.bundleBuild) candidates;
+    in
+    head (concatMap (withBackend (if bundled == [ ] then candidates else bundled)) compiledBackends);
+  defaultToolchain = bestOf toolchains;
+  # A shell can be chosen by its toolchain's name, or by that of a variant which the toolchain builds.
+  builderOf = variant: if variant.toolchain == null then defaultToolchain else variant.toolchain;
+  toolchainsByName =
+    keyedBy (variant: variant.name) builderOf (concatMap (kernel: kernel.released) kernels)
+    // keyedBy (toolchain: toolchain.name) (toolchain: toolchain) toolchains;
 
-  devShell = row: makeShell row null;
-  # A CUDA row tests the CPU variant too, so that the default shell is of use without a GPU.
+  devShell = toolchain: makeShell toolchain null;
+  # A CUDA toolchain tests the CPU variant too, so that the default shell is of use without a GPU.
   testShell =
-    row:
-    makeShell row (
-      collect (
-        kernel:
-        if kernel.noarch then
-          map (variant: variant // { row = if variant.backend == row.backend || variant.backend == "cpu" then row else null; }) kernel.released
-        else
-          concatMap (kernel.loadedBy row) (unique [ row.backend "cpu" ])
-      )
-    );
-  devShells = mapAttrs (_: devShell) rowsByName;
-  testShells = mapAttrs (_: testShell) rowsByName;
+    toolchain:
+    let
+      loadable = unique [ toolchain.backend "cpu" ];
+      withLoader = variant: variant // { toolchain = if builtins.elem variant.backend loadable then toolchain else null; };
+      variantsOf =
+        kernel: if kernel.noarch then map withLoader kernel.released else concatMap (kernel.loadedBy toolchain) loadable;
+    in
+    makeShell toolchain (collect variantsOf);
+  devShells = mapAttrs (_: devShell) toolchainsByName;
+  testShells = mapAttrs (_: testShell) toolchainsByName;
 
-  # Null where something is not pinned, so that `kiln lock` can still be fetched to mend that.
+  # Null where something is not pinned, so that `kiln lock` can still be fetched to fix that.
   manifestOf =
     parts:
     let
@@ -123,7 +121,7 @@ let
   manifests = {
     inherit (toolbox) mirrors;
     kiln = manifestOf [ ];
-    default = manifestOf [ bundle (testShell defaultRow) ];
+    default = manifestOf [ bundle (testShell defaultToolchain) ];
     all = manifestOf (attrValues redistributable ++ attrValues testShells);
     variants = mapAttrs (
       name: shell: manifestOf ([ shell ] ++ optional (redistributable ? ${name}) redistributable.${name})
@@ -131,16 +129,16 @@ let
   };
 
   # The sandbox has no GPU, and cannot reach the Hub for the kernels that one depends on.
-  cpuRows = filter (row: row.backend == "cpu") serving;
-  cpuRow = head (filter (row: row.bundleBuild) cpuRows ++ cpuRows);
-  isTestable = kernel: kernel.hasTests && kernel.serves cpuRow && kernel.generalList "kernel-depends" "cpu" == [ ];
-  testable = if cpuRows == [ ] then [ ] else filter isTestable kernels;
-  tests = described "The kernel's tests, on the CPU" (commands.testRun (testShell cpuRow) testable);
+  cpuToolchains = withBackend supported "cpu";
+  cpuToolchain = bestOf cpuToolchains;
+  isTestable = kernel: kernel.hasTests && kernel.supports cpuToolchain && kernel.generalList "kernel-depends" "cpu" == [ ];
+  testable = if cpuToolchains == [ ] then [ ] else filter isTestable kernels;
+  tests = described "The kernel's tests, on the CPU" (commands.testRun (testShell cpuToolchain) testable);
 
   # A flake's packages and shells must be derivations, even those that only group others.
   packages = {
     default = described "The release variants of the bundle" bundle;
-    ci-test = described "Runs the tests that are marked kernels_ci" (commands.ciTest (testShell defaultRow));
+    ci-test = described "Runs the tests that are marked kernels_ci" (commands.ciTest (testShell defaultToolchain));
     ciTests = described "ci-test, under each toolchain by name" (packages.ci-test // mapAttrs (_: commands.ciTest) testShells);
     kiln = described "The kiln command" commands.kiln;
     kernels = described "The kernels command" (toolbox.cli // { meta.mainProgram = "kernels"; });
@@ -159,12 +157,12 @@ let
   };
 in
 mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) {
-  packages = packages // variants // (if isAlone then publishing else { });
+  packages = packages // variants // (if isSingleKernel then publishing else { });
   devShells = {
-    default = described "The pinned tools, to build and test in build/" (devShell defaultRow);
-    test = described "The pinned tools, with the kernel as Nix built it" (testShell defaultRow);
-    devShells = described "The development shell of each toolchain and variant" (devShell defaultRow // devShells);
-    testShells = described "The test shell of each toolchain and variant" (testShell defaultRow // testShells);
+    default = described "The pinned tools, to build and test in build/" (devShell defaultToolchain);
+    test = described "The pinned tools, with the kernel as Nix built it" (testShell defaultToolchain);
+    devShells = described "The development shell of each toolchain and variant" (devShell defaultToolchain // devShells);
+    testShells = described "The test shell of each toolchain and variant" (testShell defaultToolchain // testShells);
   };
   apps = {
     default = described "The kiln command" {
@@ -180,6 +178,6 @@ mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) 
     inherit manifests;
     variants = listOf "released" "name";
     bundleVariants = listOf "bundled" "name";
-    archVariants = map (row: row.name) rows;
+    archVariants = map (toolchain: toolchain.name) toolchains;
   };
 }

@@ -1,10 +1,10 @@
-# Wildcards in `src`. Kiln has the last word (project/patterns.py), so too many files do no harm.
+# Wildcards in `src`. Kiln matches them again (project/patterns.py), so too many files do no harm.
 let
   inherit (builtins) concatMap filter match replaceStrings;
-  signs = [ "\\" "." "+" "(" ")" "[" "{" "^" "$" "|" ];
-  regexOf = replaceStrings ([ "**/" "**" "*" "?" ] ++ signs) (
+  special = [ "\\" "." "+" "(" ")" "[" "{" "^" "$" "|" ];
+  regexOf = replaceStrings ([ "**/" "**" "*" "?" ] ++ special) (
     # A character may take several bytes.
-    [ "(.*/)?" ".*" "[^/]*" "[^/]+" ] ++ map (sign: "\\${sign}") signs
+    [ "(.*/)?" ".*" "[^/]*" "[^/]+" ] ++ map (character: "\\${character}") special
   );
 in
 files:

@@ -1,9 +1,5 @@
 # The layers and header libraries of lock files, each with the manifest that `fetch` reads.
-{
-  pins,
-  mirrors,
-  fetchPython,
-}:
+{ pins, mirrors, fetchPython }:
 let
   pathOf = drv: builtins.unsafeDiscardStringContext drv.outPath;
 
@@ -20,27 +16,27 @@ let
       };
     in
     sources // layers;
-  real = using mirrors;
+  online = using mirrors;
   # The same store paths, and evaluating them downloads nothing.
-  quiet = using { };
+  offline = using { };
 
   entryOf = drv: sources: {
     path = pathOf drv;
     sources = map (pin: {
       inherit pin;
-      path = pathOf (quiet.source pin);
-      early = real.isEarly pin;
+      path = pathOf (offline.source pin);
+      early = online.isEarly pin;
     }) sources;
   };
   manifestOf = layer: [ (entryOf layer layer.pins) ] ++ builtins.concatMap manifestOf layer.builtWith;
-  withManifest = layerIn: layerIn real // { manifest = manifestOf (layerIn quiet); };
+  withManifest = layerIn: layerIn online // { manifest = manifestOf (layerIn offline); };
 in
 {
   layersOf = file: builtins.mapAttrs (name: _: withManifest (each: (each.layersOf file).${name})) file.layers;
-  cpuTorchOf = row: withManifest (each: each.cpuTorchOf row);
+  cpuTorchOf = toolchain: withManifest (each: each.cpuTorchOf toolchain);
   headersOf = pin: {
     inherit (pin) narSha256;
-    tree = real.source pin;
-    manifest = [ (entryOf (quiet.source pin) [ pin ]) ];
+    tree = online.source pin;
+    manifest = [ (entryOf (offline.source pin) [ pin ]) ];
   };
 }

@@ -2,8 +2,8 @@
 self:
 let
   # Nix before 2.17 hides the commit of a dirty tree, so Kiln's commands pass it in.
-  told = self.rev or self.dirtyRev or (builtins.getEnv "KILN_SOURCE_COMMIT");
-  parts = builtins.match "([0-9a-f]{40,64})(-dirty)?" told;
+  revision = self.rev or self.dirtyRev or (builtins.getEnv "KILN_SOURCE_COMMIT");
+  parts = builtins.match "([0-9a-f]{40,64})(-dirty)?" revision;
 in
 if parts == null then
   {

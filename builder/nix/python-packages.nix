@@ -10,9 +10,8 @@ let
     "build-tools"
     "test-tools"
   ];
-  pinned = concatMap (name: if match "python-(.*)" name == null then [ ] else match "python-(.*)" name) (
-    attrNames layers
-  );
+  isPackage = layer: match "python-.*" layer != null;
+  pinned = concatMap (match "python-(.*)") (builtins.filter isPackage (attrNames layers));
   byName =
     keyedBy (name: name) (_: [ ]) present
     // keyedBy (name: name) (name: [ layers."python-${name}" ]) pinned
@@ -22,7 +21,7 @@ let
   named =
     name:
     byName.${name}
-      or (throw "kiln: the Python package ${name} is not pinned; run `kiln lock --python ${name}`, and add kiln.lock to git");
+      or (throw "kiln: [not-pinned] the Python package ${name} is not pinned; run `kiln lock --python ${name}`, and add kiln.lock to git");
 in
 {
   inherit named;

@@ -1,18 +1,18 @@
 # The outputs for systems without pins. They fail when built, not when evaluated, so that
 # `nix flake show` and `nix flake check` still work.
 let
-  inherit (import ./util.nix) keyedBy;
+  inherit (import ./util.nix) keyedBy platform unpinnedSystems;
 
   outputsFor =
     system:
     let
       refusal = derivation {
         inherit system;
-        name = "kiln-needs-x86_64-linux";
+        name = "kiln-needs-${platform.name}";
         builder = "/bin/sh";
         args = [
           "-c"
-          "echo 'kiln: error: the pinned toolchains are for x86_64-linux, not ${system}; use such a machine' >&2; exit 1"
+          "echo 'kiln: error: [unsupported-platform] the pinned toolchains are for ${platform.name}, not ${system}; use such a machine' >&2; exit 1"
         ];
       };
       # `nix develop` takes only a builder called bash, and builds its inputs first.
@@ -21,7 +21,7 @@ let
         inherit (refusal) name;
         builder = "${refusal}/bin/bash";
       };
-      meta.description = "Fails: the pinned toolchains are for x86_64-linux";
+      meta.description = "Fails: the pinned toolchains are for ${platform.name}";
       app = {
         type = "app";
         program = "${refusal}";
@@ -37,8 +37,4 @@ let
     };
 in
 kind:
-keyedBy (system: system) (system: (outputsFor system).${kind}) [
-  "aarch64-darwin"
-  "aarch64-linux"
-  "x86_64-darwin"
-]
+keyedBy (system: system) (system: (outputsFor system).${kind}) unpinnedSystems

@@ -1,31 +1,26 @@
 # A kernel's sections for one backend, each with only the files that it may read.
 # What to compile, and how, is for Kiln to plan.
-{
-  path,
-  toml,
-  framework,
-  unusedFolders,
-}:
+{ path, toml, framework, isFor, unusedFolders }:
 backend:
 let
-  inherit (import ./util.nix) cleanSource isLitter keyedBy;
+  inherit (import ./util.nix) backendTable cleanSource isLitter keyedBy;
   inherit (builtins) any attrNames concatMap elem filter match;
-  isCompiled = file: match ".*\\.(cpp|cc|cxx|cu)" file != null;
+  suffixes = [ ".cpp" ".cc" ".cxx" ] ++ concatMap (entry: attrNames entry.languages) (builtins.attrValues backendTable);
+  isCompiled = file: any (suffix: match ".*\\${suffix}" file != null) suffixes;
   # Below the top, a file with no suffix may be a header in the standard library's style.
   isHeader = file: match ".*\\.(cuh|def|h|hh|hpp|hxx|inc|inl|ipp|tcc|tpp)|.*/[^.]*" file != null;
   isScript = file: match "(.*/)?CMakeLists\\.txt|.*\\.cmake" file != null;
   normal = file: builtins.substring 1 (-1) (toString (/. + "/${file}"));
 
-  named = title: table: {
+  sectionOf = title: table: {
     inherit title;
-    src = import ./patterns.nix (attrNames kinds) (map normal (table.src or [ ]));
+    src = import ./patterns.nix (attrNames fileTypes) (map normal (table.src or [ ]));
   };
-  isForBackend = table: (table.language or "cpp-${table.backend or ""}") == "cpp-${backend}";
   tables = toml.kernel or { };
   sections =
-    [ (named framework toml.${framework}) ]
-    ++ map (name: named "kernel.${name}" tables.${name}) (
-      filter (name: isForBackend tables.${name}) (attrNames tables)
+    [ (sectionOf framework toml.${framework}) ]
+    ++ map (name: sectionOf "kernel.${name}" tables.${name}) (
+      filter (name: isFor backend tables.${name}) (attrNames tables)
     );
 
   filesIn =
@@ -43,18 +38,13 @@ let
       else if here.${name} == "directory" then
         filesIn "${file}/"
       else
-        [
-          {
-            name = file;
-            value = here.${name};
-          }
-        ]
+        [ { name = file; value = here.${name}; } ]
     ) (attrNames here);
-  kinds = builtins.listToAttrs (filesIn "");
+  fileTypes = builtins.listToAttrs (filesIn "");
   # A source can reach any header by a relative path, and a link may lead to headers.
   shared =
     [ "build.toml" ]
-    ++ filter (file: isHeader file || isScript file || kinds.${file} == "symlink") (attrNames kinds)
+    ++ filter (file: isHeader file || isScript file || fileTypes.${file} == "symlink") (attrNames fileTypes)
     ++ filter (file: !isCompiled file) (concatMap (section: section.src) sections);
 
   # Other folders stay out, or making one would change every section.
@@ -69,7 +59,7 @@ let
   others = builtins.length missing - 1;
 in
 if missing != [ ] then
-  throw "kiln: build.toml lists ${builtins.head missing}${if others > 0 then " and ${toString others} more" else ""}, which Nix does not see; run `git add` on new files, or `kiln check` to find a wrong name"
+  throw "kiln: [missing-source] build.toml lists ${builtins.head missing}${if others > 0 then " and ${toString others} more" else ""}, which Nix does not see; run `git add` on new files, or `kiln check` to find a wrong name"
 else
   map (section: {
     inherit (section) title;

@@ -1,16 +1,9 @@
-# Which variants a kernel has among `rows`, which come newest first. Each build checks that it
-# agrees with Kiln on the variant's name.
-{ rows, tvmFfiVersion, ... }:
+# Which variants a kernel has among `toolchains`, which come newest first. Each build checks that
+# it agrees with Kiln on the variant's name.
+{ toolchains, tvmFfiVersion, ... }:
 kernel:
 let
-  inherit (import ./util.nix)
-    system
-    atMost
-    digits
-    firstOf
-    optional
-    unique
-    ;
+  inherit (import ./util.nix) system atMost backendTag compiledBackends digits firstOf optional unique;
   inherit (import ./versions.nix) release;
   inherit (builtins) concatMap elem filter;
   inherit (kernel) toml;
@@ -27,115 +20,115 @@ let
     in
     if version == null then null else release version;
   isTvmFfi = kernel.framework == "tvm-ffi";
-  servesEveryTorch = backend: isTvmFfi || stableAbi backend != null;
-  major = row: builtins.head (builtins.splitVersion row.cudaVersion);
-  rowsFor = backend: filter (row: row.backend == backend) rows;
+  spansTorchVersions = backend: isTvmFfi || stableAbi backend != null;
+  major = toolchain: builtins.head (builtins.splitVersion toolchain.cudaVersion);
+  toolchainsFor = backend: filter (toolchain: toolchain.backend == backend) toolchains;
 
   tablesOf =
-    row: backend:
-    filter (table: backend != "cuda" || atMost (cudaMinver table) row.cudaVersion) (
+    toolchain: backend:
+    filter (table: backend != "cuda" || atMost (cudaMinver table) toolchain.cudaVersion) (
       kernel.tablesFor backend
     );
   torchFits =
-    backend: row:
-    within (toml.torch or { }) row.torchVersion
-    && (stableAbi backend == null || atMost (stableAbi backend) row.torchVersion);
-  toolkitFits =
-    row:
-    within (toml.general.cuda or { }) row.cudaVersion
-    && (kernel.tablesFor "cuda" == [ ] || tablesOf row "cuda" != [ ]);
+    backend: toolchain:
+    within (toml.torch or { }) toolchain.torchVersion
+    && (stableAbi backend == null || atMost (stableAbi backend) toolchain.torchVersion);
+  cudaFits =
+    toolchain:
+    within (toml.general.cuda or { }) toolchain.cudaVersion
+    && (kernel.tablesFor "cuda" == [ ] || tablesOf toolchain "cuda" != [ ]);
   fits =
-    backend: row:
+    backend: toolchain:
     elem backend kernel.backends
-    && (kernel.noarch || torchFits backend row && (backend == "cpu" || toolkitFits row));
+    && (kernel.noarch || torchFits backend toolchain && (backend != "cuda" || cudaFits toolchain));
 
   compiled =
-    backend: row:
+    backend: toolchain:
     let
       abi = stableAbi backend;
       framework =
         if isTvmFfi then
           "tvm-ffi${digits tvmFfiVersion}"
         else if abi == null then
-          "torch${digits row.torchVersion}-cxx11"
+          "torch${digits toolchain.torchVersion}-cxx11"
         else
           "torch-stable-abi${digits abi}";
     in
     {
-      inherit row backend;
-      name = "${framework}-${if backend == "cpu" then "cpu" else row.backendTag}-${system}";
-      depends = kernel.dependsOf (tablesOf row backend);
+      inherit toolchain backend;
+      name = "${framework}-${backendTag backend toolchain}-${system}";
+      depends = kernel.dependsOf (tablesOf toolchain backend);
     };
-  # Its row only loads it; a backend that Kiln has no rows for is not loaded.
+  # Its toolchain is only for loading it, and is null for a backend that has none.
   uncompiled = backend: {
     inherit backend;
-    row = builtins.head (preferred (rowsFor backend) ++ [ null ]);
+    toolchain = builtins.head (preferred (toolchainsFor backend) ++ [ null ]);
     name = "${if toml ? mlx-noarch then "mlx" else "torch"}-${backend}";
     depends = [ ];
   };
   preferred =
     candidates:
     let
-      bundled = filter (row: row.bundleBuild) candidates;
+      bundled = filter (toolchain: toolchain.bundleBuild) candidates;
     in
-    filter (row: row.hasCpuOnlyTorch) bundled ++ bundled ++ candidates;
+    filter (toolchain: toolchain.hasCpuOnlyTorch) bundled ++ bundled ++ candidates;
 
-  # The loader takes a variant for an older CUDA of the same major number. So the oldest toolkit
-  # serves the later ones, until one adds sections or, as 12.8 and 12.9 do, GPU architectures.
+  # The loader takes a variant for an older CUDA of the same major number. So a later toolkit
+  # gets a variant of its own only if it adds sections or, as 12.8 and 12.9 do, GPU architectures.
   milestones = [ "12.8" "12.9" ] ++ map cudaMinver (kernel.tablesFor "cuda");
-  generation = row: [ (major row) ] ++ map (version: atMost version row.cudaVersion) milestones;
-  toolkits = builtins.sort (a: b: !atMost b.cudaVersion a.cudaVersion) (filter toolkitFits (rowsFor "cuda"));
-  stableCudaRows = concatMap (
+  generation = toolchain: [ (major toolchain) ] ++ map (version: atMost version toolchain.cudaVersion) milestones;
+  toolkits = builtins.sort (a: b: !atMost b.cudaVersion a.cudaVersion) (filter cudaFits (toolchainsFor "cuda"));
+  stableCudaToolchains = concatMap (
     wanted:
     let
-      toolkit = builtins.head (filter (row: generation row == wanted) toolkits);
-      takesIt = row: major row == major toolkit && atMost toolkit.cudaVersion row.cudaVersion;
+      toolkit = builtins.head (filter (toolchain: generation toolchain == wanted) toolkits);
+      loadsIt = toolchain: major toolchain == major toolkit && atMost toolkit.cudaVersion toolchain.cudaVersion;
     in
-    map (row: row // { inherit (toolkit) cudaVersion backendTag compilers; }) (
-      firstOf (preferred (filter (row: takesIt row && torchFits "cuda" row) (rowsFor "cuda")))
+    map (toolchain: toolchain // { inherit (toolkit) cudaVersion compilers; }) (
+      firstOf (preferred (filter (toolchain: loadsIt toolchain && torchFits "cuda" toolchain) (toolchainsFor "cuda")))
     )
   ) (unique (map generation toolkits));
 
   releasesOf =
     backend:
     let
-      fitting = filter (fits backend) (rowsFor backend);
+      fitting = filter (fits backend) (toolchainsFor backend);
+      spanning = {
+        cpu = firstOf (preferred fitting);
+        cuda = stableCudaToolchains;
+      };
     in
     if kernel.noarch then
       [ (uncompiled backend) ]
-    else if !servesEveryTorch backend then
-      map (compiled backend) fitting
     else
-      map (compiled backend) (if backend == "cuda" then stableCudaRows else firstOf (preferred fitting));
-  # A backend whose bounds leave it no bundled row still gets its newest.
+      map (compiled backend) (if spansTorchVersions backend then spanning.${backend} else fitting);
+  # If the kernel's bounds exclude every bundled toolchain of a backend, take the newest that fits.
   bundleOf =
     backend:
     let
-      bundled = filter (variant: kernel.noarch || variant.row.bundleBuild) (releasesOf backend);
+      bundled = filter (variant: kernel.noarch || variant.toolchain.bundleBuild) (releasesOf backend);
     in
     if bundled == [ ] then firstOf (releasesOf backend) else bundled;
 
-  # The variant to test under `row`'s Torch, in a list, or nothing: the released one if it loads.
-  # A row with a CPU-only Torch builds its own rather than download a CUDA one.
+  # The variant to test under the toolchain's Torch, as a list of one or none: a released one if it loads.
+  # A toolchain with a CPU-only Torch builds its own rather than download a CUDA one.
   loadedBy =
-    row: backend:
+    toolchain: backend:
     let
-      loads =
-        variant:
-        if backend == "cpu" then
-          variant.row.hasCpuOnlyTorch || !row.hasCpuOnlyTorch
-        else
-          major variant.row == major row && atMost variant.row.cudaVersion row.cudaVersion;
+      canLoad = {
+        cpu = builder: builder.hasCpuOnlyTorch || !toolchain.hasCpuOnlyTorch;
+        cuda = builder: major builder == major toolchain && atMost builder.cudaVersion toolchain.cudaVersion;
+      };
+      loads = variant: canLoad.${backend} variant.toolchain;
+      takesReleased = elem backend kernel.backends && spansTorchVersions backend && torchFits backend toolchain;
+      ownBuild = optional (fits backend toolchain) (compiled backend toolchain);
       newestToolkitFirst = builtins.sort (a: b: a.name > b.name) (filter loads (releasesOf backend));
     in
     if kernel.noarch then
-      optional (fits backend row) (uncompiled backend)
+      optional (fits backend toolchain) (uncompiled backend)
     else
-      firstOf (
-        (if elem backend kernel.backends && servesEveryTorch backend && torchFits backend row then newestToolkitFirst else [ ])
-        ++ optional (fits backend row) (compiled backend row)
-      );
-  backends = filter (backend: kernel.noarch || backend == "cpu" || backend == "cuda") (unique kernel.backends);
+      firstOf ((if takesReleased then newestToolkitFirst else [ ]) ++ ownBuild);
+  backends = filter (backend: kernel.noarch || elem backend compiledBackends) (unique kernel.backends);
 in
 {
   inherit loadedBy;
@@ -143,5 +136,5 @@ in
   released = concatMap releasesOf backends;
   bundled = concatMap bundleOf backends;
   best = concatMap (backend: firstOf (bundleOf backend)) backends;
-  serves = row: loadedBy row row.backend != [ ];
+  supports = toolchain: loadedBy toolchain toolchain.backend != [ ];
 }

@@ -1,26 +1,17 @@
-# A shell with one row's tools. `built` is null for development, or else holds the kernels to test.
-{
-  toolbox,
-  kernels,
-  checkPackages,
-  shellPackages,
-}:
-row: built:
+# A shell with one toolchain's tools. `built` is null for development, or else holds the kernels to test.
+{ toolbox, kernels, checkPackages, shellPackages }:
+toolchain: built:
 let
-  inherit (import ./util.nix)
-    system
-    needing
-    optional
-    shellQuote
-    ;
-  compilers = row.compilers (builtins.any (kernel: !kernel.noarch) kernels);
-  dependencies = builtins.concatMap (kernel: kernel.pythonDepends row.backend) kernels;
-  python = row.pythonWith (builtins.concatMap toolbox.packages.named dependencies ++ checkPackages);
+  inherit (import ./util.nix) platform system needing optional shellQuote;
+  compilers = toolchain.compilers (builtins.any (kernel: !kernel.noarch) kernels);
+  dependencies = builtins.concatMap (kernel: kernel.pythonDepends toolchain.backend) kernels;
+  python = toolchain.pythonWith (builtins.concatMap toolbox.packages.named dependencies ++ checkPackages);
   tools = map (package: package.bin or package) shellPackages;
   spec = {
     inherit built;
-    inherit (row) name torchRequirement;
+    inherit (toolchain) name torchRequirement;
     inherit (python) sites;
+    debianTriple = platform.debian_triple;
     kernels = map (kernel: {
       inherit (kernel) folder repoId name;
       hasDependencies = builtins.any (backend: kernel.generalList "kernel-depends" backend != [ ]) kernel.backends;
@@ -36,13 +27,10 @@ needing ([ python compilers ] ++ optional (built != null) built) (
     variables
     // {
       inherit system;
-      name = "kiln-shell-${row.name}";
+      name = "kiln-shell-${toolchain.name}";
       # `nix develop` needs bash as the builder, and named outputs.
       builder = "${toolbox.base}/bin/bash";
-      args = [
-        "-c"
-        ": > $out"
-      ];
+      args = [ "-c" ": > $out" ];
       outputs = [ "out" ];
       shellHook = ''
         kiln_host_libraries=''${LD_LIBRARY_PATH-}

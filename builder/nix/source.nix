@@ -44,7 +44,7 @@ let
       args = [ fetch "--derivation" ];
     }
     // (if pin ? narSha256 && pin ? sha256 then { archive = source (wholeFile pin); } else { });
-  withOthersPython =
+  withOutsidePython =
     pin:
     request pin
     // {
@@ -54,14 +54,14 @@ let
 
   withHostPython =
     pin:
-    withOthersPython pin
+    withOutsidePython pin
     // {
       builder = "/bin/sh";
       args = [
         "-c"
         ''
           command -v python3 >/dev/null && exec python3 "$0" --derivation
-          echo "kiln: error: Nix cannot download the toolchain here; first run: nix run .#fetch" >&2
+          echo "kiln: error: [not-fetched] Nix cannot download the toolchain here; first run: nix run .#fetch" >&2
           exit 1
         ''
         fetch
@@ -69,7 +69,7 @@ let
     };
   withGivenPython =
     pin:
-    withOthersPython pin
+    withOutsidePython pin
     // {
       builder = fetchPython;
       PYTHONEXECUTABLE = fetchPython;
@@ -82,7 +82,7 @@ let
   withPinnedPython =
     pin:
     let
-      # The pip that Python bundles is older, and slow to start. It only gets the pinned one going.
+      # The pip that Python bundles is older, and slow to start. It downloads only what the pinned pip needs.
       isForPip = builtins.any (own: own.file == pin.file) (pins.layers.runtime ++ [ pins.patchelf ]);
     in
     request pin
@@ -94,7 +94,7 @@ let
   # The store has the result already. As an input, it stays for as long as this derivation does.
   alreadyFetched = pin: {
     builder = "/bin/sh";
-    args = [ "-c" "echo 'kiln: error: the store has lost this file; run: nix run .#fetch' >&2; exit 1" ];
+    args = [ "-c" "echo 'kiln: error: [not-fetched] the store has lost this file; run: nix run .#fetch' >&2; exit 1" ];
     fetched = fetchedEarly pin;
   };
 

@@ -21,4 +21,4 @@ else if builtins.length inputs == 1 then
     ${builtins.head inputs} = kiln;
   }
 else
-  builtins.trace "kiln: warning: flake.nix has inputs beside kernel-builder, so its settings are not used; put Kiln's URL there" plain
+  builtins.trace "kiln: warning: [flake-setting] flake.nix has inputs beside kernel-builder, so its settings are not used; put Kiln's URL there" plain

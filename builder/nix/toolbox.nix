@@ -1,30 +1,21 @@
-# The pinned rows, with the Python environments and compilers that each one offers.
+# The pinned toolchains, with the Python environments and compilers that each one offers.
 {
   fetchPython ? null,
   lockFile ? null,
-  torchVersions ? rows: rows,
+  torchVersions ? entries: entries,
 }:
 let
-  inherit (import ./util.nix)
-    system
-    cleanSource
-    kilnSource
-    needing
-    optional
-    ;
+  inherit (import ./util.nix) system cleanSource findNamed kilnSource needing optional;
   own = builtins.fromJSON (builtins.readFile ./pins.json);
   locked = builtins.fromJSON (builtins.readFile lockFile);
+  emptyLock = { inherit (own) format python; rows = [ ]; layers = { }; headers = { }; };
   lock =
     if lockFile == null || !builtins.pathExists lockFile then
-      {
-        rows = [ ];
-        layers = { };
-        headers = { };
-      }
+      emptyLock
     else if locked.format or null == own.format then
       locked
     else
-      throw "kiln: kiln.lock is not of format ${toString own.format}; update the flake's Kiln";
+      throw "kiln: [bad-lock] kiln.lock is not of format ${toString own.format}; update the flake's Kiln";
   mirrors = import ./mirrors.nix lock;
   pinned = import ./pinned.nix {
     pins = own;
@@ -32,6 +23,7 @@ let
   };
   inherit (pinned) layersOf;
   layers = layersOf own;
+  tvmFfiPin = findNamed "apache-tvm-ffi" (own.layers // lock.layers).python-apache-tvm-ffi;
   scripts = cleanSource "kiln-scripts" ./scripts (_: true);
 
   # Runs scripts/<script>.py, which reads `spec`.
@@ -40,11 +32,7 @@ let
     derivation {
       inherit name system;
       builder = "${python}/bin/python3";
-      args = [
-        "-B"
-        "${scripts}/${script}.py"
-        (builtins.toJSON spec)
-      ];
+      args = [ "-B" "${scripts}/${script}.py" (builtins.toJSON spec) ];
       # Nix starts a builder by its bare name, so Python must be able to look itself up.
       PATH = "${python}/bin";
       PYTHONUTF8 = "1";
@@ -61,31 +49,28 @@ let
       # These are not Kiln's layers, so the environment checks that it can offer all they hold.
       isForeign = package: !package ? builtWith;
       foreign = builtins.filter isForeign first;
+      environment = runScript "environment" "kiln-python" { inherit sites foreign; };
     in
-    needing (builtins.filter (site: !isForeign site) sites) (runScript "environment" "kiln-python" { inherit sites foreign; }) // { inherit sites; };
-  tools = [
-    layers.parser
-    layers.test-tools
-    layers.release-tools
-  ];
+    needing (builtins.filter (site: !isForeign site) sites) environment // { inherit sites; };
+  tools = [ layers.parser layers.test-tools layers.release-tools ];
 
   withTools =
-    row:
+    toolchain:
     let
-      layerOf = key: (layersOf row.file).${row.${key}};
-      torchPin = builtins.head (builtins.filter (pin: pin.name == "torch") row.file.layers.${row.torch});
+      layerOf = key: (layersOf toolchain.file).${toolchain.${key}};
+      torchPin = findNamed "torch" toolchain.file.layers.${toolchain.torch};
       gcc = layerOf "compiler";
-      torch = if row.backend == "cpu" then pinned.cpuTorchOf row else layerOf "torch";
+      torch = if toolchain.backend == "cpu" then pinned.cpuTorchOf toolchain else layerOf "torch";
     in
-    row
+    toolchain
     // {
       torchRequirement = "torch==${torchPin.version}";
       buildPythonWith = packages: pythonWith (packages ++ [ torch ]) [ layers.build-tools layers.parser ];
       pythonWith = packages: pythonWith (packages ++ [ torch ]) ([ layers.build-tools ] ++ tools);
       compilers =
-        withNvcc:
+        withToolkit:
         let
-          toolkits = optional (withNvcc && row ? toolkit) (layerOf "toolkit");
+          toolkits = optional (withToolkit && toolchain ? toolkit) (layerOf "toolkit");
         in
         needing ([ gcc layers.old-runtime ] ++ toolkits) {
           layers = [ gcc ] ++ toolkits;
@@ -106,16 +91,11 @@ in
 {
   inherit mirrors runScript runWith scripts;
   # All that a build reads of the lock. Its other parts can change, and nothing compiles again.
-  headerLock = { inherit (own) format python; rows = [ ]; layers = { }; inherit (lock) headers; };
+  headerLock = emptyLock // { inherit (lock) headers; };
   inherit (layers) base;
   cli = pythonWith [ ] tools;
-  rows = map withTools (import ./matrix.nix { inherit own lock torchVersions; });
-  tvmFfiVersion =
-    let
-      isIt = pin: pin.name == "apache-tvm-ffi";
-      pin = builtins.head (builtins.filter isIt (own.layers // lock.layers).python-apache-tvm-ffi);
-    in
-    builtins.head (builtins.match "([0-9]+\\.[0-9]+).*" pin.version);
+  toolchains = map withTools (import ./matrix.nix { inherit own lock torchVersions; });
+  tvmFfiVersion = builtins.head (builtins.match "([0-9]+\\.[0-9]+).*" tvmFfiPin.version);
   packages = import ./python-packages.nix {
     inherit own;
     layers = layers // layersOf lock;

@@ -1,6 +1,22 @@
-# The few helpers that nixpkgs would otherwise supply.
+# Kiln's shared tables, and the few helpers that nixpkgs would otherwise supply.
+let
+  platforms = builtins.fromTOML (builtins.readFile ../kernel_kiln/platforms.toml);
+  buildOutputs = builtins.fromJSON (builtins.readFile ../kernel_kiln/project/build-outputs.json);
+  buildOutputRegex = builtins.replaceStrings [ "." "*" ] [ "\\." ".*" ] (builtins.concatStringsSep "|" buildOutputs);
+in
 rec {
-  system = "x86_64-linux";
+  # The entry of platforms.toml that the pins are for.
+  platform = builtins.head platforms.system;
+  system = platform.name;
+  unpinnedSystems = builtins.filter (name: name != system) platforms.flake_systems;
+  # The backends that Kiln compiles, the preferred one first, and their entries by name.
+  compiledBackends = map (backend: backend.name) platforms.backend;
+  backendTable = keyedBy (backend: backend.name) (backend: backend) platforms.backend;
+  hasToolkit = backend: backendTable.${backend}.toolkit_key != "";
+  # The backend's part of a variant's name, such as cu130.
+  backendTag =
+    backend: toolchain:
+    backendTable.${backend}.tag + digits (toolchain.${backendTable.${backend}.toolkit_key} or "");
   frameworks = [ "torch" "torch-noarch" "mlx-noarch" "tvm-ffi" ];
 
   optional = condition: value: if condition then [ value ] else [ ];
@@ -17,14 +33,7 @@ rec {
   firstOf = items: optional (items != [ ]) (builtins.head items);
   digits = builtins.replaceStrings [ "." ] [ "" ];
   atMost = a: b: builtins.compareVersions a b <= 0;
-  # The newest Torch first, and for each the oldest toolkit, whose variants load on the most.
-  newestFirst = builtins.sort (
-    a: b:
-    if a.torchVersion != b.torchVersion then
-      atMost b.torchVersion a.torchVersion
-    else
-      !atMost (b.cudaVersion or "0") (a.cudaVersion or "0")
-  );
+  findNamed = name: items: builtins.head (builtins.filter (item: item.name == name) items);
   shellQuote = text: "'${builtins.replaceStrings [ "'" ] [ "'\\''" ] text}'";
 
   storeName = pin: pin.file + (if pin ? narSha256 then "-unpacked" else "");
@@ -33,9 +42,7 @@ rec {
   isForGpus = pin: builtins.match "(nvidia|cuda)-.*|(pytorch-)?triton" pin.name != null;
 
   # What builds, editors and Python leave behind.
-  isLitter =
-    file:
-    builtins.match "(.*/)?(\\.[^/]*|__pycache__)|build|_cmake_build.*|result(-.*)?|compile_commands\\.json" file != null;
+  isLitter = file: builtins.match "(.*/)?(\\.[^/]*|__pycache__)|${buildOutputRegex}" file != null;
 
   cleanSource =
     name: path: keep:

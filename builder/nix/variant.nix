@@ -3,10 +3,10 @@
 { toolbox, doGetKernelCheck }:
 kernel: variant:
 let
-  inherit (import ./util.nix) needing;
-  inherit (variant) row backend;
+  inherit (import ./util.nix) hasToolkit needing;
+  inherit (variant) toolchain backend;
   frameworkPackages = if kernel.framework == "tvm-ffi" then toolbox.packages.named "tvm-ffi" else [ ];
-  python = if kernel.noarch then toolbox.cli else row.buildPythonWith frameworkPackages;
+  python = if kernel.noarch then toolbox.cli else toolchain.buildPythonWith frameworkPackages;
   compilers =
     if kernel.noarch then
       {
@@ -15,7 +15,7 @@ let
         portableRuntime = null;
       }
     else
-      row.compilers (backend == "cuda");
+      toolchain.compilers (hasToolkit backend);
   headers = builtins.filter (library: library != null) (
     map (name: toolbox.headers name (kernel.declaresLibrary name)) variant.depends
   );
@@ -46,10 +46,10 @@ let
   };
 
   # The kernels that this one depends on are on the Hub, which a build cannot reach.
-  loads = doGetKernelCheck && row != null && kernel.generalList "kernel-depends" backend == [ ];
+  loads = doGetKernelCheck && toolchain != null && kernel.generalList "kernel-depends" backend == [ ];
   packages = builtins.concatMap toolbox.packages.named (kernel.pythonDepends backend);
-  # Even without loading, Torch's headers tell the age of each stable function.
-  auditor = if kernel.noarch && !loads then toolbox.cli else row.pythonWith (if loads then packages else frameworkPackages);
+  # Even without loading, the audit needs Torch's headers, to tell which release added each function.
+  auditor = if kernel.noarch && !loads then toolbox.cli else toolchain.pythonWith (if loads then packages else frameworkPackages);
 in
 needing ([ python compilers auditor ] ++ headers) (
   toolbox.runWith auditor "audit_variant" title {

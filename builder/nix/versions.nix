@@ -1,4 +1,4 @@
-# The versions of build.toml, read as `Version.declared` in kernel_kiln/versions.py reads them.
+# The versions of build.toml, read as `Version.declared` in util/versions.py reads them.
 let
   number = "[+]?0*([1-9][0-9]{0,8}|0)";
   spaces = "[ \t\r\n]*";
@@ -6,7 +6,7 @@ let
 in
 {
   isVersion = value: builtins.isString value && parts value != null;
-  # Always two numbers, as rows have: "13" is "13.0", and "2.9.1" is "2.9".
+  # Always two numbers, as toolchains have: "13" is "13.0", and "2.9.1" is "2.9".
   release =
     text:
     let

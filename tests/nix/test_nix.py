@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from helpers import Kernel, compiled, error_line, git, kiln, run, wheel
+from helpers import Kernel, compiled, error_code, error_line, git, kiln, run, wheel
 from kernel_kiln.cli.main import main
 from kernel_kiln.pins.lockfile import OWN_PINS, empty_lock, lock_text, read_lock
 from kernel_kiln.project.files import HEADER_SUFFIXES
@@ -20,6 +20,7 @@ from nix_store import (
     empty_store,
     gpu_downloads,
     new_project,
+    nix_error_code,
     with_flake,
 )
 
@@ -192,9 +193,9 @@ def test_the_last_step_compiles_only_what_no_section_could(store, checkout, tiny
     assert b"from a file that is no header" in library.read_bytes()
 
 
-def test_a_kernel_that_no_row_fits_is_told_so(bare_store, tiny):
+def test_a_kernel_that_no_toolchain_fits_is_told_so(bare_store, tiny):
     tiny.edit("build.toml", "[torch]", '[torch]\nminver = "9.0"')
-    assert "no pinned toolchain" in bare_store.run(*KILN, "build", tiny.root, status=1)
+    assert "kiln: [no-toolchain]" in bare_store.run(*KILN, "build", tiny.root, status=1)
 
 
 def test_a_tvm_ffi_variant_has_a_shell(store, checkout, tmp_path):
@@ -206,7 +207,7 @@ def test_a_tvm_ffi_variant_has_a_shell(store, checkout, tmp_path):
     assert output.splitlines()[-1].startswith(str(store.folder))
 
 
-def test_a_cpu_row_takes_a_cuda_torch_without_nvidias_wheels(store, checkout, tmp_path):
+def test_a_cpu_toolchain_takes_a_cuda_torch_without_nvidias_wheels(store, checkout, tmp_path):
     kernel = new_project(tmp_path, checkout, "cpu")
     lock, layers = read_lock(kernel.root / "kiln.lock"), read_lock(OWN_PINS)["layers"]
     lock["rows"] = [{"torchVersion": "2.11", "torch": "torch211-cu130", "compiler": "gcc12"}]
@@ -230,7 +231,7 @@ def test_a_cpu_row_takes_a_cuda_torch_without_nvidias_wheels(store, checkout, tm
     assert result == "[0.0, 2.0]"
 
 
-def test_a_noarch_backend_without_a_row_has_a_shell(store, noarch):
+def test_a_noarch_backend_without_a_toolchain_has_a_shell(store, noarch):
     noarch.edit("build.toml", '"cuda"]', '"rocm"]')
     show = ("-c", "sh", "-c", 'ls "${LOCAL_KERNELS#*=}"')
     output = store.run(*KILN, "testshell", noarch.root, "--variant=torch-rocm", *show)
@@ -239,7 +240,9 @@ def test_a_noarch_backend_without_a_row_has_a_shell(store, noarch):
 
 def test_an_argument_that_kiln_lacks_is_named(bare_store, checkout, tiny):
     with_flake(tiny, checkout, 'rev = "1";')
-    assert "does not take rev" in bare_store.run("nix", "build", cwd=tiny.root, status=1)
+    output = bare_store.run("nix", "build", cwd=tiny.root, status=1)
+    assert nix_error_code(output) == "flake-setting"
+    assert " rev" in output.splitlines()[-1]
 
 
 def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, checkout, noarch):
@@ -257,7 +260,8 @@ def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, checkout, noar
 def test_the_root_asks_for_the_fetch_step(bare_store, checkout):
     output = bare_store.run("nix", "build", cwd=checkout, status=None)
     said = {line.partition("kiln: ")[2] for line in output.splitlines() if "kiln: " in line}
-    assert said == {"error: Nix cannot download the toolchain here; first run: nix run .#fetch"}
+    (message,) = said
+    assert re.fullmatch(r"error: \[not-fetched\] .* nix run \.#fetch", message)
 
 
 def test_the_oldest_nix_asks_for_that_step_only_in_its_sandbox(tmp_path_factory, checkout, mirror):
@@ -266,7 +270,7 @@ def test_the_oldest_nix_asks_for_that_step_only_in_its_sandbox(tmp_path_factory,
     with empty_store(folder, checkout, sandbox=True, tools=OLD_NIX) as store:
         kernel.variables = store.variables | mirror.variables
         assert "2.8" in kernel.run("nix", "--version")
-        assert "first run: nix run .#fetch" in kernel.run("nix", "build", status=None)
+        assert "[not-fetched]" in kernel.run("nix", "build", status=None)
         # Without the sandbox, the host's Python downloads.
         kernel.run("nix", "run", "--no-sandbox", ".#kiln", "--", "--version")
         fetched = kernel.run("nix", "run", ".#fetch")
@@ -303,18 +307,22 @@ def test_a_given_python_fetches_inside_the_sandbox(store, checkout, noarch, tmp_
 def test_other_systems_get_a_refusal(bare_store, checkout, command):
     options = ["--system", "aarch64-linux"]
     output = bare_store.run("nix", command, *options, cwd=checkout, status=None)
-    assert "the pinned toolchains are for x86_64-linux, not aarch64-linux" in output
+    assert re.search(r"\[unsupported-platform\] .*x86_64-linux.*aarch64-linux", output)
 
 
 def test_kilns_commands_refuse_other_processors_and_name_a_missing_nix(tiny, monkeypatch, capsys):
-    assert "needs Nix" in error_line(kiln("build", tiny.root, PATH="/nowhere", status=1))
+    output = kiln("build", tiny.root, PATH="/nowhere", status=1)
+    assert error_code(output) == "tool-missing"
+    assert "nix-setup-systemd" in error_line(output)
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", "aarch64")))
     with pytest.raises(SystemExit, match="1"):
         main(["build", str(tiny.root)])
-    assert "are for x86_64-linux, and this is aarch64" in capsys.readouterr().err
+    assert re.search(r"\[unsupported-platform\] .*x86_64-linux.*aarch64", capsys.readouterr().err)
 
 
 def test_a_file_that_git_does_not_track_is_named(bare_store, checkout, tiny):
     with_flake(tiny, checkout)
     git(tiny.root, "rm", "--cached", "build.toml")
-    assert "run `git add`" in bare_store.run("nix", "build", cwd=tiny.root, status=1)
+    output = bare_store.run("nix", "build", cwd=tiny.root, status=1)
+    assert nix_error_code(output) == "config"
+    assert "`git add`" in output.splitlines()[-1]

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from header_libraries import depend_on, header_repository
-from helpers import REPO, Kernel, compiled, error_line, git, kiln, wheel
+from helpers import REPO, Kernel, compiled, error_code, error_line, git, kiln, wheel
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from nix_daemon import IS_ROOT, plain_user
 from nix_store import CPU_ROW, commit_all, with_flake
@@ -89,10 +89,12 @@ def test_a_shell_follows_new_packages_and_a_new_folder_name(clone, user):
 
 def test_a_shell_that_cannot_be_whole_fails(clone, user):
     outside = user.run("nix", "develop", clone.root, "-c", "echo", "in", cwd="/", status=1)
-    assert "enter the shell in the project" in error_line(outside)
+    assert error_code(outside) == "shell"
+    assert "build.toml" in error_line(outside)
     (clone.root / ".kiln").mkdir(mode=0o555)
     output = clone.run(*DEVELOP, "echo", "entered", status=1)
-    assert f"cannot write {clone.root}/.kiln/" in error_line(output)
+    assert error_code(output) == "shell"
+    assert f"{clone.root}/.kiln/" in error_line(output)
     assert "entered" not in output
 
 
@@ -152,13 +154,15 @@ def test_a_derivation_is_offered_whole_or_refused(clone):
         output = clone.run("nix", "develop", shell, "-c", "sh", "-ec", "in-shell; in-python; tool")
         assert output.split()[-3:] == ["shell", "42", "tool"]
     for given, cause in [
-        (package("new", {"lib/python3.13/site-packages/new.py": ""}), "modules for python3.13"),
-        (package("whole", {"bin/python3": ""}), "brings a Python of its own"),
-        (package("data", {"share/data": ""}), "has nothing in bin/"),
-        ('"scipy"', "write each without quotes"),
+        (package("new", {"lib/python3.13/site-packages/new.py": ""}), "for python3.13"),
+        (package("whole", {"bin/python3": ""}), "Python of its own"),
+        (package("data", {"share/data": ""}), "nothing in bin/"),
+        ('"scipy"', "without quotes"),
     ]:
         clone.with_arguments(f"pythonCheckInputs = _: [ {given} ];")
-        assert cause in clone.run(*DEVELOP, "true", status=None)
+        output = clone.run(*DEVELOP, "true", status=None)
+        assert "[flake-setting]" in output
+        assert cause in output
 
 
 def test_direnv_enters_the_shell(clone, user):
@@ -188,36 +192,36 @@ def test_the_template_and_the_kiln_package_start_a_kernel(first, user, mirror):
     assert "5 passed" in kernel.run("nix", "develop", f".#testShells.{CPU_ROW}", "-c", "pytest")
 
 
-@pytest.mark.parametrize("way", ["http", "file"])
-def test_a_git_header_library_needs_no_fetch_step_either(first, user, mirror, serve, way):
-    remote = user.home / f"words-{way}"
+@pytest.mark.parametrize("scheme", ["http", "file"])
+def test_a_git_header_library_needs_no_fetch_step_either(first, user, mirror, serve, scheme):
+    remote = user.home / f"words-{scheme}"
     table = header_repository(remote)
-    (remote / "include/words/word.h").write_text(f'#define WORD "by {way}"\n')
+    (remote / "include/words/word.h").write_text(f'#define WORD "by {scheme}"\n')
     commit_all(remote)
     table = re.sub(r"\b[0-9a-f]{40}\b", git(remote, "rev-parse", "HEAD").strip(), table)
     git(remote, "update-server-info")
     settings = mirror.variables
-    if way == "http":
+    if scheme == "http":
         # Only the author's git settings know where that repository really is.
         table = table.replace(f"file://{remote}", f"{NOBODY_LISTENS}/words")
         config = user.home / "redirecting"
         config.write_text(f'[url "{serve(remote)}/.git"]\ninsteadOf = {NOBODY_LISTENS}/words\n')
         settings["GIT_CONFIG_GLOBAL"] = config
-    tiny = Kernel.copy(REPO / "tests/support/kernels/tiny", user.home / f"tiny-{way}")
+    tiny = Kernel.copy(REPO / "tests/support/kernels/tiny", user.home / f"tiny-{scheme}")
     depend_on(tiny, table)
-    with_flake(tiny, user.home / "kiln", "torchVersions = builtins.filter (row: row ? cpu);")
+    with_flake(tiny, user.home / "kiln", "torchVersions = builtins.filter (entry: entry ? cpu);")
     kiln("lock", tiny.root, **settings)
     user.take(remote)
     assert "src/answer.cpp" in compiled(UsersKernel(tiny.root, user).run("nix", "build", "-L"))
     (library,) = (tiny.root / "result" / CPU_ROW).glob("*.so")
-    assert f"by {way}".encode() in library.read_bytes()
+    assert f"by {scheme}".encode() in library.read_bytes()
 
 
 def test_a_wheel_that_only_a_local_folder_has(clone, user, mirror):
     (user.home / "wheels").mkdir()
     wheel(user.home / "wheels", "private", "1")
     settings = mirror.variables | {"PIP_FIND_LINKS": user.home / "wheels"}
-    assert "from a local folder" in kiln("lock", clone.root, "--python=private", **settings)
+    assert "private-1-py3-none-any.whl" in kiln("lock", clone.root, "--python=private", **settings)
     clone.with_arguments("pythonCheckInputs = ps: [ ps.private ];")
     clone.run(*DEVELOP, "python", "-c", "import private")
 
@@ -231,7 +235,8 @@ def test_a_mirror_cannot_change_a_file(clone, user, serve):
     index = serve(folder.parent)
     output = clone.run("nix", "develop", "--impure", "-c", "true", status=None, PIP_INDEX_URL=index)
     assert "DO NOT MATCH THE HASHES" in output
-    assert "run: nix run .#fetch\n" in output
+    assert "[download-failed]" in output
+    assert "nix run .#fetch\n" in output
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="only root can make a folder of another user's")
@@ -255,7 +260,7 @@ def test_a_colleague_chooses_another_mirror(clone, mirror):
     )
     clone.with_arguments("pythonCheckInputs = ps: [ ps.rich ];")
     steps = ("-c", "python", "-c", "import rich")
-    assert "cannot download" in clone.run("nix", "develop", *steps, status=1)
+    assert "[download-failed]" in clone.run("nix", "develop", *steps, status=1)
     settings = {name: value for name, value in mirror.variables.items() if value}
     clone.run("nix", "develop", "--impure", *steps, **settings)
 

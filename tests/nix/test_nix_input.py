@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import error_line, git
-from nix_store import CPU_ROW, CUDA_ROW, KILN, with_flake
+from helpers import error_code, error_line, git
+from nix_store import CPU_ROW, CUDA_ROW, KILN, nix_error_code, with_flake
 from vendored import vendor
 
 pytestmark = pytest.mark.nix
@@ -14,33 +14,32 @@ pytestmark = pytest.mark.nix
 EVALUATE = ("nix", "eval", ".#packages.x86_64-linux.default.drvPath")
 
 
-def nixs_error(store, kernel):
+def nixs_error(store, kernel, code):
     output = store.run(*EVALUATE, cwd=kernel.root, status=1)
     # Nix puts three steps of its own trace before any error.
     assert output.count(" at /") <= 3, output
-    line = output.splitlines()[-1].strip()
-    assert line.startswith("error: kiln: "), output
-    return line
+    assert nix_error_code(output) == code
+    return output.splitlines()[-1]
 
 
 def test_a_mistake_in_build_toml_is_named_in_the_last_line(bare_store, checkout, tiny):
     with_flake(tiny, checkout)
     original = (tiny.root / "build.toml").read_text()
     for old, new, cause in [
-        ('name = "tiny"', 'name = "my op"', "general.name must be 2 to 96 lower-case"),
+        ('name = "tiny"', 'name = "my op"', "general.name must"),
         ("[general]", "[generl]", "general.name is missing; general.backends is missing"),
-        ('["cpu", "cuda"]', '"cpu"', "general.backends must be an array"),
-        ("[torch]", "[torch]\nminver = 2.10", "torch.minver must be a version in quotes"),
-        ("[torch]", '[torch]\nmaxver = "2."', "torch.maxver must be a version"),
-        ("[torch]", "[torch]\nstable-abi = { cpu = 2.9 }", "torch.stable-abi.cpu must be"),
-        ("cuda-flags = []", "cuda-minver = 12.8", "kernel.cuda.cuda-minver must be a version"),
-        ('["src/answer.cpp"]', '"src/answer.cpp"', "kernel.cpu.src must be an array of strings"),
-        ("[kernel.cpu]", "[[kernel.cpu]]", "kernel.cpu must be a table"),
-        ("[torch]", "[pytorch]", "a framework table"),
-        ("answer.cpp", "answr.cpp", "lists src/answr.cpp, which Nix does not see"),
+        ('["cpu", "cuda"]', '"cpu"', "general.backends must"),
+        ("[torch]", "[torch]\nminver = 2.10", "torch.minver must"),
+        ("[torch]", '[torch]\nmaxver = "2."', "torch.maxver must"),
+        ("[torch]", "[torch]\nstable-abi = { cpu = 2.9 }", "torch.stable-abi.cpu must"),
+        ("cuda-flags = []", "cuda-minver = 12.8", "kernel.cuda.cuda-minver must"),
+        ('["src/answer.cpp"]', '"src/answer.cpp"', "kernel.cpu.src must"),
+        ("[kernel.cpu]", "[[kernel.cpu]]", "kernel.cpu must"),
+        ("[torch]", "[pytorch]", "framework"),
+        ("answer.cpp", "answr.cpp", "src/answr.cpp"),
     ]:
         tiny.write("build.toml", original.replace(old, new))
-        line = nixs_error(bare_store, tiny)
+        line = nixs_error(bare_store, tiny, "missing-source" if "answr" in new else "config")
         assert cause in line
         assert "`kiln check`" in line
     # The command that the message names must still be at hand.
@@ -50,20 +49,24 @@ def test_a_mistake_in_build_toml_is_named_in_the_last_line(bare_store, checkout,
     assert ":7: general.backends" in error_line(bare_store.run(*KILN, "build", tiny.root, status=1))
 
 
-def test_a_file_that_is_not_in_git_is_named_with_its_mend(bare_store, checkout, tiny):
+def test_a_file_that_is_not_in_git_is_named_with_its_fix(bare_store, checkout, tiny):
     with_flake(tiny, checkout)
     (tiny.root / "src/answer.cpp").rename(tiny.root / "src/new one.cpp")
     tiny.edit("build.toml", "answer.cpp", "new one.cpp")
-    assert "src/new one.cpp, which Nix does not see; run `git add`" in nixs_error(bare_store, tiny)
+    line = nixs_error(bare_store, tiny, "missing-source")
+    assert "src/new one.cpp" in line
+    assert "`git add`" in line
 
-    def mend(command):
-        return error_line(bare_store.run(*KILN, command, tiny.root, status=1))
+    def fix(command):
+        output = bare_store.run(*KILN, command, tiny.root, status=1)
+        assert error_code(output) == "untracked-files"
+        return error_line(output)
 
-    assert "`git add 'src/new one.cpp'`" in mend("build")
+    assert "`git add 'src/new one.cpp'`" in fix("build")
     tiny.write(".gitignore", "new*")
-    assert "`git add --force 'src/new one.cpp'`" in mend("build")
+    assert "`git add --force 'src/new one.cpp'`" in fix("build")
     git(tiny.root, "rm", "--cached", "flake.nix")
-    assert "`git add flake.nix`" in mend("list-variants")
+    assert "`git add flake.nix`" in fix("list-variants")
 
 
 def test_kiln_needs_neither_a_commit_nor_flakes_enabled(bare_store, checkout, tiny):
@@ -99,7 +102,7 @@ REFERENCE_FLAKE = """{
   outputs = { self, builder }: builder.lib.genKernelFlakeOutputs {
     inherit self;
     path = ./.;
-    torchVersions = builtins.filter (row: row ? cpu);
+    torchVersions = builtins.filter (entry: entry ? cpu);
   };
 }"""
 
@@ -111,8 +114,17 @@ def test_kiln_stands_in_for_the_builder_that_a_flake_names(bare_store, tiny):
     assert (tiny.root / "flake.lock").read_text() == "not read"
     tiny.edit("flake.nix", "{ self, builder }", "{ self, builder, nixpkgs }")
     output = bare_store.run(*KILN, "list-variants", tiny.root)
-    assert "its settings are not used" in output
+    assert "warning: [flake-setting]" in output
     assert CUDA_ROW in output
+
+
+@pytest.mark.parametrize(
+    ("language", "left"),
+    [("rust-cpu", CUDA_ROW), ("rust-cuda-oxide", CPU_ROW), ("rust-cutile", CPU_ROW)],
+)
+def test_a_rust_section_rules_out_its_own_backend(bare_store, checkout, tiny, language, left):
+    tiny.edit("build.toml", "[torch]", f'[kernel.rust]\nlanguage = "{language}"\n[torch]')
+    assert bare_store.evaluate(".#variants", with_flake(tiny, checkout).root) == [left]
 
 
 def test_other_backends_give_no_variant_and_block_none(bare_store, checkout, tiny):
@@ -123,4 +135,4 @@ def test_other_backends_give_no_variant_and_block_none(bare_store, checkout, tin
     assert bare_store.evaluate(".#variants", tiny.root) == [CPU_ROW]
     assert ".drv" in bare_store.run(*EVALUATE, cwd=tiny.root)
     tiny.edit("build.toml", '"cpu", "metal"', '"metal"')
-    assert "build.toml has no such backend" in nixs_error(bare_store, tiny)
+    nixs_error(bare_store, tiny, "unsupported-backend")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nix_store import CPU_ROW, gpu_downloads, whole_checkout, with_flake
+from nix_store import CPU_ROW, gpu_downloads, nix_error_code, whole_checkout, with_flake
 
 pytestmark = pytest.mark.nix
 
@@ -56,7 +56,7 @@ def names(bare_store, tiny):
         ),
     ],
 )
-def test_build_toml_selects_rows(names, whole, tiny, old, new, bundled, others):
+def test_build_toml_selects_toolchains(names, whole, tiny, old, new, bundled, others):
     tiny.edit("build.toml", old, new)
     with_flake(tiny, whole)
     assert names("bundleVariants") == bundled
@@ -77,7 +77,9 @@ def test_build_toml_selects_rows(names, whole, tiny, old, new, bundled, others):
         ),
     ],
 )
-def test_each_spelling_of_a_version_selects_the_same_rows(names, whole, tiny, table, plain, other):
+def test_each_spelling_of_a_version_selects_the_same_entries(
+    names, whole, tiny, table, plain, other
+):
     tiny.edit("build.toml", "[torch]", table.format(f'"{plain}"'))
     with_flake(tiny, whole)
     expected = names("variants")
@@ -110,9 +112,9 @@ def test_nothing_for_the_cpu_downloads_nvidias_wheels(bare_store, whole, tiny):
 
 
 def test_torch_versions_takes_and_gives_kernel_builders_entries(names, whole, tiny):
-    choose = """all: map (row: row // {
-        systems = builtins.filter (_: row ? cpu || row.cudaVersion == "12.8") row.systems;
-        bundleBuild = row.torchVersion != "2.15";
+    choose = """all: map (entry: entry // {
+        systems = builtins.filter (_: entry ? cpu || entry.cudaVersion == "12.8") entry.systems;
+        bundleBuild = entry.torchVersion != "2.15";
     }) all ++ [ { torchVersion = "2.12"; xpuVersion = "2025.3"; systems = [ "x86_64-linux" ]; } ]"""
     with_flake(tiny, whole, f"torchVersions = {choose};")
     assert names("bundleVariants") == ["216-cpu", "213-cpu", "210-cu128"]
@@ -120,7 +122,7 @@ def test_torch_versions_takes_and_gives_kernel_builders_entries(names, whole, ti
 
 
 @pytest.mark.parametrize(
-    ("argument", "mend"),
+    ("argument", "fix"),
     [
         ("pythonCheckInputs = ps: with ps; [ einops numpy scipy ];", "kiln lock --python scipy"),
         ("pythonNativeCheckInputs = p: [ p.pytest-timeout ];", "kiln lock --python pytest-timeout"),
@@ -130,9 +132,11 @@ def test_torch_versions_takes_and_gives_kernel_builders_entries(names, whole, ti
         ),
     ],
 )
-def test_what_is_not_pinned_is_named_with_its_mend(bare_store, whole, tiny, argument, mend):
+def test_what_is_not_pinned_is_named_with_its_fix(bare_store, whole, tiny, argument, fix):
     with_flake(tiny, whole, argument)
-    assert f"run `{mend}`" in bare_store.run("nix", "develop", ".#test", cwd=tiny.root, status=1)
+    output = bare_store.run("nix", "develop", ".#test", cwd=tiny.root, status=1)
+    assert nix_error_code(output) == "not-pinned"
+    assert f"`{fix}`" in output
     manifests = bare_store.evaluate(".#manifests", tiny.root)
     assert manifests["kiln"] and not manifests["default"]
 
@@ -158,4 +162,4 @@ def test_the_outputs_of_kernel_builder_are_there(bare_store, whole, tiny):
 def test_a_lock_of_a_later_format_is_refused(bare_store, whole, tiny):
     tiny.write("kiln.lock", '{"format": 2}')
     with_flake(tiny, whole)
-    assert "update the flake's Kiln" in bare_store.run("nix", "build", cwd=tiny.root, status=1)
+    assert nix_error_code(bare_store.run("nix", "build", cwd=tiny.root, status=1)) == "bad-lock"

@@ -13,7 +13,7 @@ from remote_builder import remote_builder
 
 pytestmark = pytest.mark.nix
 
-ONLY_CPU = "torchVersions = builtins.filter (row: row ? cpu);"
+ONLY_CPU = "torchVersions = builtins.filter (entry: entry ? cpu);"
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +47,10 @@ def forget(store, name):
     store.run("nix-store", "--delete", *set(users))
 
 
-@pytest.mark.parametrize("row", [CPU_ROW, CUDA_ROW])
-def test_young_parts_of_the_cxx_runtime_run_beside_torch_on_old_libraries(portable, row, tmp_path):
+@pytest.mark.parametrize("toolchain", [CPU_ROW, CUDA_ROW])
+def test_new_parts_of_the_cxx_runtime_run_beside_torch_on_old_libraries(
+    portable, toolchain, tmp_path
+):
     code = f"""if True:
         import kernels, os, pytest
         kernel = kernels.get_kernel("portable", version=1)
@@ -56,7 +58,7 @@ def test_young_parts_of_the_cxx_runtime_run_beside_torch_on_old_libraries(portab
             kernel.ops.fail()
         print(os.confstr("CS_GNU_LIBC_VERSION"), kernel.ops.use_the_runtime({str(tmp_path)!r}))
     """
-    output = portable.run("nix", "develop", f".#testShells.{row}", "-c", "python", "-c", code)
+    output = portable.run("nix", "develop", f".#testShells.{toolchain}", "-c", "python", "-c", code)
     assert output.splitlines()[-2:] == [
         "printed 2.5",
         "glibc 2.28 a#b 0.30000000000000004 1.50 5 1 crossed 3",
@@ -103,7 +105,7 @@ def test_another_checkout_in_another_folder_with_other_pids_gives_the_same_bytes
     assert contents(tmp_path / "elsewhere/result") == first
 
 
-def test_a_planted_fault_fails_the_build(store, checkout, tiny):
+def test_a_planted_error_fails_the_build(store, checkout, tiny):
     tiny.edit("torch-ext/tiny/__init__.py", "\n", "\nimport einops\n")
     with_flake(tiny, checkout, ONLY_CPU)
     assert "No module named 'einops'" in store.run("nix", "build", cwd=tiny.root, status=None)
@@ -128,7 +130,7 @@ def test_a_release_has_what_cmakelists_adds(store, checkout, tiny):
 def test_a_header_library_is_fetched_by_its_pin(store, checkout, tiny, tmp_path):
     depend_on(tiny, header_repository(tmp_path / "remote"))
     with_flake(tiny, checkout, ONLY_CPU)
-    assert "run `kiln lock`" in store.run(*KILN, "build", tiny.root, status=None)
+    assert "[not-pinned]" in store.run(*KILN, "build", tiny.root, status=None)
     kiln("lock", tiny.root)
     git(tiny.root, "rm", "--cached", "kiln.lock")
     assert "git add kiln.lock" in store.run(*KILN, "build", tiny.root, status=1)
@@ -138,7 +140,9 @@ def test_a_header_library_is_fetched_by_its_pin(store, checkout, tiny, tmp_path)
     assert b"pinned word" in library.read_bytes()
     pinned = json.loads((tiny.root / "kiln.lock").read_text())["headers"]["words"]["narSha256"]
     tiny.edit("kiln.lock", pinned, "0" * 64)
-    assert f"but {'0' * 64} is pinned" in store.run(*KILN, "build", tiny.root, status=1)
+    output = store.run(*KILN, "build", tiny.root, status=1)
+    assert "[hash-mismatch]" in output
+    assert "0" * 64 in output
 
 
 def test_a_new_project_from_its_ci_tests_to_the_hub(store, checkout, tmp_path, serve):

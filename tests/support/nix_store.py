@@ -81,7 +81,7 @@ class Store:
 def empty_store(folder, checkout, **options):
     try:
         yield Store(folder, checkout, **options)
-        # Root may write in the store, which spoils the path. Nix dates its own files 1970.
+        # Root may write in the store, which spoils the path. Nix's own files have the time 1970.
         late = run("find", folder, "-path", f"{folder}/store/*.pyc", "-newermt", "1971-01-01")
         assert not late, f"Python wrote bytecode in the store:\n{late}"
     finally:
@@ -97,10 +97,15 @@ def commit_all(root):
 
 
 def whole_checkout(folder):
-    """This repository as it is now, committed, with every row."""
+    """This repository as it is now, committed, with every toolchain."""
     root = shutil.copytree(REPO, folder / "kiln", ignore=LITTER)
     commit_all(root)
     return root
+
+
+def nix_error_code(output):
+    """The code of the error that the flake threw. Nix prints that last."""
+    return re.match(r"\s*error: kiln: \[([^]]+)\]", output.splitlines()[-1])[1]
 
 
 def gpu_downloads(store, attribute, root):

@@ -1,14 +1,17 @@
 """The shells' search for NVIDIA's driver, in stand-ins for several kinds of host."""
 
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
-from helpers import script
+from helpers import run, script
+from kernel_kiln.platforms import SYSTEMS
 from kernel_kiln.util import resources
 
 driver_variables = runpy.run_path(resources.NIX / "scripts/driver.py")["driver_variables"]
+TRIPLE = SYSTEMS["x86_64-linux"].debian_triple
 ELF_64, ELF_32 = b"\x7fELF\x02", b"\x7fELF\x01"
 
 
@@ -26,7 +29,7 @@ def put(folder, *names, content=ELF_64):
 
 
 def exposed(host, library_path=""):
-    variables = driver_variables(library_path, host)
+    variables = driver_variables(library_path, TRIPLE, host)
     assert variables["TRITON_LIBCUDA_PATH"] == variables["LD_LIBRARY_PATH"]
     return {
         path.name: path.resolve().parent for path in Path(variables["LD_LIBRARY_PATH"]).iterdir()
@@ -70,7 +73,7 @@ def test_a_compatibility_package_wins_and_a_stub_never_does(host):
 def test_without_a_driver_nothing_is_set(host):
     folder = put(host / "usr/lib64", "libnvidia-ml.so.1")
     (folder / "libcuda.so.1").symlink_to("removed")
-    assert driver_variables("", host) == {}
+    assert driver_variables("", TRIPLE, host) == {}
 
 
 def test_a_user_without_a_home_gets_the_driver_too(host, tmp_path, monkeypatch):
@@ -78,3 +81,10 @@ def test_a_user_without_a_home_gets_the_driver_too(host, tmp_path, monkeypatch):
     (tmp_path / "cache").write_text("no folder can be made in a file")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert exposed(host)["libcuda.so.1"] == folder
+
+
+def test_run_alone_it_prints_the_variables(host):
+    folder = put(host / "lib", "libcuda.so.1")
+    output = run(sys.executable, resources.NIX / "scripts/driver.py", LD_LIBRARY_PATH=folder)
+    variables = dict(line.split("=", 1) for line in output.splitlines())
+    assert Path(variables["LD_LIBRARY_PATH"], "libcuda.so").resolve().parent == folder

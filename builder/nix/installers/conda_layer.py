@@ -12,16 +12,9 @@ from pathlib import Path
 
 from programs import patch_programs
 
-_TARGET = "x86_64-conda-linux-gnu"
-# CMake looks for the last two to make a static library.
-_COMPILER_NAMES = {
-    "gcc": "gcc",
-    "cc": "gcc",
-    "g++": "g++",
-    "c++": "g++",
-    "ar": "ar",
-    "ranlib": "ranlib",
-}
+_TARGET = os.environ["condaTriple"]
+# The plain names of each program. CMake looks for the last two to make a static library.
+_PLAIN_NAMES = {"gcc": ["gcc", "cc"], "g++": ["g++", "c++"], "ar": ["ar"], "ranlib": ["ranlib"]}
 
 
 def unpack(package: Path, folder: Path) -> Path:
@@ -69,9 +62,10 @@ def relocate(content: bytes, placeholder: bytes, prefix: Path, binary: bool) -> 
 
 
 def finish_compiler(prefix: Path) -> None:
-    for name, program in _COMPILER_NAMES.items():
+    for program, names in _PLAIN_NAMES.items():
         if (prefix / f"bin/{_TARGET}-{program}").exists():
-            (prefix / "bin" / name).symlink_to(f"{_TARGET}-{program}")
+            for name in names:
+                (prefix / "bin" / name).symlink_to(f"{_TARGET}-{program}")
     # conda-forge's gcc would write its own prefix into every kernel as an RPATH.
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         specs.write_text(re.sub(r"-rpath [^\s}]+", "", specs.read_text()))
@@ -85,13 +79,12 @@ def main() -> None:
         shutil.rmtree(scratch, ignore_errors=True)
     finish_compiler(prefix)
     patch_programs(prefix)
-    if (prefix / "bin/python3").exists():
-        # The store is read-only and resets dates, so bytecode is made now, and never checked.
+    python = prefix / "bin/python3"
+    if python.exists():
+        # The store is read-only and resets modification times, so make unchecked bytecode now.
         compile_all = ["-Wignore", "-m", "compileall", "-qqf", "--invalidation-mode=unchecked-hash"]
-        library = (prefix / "bin/python3").resolve().name
-        subprocess.run(
-            [prefix / "bin/python3", *compile_all, prefix / "lib" / library], env={}, check=False
-        )
+        library = prefix / "lib" / python.resolve().name
+        subprocess.run([python, *compile_all, library], env={}, check=False)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Make a CUDA wheel of Torch serve as a CPU-only one, without NVIDIA's gigabytes of libraries.
+"""Make a CUDA wheel of Torch work as a CPU-only one, without NVIDIA's gigabytes of libraries.
 
-Torch's libraries cannot load unless those are there. Each gets a stand-in, whose functions all
-answer as NVIDIA's do on a machine with no GPU. Kernels never link against the stand-ins.
+Torch's libraries cannot load unless those are there. Each gets a stub, whose functions all
+answer as NVIDIA's do on a machine with no GPU. Kernels never link against the stubs.
 """
 
 import re
@@ -31,7 +31,7 @@ def make_cpu_only(site: Path, gcc: Path, left_out: dict[str, str]) -> None:
     for soname, functions in needed.items():
         if soname != _DRIVER and not (folder / soname).exists():
             source = "".join(_definition(name, left_out) for name in sorted(functions))
-            _write_stand_in(folder / soname, source, functions, gcc)
+            _write_stub(folder / soname, source, functions, gcc)
 
     # `kernels` and Kiln choose the backend by this.
     version = site / "torch/version.py"
@@ -65,17 +65,17 @@ def _needs_of(library: Path, readelf: Path) -> dict[str, _Functions]:
     return needs
 
 
-def _write_stand_in(path: Path, source: str, functions: _Functions, gcc: Path) -> None:
-    Path("stand-in.c").write_text(source)
-    command: list[str | Path] = [gcc / "bin/gcc", "-shared", "-fPIC", "-nostdlib", "stand-in.c"]
+def _write_stub(path: Path, source: str, functions: _Functions, gcc: Path) -> None:
+    Path("stub.c").write_text(source)
+    command: list[str | Path] = [gcc / "bin/gcc", "-shared", "-fPIC", "-nostdlib", "stub.c"]
     by_version: dict[str, str] = defaultdict(str)
     for name, version in sorted(functions.items()):
         if version:
             by_version[version] += f"{name}; "
     if by_version:
         nodes = [f"{version} {{ global: {names}}};\n" for version, names in by_version.items()]
-        Path("stand-in.map").write_text("".join(nodes))
-        command.append("-Wl,--version-script=stand-in.map")
+        Path("stub.map").write_text("".join(nodes))
+        command.append("-Wl,--version-script=stub.map")
     subprocess.run([*command, f"-Wl,-soname,{path.name}", "-o", path], check=True)
 
 

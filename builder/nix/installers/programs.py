@@ -7,8 +7,8 @@ import zipfile
 from pathlib import Path
 
 BASE = Path(os.environ["base"])
-_GLIBC = BASE / "x86_64-conda-linux-gnu/sysroot/lib64"
-_LOADER = _GLIBC / "ld-linux-x86-64.so.2"
+_GLIBC = BASE / os.environ["condaTriple"] / "sysroot/lib64"
+_LOADER = _GLIBC / os.environ["dynamicLoader"]
 # A library with a RUNPATH of its own, as Torch's have, ignores the program's RPATH. It finds
 # these only if Python has loaded them already.
 _PRELOADED = ("librt.so.1", "libz.so.1", "libgcc_s.so.1", "libstdc++.so.6")
@@ -27,7 +27,7 @@ def patch_programs(prefix: Path) -> None:
             continue
         folders = [run("--print-rpath", path), prefix / "lib", BASE / "lib", _GLIBC]
         run("--set-interpreter", _LOADER, path)
-        # DT_RPATH, unlike RUNPATH, also serves the libraries that the program loads.
+        # DT_RPATH, unlike RUNPATH, also applies to the libraries that the program loads.
         run("--force-rpath", "--set-rpath", ":".join(str(f) for f in folders if f), path)
         if path.name.startswith("python3."):
             run(*(word for name in _PRELOADED for word in ("--add-needed", name)), path)

@@ -11,8 +11,7 @@ from py_compile import PycInvalidationMode
 from cpu_torch import make_cpu_only
 from programs import patch_programs
 
-
-def main() -> None:
+if __name__ == "__main__":
     prefix = Path(os.environ["out"])
     wheels = json.loads(os.environ["packages"])
     # pip reads a wheel's name and tags from its file name, which the store has prefixed.
@@ -32,7 +31,3 @@ def main() -> None:
     compileall.compile_dir(
         prefix / "lib", quiet=2, workers=0, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,19 +1,22 @@
 """Compile one section, and keep its objects with the records of what they were made from."""
 
-import re
 import subprocess
 import sys
 
 from derivation import out, spec
 from workspace import Workspace
 
-# In the words of the compiler, Kiln, CMake and Ninja.
-_MISSING_FILE = re.compile(
-    r"No such file or directory|there is no file|CMake could not configure|no known rule to make it"
+# What a build prints when it lacks a file, which may be outside this section.
+_MISSING_FILE = (
+    "No such file or directory",  # The compiler
+    "[missing-source]",  # Kiln
+    "there is no file",  # Kiln, among the errors of build.toml
+    "CMake could not configure",  # Kiln, after CMake's own error
+    "no known rule to make it",  # Ninja
 )
 
 
-def main() -> None:
+if __name__ == "__main__":
     section = spec()
     workspace = Workspace(section)
     out().mkdir()
@@ -23,13 +26,9 @@ def main() -> None:
         command, cwd=workspace.root, env=workspace.env, stderr=subprocess.PIPE, errors="replace"
     ) as build:
         for line in build.stderr or ():
-            lacks_file |= bool(_MISSING_FILE.search(line))
+            lacks_file |= any(words in line for words in _MISSING_FILE)
             print(line, end="", file=sys.stderr, flush=True)
-    if build.returncode != 0 and not lacks_file:
-        sys.exit(1)
     if build.returncode != 0:
+        if not lacks_file:
+            sys.exit(1)
         print(f"kiln: {section['title']} is left to the last step, which has all the files")
-
-
-if __name__ == "__main__":
-    main()

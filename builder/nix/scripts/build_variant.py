@@ -1,13 +1,11 @@
 """Build one release variant as an author would, given the objects of its sections."""
 
 import shutil
-import sys
 
-from derivation import copy_writable, out, spec
+from derivation import copy_writable, fail, out, spec
 from workspace import Workspace
 
-
-def main() -> None:
+if __name__ == "__main__":
     variant = spec()
     workspace = Workspace(variant)
     # The build checks each object's record against the whole kernel, as it does anywhere.
@@ -16,11 +14,5 @@ def main() -> None:
     workspace.run("setup.py", "build_kernel")
     built = workspace.root / "build" / variant["name"]
     if not built.is_dir():
-        sys.exit(
-            f"kiln: error: the flake expected {built.name}, and the build made another variant"
-        )
+        fail(f"the flake expected {built.name}, and the build made another variant", "no-variant")
     shutil.copytree(built, out())
-
-
-if __name__ == "__main__":
-    main()

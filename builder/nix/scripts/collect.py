@@ -10,14 +10,16 @@ from derivation import copy_writable, out, spec
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.hub.card import render_card
 from kernel_kiln.project.reader import read_project
+from kernel_kiln.variant.metadata import METADATA_FILE, read_metadata
 from kernel_kiln.variant.provenance import Source, provenance
 
 
 def add_variant(built: str, target: Path, source: Source) -> None:
     copy_writable(built, target)
-    metadata = json.loads((target / "metadata.json").read_bytes())
+    metadata = read_metadata(target)
+    assert metadata is not None
     metadata["provenance"] = provenance(source)
-    (target / "metadata.json").write_text(json.dumps(metadata, indent=2) + "\n")
+    (target / METADATA_FILE).write_text(json.dumps(metadata, indent=2) + "\n")
 
 
 def add_card_and_benchmarks(root: Path, target: Path) -> None:

@@ -7,7 +7,7 @@ import stat
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 
 def spec() -> Any:
@@ -16,6 +16,11 @@ def spec() -> Any:
 
 def out() -> Path:
     return Path(os.environ["out"])
+
+
+def fail(message: str, code: str) -> NoReturn:
+    """In the form of Kiln's own errors. Most of these scripts cannot import Kiln."""
+    sys.exit(f"kiln: error: [{code}] {message}")
 
 
 def site_packages(prefix: str | Path) -> Path:

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -19,26 +20,28 @@ _USUAL_FOLDERS = (
     "usr/lib/wsl/lib",
     "usr/local/nvidia/lib64",  # Kubernetes, and older container runtimes
     ".singularity.d/libs",  # Apptainer
-    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/{triple}",  # Debian
     "usr/lib64",
     "usr/lib",
 )
 
 
-def driver_variables(library_path: str, root: Path = Path("/")) -> dict[str, str]:
+def driver_variables(library_path: str, triple: str, root: Path = Path("/")) -> dict[str, str]:
     """Return nothing if there is no driver. `library_path` is the host's LD_LIBRARY_PATH."""
     folders = [Path(entry) for entry in library_path.split(":") if entry.startswith("/")]
-    folders += [*_cached_folders(root), *(root / folder for folder in _USUAL_FOLDERS)]
+    folders += _cached_folders(root)
+    folders += [root / folder.format(triple=triple) for folder in _USUAL_FOLDERS]
     libraries: dict[str, Path] = {}
     # As on the host, the first of each name wins: a compatibility package replaces only some.
-    for path in (path for folder in folders for path in _driver_files(folder)):
-        libraries.setdefault(path.name, path)
+    for folder in folders:
+        for path in _driver_files(folder):
+            libraries.setdefault(path.name, path)
     if _MAIN not in libraries:
         return {}
     # For `-lcuda`.
     libraries["libcuda.so"] = libraries[_MAIN]
-    folder = str(_folder_of_links(libraries))
-    return {"LD_LIBRARY_PATH": folder, "TRITON_LIBCUDA_PATH": folder}
+    links = str(_folder_of_links(libraries))
+    return {"LD_LIBRARY_PATH": links, "TRITON_LIBCUDA_PATH": links}
 
 
 def _cached_folders(root: Path) -> list[Path]:
@@ -93,5 +96,6 @@ def _folder_of_links(libraries: dict[str, Path]) -> Path:
 
 
 if __name__ == "__main__":
-    for variable, value in driver_variables(os.environ.get("LD_LIBRARY_PATH", "")).items():
+    host = os.environ.get("LD_LIBRARY_PATH", ""), sysconfig.get_config_var("MULTIARCH")
+    for variable, value in driver_variables(*host).items():
         print(f"{variable}={value}")

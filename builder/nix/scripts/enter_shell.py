@@ -5,11 +5,13 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from derivation import site_packages, spec
+from derivation import fail, site_packages, spec
 from driver import driver_variables
 from environment import make_environment
+
+_NO_DRIVER = "found a GPU but no libcuda.so.1; enter the shell with its folder in LD_LIBRARY_PATH"
 
 
 def find_root(folder: str) -> Path:
@@ -18,7 +20,7 @@ def find_root(folder: str) -> Path:
     for candidate in (here, *here.parents):
         if (candidate / folder / "build.toml").is_file():
             return candidate
-    fail(f"there is no {Path(folder, 'build.toml')} here or above; enter the shell in the project")
+    fail(f"no {Path(folder, 'build.toml')} here or above; enter the shell in the project", "shell")
 
 
 def with_local_dependencies(local_kernels: str, folders: list[str], kiln: str) -> str:
@@ -33,7 +35,7 @@ def with_local_dependencies(local_kernels: str, folders: list[str], kiln: str) -
         overrides = read_overrides({"LOCAL_KERNELS": local_kernels})
         return join_overrides(with_dependencies(projects, overrides))
     except KilnError as error:
-        fail(f"LOCAL_KERNELS cannot name the kernel's dependencies, since {error}")
+        fail(f"LOCAL_KERNELS cannot name the kernel's dependencies, since {error}", "shell")
 
 
 def development_variables(shell: dict[str, Any], root: Path) -> dict[str, str]:
@@ -52,7 +54,8 @@ def development_variables(shell: dict[str, Any], root: Path) -> dict[str, str]:
     except OSError as error:
         fail(
             f"the shell keeps its Python environment in {folder.parent}, and cannot write "
-            f"{error.filename} ({error.strerror}); make that folder yours, or remove it"
+            f"{error.filename} ({error.strerror}); make that folder yours, or remove it",
+            "shell",
         )
     return {
         "VIRTUAL_ENV": str(folder),
@@ -62,44 +65,36 @@ def development_variables(shell: dict[str, Any], root: Path) -> dict[str, str]:
     }
 
 
-def fail(message: str) -> NoReturn:
-    sys.exit(f"kiln: error: {message}")
-
-
-def warn(message: str) -> None:
-    print(f"kiln: warning: {message}", file=sys.stderr)
-
-
 def main() -> None:
     shell = spec()
     kernels = shell["kernels"]
-    alone = kernels[0]["folder"] == "."
+    single = kernels[0]["folder"] == "."
     variables = {}
     if shell["built"]:
-        builds = [Path(shell["built"], "" if alone else kernel["name"]) for kernel in kernels]
+        builds = [Path(shell["built"], "" if single else kernel["name"]) for kernel in kernels]
     else:
         root = find_root(kernels[0]["folder"])
         if ":" in str(root):
-            fail(f"PATH and LOCAL_KERNELS cannot take the ':' in {root}; rename that folder")
+            fail(f"PATH and LOCAL_KERNELS cannot take the ':' in {root}; rename it", "shell")
         builds = [root / kernel["folder"] / "build" for kernel in kernels]
         variables = development_variables(shell, root)
-    # Root can write in the store, where bytecode would spoil the paths, a release's among them.
+    # Root can write in the store, where bytecode would corrupt the paths, even a release's.
     if os.access(shell["sites"][0], os.W_OK):
         variables["PYTHONDONTWRITEBYTECODE"] = "1"
-    driver = driver_variables(sys.argv[2])
+    driver = driver_variables(sys.argv[2], shell["debianTriple"])
     if not driver and Path("/dev/nvidiactl").exists():
-        warn("found a GPU but no libcuda.so.1; enter the shell with its folder in LD_LIBRARY_PATH")
+        print(f"kiln: warning: [shell] {_NO_DRIVER}", file=sys.stderr)
     variables |= driver
     # The last entry for a repository wins, and an empty entry is an error.
     entries = [os.environ.get("LOCAL_KERNELS", "").strip(":")]
     entries += [f"{kernel['repoId']}={path}" for kernel, path in zip(kernels, builds, strict=True)]
-    local_kernels = ":".join(filter(None, entries))
+    local_kernels = ":".join(entry for entry in entries if entry)
     if folders := [kernel["folder"] for kernel in kernels if kernel["hasDependencies"]]:
         local_kernels = with_local_dependencies(local_kernels, folders, shell["sites"][0])
     variables["LOCAL_KERNELS"] = local_kernels
     plugins = [*os.environ.get("PYTEST_PLUGINS", "").split(","), "kernel_kiln.testing.plugin"]
-    variables["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
-    if not alone:
+    variables["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(name for name in plugins if name))
+    if not single:
         paths = " ".join(f"{kernel['folder']}/tests" for kernel in kernels)
         option = shlex.join(["-o", f"testpaths={paths}"])
         variables["PYTEST_ADDOPTS"] = f"{option} {os.environ.get('PYTEST_ADDOPTS', '')}".strip()

@@ -2,23 +2,26 @@
 
 import re
 import shlex
-import sys
 import venv
 from importlib.metadata import distributions
 from pathlib import Path
 
-from derivation import out, site_packages, spec
+from derivation import fail, out, site_packages, spec
 from foreign import offered_packages, refusal_of
 
 # Valid as shell and as Python. Unlike a `#!python` line, it takes any path.
-_START = """#!/bin/sh
+_SHEBANG = """#!/bin/sh
 '''exec' {python} "$0" "$@"
 ' '''
 """
 _ENTRY_POINT = "import sys\nimport {module}\nsys.exit({module}.{function}())\n"
-# How pip starts a script: in one of those two ways, with the path that the environment had then.
-_PIPS_START = re.compile(
-    rb"\A#!(?:/bin/sh\n'''exec' .*/\.kiln/.*\n' '''|.*/\.kiln/[^/]*/bin/python[\d.]*)\n"
+# The first lines of a script from pip, with the path that the environment had at the time.
+_PIP_SHEBANG = re.compile(
+    rb"""\A\#! (?:
+        /bin/sh \n '''exec'[ ] .*/\.kiln/.* \n '[ ]'''  # As above,
+        | .*/\.kiln/[^/]*/bin/python[\d.]*  # or a plain line.
+    ) \n""",
+    re.VERBOSE,
 )
 
 
@@ -32,8 +35,8 @@ def make_environment(folder: Path, layers: list[str]) -> None:
         return
     # It is written last, so that an interrupted change is made again.
     path_file.unlink(missing_ok=True)
-    start = _START.format(python=shlex.quote(str(folder / "bin/python")))
-    _keep_only_pips_programs(folder, start)
+    shebang = _SHEBANG.format(python=shlex.quote(str(folder / "bin/python")))
+    _keep_only_pips_programs(folder, shebang)
     venv.create(folder, symlinks=True)
 
     scripts = dict.fromkeys(("kiln", "kernel-builder"), ("kernel_kiln.cli.main", "main"))
@@ -41,34 +44,31 @@ def make_environment(folder: Path, layers: list[str]) -> None:
         for entry in distribution.entry_points.select(group="console_scripts"):
             scripts.setdefault(entry.name, (entry.module, entry.attr))
     for name, (module, function) in scripts.items():
-        text = start + _ENTRY_POINT.format(module=module, function=function)
+        text = shebang + _ENTRY_POINT.format(module=module, function=function)
         _add_script(folder / "bin" / name, text.encode())
     for layer in layers:
         for program in Path(layer).glob("bin/*"):
-            _add_program(folder / "bin" / program.name, program, start)
+            _add_program(folder / "bin" / program.name, program, shebang)
     path_file.write_text(lines)
 
 
-def _keep_only_pips_programs(folder: Path, start: str) -> None:
-    """The others are made again. venv cannot overwrite its own, which have the store's modes."""
-    installed = {
-        Path(file).name
-        for distribution in distributions(path=[str(site_packages(folder))])
-        for file in distribution.files or ()
-        if file.parent.name == "bin"
-    }
+def _keep_only_pips_programs(folder: Path, shebang: str) -> None:
+    """Remove the others, to be made again. venv cannot overwrite its read-only ones."""
+    installed = set()
+    for distribution in distributions(path=[str(site_packages(folder))]):
+        installed |= {file.name for file in distribution.files or () if file.parent.name == "bin"}
     for program in folder.glob("bin/*"):
         if program.name in installed and program.is_file():
             content = program.read_bytes()
             # The project's folder may have another name by now.
-            restarted = _PIPS_START.sub(lambda _: start.encode(), content)
-            if restarted != content:
-                program.write_bytes(restarted)
+            updated = _PIP_SHEBANG.sub(lambda _: shebang.encode(), content)
+            if updated != content:
+                program.write_bytes(updated)
         elif program.is_symlink() or not program.is_dir():
             program.unlink()
 
 
-def _add_program(target: Path, program: Path, start: str) -> None:
+def _add_program(target: Path, program: Path, shebang: str) -> None:
     if target.exists() or not program.is_file():
         return
     with program.open("rb") as stream:
@@ -76,7 +76,7 @@ def _add_program(target: Path, program: Path, start: str) -> None:
     if re.match(rb"#!\S*(/env )?\S*python[\d.]*\s", first_line):
         # Its own Python would not see the layers.
         run = f"import runpy\nrunpy.run_path({str(program)!r}, run_name='__main__')\n"
-        _add_script(target, (start + run).encode())
+        _add_script(target, (shebang + run).encode())
     else:
         target.symlink_to(program)
 
@@ -90,5 +90,5 @@ def _add_script(path: Path, content: bytes) -> None:
 if __name__ == "__main__":
     for package in offered_packages(spec()["foreign"]):
         if refusal := refusal_of(Path(package), is_named=package in spec()["foreign"]):
-            sys.exit(f"kiln: error: in pythonCheckInputs, {package} {refusal}")
+            fail(f"in pythonCheckInputs, {package} {refusal}", "flake-setting")
     make_environment(out(), spec()["sites"])

@@ -7,15 +7,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from derivation import copy_writable
+from derivation import copy_writable, fail
 
 
 class Workspace:
+    """Making one copies the kernel into the build's folder, ready for `build_kernel`."""
+
     def __init__(self, spec: Any) -> None:
         if not spec["noarch"] and not Path("/bin/sh").exists():
-            sys.exit(
-                "kiln: error: Nix's sandbox has no /bin/sh, which Ninja needs; install "
-                "busybox-static and add `sandbox-paths = /bin/sh=/bin/busybox` to nix.conf"
+            fail(
+                "Nix's sandbox has no /bin/sh, which Ninja needs; install "
+                "busybox-static and add `sandbox-paths = /bin/sh=/bin/busybox` to nix.conf",
+                "tool-missing",
             )
         self.root = Path("kernel").absolute()
         self.python = f"{spec['prefixes'][0]}/bin/python"
