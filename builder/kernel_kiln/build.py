@@ -28,7 +28,7 @@ from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.digests import Digests
 from kernel_kiln.util.state import STATE_FOLDER
 from kernel_kiln.variant.contents import Draft, Variant
-from kernel_kiln.variant.install import clear_rivals, install
+from kernel_kiln.variant.install import install, remove_shadowing_variants
 from kernel_kiln.variant.names import arch_name, noarch_name
 from kernel_kiln.variant.sources import compiled_sources
 
@@ -237,7 +237,9 @@ def _install(
     build = project.root / "build"
     audit = partial(_audit, project, settings) if settings.audit else None
     changed = install(variant, build, digest_of, audit, force=settings.force)
-    clear_rivals(build, variant.name, variant.backend, split_backends(project).built, torch)
+    remove_shadowing_variants(
+        build, variant.name, variant.backend, split_backends(project).built, torch
+    )
     state = "built" if changed else "up to date:"
     print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
     return changed

@@ -9,30 +9,32 @@ from kernel_kiln.util.console import some_of, warn
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.state import STATE_FOLDER
 from kernel_kiln.util.storage import discard
-from kernel_kiln.variant.install import STAGING, is_development_build, remove_variant
-from kernel_kiln.variant.ownership import foreign_files
+from kernel_kiln.variant.install import STAGING, remove_variant
+from kernel_kiln.variant.ownership import foreign_files, is_development_build
 
 
 def clean(root: Path, *, force: bool = False) -> list[Path]:
     """Return what was removed. Releases in `build/` stay: they may be the only copies."""
     if not (root / "build.toml").is_file():
-        raise KilnError(f"there is no build.toml in {root.resolve()}; name a kernel's folder")
+        problem = f"there is no build.toml in {root.resolve()}"
+        raise KilnError(f"{problem}; name a kernel's folder", "no-project")
 
-    def may_go(path: Path, foreign: list[str]) -> bool:
-        link = next((p for p in (path, path.parent) if p != root and p.is_symlink()), None)
-        if (link or foreign) and not force:
-            reason = f"{link} is a link" if link else f"Kiln did not make {some_of(foreign)} in it"
-            warn(f"kept {path}, since {reason}; --force removes it")
-        return force or not (link or foreign)
+    def may_remove(path: Path, foreign: list[str]) -> bool:
+        links = [each for each in (path, path.parent) if each != root and each.is_symlink()]
+        if force or not (links or foreign):
+            return True
+        why = f"{links[0]} is a link" if links else f"Kiln did not make {some_of(foreign)} in it"
+        warn(f"kept {path}, since {why}; --force removes it", "foreign-files")
+        return False
 
     removed = []
     with locked(root):
         for folder in filter(is_ours, sorted(root.glob("_cmake_build*"))):
-            if may_go(folder, foreign_entries(folder)):
+            if may_remove(folder, foreign_entries(folder)):
                 _remove_cmake_folder(folder)
                 removed.append(folder)
         for variant in filter(is_development_build, sorted(root.glob("build/*"))):
-            if may_go(variant, foreign_files(variant)):
+            if may_remove(variant, foreign_files(variant)):
                 remove_variant(variant)
                 removed.append(variant)
         if (root / "build").is_dir() and not (root / "build").is_symlink():

@@ -14,7 +14,7 @@ from kernel_kiln.variant.local_kernels import key_of, read_overrides
 
 
 def own_overrides(project: Project) -> dict[str, Path]:
-    """The build just made is the one to load, whatever LOCAL_KERNELS says."""
+    """LOCAL_KERNELS, with the project's own entry always set to its `build/`."""
     return read_overrides(os.environ) | {key_of(project): project.root / "build"}
 
 
@@ -23,13 +23,13 @@ def dependency_tree(project: Project, backend: str, from_hub: Collection[str] = 
 
 
 def buildable(tree: Tree) -> list[Project]:
-    """Those whose `build/` would be loaded. Whoever loads a faulty tree reports it."""
-    return [
-        theirs
-        for dependency in ([] if tree.faults else tree.local)
-        if (theirs := dependency.project) and os.access(theirs.root, os.W_OK)
-        if dependency.place.resolve() in (theirs.root, (theirs.root / "build").resolve())
-    ]
+    """The dependencies whose `build/` would be loaded. The caller reports the tree's errors."""
+    projects = []
+    for dependency in tree.local:
+        project, place = dependency.project, dependency.place.resolve()
+        if project and place in (project.root, (project.root / "build").resolve()):
+            projects.append(project)
+    return [] if tree.errors else [each for each in projects if os.access(each.root, os.W_OK)]
 
 
 def build_dependencies(projects: list[Project], settings: Settings, backend: str) -> None:

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from helpers import error_line, kiln
+from helpers import error_code, error_line, kiln, warning_codes
 from kernel_kiln.clean import clean
 from kernel_kiln.cli.nix.copy import copy_to_build
 from kernel_kiln.compile.cmake.folder import CMakeFolder
@@ -44,6 +44,11 @@ def bundle(kernel, tmp_path):
     return shutil.move(kernel.root / "build", tmp_path / "bundle")
 
 
+def refusal(output):
+    assert error_code(output) == "foreign-files"
+    return error_line(output)
+
+
 def cmake_folder(kernel, **options):
     return CMakeFolder(kernel.root, kernel.root / "_cmake_build", started_by_cmake=False, **options)
 
@@ -51,7 +56,7 @@ def cmake_folder(kernel, **options):
 def test_another_builders_variant_is_kept(kernel):
     kernel.write(f"{VARIANT}/metadata.json", '{"digest": {"files": {}}}')
     before = contents(kernel.root / "build")
-    assert "or pass --force" in error_line(kernel.build(status=1))
+    assert "--force" in refusal(kernel.build(status=1))
     assert contents(kernel.root / "build") == before
 
 
@@ -59,11 +64,12 @@ def test_another_builders_variant_is_kept(kernel):
 def test_a_users_file_in_a_variant_outlasts_builds_and_clean(kernel, capsys, name):
     kernel.build()
     kernel.write(f"{VARIANT}/{name}", "mine")
-    assert f"did not make {name} in" in error_line(kernel.build(status=1))
+    assert name in refusal(kernel.build(status=1))
     kernel.edit("build.toml", '"cpu", ', "")
-    assert f"remove {VARIANT}, which" in kernel.build(KILN_BACKEND="cuda")
+    assert "shadowing-variant" in warning_codes(kernel.build(KILN_BACKEND="cuda"))
     assert clean(kernel.root) == [kernel.root / "build/torch-cuda"]
-    assert f"did not make {name}" in capsys.readouterr().err
+    warning = capsys.readouterr().err
+    assert warning_codes(warning) == ["foreign-files"] and name in warning
     assert (kernel.root / VARIANT / name).read_text() == "mine"
     assert clean(kernel.root, force=True) == [kernel.root / VARIANT]
 
@@ -99,7 +105,7 @@ def test_a_linked_build_folder_is_used_only_once_it_was_forced(kernel, bundle, t
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     (kernel.root / "build").symlink_to(scratch)
-    assert "is a link to" in error_line(kernel.build(status=1))
+    assert str(scratch) in refusal(kernel.build(status=1))
     assert contents(scratch) == {}
     copy_to_build(bundle, kernel.root, force=True)
     kernel.build()
@@ -111,7 +117,7 @@ def test_a_users_folder_with_the_build_folders_name(tiny):
     tiny.write("_cmake_build/.gitignore", "mine")
     tiny.write("_cmake_build/notes.txt", "mine")
     before = contents(tiny.root / "_cmake_build")
-    assert "Kiln did not make" in error_line(tiny.build(status=1))
+    assert "--force" in error_line(tiny.build(status=1))
     assert contents(tiny.root / "_cmake_build") == before
     cmake_folder(tiny, force=True)
     cmake_folder(tiny)
@@ -126,7 +132,7 @@ def test_force_holds_for_one_build_only(tiny):
     tiny.build("--force")
     (tiny.variant() / "notes.txt").touch()
     output = tiny.run("ninja", "-C", "_cmake_build", "local_install", status=1)
-    assert "did not make notes.txt" in error_line(output)
+    assert "notes.txt" in refusal(output)
 
 
 @pytest.mark.parametrize("name", ["", "kiln-state", "CMakeFiles"])
@@ -136,13 +142,13 @@ def test_links_at_or_in_the_cmake_folder_are_not_followed(tiny, outside, name):
         cmake_folder(tiny)
         shutil.rmtree(link, ignore_errors=True)
     link.symlink_to(outside)
-    assert "is a link" in error_line(tiny.build(status=1))
+    assert str(link) in error_line(tiny.build(status=1))
     clean(tiny.root, force=True)
 
 
 def test_a_link_loop_in_the_package_is_named(kernel):
     (kernel.root / "torch-ext/soft_cap/up").symlink_to("..")
-    assert "up links to a folder that holds it" in error_line(kernel.build(status=1))
+    assert "soft_cap/up" in error_line(kernel.build(status=1))
 
 
 def test_init_writes_through_no_link(tmp_path, outside):

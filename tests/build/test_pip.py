@@ -11,13 +11,13 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.tags import parse_tag, sys_tags
 
-from helpers import CUDA_PYTHON, Kernel, error_line, git, kiln, run
+from helpers import CUDA_PYTHON, Kernel, error_code, error_line, git, kiln, run
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
 from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.wheel.archive import build_wheel
-from kernel_kiln.wheel.metadata import core_metadata, tag
+from kernel_kiln.wheel.dist_info import core_metadata, tag
+from kernel_kiln.wheel.wheel_file import build_wheel
 
 OFFLINE = ("--no-index", "--no-cache-dir", "--disable-pip-version-check")
 PLATFORM = sysconfig.get_platform().replace("-", "_")
@@ -110,7 +110,8 @@ def test_a_noarch_wheel_is_pure_and_for_the_installed_torch(plain, tmp_path, pyt
 def test_a_backend_that_torch_does_not_decide_must_be_named(plain):
     plain.edit("build.toml", ', "cpu"]', "]")
     refusal = plain.run(sys.executable, "setup.py", "bdist_wheel", status=1)
-    assert "set KILN_BACKEND to one of rocm, cuda" in error_line(refusal)
+    assert error_code(refusal) == "usage"
+    assert "KILN_BACKEND" in refusal and "rocm, cuda" in refusal
     plain.run(sys.executable, "setup.py", "bdist_wheel", KILN_BACKEND="rocm")
     assert len(list(plain.root.glob("dist/my_op-3+rocm.*.whl"))) == 1
 
@@ -129,15 +130,15 @@ def test_an_editable_install_follows_builds_and_refuses_a_stale_one(plain, tmp_p
     assert imported(site, "__import__('my_op.sub.values').sub.values.VALUE") == "1"
     plain.edit("torch-ext/my_op/sub/values.py", "1", "2")
     refusal = imported(site, "my_op", status=1)
-    assert "values.py changed; run `python setup.py build_kernel`" in refusal
+    assert "[stale-build]" in refusal and "values.py" in refusal
     plain.build()
     assert imported(site, "my_op.VALUE") == "2"
     kiln("clean", plain.root)
-    assert "holds no development build" in imported(site, "my_op", status=1)
+    assert "[no-variant]" in imported(site, "my_op", status=1)
 
 
 @pytest.mark.parametrize(
-    ("command", "mend"),
+    ("command", "fix"),
     [
         ("sdist", "pip wheel"),
         ("bdist_egg", "pip wheel"),
@@ -146,22 +147,24 @@ def test_an_editable_install_follows_builds_and_refuses_a_stale_one(plain, tmp_p
         ("clean --all", "kiln clean"),
     ],
 )
-def test_other_setuptools_commands_name_what_to_run(plain, command, mend):
-    assert mend in error_line(plain.run(sys.executable, "setup.py", *command.split(), status=1))
+def test_other_setuptools_commands_name_what_to_run(plain, command, fix):
+    assert fix in error_line(plain.run(sys.executable, "setup.py", *command.split(), status=1))
 
 
 @pytest.mark.parametrize("name", ["torch", "select", "lambda"])
 def test_a_package_that_cannot_have_its_name_is_refused(plain, name):
     plain.edit("build.toml", "my-op", name)
     (plain.root / "torch-ext/my_op").rename(plain.root / "torch-ext" / name)
-    with pytest.raises(KilnError, match="rename the kernel"):
+    with pytest.raises(KilnError, match=name) as raised:
         build_wheel(plain.root, read_settings({}))
+    assert raised.value.diagnostic.code == "cannot-package"
 
 
 def test_kernel_depends_are_refused(plain, tmp_path):
     depends = 'kernel-depends = [{ repo-id = "acme/base", version = 1 }]'
     plain.edit("build.toml", "edition = 6", f"edition = 6\n{depends}")
-    assert "kernel-depends (acme/base)" in install(plain, tmp_path / "site", ".", status=1)
+    output = install(plain, tmp_path / "site", ".", status=1)
+    assert "[cannot-package]" in output and "acme/base" in output
     assert not (plain.root / "build").exists()
 
 
@@ -175,7 +178,7 @@ def test_an_isolated_build_names_the_option(plain, tmp_path):
                 out.write(file.locate(), file)
     words = ("wheel", *OFFLINE, "--find-links", tmp_path, "--no-deps", "-w", tmp_path, ".")
     output = plain.run(sys.executable, "-m", "pip", *words, status=1, PIP_NO_COMPILE=1)
-    assert "give pip the option --no-build-isolation" in output
+    assert "--no-build-isolation" in output
     assert "Traceback" not in output
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import kiln
+from helpers import kiln, warning_codes
 from kernel_kiln.hub.card import render_card
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util.diagnostics import KilnError
@@ -61,7 +61,7 @@ def test_layers_are_listed_only_if_exported(noarch, module):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
+    ("mistake", "cause"),
     [
         ("{% endif %}", "endif"),
         ("{{ version | no_such_filter }}", "no_such_filter"),
@@ -71,14 +71,15 @@ def test_layers_are_listed_only_if_exported(noarch, module):
         ("{% include 'build.toml' %}", "no loader"),
     ],
 )
-def test_a_fault_in_the_template_names_its_line(noarch, fault, cause):
-    with pytest.raises(KilnError, match=rf"CARD\.md:3: .*{cause}"):
-        card(noarch, f"one\ntwo\n{fault}\nfour\n")
+def test_a_mistake_in_the_template_names_its_line(noarch, mistake, cause):
+    with pytest.raises(KilnError, match=rf"CARD\.md:3: .*{cause}") as raised:
+        card(noarch, f"one\ntwo\n{mistake}\nfour\n")
+    assert raised.value.diagnostic.code == "bad-card"
 
 
 def test_unreadable_sources_are_named(noarch):
     (noarch.root / "CARD.md").write_bytes(b"caf\xe9")
-    with pytest.raises(KilnError, match=r"CARD\.md is not UTF-8"):
+    with pytest.raises(KilnError, match=r"CARD\.md.*UTF-8"):
         render_card(read_project(noarch.root))
     noarch.write(f"{PACKAGE}/__init__.py", "import torch\ndef (\n")
     with pytest.raises(KilnError, match=r"__init__\.py:2: "):
@@ -88,7 +89,8 @@ def test_unreadable_sources_are_named(noarch):
 def test_an_unknown_variable_is_blank_and_warns(noarch, capsys):
     assert card(noarch, "[{{ licence }}]{% for n in range(1) %}{{ n }}{% endfor %}") == "[]0"
     (warning,) = capsys.readouterr().err.splitlines()
-    assert "'licence' is left blank" in warning
+    assert warning_codes(warning) == ["bad-card"]
+    assert "'licence'" in warning
 
 
 def test_a_new_project_has_a_card(tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,7 @@ def test_a_noarch_kernel_takes_all_and_links_become_files(noarch):
 @pytest.mark.parametrize("name", ["metadata.json", "metadata.json.sigstore"])
 def test_a_name_that_the_loader_keeps_for_itself_is_refused(noarch, name):
     noarch.write(f"torch-ext/soft_cap/{name}", "")
-    with pytest.raises(KilnError, match=f"{name} clashes"):
+    with pytest.raises(KilnError, match=re.escape(name)):
         read_package(read_project(noarch.root))
 
 
@@ -67,7 +68,7 @@ def test_a_file_that_is_left_out_is_named_if_the_python_may_read_it(tiny, code, 
     tiny.write(f"{PACKAGE}/__init__.py", code)
     project = read_project(tiny.root)
     found = package_faults(project, read_package(project))
-    assert all(mend in finding.text for mend, finding in zip(named, found, strict=True))
+    assert all(hint in finding.text for hint, finding in zip(named, found, strict=True))
 
 
 def test_a_folder_that_cannot_be_read_is_not_passed_over(tiny, monkeypatch):

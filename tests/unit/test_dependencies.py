@@ -160,14 +160,14 @@ def test_each_backend_has_a_tree_of_its_own(tmp_path, run_pytest):
     tree = tree_of(top, "cuda")
     assert (list(tree.places), tree.missing) == (["acme/last"], {"acme/absent": "acme/top"})
     last.edit("build.toml", ', "cuda"]', "]")
-    assert "acme/last does not list cuda" in tree_of(top, "cuda").faults[0]
+    assert "acme/last does not list cuda" in tree_of(top, "cuda").errors[0]
 
 
 def test_two_siblings_of_one_repository_are_told_apart_by_version_or_not_at_all(diamond, tmp_path):
     top, _, last = diamond
     copy = shutil.copytree(last.root, tmp_path / "copy")
-    assert "name one in LOCAL_KERNELS" in tree_of(top).faults[0]
-    assert not tree_of(top, last=copy).faults
+    assert "name one in LOCAL_KERNELS" in tree_of(top).errors[0]
+    assert not tree_of(top, last=copy).errors
     last.edit("build.toml", "version = 1", "version = 2")
     assert tree_of(top).places["acme/last"] == copy / "build"
 

@@ -21,7 +21,7 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
 from kernel_kiln.testing.proof import prove
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.wheel.archive import build_wheel
+from kernel_kiln.wheel.wheel_file import build_wheel
 
 SIZE = 16 << 20
 TABLE = "torch-ext/my_op/table.bin"

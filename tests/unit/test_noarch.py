@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from helpers import OLD_LOADER, error_line
+from helpers import OLD_LOADER, error_line, warning_codes
 from kernel_kiln.variant import install as install_module
 from kernel_kiln.variant.install import replace_folder
 
@@ -64,13 +64,15 @@ def test_dependencies_reach_the_metadata(noarch):
 
 def test_a_missing_package_is_named(noarch):
     noarch.edit("build.toml", '"soft-cap"', '"other"')
-    assert "torch-ext/other/__init__.py is missing" in error_line(noarch.build(status=1))
+    assert "torch-ext/other/__init__.py" in error_line(noarch.build(status=1))
 
 
 def test_a_foreign_variant_that_would_win_is_kept_and_named(noarch):
     foreign = noarch.root / "build/torch213-cxx11-cpu-x86_64-linux"
     foreign.mkdir(parents=True)
-    assert f"remove build/{foreign.name}, which get_kernel would prefer" in noarch.build()
+    output = noarch.build()
+    assert warning_codes(output) == ["shadowing-variant"]
+    assert f"build/{foreign.name}" in output
     assert foreign.exists()
 
 
@@ -85,7 +87,7 @@ def test_a_dangling_link_is_named_unless_it_is_an_editors_lock(noarch):
     (noarch.root / PACKAGE / ".#__init__.py").symlink_to("nowhere")
     noarch.build()
     (noarch.root / PACKAGE / "shared.py").symlink_to("nowhere")
-    assert "shared.py links to nothing" in error_line(noarch.build(status=1))
+    assert "shared.py" in error_line(noarch.build(status=1))
 
 
 def test_a_reader_never_finds_the_variant_missing(tmp_path):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from helpers import OLD_LIBRARIES, REPO, Kernel, error_line, git
+from helpers import OLD_LIBRARIES, REPO, Kernel, error_code, error_line, git, warning_codes
 from hub_stand_in import TOKEN, Hangup, Hub, Refusal
-from kernel_kiln.hub.changes import File, Part, plan
+from kernel_kiln.hub.changes import File, Part, plan_commits
 from kernel_kiln.variant.names import shadows
 
 ID = "kiln-examples/soft-cap"
@@ -64,8 +64,11 @@ def outcome(kernel, *options, **variables):
     return json.loads((kernel.root / "out/come.json").read_text())
 
 
-def refusal(kernel, *options, **variables):
-    return error_line(upload(kernel, *options, status=1, **variables))
+def refusal(kernel, code, *options, **variables):
+    """Return the error's line."""
+    output = upload(kernel, *options, status=1, **variables)
+    assert error_code(output) == code
+    return error_line(output)
 
 
 def under(folder, files):
@@ -201,7 +204,7 @@ def test_an_old_variant_that_would_hide_the_new_one_must_go(kernel, hub):
     old = {"build/torch-stable-abi210-cpu-x86_64-linux/metadata.json": b"{}"}
     hub.repos["kernel", ID].put("v1", hub.files(ID, "v1") | old)
     for options in ((), ("--dry-run",)):
-        assert "can prefer to torch-cpu; pass --prune" in refusal(kernel, *options)
+        assert "torch-stable-abi210-cpu" in refusal(kernel, "shadowing-variant", *options)
     upload(kernel, "--prune")
     assert under("build", hub.files(ID, "v1")) == local(kernel)
 
@@ -266,7 +269,7 @@ def test_each_branch_gets_one_pull_request(kernel, hub):
 def test_build_toml_names_the_branch_and_options_name_the_repository(kernel, hub):
     kernel.edit("build.toml", "[general.hub]", '[general.hub]\nbranch = "try/it"')
     output = upload(kernel, "--repo-id", "me/mine", "--repo-type", "model", "--private", "-q")
-    assert "`get_kernel` reads only" in output
+    assert warning_codes(output) == ["usage"]
     assert "committed" not in output
     assert list(hub.repos) == [("model", "me/mine")]
     repo = hub.repos["model", "me/mine"]
@@ -283,7 +286,7 @@ def test_another_builders_bundle_needs_no_project(kernel, hub, tmp_path):
     bundle = tmp_path / "bundle"
     bundle.mkdir()
     (bundle / "result").symlink_to(kernel.root / "build")
-    assert "pass --repo-id" in refusal(kernel, bundle)
+    assert "--repo-id" in refusal(kernel, "usage", bundle)
     upload(kernel, bundle, "--repo-id", "me/mine")
     assert {f"{CPU}/_ops.py", "benchmarks/benchmark.py"} <= hub.files("me/mine", "v4").keys()
     assert hub.files("me/mine", "main")["README.md"] == b"{{ as it is }}"
@@ -291,7 +294,7 @@ def test_another_builders_bundle_needs_no_project(kernel, hub, tmp_path):
 
 def test_one_variant_goes_up_alone_with_the_card_beside_it(kernel, hub):
     kernel.write("build/CARD.md", f"# {ID}")
-    assert "was not made for me/mine" in upload(kernel, "--from", CUDA, "--repo-id", "me/mine")
+    assert "bad-card" in warning_codes(upload(kernel, "--from", CUDA, "--repo-id", "me/mine"))
     assert under("build", hub.files("me/mine", "v1")) == local(kernel, CUDA)
     assert hub.files("me/mine", "main")["README.md"] == f"# {ID}".encode()
 
@@ -305,75 +308,72 @@ def test_doubtful_origins_only_warn(kernel, hub):
         edit_metadata(kernel, variant, provenance=origin)
     kernel.edit("build.toml", "version = 1", "version = 2")
     output = upload(kernel)
-    assert "uncommitted changes, which each load will report: torch-cpu\n" in output
-    assert f"another commit than HEAD ({head[:12]}): torch-cuda\n" in output
-    assert "holds soft-cap v1, and build.toml describes soft-cap v2" in output
+    assert warning_codes(output) == ["uncommitted-changes", "stale-build", "release-mismatch"]
+    for fact in (": torch-cpu\n", f"({head[:12]}): torch-cuda\n", "soft-cap v1", "soft-cap v2"):
+        assert fact in output
     edit_metadata(kernel, CPU, provenance=None)
-    assert "has uncommitted changes, which this release does not hold" in upload(kernel)
+    assert warning_codes(upload(kernel)) == ["stale-build", "stale-build", "release-mismatch"]
     assert under("build", hub.files(ID, "v1")) == local(kernel)
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("spoil", "fact"),
     [
-        (lambda kernel: kernel.build(), "is a development build"),
+        (lambda kernel: kernel.build(), "[not-a-release]"),
         (lambda kernel: kernel.write(f"{CUDA}/_triton.py", "edited = True"), "_triton.py"),
         (lambda kernel: kernel.write(f"{CUDA}/metadata.json", "[]"), "metadata.json"),
-        (lambda kernel: edit_metadata(kernel, CUDA, version=2), "the variants disagree"),
+        (lambda kernel: edit_metadata(kernel, CUDA, version=2), "torch-cuda is soft-cap v2"),
         (lambda kernel: kernel.write("CARD.md", "{% if %}"), "CARD.md:1: "),
-        (
-            lambda kernel: kernel.edit("build.toml", '"soft-cap"', '"other"'),
-            "build.toml describes other v1",
-        ),
+        (lambda kernel: kernel.edit("build.toml", '"soft-cap"', '"other"'), "[release-mismatch]"),
     ],
     ids=["development", "audit", "metadata", "versions", "card", "name"],
 )
-def test_an_unfit_build_never_reaches_the_hub(kernel, hub, spoil, message):
+def test_an_unfit_build_never_reaches_the_hub(kernel, hub, spoil, fact):
     spoil(kernel)
     output = upload(kernel, status=1)
-    assert message in output[output.index(error_line(output)) :]
+    assert fact in output[output.index(error_line(output)) :]
     assert not hub.log
 
 
 @pytest.mark.parametrize(
-    ("options", "variables", "message"),
+    ("options", "variables", "code", "fact"),
     [
-        ([], {"HF_TOKEN": None}, "there is no Hub token"),
-        ([], {"HF_TOKEN": f"{TOKEN}\x01"}, "odd character"),
-        ([], {"HF_TOKEN": f"{TOKEN}_old"}, "the token is wrong"),
-        ([], {"HF_HUB_OFFLINE": "1"}, "unset HF_HUB_OFFLINE"),
-        (["--repo-id", "soft-cap"], {}, "write ORG/NAME"),
-        (["--repo-id", "a/b/c"], {}, "write ORG/NAME"),
-        (["--repo-id", ""], {}, "write ORG/NAME"),
-        (["--branch", "a..b"], {}, "is no branch name"),
-        (["--create-pr"], {}, "drop --create-pr"),
+        ([], {"HF_TOKEN": None}, "hub-token", "HF_TOKEN"),
+        ([], {"HF_TOKEN": f"{TOKEN}\x01"}, "hub-token", "character"),
+        ([], {"HF_TOKEN": f"{TOKEN}_old"}, "hub-failed", "401"),
+        ([], {"HF_HUB_OFFLINE": "1"}, "hub-failed", "HF_HUB_OFFLINE"),
+        (["--repo-id", "soft-cap"], {}, "usage", "ORG/NAME"),
+        (["--repo-id", "a/b/c"], {}, "usage", "ORG/NAME"),
+        (["--repo-id", ""], {}, "usage", "ORG/NAME"),
+        (["--branch", "a..b"], {}, "usage", "'a..b'"),
+        (["--create-pr"], {}, "usage", "--create-pr"),
     ],
 )
-def test_a_wrong_setting_gives_one_error(kernel, hub, options, variables, message):
-    assert message in refusal(kernel, *options, **variables)
+def test_a_wrong_setting_gives_one_error(kernel, hub, options, variables, code, fact):
+    assert fact in refusal(kernel, code, *options, **variables)
     assert not hub.repos
 
 
 def test_a_refusing_or_silent_hub_gives_one_error(kernel, hub):
     hub.approved = False
-    assert "needs the Hub's approval" in refusal(kernel)
+    assert "approval" in refusal(kernel, "hub-failed")
     hub.before("refs", raising(Refusal(500, f"Cannot check {TOKEN}")))
-    assert "answered 500 (Cannot check <token>)" in refusal(kernel)
+    assert "500 (Cannot check <token>)" in refusal(kernel, "hub-failed")
     with Hub() as stopped:
         pass
-    assert f"no answer from {stopped.url}" in refusal(kernel, HF_ENDPOINT=stopped.url)
+    assert stopped.url in refusal(kernel, "hub-failed", HF_ENDPOINT=stopped.url)
 
 
 def test_private_code_stays_out_of_a_public_repository(kernel, hub):
     repo = hub.add_repo(ID)
-    assert "exists and is public" in refusal(kernel, "--private")
+    assert "--private" in refusal(kernel, "usage", "--private")
     assert list(repo.branches) == ["main"]
     repo.private = True
     assert outcome(kernel, "--private")["status"] == "uploaded"
 
 
 @pytest.mark.parametrize(
-    ("moment", "route", "nth", "fault", "arrived"),
+    ("moment", "route", "nth", "failure", "arrived"),
     [
         ("after", "branch", 1, Hangup(), []),
         ("before", "store", None, Refusal(507, "Storage is full"), []),
@@ -385,31 +385,31 @@ def test_private_code_stays_out_of_a_public_repository(kernel, hub):
     ids=["branch", "large-file", "lost-answer", "second-variant", "killed", "card"],
 )
 def test_an_interrupted_upload_leaves_whole_variants_and_can_be_repeated(
-    kernel, hub, moment, route, nth, fault, arrived
+    kernel, hub, moment, route, nth, failure, arrived
 ):
     repo = hub.add_repo(ID, {**local(kernel), "build/inherited/__init__.py": b""})
     enlarge(kernel)
-    faults = [fault]
+    failures = [failure]
 
     def interrupt():
-        if faults and isinstance(fault, Exception):
-            raise fault
-        if faults:
-            process.send_signal(fault)
+        if failures and isinstance(failure, Exception):
+            raise failure
+        if failures:
+            process.send_signal(failure)
             raise Hangup
 
     getattr(hub, moment)(route, interrupt, nth)
     process = kernel.start(*UPLOAD)
     output, _ = process.communicate()
-    if isinstance(fault, Exception):
-        assert "upload again" in error_line(output)
+    if isinstance(failure, Exception):
+        assert error_code(output) == "hub-failed"
     assert process.returncode != 0
     assert "Traceback" not in output
     assert_always_whole(repo)
     assert [v for v in (CPU, CUDA) if under(v, repo.files("v1")) == local(kernel, v)] == arrived
     assert "README.md" not in repo.files("main")
 
-    faults.clear()
+    failures.clear()
     upload(kernel)
     assert_always_whole(repo)
     assert under("build", repo.files("v1")) == local(kernel)
@@ -420,17 +420,17 @@ def test_an_interrupted_upload_leaves_whole_variants_and_can_be_repeated(
     ("options", "route", "revision"),
     [([], "commit", "v1"), (["--create-pr"], "preupload", "refs/pr/1")],
 )
-def test_a_rival_upload_is_never_mixed_in(kernel, hub, options, route, revision):
+def test_a_concurrent_upload_is_never_mixed_in(kernel, hub, options, route, revision):
     repo = hub.add_repo(ID)
     repo.put("v1", local(kernel))
-    # The rival adds a file that this upload has not seen, and shares one that it sends.
+    # The other upload adds a file that this upload has not seen, and shares one that it sends.
     kernel.write(f"{PACKAGE}/table.bin", "\0second")
-    kernel.write(f"{PACKAGE}/rival.py", "")
+    kernel.write(f"{PACKAGE}/other.py", "")
     kernel.build("--release")
-    rival = {**local(kernel), "build/torch-xpu/__init__.py": b""}
-    (kernel.root / PACKAGE / "rival.py").unlink()
+    other = {**local(kernel), "build/torch-xpu/__init__.py": b""}
+    (kernel.root / PACKAGE / "other.py").unlink()
     kernel.build("--release")
-    hub.before(route, lambda: repo.put("v1", rival))
+    hub.before(route, lambda: repo.put("v1", other))
     upload(kernel, *options)
     assert_always_whole(repo)
     assert repo.files(revision) == {**local(kernel), "build/torch-xpu/__init__.py": b""}
@@ -439,12 +439,12 @@ def test_a_rival_upload_is_never_mixed_in(kernel, hub, options, route, revision)
 def test_a_race_that_is_always_lost_ends(kernel, hub):
     repo = hub.add_repo(ID)
     hub.before("commit", lambda: repo.put("v1", {}), nth=None)
-    assert "others keep committing" in refusal(kernel)
+    assert "v1" in refusal(kernel, "hub-busy")
 
 
 def test_a_file_that_changes_after_the_audits_is_not_sent(kernel, hub):
     hub.before("create", lambda: kernel.write(f"{CUDA}/_triton.py", "rebuilt = True"))
-    assert f"{CUDA}/_triton.py changed meanwhile" in refusal(kernel)
+    assert f"{CUDA}/_triton.py" in refusal(kernel, "files-changed")
     assert "commit" not in hub.log
 
 
@@ -452,27 +452,28 @@ def test_a_file_that_changes_after_the_audits_is_not_sent(kernel, hub):
 def test_a_missing_or_old_client_is_named(kernel, client):
     fake = f"import sys\nfrom types import *\nsys.modules['huggingface_hub'] = {client}"
     kernel.write("site/sitecustomize.py", fake)
-    assert "pip install 'huggingface_hub>=1.10'" in refusal(kernel, PYTHONPATH="site")
+    assert "'huggingface_hub>=1.10'" in refusal(kernel, "missing-package", PYTHONPATH="site")
 
 
-def test_the_oldest_client_that_kernels_allows_uploads_and_names_faults(kernel, hub, no_torch):
+def test_the_oldest_client_that_kernels_allows_uploads_and_names_errors(kernel, hub, no_torch):
     old = {"PYTHONPATH": f"{no_torch}:{OLD_LIBRARIES}"}
     version = "import huggingface_hub; print(huggingface_hub.__version__)"
     assert kernel.run(sys.executable, "-c", version, **old) == "1.10.0\n"
-    assert "no answer from" in refusal(kernel, HF_ENDPOINT="http://127.0.0.1:1", **old)
+    assert "HF_ENDPOINT" in refusal(kernel, "hub-failed", HF_ENDPOINT="http://127.0.0.1:1", **old)
     assert outcome(kernel, **old)["status"] == "uploaded"
     assert outcome(kernel)["status"] == "no_changes"
 
 
 def test_a_client_that_knows_no_sha256_ids_is_named(kernel, hub, no_torch):
     hub.add_repo(ID, object_format="sha256")
-    line = refusal(kernel, PYTHONPATH=f"{no_torch}:{OLD_LIBRARIES}")
+    line = refusal(kernel, "hub-failed", PYTHONPATH=f"{no_torch}:{OLD_LIBRARIES}")
     assert "pip install --upgrade huggingface_hub" in line
 
 
 def test_a_large_file_that_changes_while_it_is_sent_is_not_committed(kernel, hub):
     hub.after("store", lambda: kernel.write(f"{CUDA}/table.bin", "\0other"))
-    assert "upload again" in refusal(kernel)
+    # The Hub's own check of the hash may notice first.
+    assert error_code(upload(kernel, status=1)) in ("files-changed", "hub-failed")
     assert "commit" not in hub.log
 
 
@@ -482,6 +483,6 @@ def test_commits_are_filled_with_whole_parts():
         return Part(name, files, f"build/{name}/")
 
     parts = [part("a", 400), part("b", 599), part("c", 1), part("d", 1500), part("e", 1)]
-    commits = plan(parts, {"build/b/stale": "old"}, is_new=False)
+    commits = plan_commits(parts, {"build/b/stale": "old"}, is_new=False)
     assert [commit.parts for commit in commits] == [["a", "b"], ["c"], ["d"], ["e"]]
     assert [commit.deleted for commit in commits] == [["build/b/stale"], [], [], []]

@@ -12,7 +12,7 @@ from kernel_kiln.adopt.python import Renaming
 from kernel_kiln.adopt.recording import Setup, record
 from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.wheel.archive import LICENSE_FILES
+from kernel_kiln.wheel.wheel_file import LICENSE_FILES
 
 CHORES_FILE = "TODO.md"
 # Kiln must not put another's code under a licence of its own choosing.

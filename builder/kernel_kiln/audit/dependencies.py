@@ -27,7 +27,7 @@ def tree_of(variant: Path, metadata: Mapping[str, Any], root: Path | None) -> Tr
 
 def obstacles(tree: Tree, backend: str, *, may_use_hub: bool) -> Iterator[str]:
     """Why loading would say nothing of the variant itself."""
-    yield from tree.faults
+    yield from tree.errors
     for repo_id, wanted_by in () if may_use_hub else tree.missing.items():
         yield (
             f"{wanted_by} depends on {repo_id}, which is not here; add {repo_id}=PATH to "

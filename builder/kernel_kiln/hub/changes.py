@@ -1,4 +1,4 @@
-"""Plan the commits that make a branch hold a release. Nothing here reads a file or the Hub."""
+"""Plan the commits that make a branch hold a release. This reads neither files nor the Hub."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +10,11 @@ MAX_OPERATIONS = 1000
 
 @dataclass(frozen=True)
 class File:
+    """A file to upload, with each hash under which the Hub may list it."""
+
     source: Path | bytes
     sha256: str
-    # The Hub lists a file that is not in LFS under git's id, in the repository's kind of hash.
+    # A file outside LFS is listed by its git id, which is a SHA-1 or a SHA-256.
     git_ids: tuple[str, ...]
 
 
@@ -38,9 +40,9 @@ class Commit:
         return len(self.added) + len(self.deleted)
 
 
-def plan(parts: Sequence[Part], remote: Mapping[str, str], *, is_new: bool) -> list[Commit]:
+def plan_commits(parts: Sequence[Part], remote: Mapping[str, str], *, is_new: bool) -> list[Commit]:
     """`remote` gives the id of each file on the branch."""
-    # After its first commit a branch is new no more, so that one must drop what it inherited.
+    # A branch counts as new only until its first commit, so that one deletes the inherited files.
     commits = [Commit(deleted=_inherited(parts, remote) if is_new else [])]
     for part in parts:
         added = {
@@ -49,7 +51,8 @@ def plan(parts: Sequence[Part], remote: Mapping[str, str], *, is_new: bool) -> l
             if remote.get(path) not in (file.sha256, *file.git_ids)
         }
         deleted = sorted(path for path in remote if _is_stale(path, part))
-        if not (size := len(added) + len(deleted)):
+        size = len(added) + len(deleted)
+        if not size:
             continue
         if len(commits[-1]) + size > MAX_OPERATIONS:
             commits.append(Commit())
@@ -67,7 +70,7 @@ def _is_stale(path: str, part: Part) -> bool:
 
 
 def _inherited(parts: Sequence[Part], remote: Collection[str]) -> list[str]:
-    """List what no part accounts for, in the top folders that the parts go to."""
+    """List the entries that belong to no part, in the top folders that the parts go to."""
     tops = {part.folder.split("/")[0] for part in parts if part.folder}
     entries = set()
     for path in remote:

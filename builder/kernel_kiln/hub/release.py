@@ -1,23 +1,26 @@
-"""What an upload holds, and the reasons to refuse it that need no Hub."""
+"""Collect the files of an upload, and make the checks that need no network."""
 
 import hashlib
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.run import require_passing
 from kernel_kiln.hub.card import read_card, render_card
 from kernel_kiln.hub.changes import File, Part
 from kernel_kiln.project.model import Project
-from kernel_kiln.util import storage
 from kernel_kiln.util.console import warn
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.folders import variants_in
+from kernel_kiln.variant.metadata import Metadata, read_metadata
 from kernel_kiln.variant.provenance import git_source
 
 
 @dataclass(frozen=True)
 class Release:
+    """One version of a kernel, audited and ready to upload."""
+
     name: str
     version: int
     # For the version's branch: the variants, then the benchmarks.
@@ -26,14 +29,12 @@ class Release:
 
 
 def read_release(root: Path, builds: Path, project: Project | None, repo_id: str) -> Release:
-    from kernel_kiln.audit.findings import Policy
-    from kernel_kiln.audit.run import require_passing
-
     # A later `nix build` may point `result` elsewhere.
     builds = builds.resolve()
-    variants = {folder: _metadata(folder) for folder in variants_in(builds)}
+    # The audits report missing metadata.
+    variants = {folder: read_metadata(folder) or Metadata() for folder in variants_in(builds)}
     _refuse_development_builds(variants)
-    # Hashes come before the audits, and are checked on sending: only what was audited goes up.
+    # Hash before the audits, and compare on sending, so that only audited bytes are uploaded.
     parts = [_variant(folder) for folder in variants]
     require_passing(list(variants), Policy(root=root))
     name, version = _identity(variants)
@@ -43,45 +44,40 @@ def read_release(root: Path, builds: Path, project: Project | None, repo_id: str
     return Release(name, version, tuple(parts), _card(beside, project, repo_id))
 
 
-def _metadata(variant: Path) -> dict[str, Any]:
-    metadata = storage.load(variant / "metadata.json")
-    # The audits say what is wrong with it.
-    return metadata if isinstance(metadata, dict) else {}
-
-
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _refuse_development_builds(variants: dict[Path, dict[str, Any]]) -> None:
+def _refuse_development_builds(variants: dict[Path, Metadata]) -> None:
     for folder, metadata in variants.items():
-        if "kiln" in metadata and _at(metadata, "kiln", "release") is not True:
-            raise KilnError(
-                f"{folder} is a development build; make releases with `kiln build`, "
-                "or name their folder with --from"
-            )
+        kiln = metadata.get("kiln")
+        if "kiln" in metadata and not (isinstance(kiln, dict) and kiln.get("release") is True):
+            fix = "make releases with `kiln build`, or name their folder with --from"
+            raise KilnError(f"{folder} is a development build; {fix}", "not-a-release")
 
 
-def _identity(variants: dict[Path, dict[str, Any]]) -> tuple[str, int]:
+def _identity(variants: dict[Path, Metadata]) -> tuple[str, int]:
     found = {(data["name"], data["version"]): folder.name for folder, data in variants.items()}
     if len(found) > 1:
-        told = ", ".join(f"{folder} is {name} v{n}" for (name, n), folder in found.items())
-        raise KilnError(f"the variants disagree: {told}; remove the old ones, or build them again")
+        listed = ", ".join(f"{folder} is {name} v{n}" for (name, n), folder in found.items())
+        fix = "remove the old ones, or build them again"
+        raise KilnError(f"the variants disagree: {listed}; {fix}", "release-mismatch")
     return next(iter(found))
 
 
-def _warn_of_provenance(root: Path, variants: dict[Path, dict[str, Any]]) -> None:
-    origins = {folder.name: _at(data, "provenance", "kernel") for folder, data in variants.items()}
-    if dirty := [name for name, origin in origins.items() if _at(origin, "dirty")]:
-        warn(f"built with uncommitted changes, which each load will report: {', '.join(dirty)}")
-    if now := git_source(root):
-        commits = {name: _at(origin, "commit") for name, origin in origins.items()}
-        if stale := [name for name, commit in commits.items() if commit not in (None, now.commit)]:
-            warn(f"built from another commit than HEAD ({now.commit[:12]}): {', '.join(stale)}")
-        if now.dirty and not dirty:
-            warn(f"{root.resolve()} has uncommitted changes, which this release does not hold")
+def _warn_of_provenance(root: Path, variants: dict[Path, Metadata]) -> None:
+    head, dirty, stale = git_source(root), [], []
+    for folder, metadata in variants.items():
+        match metadata:
+            case {"provenance": {"kernel": dict(origin)}}:
+                if origin.get("dirty"):
+                    dirty.append(folder.name)
+                if head and origin.get("commit") not in (None, head.commit):
+                    stale.append(folder.name)
+    if dirty:
+        problem = "built with uncommitted changes, which each load will report"
+        warn(f"{problem}: {', '.join(dirty)}", "uncommitted-changes")
+    if head and stale:
+        problem = f"built from another commit than HEAD ({head.commit[:12]})"
+        warn(f"{problem}: {', '.join(stale)}", "stale-build")
+    if head and head.dirty and not dirty:
+        warn(f"this release lacks the uncommitted changes in {root.resolve()}", "stale-build")
 
 
 def _variant(variant: Path) -> Part:
@@ -102,11 +98,12 @@ def _benchmarks(folder: Path) -> list[Part]:
 
 def _card(folder: Path, project: Project | None, repo_id: str) -> Part | None:
     path = folder / "CARD.md"
-    # Beside a build.toml, it is the template.
+    # Beside a build.toml it is a template. Anywhere else it has been rendered already.
     if path.is_file() and not (folder / "build.toml").exists():
         text = read_card(path)
         if project and project.repo_id != repo_id and repo_id not in text:
-            warn(f"{path} was not made for {repo_id}; set general.hub.repo-id and build again")
+            fix = "set general.hub.repo-id and build again"
+            warn(f"{path} was not made for {repo_id}; {fix}", "bad-card")
     elif project and (rendered := render_card(project, repo_id)):
         text = rendered
     else:

@@ -1,4 +1,4 @@
-"""One repository on the Hub, through `huggingface_hub`, whose faults become `KilnError`s."""
+"""One repository on the Hub, through `huggingface_hub`, with its errors as `KilnError`s."""
 
 import hashlib
 import importlib
@@ -6,8 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from kernel_kiln.hub.changes import Commit, File
@@ -17,38 +16,39 @@ from kernel_kiln.util.versions import Version
 
 # The oldest client that `kernels` takes. It knows repositories of the type `kernel`.
 _OLDEST_CLIENT = "1.10"
+_LOG_IN = "set HF_TOKEN, or run `hf auth login`"
 
 
 class BranchMovedError(KilnError):
-    """Somebody else committed first."""
+    """Another commit reached the branch first."""
 
 
-@dataclass(frozen=True)
-class PullRequest:
+class PullRequest(NamedTuple):
     url: str
     revision: str
 
 
 class Repository:
+    """The calls to the Hub that an upload needs. No message ever holds the token."""
+
     def __init__(self, repo_id: str, repo_type: str, *, needs_token: bool, quiet: bool) -> None:
-        mend = f"run `{pip_install(f'huggingface_hub>={_OLDEST_CLIENT}')}`"
+        install = f"run `{pip_install(f'huggingface_hub>={_OLDEST_CLIENT}')}`"
         try:
             import huggingface_hub
             from huggingface_hub import constants, utils
         except ImportError:
-            raise KilnError(f"uploading takes huggingface_hub; {mend}") from None
-        if Version.leading(huggingface_hub.__version__) < Version.leading(_OLDEST_CLIENT):
-            raise KilnError(f"huggingface_hub {huggingface_hub.__version__} is too old; {mend}")
-        # Before 2.3 the client has a kernel's addresses, yet leaves the type out of this list.
+            raise KilnError(f"huggingface_hub is missing; {install}", "missing-package") from None
+        version = huggingface_hub.__version__
+        if Version.leading(version) < Version.leading(_OLDEST_CLIENT):
+            raise KilnError(f"huggingface_hub {version} is too old; {install}", "missing-package")
+        # Before 2.3 the client knows the URLs of kernels, but leaves the type out of this list.
         if repo_type not in constants.REPO_TYPES:
             constants.REPO_TYPES.append(repo_type)
         try:
             utils.validate_repo_id(repo_id if "/" in repo_id else "")  # type: ignore[attr-defined]
         except ValueError:
-            raise KilnError(
-                f"{repo_id!r} is no repository id; write ORG/NAME, with letters, digits and "
-                "single inner dots, dashes or underscores"
-            ) from None
+            form = "ORG/NAME, with letters, digits and single inner dots, dashes or underscores"
+            raise KilnError(f"{repo_id!r} is not a repository id; write {form}", "usage") from None
         self._shows_bars = not quiet and sys.stderr.isatty()
         if not self._shows_bars:
             utils.disable_progress_bars()  # type: ignore[attr-defined]
@@ -58,17 +58,17 @@ class Repository:
         with self._trying("get a token"):
             self._api.token = self._token = huggingface_hub.get_token()
         if needs_token and not self._token:
-            raise KilnError("there is no Hub token; set HF_TOKEN, or run `hf auth login`")
+            raise KilnError(f"there is no Hub token; {_LOG_IN}", "hub-token")
         # The HTTP library would quote such a token in its error.
         if self._token and not re.fullmatch(r"[!-~]+", self._token):
-            raise KilnError("the Hub token holds a space or an odd character; copy it again")
+            raise KilnError("the Hub token has an invalid character; copy it again", "hub-token")
 
     def url(self, branch: str) -> str:
         prefix = "kernels/" if self.type == "kernel" else ""
         return f"{self._api.endpoint}/{prefix}{self.id}/tree/{quote(branch, safe='')}"
 
     def heads(self) -> dict[str, str] | None:
-        """Return each branch's commit, or None if there is no such repository to be seen."""
+        """Return each branch's commit, or None if the repository is missing or hidden."""
         from huggingface_hub.errors import RepositoryNotFoundError
 
         with self._trying(f"read {self.id}"):
@@ -128,10 +128,10 @@ class Repository:
                 gitignore_content="# Nothing is ignored.\n",
             )
             for operation, file in zip(added, commit.added.values(), strict=True):
-                _hold_to_hash(operation, file)
-            # The client leaves out what the branch holds now, yet starts the request at `parent`.
+                _require_unchanged(operation, file)
+            # The client skips files that the head has, but bases a pull request on `parent`.
             if create_pr and (self.heads() or {}).get(revision) != parent:
-                raise BranchMovedError(f"others keep committing to {revision}; upload again later")
+                raise BranchMovedError(f"{revision} keeps changing; upload again later", "hub-busy")
             made = self._api.create_commit(
                 self.id,
                 [*map(CommitOperationDelete, commit.deleted), *added],
@@ -157,13 +157,16 @@ class Repository:
             cause = error.__cause__ if isinstance(error, RuntimeError) else None
             if cause and self._shows_bars:
                 print(file=sys.stderr)
-            status, words = _explain(cause or error, self._api.endpoint, self.type)
-            words = words.replace(self._token, "<token>") if self._token else words
-            kind = BranchMovedError if status == 412 else KilnError
-            raise kind(f"cannot {action}: {' '.join(words.split())}") from None
+            status, reason = _explain(cause or error, self._api.endpoint, self.type)
+            if self._token:
+                reason = reason.replace(self._token, "<token>")
+            message = f"cannot {action}: {' '.join(reason.split())}"
+            if status == 412:
+                raise BranchMovedError(message, "hub-busy") from None
+            raise KilnError(message, "hub-failed") from None
 
 
-def _hold_to_hash(operation: Any, file: File) -> None:
+def _require_unchanged(operation: Any, file: File) -> None:
     """Commit only the bytes that were audited. Large files have been sent by now."""
     if isinstance(file.source, bytes):
         return
@@ -176,11 +179,11 @@ def _hold_to_hash(operation: Any, file: File) -> None:
         operation.path_or_fileobj = content = file.source.read_bytes()
         now = hashlib.sha256(content).hexdigest()
     if not now == operation.upload_info.sha256.hex() == file.sha256:
-        raise KilnError(f"{operation.path_in_repo} changed meanwhile; upload again")
+        raise KilnError(f"{operation.path_in_repo} has changed; upload again", "files-changed")
 
 
 def _explain(error: BaseException, endpoint: str, repo_type: str) -> tuple[int | None, str]:
-    """Return the HTTP status, if there is one, and the cause with its mend."""
+    """Return the HTTP status, if there is one, and the cause with its fix."""
     from huggingface_hub import utils
     from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
@@ -189,22 +192,20 @@ def _explain(error: BaseException, endpoint: str, repo_type: str) -> tuple[int |
     if isinstance(error, OfflineModeIsEnabled):
         return None, "the client is offline; unset HF_HUB_OFFLINE"
     if isinstance(error, httpx.TransportError):
-        return None, (
-            f"no answer from {endpoint} ({error}); check the network and HF_ENDPOINT, "
-            "then upload again"
-        )
+        fix = "check the network and HF_ENDPOINT, then upload again"
+        return None, f"no answer from {endpoint} ({error}); {fix}"
     if "not a valid commit OID" in str(error):
         upgrade = pip_install("--upgrade", "huggingface_hub")
         return None, f"this huggingface_hub is too old for SHA-256 git ids; run `{upgrade}`"
     if not isinstance(error, HfHubHTTPError):
-        return None, f"{str(error).rstrip('.') or type(error).__name__}; mend that and upload again"
+        return None, f"{str(error).rstrip('.') or type(error).__name__}; fix that and upload again"
     status = error.response.status_code
     approval = ", and publishing kernels needs the Hub's approval" if repo_type == "kernel" else ""
-    mend = {
-        401: "the token is wrong or has expired; set HF_TOKEN, or run `hf auth login`",
+    fix = {
+        401: f"the token is wrong or has expired; {_LOG_IN}",
         403: f"the token must allow writing there{approval}",
         404: "check the repository id and HF_ENDPOINT",
         412: "others keep committing to that branch; upload again when they are done",
     }.get(status, "upload again to send what is missing")
     said = error.server_message or error.response.reason_phrase
-    return status, f"the Hub answered {status} ({said}); {mend}"
+    return status, f"the Hub answered {status} ({said}); {fix}"

@@ -1,9 +1,10 @@
-"""Bring a release to the Hub, so that every commit on the way holds only whole variants."""
+"""Upload a release to the Hub, in commits that each hold only whole variants."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
-from kernel_kiln.hub.changes import Part, plan
+from kernel_kiln.hub.changes import Part, plan_commits
 from kernel_kiln.hub.release import Release
 from kernel_kiln.hub.repository import BranchMovedError, Repository
 from kernel_kiln.util.console import warn
@@ -17,6 +18,8 @@ _MOST_LOST_RACES = 10
 
 @dataclass
 class Upload:
+    """One run of `kiln upload`: its options, and what it has done so far."""
+
     repository: Repository
     release: Release
     branch: str
@@ -32,14 +35,15 @@ class Upload:
         """Say what `send` would do."""
         heads = self._heads()
         if heads is None:
-            yield f"create the {'private ' * self.private}repository {self.repository.id}"
+            kind = "private repository" if self.private else "repository"
+            yield f"create the {kind} {self.repository.id}"
         heads = heads or {}
         if self.branch not in (*heads, MAIN):
             yield f"create the branch {self.branch}"
         for branch, parts in self._parts_by_branch(heads).items():
             head = heads.get(branch, heads.get(MAIN))
             remote = self.repository.files(head)
-            commits = plan(parts, remote, is_new=_is_new(branch, head, heads))
+            commits = plan_commits(parts, remote, is_new=_is_new(branch, head, heads))
             if commits and self.create_pr:
                 yield f"open a pull request for {branch}"
             for commit in commits:
@@ -63,15 +67,12 @@ class Upload:
         repository = self.repository
         heads = repository.heads()
         if heads is None and self.create_pr:
-            raise KilnError(
-                f"the Hub shows no {repository.type} repository {repository.id} to open a pull "
-                "request in; check the id and the token, or drop --create-pr to create it"
-            )
+            problem = f"the Hub has no {repository.type} repository {repository.id}"
+            fix = "check the id and the token, or drop --create-pr to create it"
+            raise KilnError(f"{problem} to open a pull request in; {fix}", "usage")
         if heads is not None and self.private and not repository.is_private():
-            raise KilnError(
-                f"{repository.id} exists and is public; make it private on the Hub, "
-                "or drop --private"
-            )
+            fix = "make it private on the Hub, or drop --private"
+            raise KilnError(f"{repository.id} exists and is public; {fix}", "usage")
         return heads
 
     def _parts_by_branch(self, heads: dict[str, str]) -> dict[str, list[Part]]:
@@ -87,20 +88,24 @@ class Upload:
         if head is None or _is_new(self.branch, head, heads):
             return []
         ours = [part.name for part in self.release.parts]
-        paths = (path.split("/") for path in self.repository.files(head))
-        others = sorted({path[1] for path in paths if path[0] == "build" and path[2:]} - {*ours})
+        remote = [path.split("/") for path in self.repository.files(head)]
+        on_the_hub = {path[1] for path in remote if path[0] == "build" and len(path) > 2}
+        others = sorted(on_the_hub.difference(ours))
         if self.prune:
             return [Part(f"the removal of {name}", {}, f"build/{name}/") for name in others]
-        for other, name in ((o, n) for o in others for n in ours if shadows(o, n)):
-            fault = f"{self.branch} has {other}, which get_kernel can prefer to {name}"
+        for other, name in product(others, ours):
+            if not shadows(other, name):
+                continue
+            problem = f"{self.branch} has {other}, which get_kernel can prefer to {name}"
             # A build for a later CUDA may be just as new, and come from another job.
             if other.split("-cu")[0] != name.split("-cu")[0]:
-                raise KilnError(f"{fault}; pass --prune to delete it, or raise general.version")
-            warn(f"{fault}; upload that too, or pass --prune")
+                fix = "pass --prune to delete it, or raise general.version"
+                raise KilnError(f"{problem}; {fix}", "shadowing-variant")
+            warn(f"{problem}; upload that too, or pass --prune", "shadowing-variant")
         return []
 
     def _send_to(self, branch: str, parts: Sequence[Part]) -> None:
-        """Plan each commit against the very head that it names as its parent."""
+        """Plan each commit against the head that it names as its parent."""
         repository = self.repository
         title = f"Upload {self.release.name} v{self.release.version}"
         heads = repository.heads() or {}
@@ -108,7 +113,7 @@ class Upload:
         is_first = True
         while parts:
             is_new = is_first and _is_new(branch, head, heads)
-            commits = plan(parts, repository.files(head), is_new=is_new)
+            commits = plan_commits(parts, repository.files(head), is_new=is_new)
             if not commits:
                 return
             commit, opens = commits[0], self.create_pr and revision == branch
@@ -124,10 +129,8 @@ class Upload:
             if opened:
                 revision, self.pull_requests[branch] = opened.revision, opened.url
                 self.tell(f"opened {opened.url}")
-            self._did(
-                f"{revision}: committed {', '.join(commit.parts) or 'a clean start'} "
-                f"({len(commit.added)} sent, {len(commit.deleted)} deleted)"
-            )
+            counts = f"{len(commit.added)} sent, {len(commit.deleted)} deleted"
+            self._did(f"{revision}: committed {', '.join(commit.parts) or 'a cleanup'} ({counts})")
             # Two uploads of one variant would otherwise undo each other for ever.
             remaining = {name for later in commits[1:] for name in later.parts}
             parts, is_first = [part for part in parts if part.name in remaining], False

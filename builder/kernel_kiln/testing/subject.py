@@ -74,8 +74,8 @@ class Subject:
     def _check_dependencies(self, backend: str) -> None:
         # Read again, as the loader will: a conftest.py may have changed it.
         tree = resolve(self.project, backend, read_overrides(os.environ), self._allowed)
-        if tree.faults:
-            raise KilnError(tree.faults[0])
+        if tree.errors:
+            raise KilnError(tree.errors[0])
         for repo_id, wanted_by in tree.missing.items():
             raise KilnError(
                 f"{wanted_by} depends on {repo_id}, which would come from the Hub or its cache; "

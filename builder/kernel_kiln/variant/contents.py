@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from kernel_kiln import __version__
 from kernel_kiln.plan.frameworks import Framework
@@ -15,6 +15,7 @@ from kernel_kiln.project.files import Package
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import resources, storage
+from kernel_kiln.variant.metadata import BackendInfo, Digest, KilnInfo, Metadata
 from kernel_kiln.variant.provenance import git_source, provenance
 from kernel_kiln.variant.sources import Compiled, python_sources
 
@@ -28,15 +29,17 @@ Content: TypeAlias = "bytes | Path | DataFile | Archive"
 
 @dataclass(frozen=True)
 class Variant:
+    """All that a variant's folder will hold. Its metadata gets the digest as it is written."""
+
     name: str
     backend: str
-    metadata: Mapping[str, Any]
+    metadata: Metadata
     files: Mapping[str, Content]
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A variant before it has an id. The package is held as hashed, so no edit can slip in."""
+    """A variant before it has an id. `package` is a snapshot, so later edits do not reach it."""
 
     project: Project
     settings: Settings
@@ -47,11 +50,13 @@ class Draft:
     # None for a kernel with no library.
     framework: Framework | None = None
 
-    def id_for(self, library_shape: str = "") -> str:
+    def id_for(self, library_hash: str = "") -> str:
+        """`library_hash` covers all inputs of the library."""
         package = {path: sha256_of(data) for path, data in self.package.items()}
-        shape = [self.name, self._metadata(), package, self._ops_template(), library_shape]
-        shape += [self.framework.library_suffix] if self.framework else []
-        return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(shape)[:16]}"
+        inputs = [self.name, self._metadata(), package, self._ops_template(), library_hash]
+        if self.framework:
+            inputs.append(self.framework.library_suffix)
+        return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(inputs)[:16]}"
 
     def finish(
         self, variant_id: str, library: Path | None = None, compiled: Compiled | None = None
@@ -68,11 +73,11 @@ class Draft:
             from kernel_kiln.variant.archive import zipped
 
             contents = zipped(files, variant_id)
-        metadata: dict[str, Any] = {"id": variant_id, **self._metadata()}
+        metadata = Metadata(id=variant_id) | self._metadata()
         sources = python_sources(self.project, self.package)
         if compiled:
             sources["compiled"] = compiled
-        # Not part of the id: a header that nothing includes makes no other kernel.
+        # Not part of the id: a header that nothing includes does not change the kernel.
         metadata["kiln"]["sources"] = sources
         # Not part of the id: a new commit of the same files is the same kernel.
         if self.settings.release and (source := git_source(self.project.root)):
@@ -88,36 +93,31 @@ class Draft:
         path = resources.TEMPLATES / "variant" / f"_ops.{name}.py.in"
         return path.read_text() if self.project.framework != "mlx-noarch" else ""
 
-    def _metadata(self) -> dict[str, Any]:
-        project = self.project
-        kernel_depends = list(project.kernel_depends[self.backend])
-        loader = "0.19.0" if self._is_zipped else "0.17.0" if kernel_depends else "0.14.0"
-        return {
-            "name": project.name,
-            "version": project.version,
-            "license": project.license,
-            **project.urls,
-            **({"build-layout": "zip"} if self._is_zipped else {}),
-            "kernels-minver": loader,
-            "python-depends": list(dict.fromkeys(project.python_depends[self.backend])),
-            "kernel-depends": kernel_depends,
-            "backend": {
-                "type": self.backend,
-                **({"archs": list(self.archs)} if self.archs else {}),
-            },
-            "kiln": {
-                "format": METADATA_FORMAT,
-                "version": __version__,
-                "release": self.settings.release,
-                "profile": "optimised" if project.noarch else self.settings.profile,
-            },
-        }
+    def _metadata(self) -> Metadata:
+        """The keys are written in the order in which they are set."""
+        project, backend = self.project, self.backend
+        metadata = Metadata(name=project.name, version=project.version, license=project.license)
+        metadata.update(cast(Metadata, project.urls))
+        oldest_loader = "0.17.0" if project.kernel_depends[backend] else "0.14.0"
+        if self._is_zipped:
+            metadata["build-layout"], oldest_loader = "zip", "0.19.0"
+        metadata["kernels-minver"] = oldest_loader
+        metadata["python-depends"] = list(dict.fromkeys(project.python_depends[backend]))
+        metadata["kernel-depends"] = list(project.kernel_depends[backend])
+        metadata["backend"] = BackendInfo(type=backend)
+        if self.archs:
+            metadata["backend"]["archs"] = list(self.archs)
+        metadata["kiln"] = KilnInfo(
+            format=METADATA_FORMAT,
+            version=__version__,
+            release=self.settings.release,
+            profile="optimised" if project.noarch else self.settings.profile,
+        )
+        return metadata
 
 
 def metadata_json(variant: Variant, sha256_by_path: Mapping[str, str]) -> bytes:
-    files = {
-        path: base64.b64encode(bytes.fromhex(digest)).decode()
-        for path, digest in sorted(sha256_by_path.items())
-    }
-    metadata = {**variant.metadata, "digest": {"algorithm": "sha256", "files": files}}
-    return json.dumps(metadata, indent=2).encode() + b"\n"
+    digest = Digest(algorithm="sha256", files={})
+    for path, sha256 in sorted(sha256_by_path.items()):
+        digest["files"][path] = base64.b64encode(bytes.fromhex(sha256)).decode()
+    return json.dumps(variant.metadata | Metadata(digest=digest), indent=2).encode() + b"\n"

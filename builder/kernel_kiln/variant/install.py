@@ -1,4 +1,4 @@
-"""Put a variant in `build/`, whole and in one step."""
+"""Put a variant in `build/` atomically."""
 
 import errno
 import os
@@ -10,10 +10,10 @@ from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util.console import say, warn
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.storage import discard
+from kernel_kiln.variant import ownership
 from kernel_kiln.variant.contents import Variant
 from kernel_kiln.variant.names import outranks
-from kernel_kiln.variant.ownership import foreign_files, own_metadata, require_replaceable
-from kernel_kiln.variant.writing import is_written, save_digests, write_variant
+from kernel_kiln.variant.writing import DigestOf, is_written, save_digests, write_variant
 
 # The loader skips folders whose names are not variant names.
 STAGING = ".kiln-staging"
@@ -23,7 +23,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 def install(
     variant: Variant,
     build: Path,
-    digest_of: Callable[[Path], str | None],
+    digest_of: DigestOf,
     check: Callable[[Path], None] | None = None,
     *,
     force: bool = False,
@@ -39,7 +39,7 @@ def install(
             discard(build / STAGING)
         return False
     if not force:
-        require_replaceable(target, variant.metadata["name"])
+        ownership.require_replaceable(target, variant.metadata["name"])
 
     def write(staged: Path) -> None:
         write_variant(variant, staged, target)
@@ -55,7 +55,7 @@ def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
     """Replace `target` with what `write` puts in an empty folder. Hold the project's lock."""
     build = target.parent
     if os.path.lexists(build) and not build.is_dir():
-        raise KilnError(f"{build} is not a folder, and the variants belong there; move it away")
+        raise KilnError(f"{build} is not a folder; move it away", "foreign-files")
     staging = build / STAGING
     discard(staging)
     try:
@@ -70,9 +70,8 @@ def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise KilnError(
-            f"cannot write {target}: {error.strerror}; free some space, and build again"
-        ) from error
+        fix = "free some space, and build again"
+        raise KilnError(f"cannot write {target}: {error.strerror}; {fix}", "os-error") from error
     finally:
         if os.path.lexists(staging / "old") and not os.path.lexists(target):
             (staging / "old").rename(target)
@@ -80,13 +79,13 @@ def replace_folder(target: Path, write: Callable[[Path], None]) -> None:
 
 
 def remove_variant(variant: Path) -> None:
-    """Take it out of the loader's sight first, so that no interruption leaves half of it."""
+    """Rename it first, so that an interruption cannot leave half a variant for the loader."""
     staging = variant.parent / STAGING
     discard(staging)
     shutil.rmtree(variant.rename(staging))
 
 
-def clear_rivals(
+def remove_shadowing_variants(
     build: Path,
     name: str,
     backend: str,
@@ -96,23 +95,18 @@ def clear_rivals(
 ) -> None:
     """The loader goes by names alone, so a leftover variant can be loaded in place of `name`."""
     for other in sorted(path for path in build.iterdir() if path.name not in kept):
-        ours = own_metadata(other)
+        metadata = ownership.own_metadata(other)
         if outranks(other.name, name, backend, torch):
-            fault = f"get_kernel would prefer to {name}"
-        elif ours and ours["backend"]["type"] not in listed:
-            fault = "is for a backend that build.toml no longer lists, or Kiln does not build"
+            reason = f"get_kernel would prefer to {name}"
+        elif metadata and metadata["backend"]["type"] not in listed:
+            reason = "is for a backend that build.toml no longer lists, or Kiln does not build"
         else:
             continue
-        if is_development_build(other) and not foreign_files(other):
+        if ownership.is_development_build(other) and not ownership.foreign_files(other):
             remove_variant(other)
-            say(f"removed the older build/{other.name}, which {fault}")
+            say(f"removed the older build/{other.name}, which {reason}")
         else:
-            warn(f"remove build/{other.name}, which {fault}")
-
-
-def is_development_build(variant: Path) -> bool:
-    metadata = own_metadata(variant)
-    return metadata is not None and metadata["kiln"].get("release") is False
+            warn(f"remove build/{other.name}, which {reason}", "shadowing-variant")
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -1,13 +1,19 @@
-"""Ask any supported `kernels` for a local build on a given backend."""
+"""How `kernels` chooses a backend, and how to ask any release of it for another."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kernel_kiln.util.versions import Version
 from kernel_kiln.variant.local_kernels import read_overrides
 
 _FIRST_TO_PASS_ON_BACKEND = Version(0, 17)
+# The keys of `torch.version`, in the order in which the loader tries them.
+_BACKEND_OF_KEY = {"cuda": "cuda", "hip": "rocm", "xpu": "xpu"}
+
+
+def gpu_backend_of(torch_version: Mapping[str, object]) -> str | None:
+    return next((name for key, name in _BACKEND_OF_KEY.items() if torch_version.get(key)), None)
 
 
 def get_on_backend(kernels: Any, repo_id: str, backend: str, get: Callable[..., Any]) -> Any:

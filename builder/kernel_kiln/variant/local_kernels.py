@@ -12,14 +12,13 @@ def key_of(project: Project) -> str:
 
 
 def read_overrides(environment: Mapping[str, str]) -> dict[str, Path]:
-    """The paths are absolute, so that they outlast a change of directory."""
+    """The paths are absolute, so that they stay valid if a test changes directory."""
     overrides = {}
     for entry in filter(None, environment.get("LOCAL_KERNELS", "").split(":")):
         key, equals, path = entry.partition("=")
         if not equals:
-            raise KilnError(
-                f"LOCAL_KERNELS has the entry {entry!r}; write REPO=PATH, with no ':' in the path"
-            )
+            fix = "write REPO=PATH, with no ':' in the path"
+            raise KilnError(f"LOCAL_KERNELS has the entry {entry!r}; {fix}", "bad-setting")
         overrides[key] = Path(path).absolute()
     return overrides
 
@@ -27,5 +26,5 @@ def read_overrides(environment: Mapping[str, str]) -> dict[str, Path]:
 def join_overrides(overrides: Mapping[str, Path]) -> str:
     for path in overrides.values():
         if ":" in str(path):
-            raise KilnError(f"LOCAL_KERNELS cannot take the ':' in {path}; rename the folder")
+            raise KilnError(f"LOCAL_KERNELS forbids the ':' in {path}; rename it", "bad-setting")
     return ":".join(f"{key}={path}" for key, path in overrides.items())

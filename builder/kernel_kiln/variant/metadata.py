@@ -1,11 +1,14 @@
 """A variant's `metadata.json`, whichever builder wrote it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 from kernel_kiln.util import storage
 
 METADATA_FILE = "metadata.json"
+# One table of `kernel-depends`: a `repo-id`, with a `version` or a `revision`.
+KernelDepend = Mapping[str, Any]
 
 
 class BackendInfo(TypedDict):
@@ -24,7 +27,7 @@ class KilnInfo(TypedDict):
     version: str
     release: bool
     profile: str
-    # See sources.py.
+    # The `Sources` of sources.py, which imports too much to be named here.
     sources: NotRequired[Any]
 
 
@@ -41,7 +44,7 @@ Metadata = TypedDict(
         "build-layout": str,
         "kernels-minver": str,
         "python-depends": list[str],
-        "kernel-depends": list[dict[str, Any]],
+        "kernel-depends": list[KernelDepend],
         "backend": BackendInfo,
         "provenance": dict[str, Any],
         "digest": Digest,

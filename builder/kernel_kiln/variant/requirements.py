@@ -1,10 +1,9 @@
-"""What `python-depends` asks of this Python."""
+"""Check that the packages of `python-depends` are installed."""
 
 import importlib.util
-from collections.abc import Mapping
-from typing import Any
 
 from kernel_kiln.toolchain.fixes import pip_install
+from kernel_kiln.variant.metadata import Metadata
 
 # Each name's module and pip package, where they differ from it. oneDNN has no module.
 _PACKAGES = {
@@ -22,7 +21,7 @@ def module_of(name: str) -> str:
     return _PACKAGES.get(name, (name, name))[0]
 
 
-def unmet_requirements(metadata: Mapping[str, Any]) -> str | None:
+def unmet_requirements(metadata: Metadata) -> str | None:
     """Say which are not installed, and how to install them."""
     wanted = metadata.get("python-depends", ())
     missing = [distribution_of(n) for n in wanted if not importlib.util.find_spec(module_of(n))]

@@ -1,4 +1,4 @@
-"""Write a variant's files, and tell whether a folder holds them already."""
+"""Write a variant's files, or check that a folder already holds them."""
 
 import hashlib
 import shutil
@@ -7,37 +7,40 @@ from pathlib import Path
 
 from kernel_kiln.project.data import DataDigests, DataFile, sha256_of
 from kernel_kiln.variant.contents import Content, Variant, metadata_json
+from kernel_kiln.variant.metadata import METADATA_FILE
 from kernel_kiln.variant.ownership import files_in
 
 DigestOf = Callable[[Path], str | None]
 
 
 def is_written(variant: Variant, target: Path, digest_of: DigestOf) -> bool:
-    if set(files_in(target)) != {*variant.files, "metadata.json"}:
+    if set(files_in(target)) != {*variant.files, METADATA_FILE}:
         return False
     hashes = {}
     for name, content in variant.files.items():
         hashes[name] = _expected_hash(content, target / name, digest_of)
         digests = _data_digests(content)
-        if (digests.of if digests else digest_of)(target / name) != hashes[name]:
+        found = digests.of(target / name) if digests else digest_of(target / name)
+        if found != hashes[name]:
             return False
-    return digest_of(target / "metadata.json") == sha256_of(metadata_json(variant, hashes))
+    return digest_of(target / METADATA_FILE) == sha256_of(metadata_json(variant, hashes))
 
 
 def write_variant(variant: Variant, staged: Path, target: Path) -> None:
-    """Fill `staged`, which will become `target`. The digest is of the very bytes written."""
+    """Fill `staged`, which will become `target`. The digest covers the bytes as written."""
     hashes = {}
     for name, content in variant.files.items():
         (staged / name).parent.mkdir(parents=True, exist_ok=True)
         hashes[name] = _write(content, staged / name, target / name)
         if digests := _data_digests(content):
             digests.remember_written(staged / name, target / name, hashes[name])
-    (staged / "metadata.json").write_bytes(metadata_json(variant, hashes))
+    (staged / METADATA_FILE).write_bytes(metadata_json(variant, hashes))
 
 
 def save_digests(variant: Variant) -> None:
-    for digests in filter(None, set(map(_data_digests, variant.files.values()))):
-        digests.save()
+    for digests in set(map(_data_digests, variant.files.values())):
+        if digests:
+            digests.save()
 
 
 def _data_digests(content: Content) -> DataDigests | None:
@@ -55,14 +58,10 @@ def _write(content: Content, path: Path, final_place: Path) -> str:
         return content.sha256
     if isinstance(content, Path):
         shutil.copy(content, path)
-    else:
-        with path.open("wb") as stream:
-            content.write(stream)
-    with path.open("rb") as written:
-        sha256 = hashlib.file_digest(written, "sha256").hexdigest()
-    if not isinstance(content, Path) and content.digests:
-        content.digests.remember(_archive_key(final_place), content.fingerprint, sha256)
-    return sha256
+        with path.open("rb") as copy:
+            return hashlib.file_digest(copy, "sha256").hexdigest()
+    with path.open("w+b") as archive:
+        return content.write_and_hash(archive, final_place)
 
 
 def _expected_hash(content: Content, place: Path, digest_of: DigestOf) -> str:
@@ -70,20 +69,10 @@ def _expected_hash(content: Content, place: Path, digest_of: DigestOf) -> str:
         return sha256_of(content)
     if isinstance(content, Path):
         return digest_of(content) or ""
-    digests = content.digests
-    if digests and (known := digests.recall(_archive_key(place), content.fingerprint)):
+    if known := content.known_hash(place):
         return known
     import tempfile
 
     # Only writing an archive gives its hash. /tmp may be memory, so this goes to `build/`.
     with tempfile.TemporaryFile(dir=place.parents[1]) as scratch:
-        content.write(scratch)
-        scratch.seek(0)
-        sha256 = hashlib.file_digest(scratch, "sha256").hexdigest()
-    if digests:
-        digests.remember(_archive_key(place), content.fingerprint, sha256)
-    return sha256
-
-
-def _archive_key(place: Path) -> str:
-    return f"the archive of {place.parent}"
+        return content.write_and_hash(scratch, place)

@@ -101,7 +101,7 @@ def project_entrant(
     if selection.solution not in project.name:
         _require_some([], "--solution", selection.solution, [project.name])
     tree = dependency_tree(project, device)
-    for fault in tree.faults:
+    for fault in tree.errors:
         raise KilnError(fault)
     worker.environment["LOCAL_KERNELS"] = join_overrides(own_overrides(project) | tree.places)
     cases: list[Case] = []

@@ -11,7 +11,7 @@ from kernel_kiln.variant.ownership import own_metadata
 from kernel_kiln.variant.sources import changes
 
 
-def stand_in(variant: Path) -> bytes:
+def editable_module(variant: Path) -> bytes:
     """Installed copies of this outlive an upgrade of Kiln, so `import_variant` must stay."""
     return (
         '"""Written by Kiln, for `pip install -e`."""\n\n'
@@ -26,7 +26,7 @@ def import_variant(name: str, folder: str) -> None:
     try:
         _require_current(variant)
     except KilnError as error:
-        raise ImportError(f"kiln: {error}", name=name) from None
+        raise ImportError(f"kiln: {error.diagnostic.labelled()}", name=name) from None
     spec = importlib.util.spec_from_file_location(name, variant / "__init__.py")
     assert spec is not None and spec.loader is not None
     sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -37,11 +37,8 @@ def _require_current(variant: Path) -> None:
     root = variant.parents[1]
     metadata = own_metadata(variant)
     if not metadata or not (variant / "__init__.py").is_file():
-        raise KilnError(
-            f"{variant} holds no development build; run `pip install --no-build-isolation -e .` "
-            f"in {root} again"
-        )
+        fix = f"run `pip install --no-build-isolation -e .` in {root} again"
+        raise KilnError(f"{variant} holds no development build; {fix}", "no-variant")
     if stale := list(changes(read_project(root), metadata["kiln"]["sources"])):
-        raise KilnError(
-            f"{variant} is stale: {some_of(stale)}; run `python setup.py build_kernel` in {root}"
-        )
+        fix = f"run `python setup.py build_kernel` in {root}"
+        raise KilnError(f"{variant} is stale: {some_of(stale)}; {fix}", "stale-build")

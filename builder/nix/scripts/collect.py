@@ -10,10 +10,10 @@ from derivation import copy_writable, out, spec
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.hub.card import render_card
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.variant.provenance import Source, provenance
+from kernel_kiln.variant.provenance import GitSource, provenance
 
 
-def add_variant(built: str, target: Path, source: Source) -> None:
+def add_variant(built: str, target: Path, source: GitSource) -> None:
     copy_writable(built, target)
     metadata = json.loads((target / "metadata.json").read_bytes())
     metadata["provenance"] = provenance(source)
@@ -33,6 +33,6 @@ if __name__ == "__main__":
     with reported():
         for part in spec()["parts"]:
             for name, built in part["variants"].items():
-                add_variant(built, out() / part["folder"] / name, Source(**spec()["provenance"]))
+                add_variant(built, out() / part["folder"] / name, GitSource(**spec()["provenance"]))
             if part["source"]:
                 add_card_and_benchmarks(Path(part["source"]), out() / part["folder"])

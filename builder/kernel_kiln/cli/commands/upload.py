@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from kernel_kiln.hub.repository import Repository
     from kernel_kiln.hub.upload import Upload
 
+# Git's rules. The Hub would apply them only after it has created the repository.
+_BAD_BRANCH_NAME = r"""(?x)
+      [\x00-\x20\x7f~^:?*[\\]    # a character that git reserves
+    | \.\. | // | @\{ | /\.      # a pair that it reserves
+    | ^ ([-./] | refs/ | $)      # at the start
+    | [./]$ | \.lock(/|$)        # at the end
+"""
+
 
 def add_upload_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -34,8 +42,7 @@ def upload(arguments: argparse.Namespace) -> int:
     job = _prepare(arguments)
     repo_id, url = job.repository.id, job.repository.url(job.branch)
     if arguments.dry_run:
-        steps = [f"would {step}" for step in job.preview()]
-        status, lines = "dry_run", steps
+        status, lines = "dry_run", [f"would {step}" for step in job.preview()]
     else:
         job.send()
         status = "pull_request_created" if job.pull_requests else "uploaded"
@@ -54,23 +61,21 @@ def upload(arguments: argparse.Namespace) -> int:
 
 
 def find_target(arguments: argparse.Namespace) -> tuple[Project | None, "Repository", str | None]:
-    """All that can be checked before there is a build: the repository, the branch, the token."""
+    """Check what needs no build: the repository id, the branch and the token."""
     from kernel_kiln.hub.repository import Repository
 
     root: Path = arguments.dir
     project = read_project(root) if (root / "build.toml").exists() else None
-    # An empty option is a variable that a script forgot to set, and no wish for the default.
+    # An empty option is probably an unset shell variable, so it does not mean the default.
     repo_id, branch = arguments.repo_id, arguments.branch
     if project:
         repo_id = project.repo_id if repo_id is None else repo_id
         branch = project.hub_branch if branch is None else branch
     if repo_id is None:
-        raise KilnError(
-            f"no repository is named; pass --repo-id, or set general.hub.repo-id in "
-            f"{root / 'build.toml'}"
-        )
-    if branch is not None and not _is_branch_name(branch):
-        raise KilnError(f"{branch!r} is no branch name; write one such as v1 or fix/overflow")
+        fix = f"pass --repo-id, or set general.hub.repo-id in {root / 'build.toml'}"
+        raise KilnError(f"no repository is named; {fix}", "usage")
+    if branch is not None and re.search(_BAD_BRANCH_NAME, branch):
+        raise KilnError(f"{branch!r} is not a branch name like v1 or fix/overflow", "usage")
     repository = Repository(
         repo_id, arguments.repo_type, needs_token=not arguments.dry_run, quiet=arguments.quiet
     )
@@ -85,15 +90,13 @@ def _prepare(arguments: argparse.Namespace) -> "Upload":
     builds = choose_builds(arguments.dir, arguments.builds)
     release = read_release(arguments.dir, builds, project, repository.id)
     if project and (release.name, release.version) != (project.name, project.version):
-        mismatch = (
-            f"{builds} holds {release.name} v{release.version}, "
-            f"and build.toml describes {project.name} v{project.version}"
-        )
+        built = f"{builds} holds {release.name} v{release.version}"
+        mismatch = f"{built}, and build.toml describes {project.name} v{project.version}"
         if release.name != project.name and arguments.repo_id is None:
-            raise KilnError(f"{mismatch}; build again, or pass --repo-id")
-        warn(mismatch)
+            raise KilnError(f"{mismatch}; build again, or pass --repo-id", "release-mismatch")
+        warn(mismatch, "release-mismatch")
     if arguments.repo_type != "kernel":
-        warn("`get_kernel` reads only repositories of the type kernel")
+        warn("`get_kernel` reads only repositories of the type kernel", "usage")
     return Upload(
         repository,
         release,
@@ -103,9 +106,3 @@ def _prepare(arguments: argparse.Namespace) -> "Upload":
         prune=arguments.prune,
         tell=(lambda _: None) if arguments.quiet else say,
     )
-
-
-def _is_branch_name(name: str) -> bool:
-    """Git's rules, which the Hub would apply only after it has made the repository."""
-    odd = r"[\x00-\x20\x7f~^:?*[\\]|\.\.|//|@\{|/\.|^([-./]|refs/|$)|[./]$|\.lock(/|$)"
-    return not re.search(odd, name)

@@ -10,7 +10,7 @@ from kernel_kiln.project.lock import locked
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import storage
 from kernel_kiln.variant.folders import variants_in
-from kernel_kiln.variant.install import clear_rivals, replace_folder
+from kernel_kiln.variant.install import remove_shadowing_variants, replace_folder
 from kernel_kiln.variant.ownership import require_replaceable
 
 
@@ -28,7 +28,7 @@ def copy_to_build(bundle: Path, root: Path, *, force: bool = False) -> None:
         for variant in variants:
             backend = storage.load(variant / "metadata.json")["backend"]["type"]
             kept = [other.name for other in variants]
-            clear_rivals(build, variant.name, backend, project.backends, kept=kept)
+            remove_shadowing_variants(build, variant.name, backend, project.backends, kept=kept)
 
 
 def _copy(variant: Path, target: Path) -> None:

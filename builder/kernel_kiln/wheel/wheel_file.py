@@ -1,4 +1,4 @@
-"""Write a wheel straight from its variant. No staging folder can keep a stale file."""
+"""Write a wheel straight from its variant. There is no staging folder to hold stale files."""
 
 import base64
 import csv
@@ -19,20 +19,22 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.wheel.choice import build_variant
-from kernel_kiln.wheel.contents import Content, variant_contents
-from kernel_kiln.wheel.editable import stand_in
-from kernel_kiln.wheel.metadata import core_metadata, tag, version
+from kernel_kiln.wheel.backend_choice import build_variant
+from kernel_kiln.wheel.dist_info import core_metadata, tag, version
+from kernel_kiln.wheel.editable import editable_module
+from kernel_kiln.wheel.payload import WheelEntry, read_payload
 
 LICENSE_FILES = ("LICEN[CS]E*", "COPYING*", "NOTICE*")
 
 
 @dataclass(frozen=True)
 class Wheel:
+    """The files of a wheel that has not been written yet."""
+
     # The name and the version, as file names have them.
     stem: str
     tag: str
-    contents: Mapping[str, Content]
+    contents: Mapping[str, WheelEntry]
     dist_info: dict[str, bytes]
 
     def write_dist_info(self, folder: Path) -> None:
@@ -63,12 +65,12 @@ class Wheel:
 
 def build_wheel(root: Path, settings: Settings, *, editable: bool = False) -> Wheel:
     if editable and settings.release:
-        raise KilnError("an editable install follows a development build; unset KILN_RELEASE")
+        raise KilnError("an editable install cannot be a release; unset KILN_RELEASE", "usage")
     project = read_project(root)
     _require_importable(project.python_name)
     variant = build_variant(project, settings)
     with locked(project.root):
-        metadata, files = variant_contents(variant)
+        metadata, files = read_payload(variant)
     wheel_tag = tag(project, metadata, files)
     dist_info = {
         "METADATA": core_metadata(project, metadata).encode(),
@@ -83,28 +85,27 @@ def build_wheel(root: Path, settings: Settings, *, editable: bool = False) -> Wh
     package = project.python_name
     contents = {f"{package}/{name}": content for name, content in files.items()}
     if editable:
-        contents = {f"{package}.py": stand_in(variant)}
+        contents = {f"{package}.py": editable_module(variant)}
     return Wheel(f"{package}-{version(metadata)}", wheel_tag, contents, dist_info)
 
 
 def _require_importable(package: str) -> None:
     if package == "torch":
-        fault = "would replace Torch"
+        problem = "would replace Torch"
     elif keyword.iskeyword(package) or package in sys.stdlib_module_names:
-        fault = "could not be imported, since Python has that name"
+        problem = "could not be imported, since Python has that name"
     else:
         return
-    raise KilnError(
-        f"a package called {package} {fault}; rename the kernel, or load it with get_kernel"
-    )
+    fix = "rename the kernel, or load it with get_kernel"
+    raise KilnError(f"a package called {package} {problem}; {fix}", "cannot-package")
 
 
-def _add(archive: zipfile.ZipFile, name: str, content: Content) -> tuple[str, str, int]:
+def _add(archive: zipfile.ZipFile, name: str, content: WheelEntry) -> tuple[str, str, int]:
     """Return the file's row of RECORD."""
     entry, hashed = zipfile.ZipInfo(name), hashlib.sha256()
     entry.external_attr = (stat.S_IFREG | 0o644) << 16
     entry.compress_type = zipfile.ZIP_DEFLATED
-    # This tells zipfile whether the entry takes Zip64.
+    # This tells zipfile whether the entry needs Zip64.
     entry.file_size = len(content) if isinstance(content, bytes) else content.size
     with archive.open(entry, "w") as member:
         for block in [content] if isinstance(content, bytes) else content.blocks():

@@ -1,15 +1,14 @@
 """The files that a wheel takes from a variant. They are read only as the wheel is written."""
 
 import base64
-import json
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from kernel_kiln.project.data import BLOCK_SIZE, DataDigests, DataFile
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.variant.metadata import METADATA_FILE, Metadata, read_metadata
 
 
 @dataclass(frozen=True)
@@ -25,19 +24,18 @@ class ZipMember:
                 while block := stream.read(BLOCK_SIZE):
                     yield block
         except (zipfile.BadZipFile, EOFError):
-            raise KilnError(
-                f"{self.archive.filename} changed during the build; build again"
-            ) from None
+            problem = f"{self.archive.filename} changed during the build"
+            raise KilnError(f"{problem}; build again", "files-changed") from None
 
 
-Content = bytes | DataFile | ZipMember
+WheelEntry = bytes | DataFile | ZipMember
 
 
-def variant_contents(variant: Path) -> tuple[dict[str, Any], dict[str, Content]]:
+def read_payload(variant: Path) -> tuple[Metadata, dict[str, WheelEntry]]:
     """Return the metadata, and the files as its digest describes them. Hold the project's lock."""
-    text = (variant / "metadata.json").read_bytes()
-    metadata = json.loads(text)
-    files: dict[str, Content] = {"metadata.json": text}
+    files: dict[str, WheelEntry] = {METADATA_FILE: (variant / METADATA_FILE).read_bytes()}
+    metadata = read_metadata(variant)
+    assert metadata is not None
     unsaved = DataDigests(variant, total_size=0)
     for name, digest in metadata["digest"]["files"].items():
         path = variant / name
@@ -45,8 +43,8 @@ def variant_contents(variant: Path) -> tuple[dict[str, Any], dict[str, Content]]
     files = dict(sorted(files.items()))
     if metadata.get("build-layout") == "zip":
         name = f"{metadata['id']}.zip"
-        # The metadata describes a layout and a digest that no longer hold.
-        del files[name], files["metadata.json"]
+        # The metadata describes the zip layout, and the wheel holds the files unpacked.
+        del files[name], files[METADATA_FILE]
         archive = zipfile.ZipFile(variant / name)
         for entry in archive.infolist():
             if not entry.is_dir():

@@ -3,22 +3,22 @@
 import importlib.metadata
 import sys
 import sysconfig
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.util.versions import Version
+from kernel_kiln.variant.metadata import Metadata
 from kernel_kiln.variant.requirements import distribution_of
 
 
-def version(metadata: Mapping[str, Any]) -> str:
-    """With the id in it, since pip skips a wheel whose version is installed already."""
+def version(metadata: Metadata) -> str:
+    """It includes the id, since pip skips a wheel whose version is installed already."""
     backend, digest = metadata["id"].split("_")[-2:]
     return f"{metadata['version']}+{backend}.id{digest}"
 
 
-def core_metadata(project: Project, metadata: Mapping[str, Any]) -> str:
+def core_metadata(project: Project, metadata: Metadata) -> str:
     fields = [
         ("Metadata-Version", "2.1"),
         ("Name", project.name),
@@ -30,12 +30,12 @@ def core_metadata(project: Project, metadata: Mapping[str, Any]) -> str:
     return "".join(f"{name}: {value}\n" for name, value in fields)
 
 
-def tag(project: Project, metadata: Mapping[str, Any], files: Collection[str]) -> str:
+def tag(project: Project, metadata: Metadata, files: Collection[str]) -> str:
     if project.noarch:
         return "py3-none-any"
     platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
     if project.framework == "tvm-ffi":
-        # Its library is no Python module.
+        # Its library is not a Python module.
         return f"py3-none-{platform}"
     if f"{metadata['id']}.abi3.so" in files:
         return f"cp39-abi3-{platform}"
@@ -43,7 +43,7 @@ def tag(project: Project, metadata: Mapping[str, Any], files: Collection[str]) -
     return f"{python}-{python}{sys.abiflags}-{platform}"
 
 
-def _requirements(project: Project, metadata: Mapping[str, Any]) -> Iterator[str]:
+def _requirements(project: Project, metadata: Metadata) -> Iterator[str]:
     if project.noarch:
         yield project.framework.removesuffix("-noarch")
     elif project.framework == "tvm-ffi":

@@ -9,20 +9,17 @@ from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.torch import version_values
 from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.variant.loader import gpu_backend_of
 from kernel_kiln.variant.names import noarch_name
-
-# The keys of Torch's version.py, in the loader's order.
-_GPU_BACKENDS = {"cuda": "cuda", "hip": "rocm", "xpu": "xpu"}
 
 
 def build_variant(project: Project, settings: Settings) -> Path:
     backend = settings.backend or _backend_here(project)
     if depends := project.kernel_depends.get(backend):
         names = ", ".join(str(entry["repo-id"]) for entry in depends)
-        raise KilnError(
-            f"{project.name} has kernel-depends ({names}), which only get_kernel can supply; "
-            "run `python setup.py build_kernel`, and load it through LOCAL_KERNELS"
-        )
+        problem = f"{project.name} has kernel-depends ({names}), which only get_kernel can supply"
+        fix = "run `python setup.py build_kernel`, and load it through LOCAL_KERNELS"
+        raise KilnError(f"{problem}; {fix}", "cannot-package")
     variants = build_kernel(project.root, settings)
     # A CUDA Torch without a GPU gets two compiled variants, and the first is the CUDA one.
     chosen = variants[0].with_name(noarch_name(project, backend)) if project.noarch else variants[0]
@@ -36,10 +33,8 @@ def _backend_here(project: Project) -> str:
     fitting = [backend for backend in (torch, "cpu") if torch and backend in project.backends]
     if not fitting and project.noarch and len(project.backends) > 1:
         found = f"the installed Torch is for {torch}" if torch else "Torch is not installed"
-        raise KilnError(
-            f"a wheel holds one backend's variant, and {found}; "
-            f"set KILN_BACKEND to one of {', '.join(project.backends)}"
-        )
+        fix = f"set KILN_BACKEND to one of {', '.join(project.backends)}"
+        raise KilnError(f"a wheel holds one backend's variant, and {found}; {fix}", "usage")
     return (fitting or project.backends)[0]
 
 
@@ -48,4 +43,4 @@ def _torch_backend() -> str | None:
     if spec is None or spec.origin is None:
         return None
     values = version_values(Path(spec.origin).with_name("version.py").read_text())
-    return next((backend for key, backend in _GPU_BACKENDS.items() if values.get(key)), "cpu")
+    return gpu_backend_of(values) or "cpu"
