@@ -7,7 +7,7 @@ import pytest
 from helpers import REPO, Kernel, error_line, kiln
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.testing.machine import backend_to_test
+from kernel_kiln.testing.devices import backend_to_test
 
 OTHERS = """
 [kernel.hip]
@@ -64,7 +64,7 @@ def test_check_and_doctor_name_them_and_pass(mixed):
 @pytest.mark.parametrize("native", ["cuda", "rocm"])
 def test_the_backend_under_test_is_one_that_is_built(mixed, monkeypatch, native):
     monkeypatch.delenv("KILN_BACKEND", raising=False)
-    monkeypatch.setattr("kernel_kiln.testing.machine.native_backend", lambda: native)
+    monkeypatch.setattr("kernel_kiln.testing.devices.native_backend", lambda: native)
     assert backend_to_test(read_project(mixed.root)) == "cpu"
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from helpers import CUDA_WHEELS, compiled, error_line, run, script
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.testing.proof import prove
+from kernel_kiln.testing.freshness import require_fresh
 from kernel_kiln.util.diagnostics import KilnError
 
 pytestmark = pytest.mark.compile
@@ -29,7 +29,7 @@ def follows(kernel, name, *words):
         if before:
             kernel.edit(name, before, word, keep_date=True)
             with pytest.raises(KilnError, match=f"stale: {name} changed"):
-                prove(read_project(kernel.root), kernel.variant())
+                require_fresh(read_project(kernel.root), kernel.variant())
         kernel.build()
         assert kernel.answer() == word
         ids.append(kernel.id)

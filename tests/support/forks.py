@@ -1,6 +1,7 @@
 """Small noarch kernels, and pytest runs that are forks of a process that has imported Torch."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -68,6 +69,12 @@ def forked_pytest(folder):
             return output
 
         yield run_pytest
+
+
+def stopped_by(output, code, *facts):
+    """Whether the plugin reported this kind of error alone. pytest may repeat or prefix it."""
+    codes = set(re.findall(r"kiln: error: \[([a-z-]+)\]", output))
+    return codes == {code} and all(str(fact) in output for fact in facts)
 
 
 def build(kernel, **variables):

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from forks import USAGE_ERROR, build, forked_pytest, new_kernel
-from helpers import OLD_LOADER, Kernel, error_line, kiln
+from forks import USAGE_ERROR, build, forked_pytest, new_kernel, stopped_by
+from helpers import OLD_LOADER, Kernel, error_line, kiln, warning_codes
 from hub_stand_in import Hub
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.run import audit
@@ -68,18 +68,17 @@ def test_siblings_serve_the_whole_tree_and_must_be_fresh(diamond, run_pytest, tm
     output = run_pytest(top.root)
     assert output.count(f"the dependency acme/last is {last.root}/build, from a sibling") == 1
     assert "warning" not in output
-    assert "top needs a later kernels than 0.16.0" in run_pytest(
-        top.root, status=USAGE_ERROR, PYTHONPATH=OLD_LOADER
-    )
+    output = run_pytest(top.root, status=USAGE_ERROR, PYTHONPATH=OLD_LOADER)
+    assert stopped_by(output, "missing-package", "0.16.0", "kernels>=0.17")
     old = shutil.copytree(last.variant("torch-cpu"), tmp_path / "old")
     last.edit(LAST, "2 * x", "x + x")
-    assert f"is stale: {LAST} changed" in run_pytest(top.root, status=USAGE_ERROR)
+    assert stopped_by(run_pytest(top.root, status=USAGE_ERROR), "stale-build", LAST)
     build(last)
     # Kiln does not rank this name, and the loader prefers it.
     old.rename(last.root / "build/torch-stable-abi-2.10-cpu-cpython-3.9-abi3-x86_64-linux")
-    assert f"is stale: {LAST} changed" in run_pytest(top.root, status=1)
+    assert stopped_by(run_pytest(top.root, status=1), "stale-build", LAST)
     shutil.rmtree(last.root / "build")
-    assert f"{last.root}/build has no variant" in run_pytest(top.root, status=USAGE_ERROR)
+    assert stopped_by(run_pytest(top.root, status=USAGE_ERROR), "no-variant", last.root / "build")
 
 
 def test_local_kernels_wins_and_another_version_is_named(diamond, run_pytest, tmp_path):
@@ -88,11 +87,11 @@ def test_local_kernels_wins_and_another_version_is_named(diamond, run_pytest, tm
     build(last)
     bundle = shutil.move(last.root / "build", tmp_path / "bundle")
     output = run_pytest(top.root, "-q", LOCAL_KERNELS="acme/last=../bundle")
-    assert "warning: acme/left asks for version 1 of acme/last" in output
-    assert "bundle, which is version 2" in output
+    assert set(warning_codes(output)) == {"dependency-version"}
+    assert all(fact in output for fact in ("acme/left", "version 1", "bundle", "version 2"))
     shutil.rmtree(bundle / "torch-cpu")
     output = run_pytest(top.root, status=USAGE_ERROR, LOCAL_KERNELS=f"acme/last={bundle}")
-    assert "that has no cpu variant" in output
+    assert stopped_by(output, "bad-dependency", bundle, "cpu variant")
 
 
 def test_the_hubs_copy_is_used_only_when_allowed(diamond, run_pytest, tmp_path):
@@ -106,13 +105,13 @@ def test_the_hubs_copy_is_used_only_when_allowed(diamond, run_pytest, tmp_path):
             other.edit(path, "acme/last", "kernels-community/last")
         build(other)
     output = run_pytest(top.root, status=USAGE_ERROR, KERNELS_CACHE=cached.parent)
-    assert "acme/left depends on kernels-community/last, which would come from the Hub" in output
+    allow = "--kiln-allow-hub=kernels-community/last"
+    assert stopped_by(output, "bad-dependency", "acme/left", allow)
 
     last.edit("build.toml", "acme/last", "kernels-community/last")
     last.edit(LAST, "2", "3")
-    allow = "--kiln-allow-hub=kernels-community/last"
     assert "1 passed" in run_pytest(top.root, allow, KERNELS_CACHE=cached.parent)
-    assert f"asks for revision {commit} of" in tree_of(top).warnings[0]
+    assert f"revision {commit}" in tree_of(top).warnings[0]
 
 
 def test_kiln_test_builds_the_tree_from_the_bottom_and_watches_it(diamond, tmp_path):
@@ -141,14 +140,14 @@ def test_kiln_test_builds_the_tree_from_the_bottom_and_watches_it(diamond, tmp_p
 def test_a_conftest_that_drops_a_dependency_stops_the_run(diamond, run_pytest):
     top = diamond[0]
     top.write("tests/conftest.py", "import os; os.environ['LOCAL_KERNELS'] = 'acme/top=build'")
-    assert "lost its entry for acme/last" in run_pytest(top.root, status=USAGE_ERROR)
+    assert stopped_by(run_pytest(top.root, status=USAGE_ERROR), "bad-setting", "acme/last")
 
 
 def test_a_cycle_stops_the_run(diamond, run_pytest):
     top, _, last = diamond
     depend(last, "top")
-    cycle = "has the cycle acme/top -> acme/left -> acme/last -> acme/top"
-    assert cycle in run_pytest(top.root, status=USAGE_ERROR)
+    cycle = "acme/top -> acme/left -> acme/last -> acme/top"
+    assert stopped_by(run_pytest(top.root, status=USAGE_ERROR), "bad-dependency", cycle)
     assert cycle in notes(top)
 
 
@@ -160,13 +159,14 @@ def test_each_backend_has_a_tree_of_its_own(tmp_path, run_pytest):
     tree = tree_of(top, "cuda")
     assert (list(tree.places), tree.missing) == (["acme/last"], {"acme/absent": "acme/top"})
     last.edit("build.toml", ', "cuda"]', "]")
-    assert "acme/last does not list cuda" in tree_of(top, "cuda").errors[0]
+    (error,) = tree_of(top, "cuda").errors
+    assert "cuda" in error and str(last.root / "build.toml") in error
 
 
 def test_two_siblings_of_one_repository_are_told_apart_by_version_or_not_at_all(diamond, tmp_path):
     top, _, last = diamond
     copy = shutil.copytree(last.root, tmp_path / "copy")
-    assert "name one in LOCAL_KERNELS" in tree_of(top).errors[0]
+    assert f"{copy} or {last.root}" in tree_of(top).errors[0]
     assert not tree_of(top, last=copy).errors
     last.edit("build.toml", "version = 1", "version = 2")
     assert tree_of(top).places["acme/last"] == copy / "build"
@@ -210,7 +210,7 @@ def test_the_load_audit_does_not_pass_with_a_stale_variant_beside_a_fresh_one(di
     assert "takes a stale variant of its dependency acme/last" in notes(top)
 
 
-def test_dependencies_that_are_no_tables_are_a_fault_of_the_metadata(diamond):
+def test_dependencies_that_are_not_tables_are_an_error_in_the_metadata(diamond):
     top = diamond[0]
     damaged = top.metadata("torch-cpu") | {"kernel-depends": ["acme/left"]}
     (top.variant("torch-cpu") / "metadata.json").write_text(json.dumps(damaged))

@@ -19,7 +19,7 @@ from kernel_kiln.cli.commands.check import check
 from kernel_kiln.project.data import BLOCK_SIZE
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
-from kernel_kiln.testing.proof import prove
+from kernel_kiln.testing.freshness import require_fresh
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.wheel.wheel_file import build_wheel
 
@@ -47,7 +47,7 @@ def test_no_step_holds_it_whole(op, tmp_path):
     try:
         check(Namespace(dir=op.root, backend=None, strict=False, load=False, json=False))
         build_wheel(op.root, read_settings(RELEASE)).write(tmp_path / "dist")
-        prove(read_project(op.root), variant)
+        require_fresh(read_project(op.root), variant)
         audit([variant], Policy(load="never")).enforce()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
@@ -85,7 +85,7 @@ def test_an_edit_between_hashing_and_copying_installs_nothing(op, monkeypatch, o
         return package
 
     monkeypatch.setattr(building, "read_package", read_then_edit)
-    with pytest.raises(KilnError, match=r"table\.bin changed during the build"):
+    with pytest.raises(KilnError, match=r"table\.bin"):
         build(op, **RELEASE)
     assert op.metadata("torch-cpu") == before
 

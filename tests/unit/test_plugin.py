@@ -4,13 +4,15 @@ Importing Torch takes seconds, so most runs are forks of one process that has do
 """
 
 import json
+import shlex
 import shutil
+import signal
 import sys
 
 import pytest
 
-from forks import USAGE_ERROR, build, forked_pytest, new_kernel
-from helpers import CUDA_PYTHON, OLD_LOADER, REPO, Kernel, run
+from forks import USAGE_ERROR, build, forked_pytest, new_kernel, stopped_by
+from helpers import CUDA_PYTHON, OLD_LOADER, REPO, Kernel, error_code, error_line, kiln, run
 from kernel_kiln.testing import PLUGIN
 
 CUDA_TORCH = """\
@@ -44,8 +46,8 @@ def write_test(kernel, *lines):
     kernel.write("tests/test_it.py", "\n    ".join([head, *lines]) + "\ndef test_second(): pass")
 
 
-def stops(output, *causes):
-    return "1 failed in" in output and all(cause in output for cause in causes)
+def stops(output, code, *facts):
+    return "1 failed in" in output and stopped_by(output, code, *facts)
 
 
 def test_the_header_and_every_way_of_importing_name_one_build(op, run_pytest):
@@ -82,7 +84,7 @@ def test_it_is_silent_in_another_project(tmp_path):
         """\
         import os, sys
         def test_it(request):
-            assert not {"kernels", "torch", "kernel_kiln.testing.run"} & set(sys.modules)
+            assert not {"kernels", "torch", "kernel_kiln.testing.hooks"} & set(sys.modules)
             assert "LOCAL_KERNELS" not in os.environ
             assert "kernels_ci" not in str(request.config.getini("markers"))
         """,
@@ -110,12 +112,12 @@ def test_several_kernels_are_served_at_once_from_anywhere(tmp_path, run_pytest):
 
 def test_a_stale_or_missing_build_stops_the_run(op, run_pytest):
     op.edit("torch-ext/my_op/twice.py", "2", "3", keep_date=True)
-    cause = "is stale: torch-ext/my_op/twice.py changed; run `python setup.py build_kernel`"
-    assert cause in run_pytest(op.root, status=USAGE_ERROR)
+    cause = ("stale-build", "torch-ext/my_op/twice.py", "python setup.py build_kernel")
+    assert stopped_by(run_pytest(op.root, status=USAGE_ERROR), *cause)
     op.write("tests/conftest.py", "import my_op")
-    assert cause in run_pytest(op.root, status=USAGE_ERROR)
+    assert stopped_by(run_pytest(op.root, status=USAGE_ERROR), *cause)
     shutil.rmtree(op.root / "build")
-    assert "build has no variant" in run_pytest(op.root, status=USAGE_ERROR)
+    assert stopped_by(run_pytest(op.root, status=USAGE_ERROR), "no-variant", op.root / "build")
 
 
 def test_a_leftover_that_the_loader_would_take_stops_the_run(op, run_pytest, tmp_path):
@@ -130,28 +132,27 @@ def test_a_leftover_that_the_loader_would_take_stops_the_run(op, run_pytest, tmp
     ]:
         shutil.copytree(old, op.root / leftover)
         output = run_pytest(op.root, status=status, LOCAL_KERNELS=f"acme/my-op={place}")
-        assert f"{op.root / leftover} (_my_op_cpu_" in output
-        assert "is stale" in output
+        assert stopped_by(output, "stale-build", f"{op.root / leftover} (_my_op_cpu_")
         shutil.rmtree(op.root / leftover)
 
 
 def test_a_variant_for_another_torch_is_refused_even_by_its_own_path(op, run_pytest):
     other = op.variant("torch-cpu").rename(op.root / "build/torch24-cxx11-cpu-x86_64-linux")
     output = run_pytest(op.root, status=USAGE_ERROR, LOCAL_KERNELS=f"acme/my-op={other}")
-    assert f"only {other.name}, and no cpu variant for this Torch" in output
+    assert stopped_by(output, "no-variant", f"only {other.name}", "--backend cpu")
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "cause"),
+    ("name", "value", "code", "fact"),
     [
-        ("LOCAL_KERNELS", "acme/my-op=build:acme/my-op=/nowhere", "/nowhere has no variant"),
-        ("LOCAL_KERNELS", "acme/my-op=/a:b/build", "has the entry 'b/build'"),
-        ("DISABLE_KERNEL_MAPPING", "1", "DISABLE_KERNEL_MAPPING is set"),
-        ("UNSTABLE_KERNELS_ALL_LATEST", "1", "UNSTABLE_KERNELS_ALL_LATEST is set"),
+        ("LOCAL_KERNELS", "acme/my-op=build:acme/my-op=/nowhere", "no-variant", "/nowhere"),
+        ("LOCAL_KERNELS", "acme/my-op=/a:b/build", "bad-setting", "'b/build'"),
+        ("DISABLE_KERNEL_MAPPING", "1", "bad-setting", "DISABLE_KERNEL_MAPPING"),
+        ("UNSTABLE_KERNELS_ALL_LATEST", "1", "bad-setting", "UNSTABLE_KERNELS_ALL_LATEST"),
     ],
 )
-def test_a_misleading_variable_stops_the_run(op, run_pytest, name, value, cause):
-    assert cause in run_pytest(op.root, status=USAGE_ERROR, **{name: value})
+def test_a_misleading_variable_stops_the_run(op, run_pytest, name, value, code, fact):
+    assert stopped_by(run_pytest(op.root, status=USAGE_ERROR, **{name: value}), code, fact)
 
 
 def test_a_relative_path_outlasts_a_change_of_directory(op, run_pytest):
@@ -162,26 +163,26 @@ def test_a_relative_path_outlasts_a_change_of_directory(op, run_pytest):
 def test_a_loader_that_ignores_local_builds_stops_the_run(op, run_pytest):
     op.write("old/kernels/__init__.py", "__version__ = '0.12.3'")
     output = run_pytest(op.root, status=USAGE_ERROR, PYTHONPATH=op.root / "old")
-    assert "is version 0.12.3, which may load the Hub's copy" in output
+    assert stopped_by(output, "missing-package", "0.12.3", "kernels>=0.16")
 
 
 @pytest.mark.parametrize(
-    ("lines", "cause"),
+    ("lines", "fact"),
     [
-        (["kernels.get_kernel('Other/My_Op', version=1)"], "would load from the Hub or its cache"),
-        (["del os.environ['LOCAL_KERNELS']", GET], "put it back in LOCAL_KERNELS"),
-        (["try: kernels.get_kernel('acme/my-op', version=2)", "except: pass"], "is version 1"),
-        (["sys.modules['my_op'] = pathlib"], "`import my_op` gives"),
+        (["kernels.get_kernel('Other/My_Op', version=1)"], "--kiln-allow-hub=Other/My_Op"),
+        (["del os.environ['LOCAL_KERNELS']", GET], "LOCAL_KERNELS"),
+        (["try: kernels.get_kernel('acme/my-op', version=2)", "except: pass"], "version 2"),
+        (["sys.modules['my_op'] = pathlib"], "--kiln-no-alias"),
     ],
 )
-def test_asking_for_something_else_stops_the_run(op, run_pytest, lines, cause):
+def test_asking_for_something_else_stops_the_run(op, run_pytest, lines, fact):
     write_test(op, *lines)
-    assert stops(run_pytest(op.root, status=1), cause)
+    assert stops(run_pytest(op.root, status=1), "wrong-kernel", fact)
 
 
 def test_a_stop_during_collection_is_said_once(op, run_pytest):
     op.write("tests/test_it.py", "import kernels; kernels.get_kernel('other/my-op', version=1)")
-    assert run_pytest(op.root, status=2).count("would load from the Hub") == 1
+    assert run_pytest(op.root, status=2).count("[wrong-kernel]") == 1
 
 
 def test_a_cached_copy_stops_the_run_even_if_it_is_equal(op, run_pytest, tmp_path):
@@ -190,13 +191,13 @@ def test_a_cached_copy_stops_the_run_even_if_it_is_equal(op, run_pytest, tmp_pat
     op.write("kernels.lock", json.dumps([{"repo_id": "acme/my-op", "sha": commit, "variants": {}}]))
     write_test(op, "kernels.load_kernel('acme/my-op', lockfile=pathlib.Path('kernels.lock'))")
     cache = {"KERNELS_CACHE": cached.parent, "PYTHONPATH": OLD_LOADER}
-    assert stops(run_pytest(op.root, status=1, **cache), f"loaded {cached}", "not the local build")
+    assert stops(run_pytest(op.root, status=1, **cache), "wrong-kernel", cached)
     assert "2 passed" in run_pytest(op.root, "--kiln-allow-hub=acme/my-op", **cache)
 
     # The newer loader knows the origin, and gives the local module for an equal copy.
     write_test(op, GET, "os.environ.pop('LOCAL_KERNELS')", LAYER.format(commit=commit))
     output = run_pytest(op.root, status=1, KERNELS_CACHE=cached.parent)
-    assert stops(output, "loaded the Hub's acme/my-op")
+    assert stops(output, "wrong-kernel", "the Hub's acme/my-op")
 
 
 def test_a_missing_python_package_is_named_with_its_pip_command(op, run_pytest):
@@ -210,6 +211,7 @@ def test_a_missing_python_package_is_named_with_its_pip_command(op, run_pytest):
     assert "2 passed" in run_pytest(op.root)
     op.write("tests/conftest.py", f"{GPU}    import sys; sys.modules['tvm_ffi'] = None")
     (line,) = run_pytest(op.root, status=USAGE_ERROR).strip().splitlines()
+    assert stopped_by(line, "missing-package")
     assert line.endswith("-m pip install apache-tvm-ffi nvidia-cutlass-dsl`")
 
 
@@ -219,7 +221,7 @@ def test_a_rebuild_during_the_run_stops_it(op, run_pytest):
     rebuild += "; build.build_kernel(pathlib.Path(), settings.read_settings({}))"
     write_test(op, GET, edit, rebuild, GET)
     output = run_pytest(op.root, status=1, PYTHONPATH=OLD_LOADER)
-    assert stops(output, "torch-cpu was rebuilt during this run")
+    assert stops(output, "files-changed", op.variant("torch-cpu"))
 
 
 def test_an_absolute_self_import_fails_and_is_not_retried(op, run_pytest):
@@ -227,7 +229,7 @@ def test_an_absolute_self_import_fails_and_is_not_retried(op, run_pytest):
     build(op)
     write_test(op, f"with pytest.raises(ImportError): {GET}", GET)
     output = run_pytest(op.root, status=1)
-    assert stops(output, "would reuse parts of the first", "my_op imports itself by name")
+    assert stops(output, "load-failed", "ModuleNotFoundError: my_op", "relative import")
 
 
 def test_the_alias_can_be_turned_off(op, run_pytest):
@@ -243,7 +245,7 @@ def test_kernelize_falls_back_only_when_asked(op, run_pytest):
         "Layer = kernels.use_kernel_forward_from_hub('Op')(type('Layer', (torch.nn.ReLU,), {}))",
         "options = {'mode': kernels.Mode.INFERENCE, 'device': 'cpu'}",
         "kernels.kernelize(Layer(), use_fallback=True, **options)",
-        "with pytest.raises(ValueError, match='own forward would be tested'):",
+        "with pytest.raises(ValueError, match='kiln: .*use_fallback=True'):",
         "    kernels.kernelize(Layer(), **options)",
     )
     assert "2 passed" in run_pytest(op.root)
@@ -281,7 +283,7 @@ def test_needs_skip_with_their_reasons_and_strict_mode_wants_a_gpu_test(op, run_
     output = run_pytest(op.root, "--strict-markers", "--kiln-strict", status=1)
     assert "3 passed, 5 skipped" in output
     assert "needs CUDA, and the cpu variant is under test" in output
-    assert "no GPU test ran on a GPU" in output
+    assert stopped_by(output, "no-gpu-test")
 
     op.write("tests/conftest.py", GPU)
     output = run_pytest(op.root, "--kiln-strict")
@@ -302,16 +304,16 @@ def test_needs_skip_with_their_reasons_and_strict_mode_wants_a_gpu_test(op, run_
     assert "1 passed, 1 skipped" in run_pytest(op.root, "--kiln-strict", status=1)
 
 
-def test_a_kernel_too_deep_to_be_served_stops_the_run(op, run_pytest, tmp_path):
+def test_a_kernel_too_deep_to_be_set_up_stops_the_run(op, run_pytest, tmp_path):
     deep = shutil.copytree(op.root, tmp_path / "all/kernels/deep")
     (deep / "tests").mkdir(exist_ok=True)
     (deep / "tests/test_deep.py").write_text("def test_it(): ...")
-    assert "is a kernel of its own" in run_pytest(tmp_path / "all", status=4)
+    assert stopped_by(run_pytest(tmp_path / "all", status=USAGE_ERROR), "usage", f"pytest {deep}")
 
 
 def test_a_version_typed_as_a_number_is_named(op, run_pytest):
     op.write("tests/test_it.py", NEEDY.replace('"12.10"', "12.10"))
-    assert "needs_toolkit takes versions in quotes" in run_pytest(op.root, status=1)
+    assert stopped_by(run_pytest(op.root, status=1), "usage", 'needs_toolkit("9.0")')
 
 
 def test_a_suites_own_device_and_options_win(op, run_pytest):
@@ -334,7 +336,37 @@ def test_xdist_passes_on_the_header_strict_mode_and_a_stop(op, run_pytest):
     op.write("tests/test_it.py", NEEDY)
     assert "is build/torch-cuda" in run_pytest(op.root, *xdist, "--kiln-strict")
     write_test(op, "kernels.get_kernel('acme/my-op', version=2)")
-    assert stops(run_pytest(op.root, *xdist, status=2), "is version 1")
+    assert stops(run_pytest(op.root, *xdist, status=2), "wrong-kernel", "version 2")
+
+
+@pytest.mark.parametrize(
+    ("cause", "name"),
+    [
+        (signal.SIGSEGV, "tests/test_it.py::test_crash[a b]"),
+        (signal.SIGABRT, ""),
+    ],
+    ids=["in a test", "in collection"],
+)
+def test_a_crash_points_to_the_debugger_and_kiln_verify(op, cause, name):
+    op.write(
+        "tests/test_it.py",
+        f"""\
+        import pytest, resource, signal
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        def test_that_has_a_much_longer_name_and_passes(): pass
+        @pytest.mark.parametrize("_", ["a b"])
+        def test_crash(_): signal.raise_signal({cause:d})
+        {"" if name else "test_crash(0)"}
+        """,
+    )
+    output = kiln("test", op.root, status=128 + cause)
+    assert error_code(output) == "test-crashed"
+    assert error_line(output).endswith(f"{cause.name} in {name}" if name else cause.name)
+    *_, build_line, gdb_line, last_line = output.splitlines()
+    assert "build_kernel --debug" in build_line
+    gdb = shlex.split(gdb_line)
+    assert (gdb[0], gdb[-1]) == ("gdb", name or "-s")
+    assert "kiln verify" in last_line
 
 
 def test_a_real_cuda_torch_runs_an_example_with_plain_pytest(noarch):
@@ -344,7 +376,7 @@ def test_a_real_cuda_torch_runs_an_example_with_plain_pytest(noarch):
 
 
 def test_it_imports_nothing_that_only_other_commands_need():
-    code = "import sys, kernel_kiln.testing.run; print(*sys.modules)"
+    code = "import sys, kernel_kiln.testing.hooks; print(*sys.modules)"
     modules = run(sys.executable, "-c", code).split()
     others = ("kernel_kiln.audit", "kernel_kiln.check", "kernel_kiln.hub", "kernel_kiln.pins")
     assert not [name for name in modules if name.startswith((*others, "torch", "huggingface_hub"))]

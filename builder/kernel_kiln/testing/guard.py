@@ -1,10 +1,10 @@
-"""Watch what `kernels` loads, through its public names alone."""
+"""Check what `kernels` loads, using only its public names."""
 
 import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
@@ -13,38 +13,45 @@ from typing import Any
 
 import pytest
 
-from kernel_kiln.testing.imports import AfterImport, Alias
-from kernel_kiln.testing.subject import Subject
-from kernel_kiln.testing.switches import check_switches
-from kernel_kiln.util import storage
+from kernel_kiln.testing import message_of
+from kernel_kiln.testing.import_hooks import AfterImport, Alias
+from kernel_kiln.testing.kernel_under_test import KernelUnderTest
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.versions import Version
 from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.variant.local_kernels import read_overrides
+from kernel_kiln.variant.metadata import Metadata, read_metadata
 
 _OLDEST_LOADER = Version(0, 16)
+# The variables that would make `kernels` run other code than the tests mean.
+_FORBIDDEN_VARIABLES = {
+    "DISABLE_KERNEL_MAPPING": "kernelize would keep each layer's own forward",
+    "UNSTABLE_KERNELS_ALL_LATEST": "kernels from the Hub would ignore their versions and locks",
+}
 
 
 class Guard:
-    def __init__(self, subjects: list[Subject], allowed: Collection[str]) -> None:
-        self._subjects = subjects
+    """Stops the run if a test loads anything but the fresh local build of its kernel."""
+
+    def __init__(self, all_tested: list[KernelUnderTest], allowed: Collection[str]) -> None:
+        self._all_tested = all_tested
         self._allowed = allowed
         # Kept, since a test may catch whatever is raised.
-        self.fault: str | None = None
+        self.error: str | None = None
         self._kernels: Any = None
-        self._aliased: list[Subject] = []
-        self._modules: dict[Subject, ModuleType] = {}
-        self._loading: list[Subject] = []
+        self._aliased: list[KernelUnderTest] = []
+        self._modules: dict[KernelUnderTest, ModuleType] = {}
+        self._loading: list[KernelUnderTest] = []
         self._failures: dict[str, str] = {}
 
-    def install(self, patches: pytest.MonkeyPatch, aliased: list[Subject]) -> None:
+    def install(self, patches: pytest.MonkeyPatch, aliased: list[KernelUnderTest]) -> None:
         wrap = partial(self._wrap, patches)
         finders: list[object] = [AfterImport("kernels", wrap)]
         if "kernels" in sys.modules:
             wrap(sys.modules["kernels"])
         self._aliased = aliased
-        for subject in aliased:
-            finders.append(Alias(subject.project.python_name, partial(self._import, subject)))
+        for tested in aliased:
+            finders.append(Alias(tested.project.python_name, partial(self._import, tested)))
         patches.setattr(sys, "meta_path", [*finders, *sys.meta_path])
 
     @contextmanager
@@ -52,76 +59,76 @@ class Guard:
         try:
             yield
         except KilnError as error:
-            self.fault = self.fault or f"kiln: {error}"
-        if self.fault:
-            raise pytest.fail.Exception(self.fault, pytrace=False) from None
+            self.error = self.error or message_of(error)
+        if self.error:
+            raise pytest.fail.Exception(self.error, pytrace=False) from None
 
     def loader(self) -> Any:
-        mend = _upgrade(_OLDEST_LOADER)
         try:
             kernels = importlib.import_module("kernels")
         except ImportError as error:
-            raise KilnError(f"kernels cannot be imported ({error}); {mend}") from None
-        _check_loader(kernels, mend)
+            raise _needs_loader(f"kernels cannot be imported ({error})") from None
+        version = getattr(kernels, "__version__", "0.0")
+        if Version.leading(version) < _OLDEST_LOADER:
+            problem = f"{kernels.__file__ or 'kernels'} is version {version}"
+            raise _needs_loader(f"{problem}, which may load the Hub's copy")
         return kernels
 
-    def require_loadable(self, metadata: Mapping[str, Any]) -> None:
-        """Loaders that know no archives and no dependencies do not read `kernels-minver` either."""
+    def require_loadable(self, metadata: Metadata) -> None:
+        """Loaders from before archives and dependencies do not read `kernels-minver` either."""
         needed, found = Version.leading(metadata["kernels-minver"]), self.loader().__version__
         if Version.leading(found) < needed:
-            raise KilnError(
-                f"{metadata['name']} needs a later kernels than {found}; {_upgrade(needed)}"
-            )
+            raise _needs_loader(f"{metadata['name']} needs a later kernels than {found}", needed)
 
-    def load(self, subject: Subject) -> ModuleType:
-        if subject not in self._modules:
+    def load(self, tested: KernelUnderTest) -> ModuleType:
+        if tested not in self._modules:
             with self.stopping():
                 get_kernel = self.loader().get_kernel
-            self._modules[subject] = get_kernel(subject.key, version=subject.project.version)
-        return self._modules[subject]
+            self._modules[tested] = get_kernel(tested.key, version=tested.project.version)
+        return self._modules[tested]
 
-    def audit(self) -> None:
-        """Catch what went round `get_kernel`: locks, layers, paths and plain imports."""
-        check_switches()
+    def check_loaded_kernels(self) -> None:
+        """Catch what bypassed `get_kernel`: locks, layers, paths and plain imports."""
+        for name, effect in _FORBIDDEN_VARIABLES.items():
+            if os.environ.get(name, "").upper() not in ("", "0", "OFF", "NO", "FALSE"):
+                raise KilnError(f"{name} is set, so {effect}; unset it", "bad-setting")
         for loaded in self._kernels.get_loaded_kernels() if self._kernels else ():
-            subject = self._subject_for(str(loaded.metadata.name))
+            tested = self._kernel_named(str(loaded.metadata.name))
             folder, origin = _folder(loaded.module), loaded.repo_info
-            for each in self._subjects:
+            for each in self._all_tested:
                 each.check_loaded(folder)
-            if subject is None:
+            if tested is None:
                 continue
             # Older loaders do not say where a locked kernel came from.
-            if origin is None and subject.holds(folder):
-                _check_module(subject, loaded.module)
-            elif (repo_id := origin.repo_id if origin else subject.key) not in self._allowed:
+            if origin is None and tested.holds(folder):
+                _require_same_build(tested, folder, loaded.module.__name__)
+            elif (repo_id := origin.repo_id if origin else tested.key) not in self._allowed:
                 copy = f"the Hub's {repo_id}" if origin else folder
                 raise KilnError(
                     f"the tests loaded {copy}, not the local build; use "
-                    f"get_kernel({subject.key!r}), as locks and paths bypass LOCAL_KERNELS, or "
-                    f"pass --kiln-allow-hub={repo_id}"
+                    f"get_kernel({tested.key!r}), as locks and paths bypass LOCAL_KERNELS, or "
+                    f"pass --kiln-allow-hub={repo_id}",
+                    "wrong-kernel",
                 )
-        for subject in self._aliased:
-            name = subject.project.python_name
+        for tested in self._aliased:
+            name = tested.project.python_name
             module = sys.modules.get(name)
-            if module and module is not self._modules.get(subject):
-                raise KilnError(
-                    f"`import {name}` gives {getattr(module, '__file__', module)}, not the build; "
-                    "remove what imports that, or pass --kiln-no-alias if it is another package"
-                )
+            if module and module is not self._modules.get(tested):
+                problem = f"`import {name}` gives {getattr(module, '__file__', module)}"
+                fix = "remove what imports that, or pass --kiln-no-alias if it is another package"
+                raise KilnError(f"{problem}, not the build; {fix}", "wrong-kernel")
 
-    def _subject_for(self, name: str) -> Subject | None:
-        exact = (subject for subject in self._subjects if subject.key == name)
-        alike = (subject for subject in self._subjects if subject.answers_to(name))
+    def _kernel_named(self, name: str) -> KernelUnderTest | None:
+        exact = (tested for tested in self._all_tested if tested.key == name)
+        alike = (tested for tested in self._all_tested if tested.has_name(name))
         return next(exact, None) or next(alike, None)
 
-    def _import(self, subject: Subject) -> ModuleType:
-        if subject in self._loading:
-            name = subject.project.python_name
-            raise ModuleNotFoundError(
-                f"{name} imports itself by name, which works only in tests; use a relative import",
-                name=name,
-            )
-        return self.load(subject)
+    def _import(self, tested: KernelUnderTest) -> ModuleType:
+        if tested in self._loading:
+            name = tested.project.python_name
+            problem = f"{name} imports itself by name, which works only in tests"
+            raise ModuleNotFoundError(f"{problem}; use a relative import", name=name)
+        return self.load(tested)
 
     def _wrap(self, patches: pytest.MonkeyPatch, kernels: Any) -> None:
         if not hasattr(kernels, "get_loaded_kernels"):
@@ -131,12 +138,12 @@ class Guard:
 
         @wraps(real_get_kernel)
         def get_kernel(repo_id: str, *arguments: Any, **options: Any) -> Any:
-            subject = self._subject_for(repo_id)
+            tested = self._kernel_named(repo_id)
             load = partial(real_get_kernel, repo_id, *arguments)
-            if subject is None or (repo_id != subject.key and repo_id in self._allowed):
+            if tested is None or (repo_id != tested.key and repo_id in self._allowed):
                 return load(**options)
             with self.stopping():
-                return self._get(subject, repo_id, load, options)
+                return self._get(tested, repo_id, load, options)
 
         @wraps(real_kernelize)
         def kernelize(*arguments: Any, **options: Any) -> Any:
@@ -144,101 +151,84 @@ class Guard:
                 return real_kernelize(*arguments, **{"use_fallback": False, **options})
             except ValueError as error:
                 if "use_fallback" not in options:
-                    error.add_note(
-                        "kiln: the layer's own forward would be tested, not the kernel; "
-                        "mend the mapping, or pass use_fallback=True"
-                    )
+                    problem = "the layer's own forward would be tested, not the kernel"
+                    error.add_note(f"kiln: {problem}; fix the mapping, or pass use_fallback=True")
                 raise
 
         patches.setattr(kernels, "get_kernel", get_kernel)
         patches.setattr(kernels, "kernelize", kernelize)
 
     def _get(
-        self, subject: Subject, repo_id: str, load: Callable[..., Any], options: dict[str, Any]
+        self,
+        tested: KernelUnderTest,
+        repo_id: str,
+        load: Callable[..., Any],
+        options: dict[str, Any],
     ) -> Any:
         self.loader()
-        _check_request(subject, repo_id, options.get("version"))
-        backend = options.get("backend") or subject.backend
-        variant = subject.variant(backend)
-        variant_id = subject.metadata(variant)["id"]
-        if (storage.load(variant / "metadata.json") or {}).get("id") != variant_id:
-            raise KilnError(f"{variant} was rebuilt during this run; run the tests again")
-        if variant_id in self._failures:
-            raise KilnError(
-                f"a second import of {variant} would reuse parts of the first; mend what made "
-                f"that fail:\n{self._failures[variant_id]}"
-            )
-        self._loading.append(subject)
+        _check_request(tested, repo_id, options.get("version"))
+        backend = options.get("backend") or tested.backend
+        variant = tested.variant(backend)
+        variant_id = tested.metadata(variant)["id"]
+        _require_same_build(tested, variant, (read_metadata(variant) or {}).get("id"))
+        if first_error := self._failures.get(variant_id):
+            problem = f"a second import of {variant} would reuse parts of the first"
+            raise KilnError(f"{problem}; fix what made that fail:\n{first_error}", "load-failed")
+        self._loading.append(tested)
         try:
-            # Unasked, a CUDA Torch takes the CUDA variant even where no GPU can run it.
+            # By default, a CUDA Torch takes the CUDA variant even where no GPU can run it.
             if backend == "cpu":
                 module = get_on_backend(self._kernels, repo_id, backend, partial(load, **options))
             else:
                 module = load(**options)
         except Exception:
-            parts = (name for name in list(sys.modules) if name.startswith(f"{variant_id}."))
-            if variant_id not in self._loaded_ids() and any(parts):
+            loaded_ids = [loaded.module.__name__ for loaded in self._kernels.get_loaded_kernels()]
+            left_modules = any(name.startswith(f"{variant_id}.") for name in list(sys.modules))
+            if left_modules and variant_id not in loaded_ids:
                 self._failures[variant_id] = traceback.format_exc()
             raise
         finally:
-            self._loading.remove(subject)
-        if _folder(module) != variant:
-            metadata = subject.metadata(_folder(module))
-            mend = "remove that, or leave LOCAL_KERNELS as it was when the run began"
-            # The loader gives one module for all copies of a build.
-            if metadata["id"] != variant_id:
-                raise KilnError(f"get_kernel gave {_folder(module)}, not {variant}; {mend}")
-        _check_module(subject, module)
+            self._loading.remove(tested)
+        folder = _folder(module)
+        # The loader gives one module for all copies of a build.
+        if folder != variant and tested.metadata(folder)["id"] != variant_id:
+            fix = "remove that, or leave LOCAL_KERNELS as it was when the run began"
+            raise KilnError(f"get_kernel gave {folder}, not {variant}; {fix}", "wrong-kernel")
+        _require_same_build(tested, folder, module.__name__)
         return module
 
-    def _loaded_ids(self) -> list[str]:
-        return [loaded.module.__name__ for loaded in self._kernels.get_loaded_kernels()]
 
-
-def aliasable(subjects: list[Subject]) -> list[Subject]:
-    """Those that `import` can give without hiding a package that they may need."""
+def aliasable(all_tested: list[KernelUnderTest]) -> list[KernelUnderTest]:
+    """The kernels that `import` can give without hiding a package that they may need."""
     found = []
-    for subject in subjects:
-        project = subject.project
+    for tested in all_tested:
+        project = tested.project
         needed = {name for names in project.python_depends.values() for name in names}
         if project.name not in needed and project.python_name not in sys.stdlib_module_names:
-            found.append(subject)
+            found.append(tested)
     return found
 
 
-def _upgrade(version: Version) -> str:
-    return f'run `{sys.executable} -m pip install "kernels>={version}"`'
+def _needs_loader(problem: str, version: Version = _OLDEST_LOADER) -> KilnError:
+    install = f'{sys.executable} -m pip install "kernels>={version}"'
+    return KilnError(f"{problem}; run `{install}`", "missing-package")
 
 
-def _check_loader(kernels: ModuleType, mend: str) -> None:
-    version = getattr(kernels, "__version__", "0.0")
-    if Version.leading(version) < _OLDEST_LOADER:
-        raise KilnError(
-            f"{kernels.__file__ or 'kernels'} is version {version}, which may load the Hub's copy "
-            f"in place of the local build; {mend}"
-        )
-
-
-def _check_request(subject: Subject, repo_id: str, version: int | None) -> None:
+def _check_request(tested: KernelUnderTest, repo_id: str, version: int | None) -> None:
+    call = f"get_kernel({repo_id!r})"
     if repo_id not in read_overrides(os.environ):
-        mend = (
-            "put it back in LOCAL_KERNELS"
-            if repo_id == subject.key
-            else f"make it agree with repo-id in build.toml's [general.hub] ({subject.key!r} now), "
-            f"or pass --kiln-allow-hub={repo_id}"
-        )
-        raise KilnError(f"get_kernel({repo_id!r}) would load from the Hub or its cache; {mend}")
-    if version not in (None, subject.project.version):
-        raise KilnError(
-            f"get_kernel({repo_id!r}, version={version}) would load the local build, which is "
-            f"version {subject.project.version}; change the call, or version in build.toml"
-        )
+        fix = "put it back in LOCAL_KERNELS"
+        if repo_id != tested.key:
+            fix = f"use general.hub.repo-id ({tested.key!r}), or pass --kiln-allow-hub={repo_id}"
+        raise KilnError(f"{call} would load from the Hub or its cache; {fix}", "wrong-kernel")
+    if version not in (None, local := tested.project.version):
+        problem = f"{call} asks for version {version}, and the local build is version {local}"
+        raise KilnError(f"{problem}; change the call, or version in build.toml", "wrong-kernel")
 
 
-def _check_module(subject: Subject, module: ModuleType) -> None:
-    folder = _folder(module)
-    if module.__name__ != subject.metadata(folder)["id"]:
-        raise KilnError(f"{folder} was rebuilt during this run; run the tests again")
+def _require_same_build(tested: KernelUnderTest, variant: Path, found_id: str | None) -> None:
+    if found_id != tested.metadata(variant)["id"]:
+        raise KilnError(f"{variant} was rebuilt during this run; run it again", "files-changed")
 
 
 def _folder(module: ModuleType) -> Path:

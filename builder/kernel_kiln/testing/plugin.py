@@ -1,4 +1,4 @@
-"""What pytest loads. Outside a kernel's folder it adds its options, and does nothing more."""
+"""What pytest loads. Outside a kernel's folder it only adds its options."""
 
 import glob
 from collections.abc import Generator
@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from kernel_kiln.testing import ALLOW_HUB
+from kernel_kiln.testing import ALLOW_HUB, message_of
 from kernel_kiln.util.diagnostics import KilnError
 
-_RUN = "kiln-run"
-_UNSERVED = pytest.StashKey[list[Path]]()
+_HOOKS = "kiln-hooks"
+_TOO_DEEP = pytest.StashKey[list[Path]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,14 +21,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="REPO",
-        help="let this dependency or namesake of the kernel come from the Hub",
+        help="let this dependency, or this copy of the kernel, come from the Hub",
     )
     add("--kiln-no-alias", action="store_true", help="leave `import <kernel's name>` to Python")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
-    """A conftest.py may load the kernel already."""
+    """Start this early, since a conftest.py may load the kernel."""
     _start(early_config)
     try:
         return (yield)
@@ -37,31 +37,32 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    # Named in a conftest.py, the plugin comes too late for the hook above.
+    # A plugin that a conftest.py names is loaded too late for the hook above.
     _start(config)
 
 
 def pytest_collect_directory(path: Path, parent: pytest.Collector) -> None:
-    """Deeper kernels are found too late to be served, and their tests would load any copy."""
+    """Deeper kernels are found too late to be set up, so their tests could load any copy."""
     if _is_kernel(path) and path.resolve() not in _kernel_folders(parent.config):
-        parent.config.stash.setdefault(_UNSERVED, []).append(path)
+        parent.config.stash.setdefault(_TOO_DEEP, []).append(path)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    for root in config.stash.get(_UNSERVED, []):
+    for root in config.stash.get(_TOO_DEEP, []):
         if any(item.path.is_relative_to(root) for item in items):
-            raise pytest.UsageError(f"kiln: {root} is a kernel of its own; run `pytest {root}`")
+            error = KilnError(f"{root} is a kernel of its own; run `pytest {root}`", "usage")
+            raise pytest.UsageError(message_of(error))
 
 
 def _start(config: pytest.Config) -> None:
-    if config.pluginmanager.has_plugin(_RUN) or not (roots := _kernel_folders(config)):
+    if config.pluginmanager.has_plugin(_HOOKS) or not (roots := _kernel_folders(config)):
         return
-    from kernel_kiln.testing.run import Run
+    from kernel_kiln.testing.hooks import KernelHooks
 
     try:
-        config.pluginmanager.register(Run(config, roots), _RUN)
+        config.pluginmanager.register(KernelHooks(config, roots), _HOOKS)
     except KilnError as error:
-        raise pytest.UsageError(f"kiln: {error}") from None
+        raise pytest.UsageError(message_of(error)) from None
 
 
 def _kernel_folders(config: pytest.Config) -> list[Path]:

@@ -1,6 +1,9 @@
-"""`--kiln-strict`: a run that is green because it skipped its GPU tests fails."""
+"""`--kiln-strict`: fail a run that passes only because it skipped its GPU tests."""
 
 import pytest
+
+from kernel_kiln.testing import message_of
+from kernel_kiln.util.diagnostics import KilnError
 
 _LABEL = "kiln_gpu"
 
@@ -10,7 +13,7 @@ def label_report(report: pytest.TestReport, is_gpu_test: bool, *, on_gpu: bool) 
     setattr(report, _LABEL, [is_gpu_test, on_gpu])
 
 
-class Strict:
+class StrictMode:
     def __init__(self) -> None:
         self._gpu_tests: set[str] = set()
         self._ran_on_gpu: set[str] = set()
@@ -26,15 +29,13 @@ class Strict:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # In a suite that marks none, any test may be a GPU test.
         ran = self._ran_on_gpu & self._gpu_tests if self._gpu_tests else self._ran_on_gpu
-        looks_green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if looks_green and not ran and not session.config.getoption("collectonly"):
+        would_pass = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if would_pass and not ran and not session.config.getoption("collectonly"):
             self._has_failed = True
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._has_failed:
-            terminalreporter.line(
-                "kiln: no GPU test ran on a GPU, which --kiln-strict demands; "
-                "`pytest -rs` gives the reasons for skips, and `kiln doctor` checks the machine",
-                red=True,
-            )
+            fix = "`pytest -rs` gives the reasons for skips, and `kiln doctor` checks the machine"
+            error = KilnError(f"--kiln-strict: no GPU test ran on a GPU; {fix}", "no-gpu-test")
+            terminalreporter.line(message_of(error), red=True)

@@ -3,22 +3,21 @@
 from pathlib import Path
 
 from kernel_kiln.project.model import Project
-from kernel_kiln.testing.machine import native_backend
+from kernel_kiln.testing.devices import native_backend
 from kernel_kiln.toolchain.torch import find_torch, optional_torch
 from kernel_kiln.toolchain.tvm_ffi import find_tvm_ffi
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.variant.metadata import METADATA_FILE
 from kernel_kiln.variant.names import noarch_name, outranks, read_name, tvm_ffi_version
 
 
 def choose_variant(project: Project, place: Path, backend: str) -> Path:
-    """Search as the loader does, but hold a lone variant to its name too."""
+    """Search as the loader does, but check the name of a variant that is given by its path too."""
     if backend not in ("cpu", native := native_backend()):
-        raise KilnError(
-            f"{project.name} is to be tested on {backend}, but this Torch is built for {native}; "
-            f"install a Torch for {backend}"
-        )
+        problem = f"{project.name} is to be tested on {backend}, but this Torch is for {native}"
+        raise KilnError(f"{problem}; install a Torch for {backend}", "unsupported-backend")
     groups = [_variants(place), _variants(place / "build")]
-    if (place / "metadata.json").is_file():
+    if (place / METADATA_FILE).is_file():
         groups.append([place.resolve()])
     plain = noarch_name(project, backend)
     needs_torch = any(path.name != plain for group in groups for path in group)
@@ -38,10 +37,10 @@ def choose_variant(project: Project, place: Path, backend: str) -> Path:
     installed = f"tvm-ffi {tvm_ffi}" if tvm_ffi else "this Torch"
     others = ", ".join(path.name for group in groups for path in group)
     found = f"only {others}, and no {backend} variant for {installed}" if others else "no variant"
-    raise KilnError(
-        f"{place} has {found}; run `python setup.py build_kernel --backend {backend}` in "
-        f"{project.root}" + ("" if place == project.root / "build" else ", and unset LOCAL_KERNELS")
-    )
+    fix = f"run `python setup.py build_kernel --backend {backend}` in {project.root}"
+    if place != project.root / "build":
+        fix += ", and unset LOCAL_KERNELS"
+    raise KilnError(f"{place} has {found}; {fix}", "no-variant")
 
 
 def _variants(folder: Path) -> list[Path]:

@@ -7,19 +7,22 @@ from pathlib import Path
 import pytest
 
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.testing import fixtures
-from kernel_kiln.testing.fixtures import GUARD, SUBJECTS, subject_at
+from kernel_kiln.testing import fixtures, message_of
+from kernel_kiln.testing.crashes import CrashReporter
+from kernel_kiln.testing.fixtures import GUARD, KERNELS, kernel_at
 from kernel_kiln.testing.guard import Guard, aliasable
-from kernel_kiln.testing.needs import MARKERS, is_gpu_test, unmet_need
-from kernel_kiln.testing.shadows import Shadows
-from kernel_kiln.testing.strict import Strict, label_report
-from kernel_kiln.testing.subject import Subject
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.testing.kernel_under_test import KernelUnderTest
+from kernel_kiln.testing.markers import MARKERS, is_gpu_test, unmet_need
+from kernel_kiln.testing.shadowing_modules import ShadowingModules
+from kernel_kiln.testing.strict import StrictMode, label_report
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 from kernel_kiln.variant.dependencies import with_dependencies
 from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
 
 
-class Run:
+class KernelHooks:
+    """Points LOCAL_KERNELS at the local builds, and checks each test against them."""
+
     def __init__(self, config: pytest.Config, roots: list[Path]) -> None:
         options = config.known_args_namespace
         allowed = getattr(options, "kiln_allow_hub", [])
@@ -32,49 +35,52 @@ class Run:
         overrides = with_dependencies(projects, named, allowed)
         patches.setenv("LOCAL_KERNELS", join_overrides(overrides))
         siblings = overrides.keys() - named.keys()
-        self._subjects = config.stash[SUBJECTS] = [Subject(p, siblings, allowed) for p in projects]
-        self._guard = config.stash[GUARD] = Guard(self._subjects, allowed)
-        aliased = [] if getattr(options, "kiln_no_alias", False) else aliasable(self._subjects)
+        self._all_tested = [KernelUnderTest(project, siblings, allowed) for project in projects]
+        config.stash[KERNELS] = self._all_tested
+        self._guard = config.stash[GUARD] = Guard(self._all_tested, allowed)
+        aliased = [] if getattr(options, "kiln_no_alias", False) else aliasable(self._all_tested)
         # First, so that the guard's finders are asked before this one.
-        Shadows(projects, [subject.project for subject in aliased], patches).install(config)
+        ShadowingModules(projects, [each.project for each in aliased], patches).install(config)
         self._guard.install(patches, aliased)
+        config.pluginmanager.register(CrashReporter(config, patches))
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(fixtures)
         for marker in MARKERS:
             config.addinivalue_line("markers", marker)
         if config.getoption("kiln_strict") and not hasattr(config, "workerinput"):
-            config.pluginmanager.register(Strict())
+            config.pluginmanager.register(StrictMode())
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         try:
             self._guard.loader()
-            self._guard.audit()
-            for subject in self._subjects:
-                self._guard.require_loadable(subject.metadata(subject.variant()))
+            self._guard.check_loaded_kernels()
+            for tested in self._all_tested:
+                self._guard.require_loadable(tested.metadata(tested.variant()))
         except (KilnError, OSError) as error:
-            raise pytest.UsageError(f"kiln: {error}") from None
+            raise pytest.UsageError(message_of(error)) from None
 
     def pytest_report_header(self) -> list[str]:
         lines = []
-        for subject in self._subjects:
-            variant = subject.variant()
-            lines.append(f"{subject.key} is {_shown(variant)} ({subject.metadata(variant)['id']})")
-            for repo_id, dependency in subject.dependencies.items():
+        for tested in self._all_tested:
+            variant = tested.variant()
+            lines.append(f"{tested.key} is {_shown(variant)} ({tested.metadata(variant)['id']})")
+            for repo_id, dependency in tested.dependencies.items():
                 origin = "a sibling folder" if dependency.is_sibling else "LOCAL_KERNELS"
                 lines.append(f"the dependency {repo_id} is {dependency.place}, from {origin}")
         return [f"kiln: {line}" for line in dict.fromkeys(lines)]
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        for warning in dict.fromkeys(text for each in self._subjects for text in each.warnings):
-            terminalreporter.line(f"kiln: warning: {warning}", yellow=True)
+        for text in dict.fromkeys(text for each in self._all_tested for text in each.warnings):
+            warning = Diagnostic("dependency-version", text, is_error=False)
+            terminalreporter.line(f"kiln: {warning.labelled()}", yellow=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        self._audit()
-        subject = subject_at(item.config, item.path)
-        if subject and (reason := unmet_need(item, subject)):
+        self._check()
+        tested = kernel_at(item.config, item.path)
+        if tested and (reason := unmet_need(item, tested)):
             item.add_marker(pytest.mark.skip(reason=reason))
         return (yield)
 
@@ -83,23 +89,23 @@ class Run:
         try:
             return (yield)
         finally:
-            self._audit()
+            self._check()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if self._guard.fault:
+        if self._guard.error:
             # Unlike pytest.exit, this reaches the controller of pytest-xdist.
-            item.session.shouldfail = self._guard.fault.partition("\n")[0]
-        subject = subject_at(item.config, item.path)
-        label_report(report, is_gpu_test(item), on_gpu=bool(subject and subject.on_gpu))
+            item.session.shouldfail = self._guard.error.partition("\n")[0]
+        tested = kernel_at(item.config, item.path)
+        label_report(report, is_gpu_test(item), on_gpu=bool(tested and tested.on_gpu))
         return report
 
-    def _audit(self) -> None:
+    def _check(self) -> None:
         with self._guard.stopping():
-            self._guard.audit()
+            self._guard.check_loaded_kernels()
 
 
 def _shown(variant: Path) -> str:

@@ -1,11 +1,13 @@
-"""Markers for what a test needs, and the reason to skip it where that is lacking."""
+"""Markers for what a test needs, and the reason to skip it where that is missing."""
 
 import re
 
 import pytest
 
-from kernel_kiln.testing.machine import torch
-from kernel_kiln.testing.subject import Subject
+from kernel_kiln.testing import message_of
+from kernel_kiln.testing.devices import torch
+from kernel_kiln.testing.kernel_under_test import KernelUnderTest
+from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.versions import Version
 
 MARKERS = (
@@ -18,11 +20,11 @@ MARKERS = (
 _ON_CUDA = ("needs_cuda", "needs_capability", "needs_toolkit")
 
 
-def unmet_need(item: pytest.Item, subject: Subject) -> str | None:
+def unmet_need(item: pytest.Item, tested: KernelUnderTest) -> str | None:
     for mark in item.iter_markers():
-        if mark.name in _ON_CUDA and (reason := _unmet_on_cuda(mark, subject)):
+        if mark.name in _ON_CUDA and (reason := _unmet_on_cuda(mark, tested)):
             return reason
-    on_cuda = subject.backend == "cuda" and subject.on_gpu
+    on_cuda = tested.backend == "cuda" and tested.on_gpu
     if on_cuda and item.get_closest_marker("needs_bfloat16") and _capability() < (8, 0):
         return f"needs bfloat16, which a GPU of capability {_capability()} lacks"
     return None
@@ -33,19 +35,19 @@ def is_gpu_test(item: pytest.Item) -> bool:
     device = getattr(getattr(item, "callspec", None), "params", {}).get("device")
     if str(device) in ("cpu", "meta"):
         return False
-    return "device" in getattr(item, "fixturenames", ()) or any(
-        mark.name in (*_ON_CUDA, "gpu")
-        or (mark.name == "skipif" and re.search("(?i)cuda|gpu", str(mark.kwargs.get("reason"))))
-        for mark in item.iter_markers()
-    )
+    for mark in item.iter_markers():
+        reason = str(mark.kwargs.get("reason")) if mark.name == "skipif" else ""
+        if mark.name in (*_ON_CUDA, "gpu") or re.search("(?i)cuda|gpu", reason):
+            return True
+    return "device" in getattr(item, "fixturenames", ())
 
 
-def _unmet_on_cuda(mark: pytest.Mark, subject: Subject) -> str | None:
+def _unmet_on_cuda(mark: pytest.Mark, tested: KernelUnderTest) -> str | None:
     # Read first, so that a mistake shows on machines with no GPU too.
     bounds = None if mark.name == "needs_cuda" else _bounds(mark)
-    if subject.backend != "cuda":
-        return f"needs CUDA, and the {subject.backend} variant is under test"
-    if not subject.on_gpu:
+    if tested.backend != "cuda":
+        return f"needs CUDA, and the {tested.backend} variant is under test"
+    if not tested.on_gpu:
         return "needs CUDA, and Torch finds no GPU"
     if bounds is None:
         return None
@@ -53,7 +55,7 @@ def _unmet_on_cuda(mark: pytest.Mark, subject: Subject) -> str | None:
     if mark.name == "needs_capability":
         what, holder, found = "capability", "the GPU has", _capability()
     else:
-        what, holder, found = "CUDA", "the variant is for", _toolkit(subject)
+        what, holder, found = "CUDA", "the variant is for", _toolkit(tested)
     if lowest <= found and (below is None or found < below):
         return None
     span = f"from {lowest} to below {below}" if below else f"{lowest} or later"
@@ -65,7 +67,8 @@ def _bounds(mark: pytest.Mark) -> tuple[Version, Version | None]:
     is_valid = all(isinstance(text, str) and re.fullmatch(r"\d+\.\d+", text) for text in texts)
     if not is_valid or len(mark.args) != 1 or set(mark.kwargs) - {"below"}:
         example = f'{mark.name}("9.0") or {mark.name}("9.0", below="12.0")'
-        pytest.fail(f"kiln: {mark.name} takes versions in quotes; write {example}", pytrace=False)
+        error = KilnError(f"{mark.name} takes versions in quotes; write {example}", "usage")
+        pytest.fail(message_of(error), pytrace=False)
     lowest, *below = map(Version.leading, texts)
     return lowest, below[0] if below else None
 
@@ -74,7 +77,7 @@ def _capability() -> Version:
     return Version(*torch().cuda.get_device_capability())
 
 
-def _toolkit(subject: Subject) -> Version:
-    if named := re.search(r"-cu(\d+)(\d)-", subject.variant().name):
+def _toolkit(tested: KernelUnderTest) -> Version:
+    if named := re.search(r"-cu(\d+)(\d)-", tested.variant().name):
         return Version(int(named[1]), int(named[2]))
     return Version.leading(torch().version.cuda)

@@ -10,7 +10,7 @@ from types import ModuleType
 
 
 class Alias(MetaPathFinder, Loader):
-    """Makes `name` and its submodules the very modules that `load` imports under the id."""
+    """Makes `name` and its submodules the same modules that `load` imports under the id."""
 
     def __init__(self, name: str, load: Callable[[], ModuleType]) -> None:
         self.name = name
@@ -27,21 +27,21 @@ class Alias(MetaPathFinder, Loader):
         return ModuleSpec(fullname, self)
 
     def create_module(self, spec: ModuleSpec) -> None:
-        # Loading here keeps Python's empty stand-in out of the kernel's sight.
+        # Load now, before Python puts an empty module in sys.modules for the kernel to find.
         self._load()
 
     def exec_module(self, module: ModuleType) -> None:
         real = self._load().__name__
         importlib.import_module(real + module.__name__.removeprefix(self.name))
-        # Python returns what it finds in sys.modules, and leaves its attributes alone. All are
-        # entered now, since importing one anew would replace a function of the same name.
+        # Python returns what it finds in sys.modules. Enter all submodules now, since a later
+        # import of one would overwrite a function of the same name in its package.
         for name, loaded in list(sys.modules.items()):
             if name.partition(".")[0] == real:
                 sys.modules[self.name + name.removeprefix(real)] = loaded
 
 
-class AfterImport(MetaPathFinder):
-    """Importing `kernels` early would fix settings that a conftest.py has yet to make."""
+class AfterImport(MetaPathFinder, Loader):
+    """Importing `kernels` early would make it read its settings before a conftest.py sets them."""
 
     def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         self._name = name
@@ -55,17 +55,11 @@ class AfterImport(MetaPathFinder):
         specs = (other.find_spec(fullname, None) for other in sys.meta_path if other is not self)
         spec = next(filter(None, specs), None)
         if spec and spec.loader:
-            spec.loader = _Calling(spec.loader, self._callback)
+            self._real_loader, spec.loader = spec.loader, self
         return spec
-
-
-class _Calling(Loader):
-    def __init__(self, loader: Loader, callback: Callable[[ModuleType], None]) -> None:
-        self._loader = loader
-        self._callback = callback
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        module.__loader__ = module.__spec__.loader = self._real_loader
+        self._real_loader.exec_module(module)
         self._callback(module)

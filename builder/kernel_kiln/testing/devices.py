@@ -7,6 +7,7 @@ from typing import Any
 
 from kernel_kiln.project.backends import split_backends
 from kernel_kiln.project.model import Project
+from kernel_kiln.variant.loader import gpu_backend_of
 
 DEVICES = {"cann": "npu", "metal": "mps", "rocm": "cuda"}
 
@@ -24,11 +25,10 @@ def native_backend() -> str:
     if not _has_torch():
         from ctypes.util import find_library
 
-        # Then the loader goes by whether there is a CUDA runtime.
+        # Without Torch, the loader knows only these two, and looks for a CUDA runtime.
         return "cuda" if find_library("cudart") else "cpu"
-    for attribute, backend in (("cuda", "cuda"), ("hip", "rocm"), ("xpu", "xpu")):
-        if getattr(torch().version, attribute, None):
-            return backend
+    if backend := gpu_backend_of(vars(torch().version)):
+        return backend
     return "metal" if torch().backends.mps.is_available() else "cpu"
 
 
@@ -39,8 +39,8 @@ def can_run(backend: str) -> bool:
         from kernel_kiln.backends.cuda.gpus import ask_driver
 
         return backend == native_backend() and bool(ask_driver().gpus)
-    name = DEVICES.get(backend, backend)
-    return backend == native_backend() and bool(getattr(torch(), name).is_available())
+    device = DEVICES.get(backend, backend)
+    return backend == native_backend() and bool(getattr(torch(), device).is_available())
 
 
 def backend_to_test(project: Project) -> str:

@@ -1,23 +1,25 @@
 """A kernel under test."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from kernel_kiln.project.model import Project
-from kernel_kiln.testing import machine
-from kernel_kiln.testing.choice import choose_variant
-from kernel_kiln.testing.proof import prove
+from kernel_kiln.testing import devices
+from kernel_kiln.testing.freshness import require_fresh
+from kernel_kiln.testing.variant_choice import choose_variant
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.variant.dependencies import Dependency, resolve
 from kernel_kiln.variant.local_kernels import key_of, read_overrides
+from kernel_kiln.variant.metadata import Metadata
 from kernel_kiln.variant.requirements import unmet_requirements
 
 
-class Subject:
+class KernelUnderTest:
+    """A project, with the variants and dependencies that its tests should load."""
+
     def __init__(
         self, project: Project, siblings: Collection[str], allowed: Collection[str]
     ) -> None:
@@ -28,22 +30,22 @@ class Subject:
         self._siblings = siblings
         self._allowed = allowed
         self._chosen: dict[str, Path] = {}
-        self._proven: dict[Path, dict[str, Any]] = {}
+        self._checked: dict[Path, Metadata] = {}
         # The local ones, on the backends that were asked for so far.
         self.dependencies: dict[str, Dependency] = {}
-        self._provable: list[Dependency] = []
+        self._with_sources: list[Dependency] = []
         self.warnings: list[str] = []
 
     @cached_property
     def backend(self) -> str:
-        return machine.backend_to_test(self.project)
+        return devices.backend_to_test(self.project)
 
     @cached_property
     def on_gpu(self) -> bool:
-        return self.backend != "cpu" and machine.can_run(self.backend)
+        return self.backend != "cpu" and devices.can_run(self.backend)
 
-    def answers_to(self, name: str) -> bool:
-        """Say whether `name` means this kernel, under whichever owner or spelling."""
+    def has_name(self, name: str) -> bool:
+        """Say whether `name` means this kernel, under any owner or spelling."""
         return _plain(name) in (_plain(self.key), self.project.name)
 
     def holds(self, variant: Path) -> bool:
@@ -59,40 +61,42 @@ class Subject:
             self._chosen[backend] = variant
         return self._chosen[backend]
 
-    def metadata(self, variant: Path, project: Project | None = None) -> dict[str, Any]:
-        """Each folder is proven once, so that saving a file does not end a run."""
-        if variant not in self._proven:
-            self._proven[variant] = prove(project or self.project, variant)
-        return self._proven[variant]
+    def metadata(self, variant: Path, project: Project | None = None) -> Metadata:
+        """Each folder is checked only once, so that saving a file does not end a run."""
+        if variant not in self._checked:
+            self._checked[variant] = require_fresh(project or self.project, variant)
+        return self._checked[variant]
 
     def check_loaded(self, variant: Path) -> None:
-        """The loader may have taken another variant of a dependency than the one foreseen."""
-        for dependency in () if variant in self._proven else self._provable:
-            if _holds(dependency.place, variant):
+        """The loader may have taken another variant of a dependency than the expected one."""
+        for dependency in self._with_sources:
+            if variant not in self._checked and _holds(dependency.place, variant):
                 self.metadata(variant, dependency.project)
 
     def _check_dependencies(self, backend: str) -> None:
         # Read again, as the loader will: a conftest.py may have changed it.
         tree = resolve(self.project, backend, read_overrides(os.environ), self._allowed)
         if tree.errors:
-            raise KilnError(tree.errors[0])
+            raise KilnError(tree.errors[0], "bad-dependency")
         for repo_id, wanted_by in tree.missing.items():
             raise KilnError(
                 f"{wanted_by} depends on {repo_id}, which would come from the Hub or its cache; "
                 f"put its project beside this one, add {repo_id}=PATH to LOCAL_KERNELS, or pass "
-                f"--kiln-allow-hub={repo_id}"
+                f"--kiln-allow-hub={repo_id}",
+                "bad-dependency",
             )
         for dependency in tree.local:
             if dependency.is_sibling:
-                raise KilnError(f"LOCAL_KERNELS lost its entry for {dependency.repo_id}; keep it")
+                problem = f"LOCAL_KERNELS lost its entry for {dependency.repo_id}"
+                raise KilnError(f"{problem}; keep it", "bad-setting")
             dependency = replace(dependency, is_sibling=dependency.repo_id in self._siblings)
             builds = dependency.builds(backend)
-            # Whoever names another builder's variants vouches for them.
+            # Another builder's variants have no record of their sources, so trust LOCAL_KERNELS.
             is_foreign = builds and not any("kiln" in metadata for metadata in builds)
             if dependency.project and (dependency.is_sibling or not is_foreign):
                 variant = choose_variant(dependency.project, dependency.place, backend)
                 self.metadata(variant, dependency.project)
-                self._provable.append(dependency)
+                self._with_sources.append(dependency)
             for metadata in builds:
                 _require_packages(metadata)
             self.dependencies[dependency.repo_id] = dependency
@@ -104,9 +108,9 @@ def _holds(place: Path, variant: Path) -> bool:
     return any(place.resolve() == variant for place in places)
 
 
-def _require_packages(metadata: Mapping[str, Any]) -> None:
-    if fault := unmet_requirements(metadata):
-        raise KilnError(fault)
+def _require_packages(metadata: Metadata) -> None:
+    if problem := unmet_requirements(metadata):
+        raise KilnError(problem, "missing-package")
 
 
 def _plain(name: str) -> str:

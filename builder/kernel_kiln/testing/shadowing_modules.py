@@ -1,8 +1,8 @@
 """Let a suite have a package or module with the name of an installed one, such as tests/kernels/.
 
-pytest would import that as `kernels`, and then either the suite or the loader is out of reach. So
-the suite's own goes under another name, the plain name means the installed one, and only the
-suite's import statements can still reach the suite's own by the plain name.
+pytest would import that as `kernels`, which hides either the suite's package or the loader. So the
+suite's package is imported under a private name, and the plain name means the installed one. Only
+import statements in the suite's own files can still reach the suite's package by the plain name.
 """
 
 import builtins
@@ -23,8 +23,8 @@ from kernel_kiln.project.model import Project
 
 
 @dataclass
-class Shadow:
-    """The suite's own module or package."""
+class SuiteModule:
+    """A module or package of the suite that has the name of another one."""
 
     name: str
     # The file or the folder.
@@ -35,12 +35,12 @@ class Shadow:
     kernel: Path | None
 
     def is_meant(self, name: str, fromlist: Sequence[str], importer: Path) -> bool:
-        """Whether a statement of the suite asks for something that only this can give."""
+        """Whether an import in the suite asks for something that only this module has."""
         inner = name.split(".")[1:2] or fromlist
         if any(self.has_submodule(each) for each in inner):
             return not (self.kernel and any(_has_module(self.kernel, each) for each in inner))
         source = self.path / "__init__.py" if self.path.is_dir() else self.path
-        # A helper may be called after the library that it wraps.
+        # A helper may be named after the library that it wraps, and import that.
         if self.kernel or "." in name or importer == source:
             return False
         return source.is_file() and bool(source.read_bytes().strip())
@@ -55,14 +55,16 @@ class Shadow:
         return getattr(importlib.import_module(self.name), name)
 
 
-class Shadows(MetaPathFinder):
+class ShadowingModules(MetaPathFinder):
+    """Finds such modules, and patches pytest's imports and the suite's to keep them apart."""
+
     def __init__(
         self, projects: list[Project], aliased: list[Project], patches: pytest.MonkeyPatch
     ) -> None:
         self._projects = projects
         self._kernels = {project.python_name: project.package for project in aliased}
         # The folders from which the suite's modules are imported, with the shadows in each.
-        self._roots: dict[Path, dict[str, Shadow]] = {}
+        self._roots: dict[Path, dict[str, SuiteModule]] = {}
         self._installed: set[str] = set()
         self._patches = patches
         self._usual_import: Callable[..., ModuleType] | None = None
@@ -95,10 +97,11 @@ class Shadows(MetaPathFinder):
         )
         # Editable installs have finders of their own, which come last.
         for finder in sys.meta_path[sys.meta_path.index(PathFinder) + 1 :]:
-            spec = spec if spec and spec.origin else finder.find_spec(name, None)
+            if not (spec and spec.origin):
+                spec = finder.find_spec(name, None)
         return spec if spec and spec.origin else None
 
-    def _shadows_in(self, root: Path) -> dict[str, Shadow]:
+    def _shadows_in(self, root: Path) -> dict[str, SuiteModule]:
         if root not in self._roots and any(root.is_relative_to(p.root) for p in self._projects):
             self._roots[root] = {}
             for path in sorted(root.glob("*")):
@@ -109,7 +112,7 @@ class Shadows(MetaPathFinder):
     def _is_shadow(self, path: Path) -> bool:
         name = path.stem
         is_module = path.suffix == ".py" or (path.is_dir() and not path.suffix)
-        # Many a package installs its `tests` by mistake, and nothing imports those.
+        # Many packages install their `tests` by mistake, and nothing imports those.
         if not is_module or not name.isidentifier() or name in ("conftest", "test", "tests"):
             return False
         if name.startswith("__") or any(path == project.package for project in self._projects):
@@ -125,8 +128,9 @@ class Shadows(MetaPathFinder):
             spec = ModuleSpec(holder, None, is_package=True)
             spec.submodule_search_locations = [str(root)]
             self._patches.setitem(sys.modules, holder, importlib.util.module_from_spec(spec))
-        self._roots[root][name] = Shadow(name, path, f"{holder}.{name}", self._kernels.get(name))
-        if name not in self._kernels:
+        kernel = self._kernels.get(name)
+        self._roots[root][name] = SuiteModule(name, path, f"{holder}.{name}", kernel)
+        if not kernel:
             self._installed.add(name)
         if self._usual_import is None:
             self._usual_import = builtins.__import__
@@ -175,7 +179,7 @@ class Shadows(MetaPathFinder):
         vars(top).setdefault("__getattr__", shadow.installed_attribute)
         return module if fromlist else top
 
-    def _meant(self, name: str, fromlist: Sequence[str], importer: str) -> Shadow | None:
+    def _meant(self, name: str, fromlist: Sequence[str], importer: str) -> SuiteModule | None:
         top = name.partition(".")[0]
         found = [shadows[top] for shadows in self._roots.values() if top in shadows]
         if not found or not self._is_suite(file := Path(importer).resolve()):
