@@ -13,7 +13,7 @@ from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.validators import as_table
 from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
 from kernel_kiln.util.diagnostics import Diagnostic, KilnError
-from kernel_kiln.wheel.archive import LICENSE_FILES
+from kernel_kiln.wheel.wheel_file import LICENSE_FILES
 
 TODO_FILE = "TODO.md"
 # Kiln must not put another's code under a licence of its own choosing.

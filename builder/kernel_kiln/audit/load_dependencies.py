@@ -28,7 +28,7 @@ def tree_of(variant: Path, metadata: Metadata, root: Path | None) -> Tree:
 
 def obstacles(tree: Tree, backend: str, *, may_use_hub: bool) -> Iterator[str]:
     """Each reason why loading would fail for a dependency, and not for the variant itself."""
-    yield from tree.faults
+    yield from tree.errors
     if not may_use_hub:
         for repo_id, wanted_by in tree.missing.items():
             yield (

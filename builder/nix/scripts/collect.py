@@ -11,10 +11,10 @@ from kernel_kiln.cli.reporting import reported
 from kernel_kiln.hub.card import render_card
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.variant.metadata import METADATA_FILE, read_metadata
-from kernel_kiln.variant.provenance import Source, provenance
+from kernel_kiln.variant.provenance import GitSource, provenance
 
 
-def add_variant(built: str, target: Path, source: Source) -> None:
+def add_variant(built: str, target: Path, source: GitSource) -> None:
     copy_writable(built, target)
     metadata = read_metadata(target)
     assert metadata is not None
@@ -35,6 +35,6 @@ if __name__ == "__main__":
     with reported():
         for part in spec()["parts"]:
             for name, built in part["variants"].items():
-                add_variant(built, out() / part["folder"] / name, Source(**spec()["provenance"]))
+                add_variant(built, out() / part["folder"] / name, GitSource(**spec()["provenance"]))
             if part["source"]:
                 add_card_and_benchmarks(Path(part["source"]), out() / part["folder"])
