@@ -11,7 +11,7 @@ import pytest
 
 from helpers import environment, run, wait_for
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.gpu import Gpu, choose_gpu, locked
+from kernel_kiln.verify.gpu_locks import Gpu, choose_gpu, locked
 
 FIRST = Gpu("GPU-ab000102-0304-0506-0708-090a0b0c0d0e", "Toy 0")
 SECOND = Gpu("GPU-ab100102-0304-0506-0708-090a0b0c0d0e", "Toy 1")
@@ -38,7 +38,7 @@ int cuDeviceGetUuid_v2(char* uuid, int device) {
 HOLD = """
 import sys
 from pathlib import Path
-from kernel_kiln.verify.gpu import Gpu, locked
+from kernel_kiln.verify.gpu_locks import Gpu, locked
 with locked(Gpu(*sys.argv[1:3]), Path(sys.argv[3])):
     print("holding", flush=True)
     sys.stdin.read()

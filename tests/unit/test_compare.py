@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 
-from kernel_kiln.verify import compare as comparing
-from kernel_kiln.verify.guards import POISONS, Guards, is_altered
+from kernel_kiln.verify.worker import compare as comparing
+from kernel_kiln.verify.worker.guards import POISONS, Guards, is_altered
 from kernel_kiln.verify.model import Definition, Random, Spec, Tolerance, Workload
-from kernel_kiln.verify.tensors import make_inputs, name_outputs
-from kernel_kiln.verify.verdicts import Failure
+from kernel_kiln.verify.worker.tensors import make_inputs, name_outputs
+from kernel_kiln.verify.stages import Failure
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 

@@ -7,8 +7,8 @@ import pytest
 
 from backends import COMMON, Backend, planted_statuses, statuses
 from helpers import error_line, kiln
-from kernel_kiln.operators.implementations import offer_of
-from kernel_kiln.operators.layout import read_layout
+from kernel_kiln.operators.user_process.implementations import offer_of
+from kernel_kiln.operators.user_process.layout import read_layout
 
 SCRIPT = """
 import sys

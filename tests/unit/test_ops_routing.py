@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from backends import COMMON, Backend
 from kernel_kiln import ops
-from kernel_kiln.operators.names import Name, by_folder, name_of, read_name
+from kernel_kiln.operators.user_process.aten_names import Name, by_folder, name_of, read_name
 
 X = torch.tensor([[-1.0, 2.0, 0.5], [3.0, -4.0, 1.5]])
 SEVENS = "def (x): return torch.full_like(x, 7)"

@@ -12,13 +12,13 @@ import pytest
 
 from helpers import REPO, error_line, kiln, run
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.baseline import Baseline
-from kernel_kiln.verify.chart import require_chart, write_chart
-from kernel_kiln.verify.evaluations import write_evaluation
+from kernel_kiln.verify.report.baseline import Baseline
+from kernel_kiln.verify.report.chart import require_chart, write_chart
+from kernel_kiln.verify.trace.evaluations import write_evaluation
 from kernel_kiln.verify.model import Definition, Random, Scalar, Spec, Stored, Workload
-from kernel_kiln.verify.report import read_report, writing
-from kernel_kiln.verify.rows import FORMAT, Status
-from kernel_kiln.verify.table import line, summary, table
+from kernel_kiln.verify.report.report_file import read_report, writing
+from kernel_kiln.verify.report.rows import FORMAT, Status
+from kernel_kiln.verify.report.table import line, summary, table
 
 TRACE_READER = REPO / ".venv/trace-reader"
 ENVIRONMENT = {

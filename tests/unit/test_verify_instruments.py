@@ -10,10 +10,10 @@ from kernel_kiln.cli.main import main
 from kernel_kiln.settings import read_settings
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import instruments, session
-from kernel_kiln.verify.entrants import Selection, trace_entrants
-from kernel_kiln.verify.gpu import Gpu
+from kernel_kiln.verify.candidates import Selection, trace_entrants
+from kernel_kiln.verify.gpu_locks import Gpu
 from kernel_kiln.verify.isolation import Worker
-from kernel_kiln.verify.plan import Method
+from kernel_kiln.verify.messages import Method
 from kernel_kiln.verify.runner import rows_of
 from traces import DOUBLE, TraceFolder
 

@@ -11,14 +11,17 @@ from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.util.console import say, warn
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.process import capture
-from kernel_kiln.verify import entrants, report, session, table
-from kernel_kiln.verify.baseline import Baseline
-from kernel_kiln.verify.chart import require_chart, write_chart
-from kernel_kiln.verify.entrants import Entrant, Selection
-from kernel_kiln.verify.evaluations import write_evaluation
+from kernel_kiln.verify import candidates as entrants
+from kernel_kiln.verify.report import report_file as report
+from kernel_kiln.verify import session
+from kernel_kiln.verify.report import table
+from kernel_kiln.verify.report.baseline import Baseline
+from kernel_kiln.verify.report.chart import require_chart, write_chart
+from kernel_kiln.verify.candidates import Entrant, Selection
+from kernel_kiln.verify.trace.evaluations import write_evaluation
 from kernel_kiln.verify.instruments import find_instrument
 from kernel_kiln.verify.isolation import Worker, worker_environment
-from kernel_kiln.verify.plan import Method
+from kernel_kiln.verify.messages import Method
 from kernel_kiln.verify.runner import CHECK, SANITIZER_OPTIONS, rows_of, try_building
 
 _TIMING_OPTIONS = ("compile", "cold_l2", "baseline", "chart")

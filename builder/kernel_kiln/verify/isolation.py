@@ -17,9 +17,9 @@ from kernel_kiln.audit.dispatcher import crash
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.state import UserCache
-from kernel_kiln.verify import verdicts
-from kernel_kiln.verify.rows import Outcome
-from kernel_kiln.verify.worker import EVENTS, MESSAGE, REQUESTS
+from kernel_kiln.verify import stages as verdicts
+from kernel_kiln.verify.report.rows import Outcome
+from kernel_kiln.verify.worker.__main__ import EVENTS, MESSAGE, REQUESTS
 
 DEFAULT_TIMEOUT = 300
 _LOG_BYTES = 16_000

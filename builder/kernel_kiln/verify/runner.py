@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify import verdicts
-from kernel_kiln.verify.entrants import Entrant
+from kernel_kiln.verify import stages as verdicts
+from kernel_kiln.verify.candidates import Entrant
 from kernel_kiln.verify.isolation import Worker, WorkerError
-from kernel_kiln.verify.plan import BuiltProject, BuiltSolution, Case, Method
-from kernel_kiln.verify.rows import Outcome, Row
-from kernel_kiln.verify.solutions.build import CompileError
+from kernel_kiln.verify.messages import BuiltProject, BuiltSolution, Case, Method
+from kernel_kiln.verify.report.rows import Outcome, Row
+from kernel_kiln.verify.trace.solution_build import CompileError
 
-CHECK = "kernel_kiln.verify.checking:check"
+CHECK = "kernel_kiln.verify.worker.check_case:check"
 # Torch asks the driver things that may fail, and those are no faults of a kernel.
 SANITIZER_OPTIONS = ("--tool=memcheck", "--report-api-errors=no", "--padding=64", "--print-limit=3")
 Built = BuiltProject | BuiltSolution

@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from kernel_kiln.operators.coverage import describe_coverage
+from kernel_kiln.verify.report.coverage import describe_coverage
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify import report, table
-from kernel_kiln.verify.gpu import Gpu, choose_gpu, locked
+from kernel_kiln.verify.report import report_file as report
+from kernel_kiln.verify.report import table
+from kernel_kiln.verify.gpu_locks import Gpu, choose_gpu, locked
 from kernel_kiln.verify.isolation import Worker
-from kernel_kiln.verify.plan import Method
-from kernel_kiln.verify.rows import Coverage, Entry, Environment, Row
+from kernel_kiln.verify.messages import Method
+from kernel_kiln.verify.report.rows import Coverage, Entry, Environment, Row
 
 _SHOWN_LOG_LINES = 12
 # Python's, and tvm-ffi's.
@@ -59,7 +60,7 @@ def holding(gpu: Gpu | None, lock_directory: Path | None, *workers: Worker) -> I
 
 
 def describe(worker: Worker, method: Method, gpu: Gpu | None, compare_to: str) -> Environment:
-    function = "kernel_kiln.verify.machine:describe"
+    function = "kernel_kiln.verify.worker.environment_row:describe"
     environment: Environment = worker.call(function, method, gpu and gpu.uuid, compare_to)
     return environment
 

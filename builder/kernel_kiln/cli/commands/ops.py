@@ -32,7 +32,7 @@ def scaffold(arguments: argparse.Namespace) -> int:
 
     with answering(arguments, written=[], kept=[], undocumented=[]) as answer:
         require_packages("torch")
-        from kernel_kiln.operators.scaffold import scaffold
+        from kernel_kiln.operators.scaffolding import scaffold
 
         done = scaffold(arguments.dir, arguments.operators, force=arguments.force)
         answer.facts |= done
@@ -47,7 +47,7 @@ def scaffold(arguments: argparse.Namespace) -> int:
 
 
 def check(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.operators.command import check_backend
+    from kernel_kiln.operators.check_command import check_backend
 
     return check_backend(arguments)
 

@@ -16,10 +16,10 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
 
 
 def show(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.operators.coverage import describe_coverage
-    from kernel_kiln.verify.chart import require_chart, write_chart
-    from kernel_kiln.verify.report import read_whole_report, strict
-    from kernel_kiln.verify.table import summary, table
+    from kernel_kiln.verify.report.coverage import describe_coverage
+    from kernel_kiln.verify.report.chart import require_chart, write_chart
+    from kernel_kiln.verify.report.report_file import read_whole_report, strict
+    from kernel_kiln.verify.report.table import summary, table
 
     if arguments.chart:
         require_chart(arguments.chart)

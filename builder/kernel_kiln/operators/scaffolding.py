@@ -1,0 +1,98 @@
+"""Write an operator's folder, with all that its implementer must know."""
+
+import inspect
+import keyword
+import re
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+
+from kernel_kiln.operators.user_process import schemas
+from kernel_kiln.operators.user_process.layout import first_file
+from kernel_kiln.operators.user_process.aten_names import Name, read_name
+from kernel_kiln.scaffold.pyproject import write_files
+from kernel_kiln.util import resources
+from kernel_kiln.util.diagnostics import KilnError
+
+_MODULES = ("linalg", "special", "fft")
+
+
+class Scaffolded(TypedDict):
+    written: list[str]
+    # Their README.md was there already.
+    kept: list[str]
+    undocumented: list[str]
+
+
+def scaffold(root: Path, operators: Sequence[str], *, force: bool) -> Scaffolded:
+    if root.exists() and not root.is_dir():
+        raise KilnError(f"{root} is a file; name a folder")
+    names, faults = [], []
+    for text in operators:
+        try:
+            names.append(read_name(text))
+        except KilnError as error:
+            faults.append(str(error))
+    if faults:
+        raise KilnError("\n  ".join(["nothing was written; mend these names:", *faults]))
+    names = list(dict.fromkeys(names))
+    new = [name for name in names if force or not (root / name.folder / "README.md").exists()]
+    write_files(
+        root, {f"{name.folder}/README.md": _page(name).encode() for name in new}, force=force
+    )
+    return Scaffolded(
+        written=[name.folder for name in new],
+        kept=[name.folder for name in names if name not in new],
+        undocumented=[str(name) for name in names if not _documentation(name.operator)],
+    )
+
+
+def _page(name: Name) -> str:
+    overloads = name.overloads()
+    rows = (
+        f"| `{each.folder}` | `{each.op._schema}` |" for each in Name(name.operator).overloads()
+    )
+    plain = [each for each in overloads if not schemas.destinations(each.op)] or overloads
+    usual = max(
+        plain,
+        key=lambda each: (torch.Tag.core in each.op.tags, each.overload in ("default", "Tensor")),
+    )
+    values = {
+        "NAME": str(name),
+        "FILE": first_file(name.folder),
+        "FUNCTION": f"{name.folder}_kernel_impl",
+        "PARAMETERS": _parameters(usual.op),
+        "SCHEMA": str(usual.op._schema),
+        "OVERLOADS": "\n".join(rows),
+        # Indented, its own markup stays text.
+        "DOCUMENTATION": textwrap.indent(
+            _documentation(name.operator) or "PyTorch has none.", "    "
+        ),
+    }
+    template = (resources.TEMPLATES / "ops/README.md.in").read_text(encoding="utf-8")
+    return re.sub(r"@([A-Z_]+)@", lambda slot: values[slot[1]], template)
+
+
+def _parameters(op: Any) -> str:
+    words = []
+    for argument in op._schema.arguments:
+        if argument.kwarg_only and "*" not in words:
+            words.append("*")
+        name = f"{argument.name}_" if keyword.iskeyword(argument.name) else argument.name
+        has_default = argument.has_default_value()
+        words.append(f"{name}={schemas.default_of(argument)!r}" if has_default else name)
+    return ", ".join(words)
+
+
+def _documentation(operator: str) -> str:
+    """The longest, since the others mostly point to it."""
+    module, _, rest = operator.partition("_")
+    places = [(owner, operator) for owner in (torch, torch.nn.functional, torch.Tensor)]
+    places += [(getattr(torch, module), rest)] if module in _MODULES else []
+    found = (getattr(owner, name, None) for owner, name in places)
+    # A class, a dtype or a module may bear an operator's name.
+    texts = [each.__doc__ or "" for each in found if inspect.isroutine(each)]
+    return inspect.cleandoc(max(texts, key=len, default=""))

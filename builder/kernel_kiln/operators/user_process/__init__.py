@@ -1,0 +1,1 @@
+"""What `kernel_kiln.ops` runs in the user's own process. Workers and the scaffold use it too."""

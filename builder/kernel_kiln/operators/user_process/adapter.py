@@ -1,0 +1,156 @@
+"""Call an implementation with an overload's arguments, whichever of them it takes."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from kernel_kiln.operators.user_process import schemas
+from kernel_kiln.operators.user_process.layout import Folder
+from kernel_kiln.operators.user_process.aten_names import Name
+from kernel_kiln.util.diagnostics import KilnError
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+_STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class MisfitError(KilnError):
+    """The function can take no call of that overload."""
+
+
+class LackingArgumentError(KilnError):
+    """The function can take other calls of that overload."""
+
+
+class Fitted:
+    def __init__(self, function: Callable[..., Any], overload: Name, folder: Folder) -> None:
+        self._function, self._overload, self._folder = function, overload, folder
+        self._op = op = overload.op
+        self._arguments = {argument.name: argument for argument in op._schema.arguments}
+        parameters = _parameters(function)
+        kinds = {parameter.kind for parameter in parameters}
+        positional = [name for name, each in self._arguments.items() if not each.kwarg_only]
+        slots = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
+        taken = self._taken_by_position(positional, slots)
+        self._by_position, rest = positional[: len(taken)], positional[len(taken) :]
+        is_open = Parameter.VAR_POSITIONAL in kinds and len(taken) == len(slots)
+        self._by_star = rest if is_open else []
+        free = {p.name for p in parameters if p.kind in _NAMED and p not in taken}
+        left = [name for name in self._arguments if name not in self._by_position + self._by_star]
+        self._by_name = [name for name in left if name in free]
+        left = [name for name in left if name not in free]
+        # A function for a whole operator may well drop an `out` that it does not name.
+        is_own = folder.name.overload is not None
+        takes_any = Parameter.VAR_KEYWORD in kinds
+        self._copied = [
+            n for n in schemas.destinations(op) if n in left and not (is_own and takes_any)
+        ]
+        left = [name for name in left if name not in self._copied]
+        self._by_stars = [n for n in left if takes_any and self._arguments[n].kwarg_only]
+        self._lacking = [name for name in left if name not in self._by_stars]
+        self._returns_written = schemas.returns_what_it_writes(op)
+        self._require_fit([p for p in parameters if p not in taken and p.name not in self._by_name])
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        given = schemas.named(self._op, arguments, keywords)
+        for name in self._lacking:
+            if name in given and not self._is_default(name, given):
+                raise LackingArgumentError(
+                    f"{self._overload} was called with {name}={_brief(given[name])}, which "
+                    f"{self._folder.function} does not take; add it in {self._folder.files[0]}"
+                )
+        result = self._function(
+            *(self._value(name, given) for name in self._by_position),
+            *(given[name] for name in self._by_star if name in given),
+            **{name: self._value(name, given) for name in self._by_name},
+            **{name: given[name] for name in self._by_stars if name in given},
+        )
+        if self._copied:
+            self._copy_out(result, [given[name] for name in self._copied])
+        if self._returns_written:
+            return schemas.written_result(self._op, given)
+        return self._checked(result)
+
+    def _taken_by_position(self, positional: list[str], slots: list[Parameter]) -> list[Parameter]:
+        """Up to one that is named for another argument: `sum(x, dtype)` must not be given `dim`."""
+        taken = []
+        for name, slot in zip(positional, slots, strict=False):
+            other = self._arguments.get(slot.name)
+            if slot.name != name and other and (other.kwarg_only or other.has_default_value()):
+                break
+            taken.append(slot)
+        return taken
+
+    def _require_fit(self, unfilled: list[Parameter]) -> None:
+        lacking = [name for name in self._lacking if not self._arguments[name].has_default_value()]
+        if self._copied and self._copied != schemas.destinations(self._op):
+            lacking += self._copied
+        extra = [p.name for p in unfilled if p.default is p.empty and p.kind not in _STARRED]
+        if lacking:
+            raise MisfitError(f"it lacks {', '.join(lacking)}")
+        if extra:
+            raise MisfitError(f"it has no default for {', '.join(extra)}")
+
+    def _value(self, name: str, given: Mapping[str, Any]) -> Any:
+        """The dispatcher leaves out defaults, and the function's own may be others."""
+        return given[name] if name in given else schemas.default_of(self._arguments[name])
+
+    def _is_default(self, name: str, given: Mapping[str, Any]) -> bool:
+        """PyTorch's functions spell out some that the schema leaves as None."""
+        value, defaults = given[name], [schemas.default_of(self._arguments[name])]
+        if name == "pin_memory":
+            defaults.append(False)
+        if name == "device" and not any(isinstance(each, Tensor) for each in given.values()):
+            defaults.append(torch.device("cpu"))
+        return not isinstance(value, Tensor) and value in defaults
+
+    def _copy_out(self, result: Any, destinations: list[Any]) -> None:
+        sources, targets = tree_leaves(result), tree_leaves(destinations)
+        if len(sources) != len(targets):
+            raise self._wrong_result(f"{len(sources)} values")
+        for source, target in zip(sources, targets, strict=True):
+            if not isinstance(source, Tensor):
+                raise self._wrong_result(f"a {type(source).__name__}")
+            if not torch.can_cast(source.dtype, target.dtype):
+                raise self._wrong_result(f"{source.dtype} for an output of {target.dtype}")
+            target.resize_(source.shape).copy_(source)
+
+    def _checked(self, result: Any) -> Any:
+        """The dispatcher would take None for a tensor, and name no folder in its errors."""
+        returns = self._op._schema.returns
+        if len(returns) == 1:
+            kind = str(returns[0].type)
+            is_missing = result is None and not kind.startswith("Optional")
+            is_right = isinstance(result, Tensor) if kind == "Tensor" else not is_missing
+        else:
+            is_right = not returns or (
+                isinstance(result, tuple | list) and len(result) == len(returns)
+            )
+        if not is_right:
+            raise self._wrong_result("None" if result is None else f"a {type(result).__name__}")
+        return tuple(result) if len(returns) > 1 else result
+
+    def _wrong_result(self, what: str) -> KilnError:
+        mend = f"mend {self._folder.files[0]}"
+        if self._folder.name.overload is None:
+            mend += f", or give that overload the folder {self._overload.folder}/"
+        return KilnError(
+            f"{self._folder.function} returned {what}, against {self._op._schema}; {mend}"
+        )
+
+
+def _parameters(function: Callable[..., Any]) -> list[Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:
+        # Compiled functions have no signature.
+        return [Parameter(kind.name, kind) for kind in _STARRED]
+
+
+def _brief(value: Any) -> str:
+    return "<a tensor>" if isinstance(value, Tensor) else repr(value)

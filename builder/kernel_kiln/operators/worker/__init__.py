@@ -1,0 +1,1 @@
+"""What `kiln ops check` runs in the worker process. The parent calls it by name only."""

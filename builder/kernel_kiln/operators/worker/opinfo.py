@@ -1,0 +1,164 @@
+"""In a worker: take samples from PyTorch's own OpInfo tests."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from kernel_kiln.operators.user_process import schemas
+from kernel_kiln.operators.worker.borrowing import as_number, borrowed
+from kernel_kiln.operators.messages import OPINFO
+from kernel_kiln.operators.user_process.aten_names import Name
+from kernel_kiln.operators.worker.observer import Observer
+from kernel_kiln.operators.worker.samples import Sample, kept, watching
+
+_DEFAULT_DTYPES = (torch.float32, torch.int64, torch.complex64)
+_MOST_SAMPLES = 256
+_SAMPLES_TO_INDEX, _MOST_INDIRECT = 2, 4
+
+
+class _Source(NamedTuple):
+    info: Any
+    function: Any
+    with_backward: bool = False
+
+
+class _Drawn(NamedTuple):
+    arguments: list[Any]
+    keywords: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Samples:
+    of: dict[Name, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    # No PyTorch function called these, so they were given another overload's samples.
+    borrowed: set[Name] = field(default_factory=set)
+
+
+@lru_cache(maxsize=8)
+def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
+    """`dtype` may be OPINFO, for float32 or, where an operator lacks that, another."""
+    found, overloads = Samples(), Name(operator).overloads()
+
+    def see(overload: Name, sample: Sample) -> None:
+        if len(found.of[overload]) < _MOST_SAMPLES:
+            found.of[overload].append(kept(sample))
+
+    with warnings.catch_warnings(action="ignore"):
+        for sources in _sources(operator):
+            for source in sources:
+                drawn = list(_drawn(source, device, dtype, seed))
+                if not source.with_backward:
+                    drawn += _with_numbers(drawn)
+                with watching(device, overloads, see):
+                    _run(source, drawn)
+            if found.of:
+                break
+        found.borrowed.update(each for each in overloads if each not in found.of)
+        # `add.Scalar` borrows from `add.Tensor`, and then lends to `add.Scalar_out`.
+        for overload in sorted(found.borrowed, key=lambda n: (schemas.destinations(n.op), n)):
+            plain = [name for name in found.of if not schemas.destinations(name.op)] or found.of
+            lenders = [(name, each) for name in plain for each in found.of[name]]
+            for sample in borrowed(overload, lenders, device):
+                see(overload, sample)
+    return found
+
+
+def _sources(operator: str) -> Iterator[list[_Source]]:
+    """The dearer searches run only if the cheaper ones find nothing."""
+    named = _by_name()
+    yield named.get(operator, [])
+    # OpInfo knows `relu`, and not `relu_`.
+    plain = named.get(operator[:-1], []) if operator.endswith("_") else []
+    yield [each._replace(function=getattr(torch.ops.aten, operator)) for each in plain]
+    # `_softmax_backward_data` is reached from `softmax`.
+    parts = sorted((name for name in named if f"_{name}_" in f"_{operator}_"), key=len)
+    yield [each._replace(with_backward=True) for name in parts[-1:] for each in named[name]]
+    yield _callers().get(operator, [])[:_MOST_INDIRECT]
+
+
+@cache
+def _database() -> list[Any]:
+    from torch.testing._internal import common_methods_invocations as entries
+
+    # That import forbids the setting of flags, which references and implementations do.
+    torch.backends.flags_frozen.__globals__["__allow_nonbracketed_mutation_flag"] = True
+    return list(entries.op_db)
+
+
+def _foreach_database() -> list[Any]:
+    """Optimisers call these."""
+    from torch.testing._internal import common_methods_invocations as entries
+
+    kinds = ("unary", "binary", "pointwise", "reduce", "other")
+    return [info for kind in kinds for info in getattr(entries, f"foreach_{kind}_op_db")]
+
+
+@cache
+def _by_name() -> Mapping[str, list[_Source]]:
+    named = defaultdict(list)
+    for info in (*_database(), *_foreach_database()):
+        for variant in (info, *info.aliases):
+            short = variant.name.removeprefix("nn.functional.").replace(".", "_")
+            named[short].append(_Source(info, variant))
+            if variant.inplace_variant:
+                named[f"{short}_"].append(_Source(info, variant.inplace_variant))
+        for symbol in filter(None, (info.operator_variant, info.inplace_operator_variant)):
+            named[f"__{symbol.__name__.strip('_')}__"].append(_Source(info, symbol))
+    return dict(named)
+
+
+@cache
+def _callers() -> Mapping[str, list[_Source]]:
+    """The entries that reach each operator. On a GPU, many of them would be compiled first."""
+    callers = defaultdict(list)
+    for info in _database():
+        source = _Source(info, info, with_backward=True)
+        drawn = list(islice(_drawn(source, "cpu", OPINFO, 0), _SAMPLES_TO_INDEX))
+        with Observer("cpu") as observer:
+            _run(source, drawn)
+        for operator in {overload.operator for overload in observer.calls}:
+            callers[operator].append(source)
+    return dict(callers)
+
+
+def _drawn(source: _Source, device: str, dtype: str, seed: int) -> Iterator[_Drawn]:
+    info = source.info
+    wanted = _DEFAULT_DTYPES if dtype == OPINFO else (getattr(torch, dtype),)
+    for chosen in [each for each in wanted if each in info.supported_dtypes(device)][:1]:
+        with_grad = source.with_backward and chosen in info.supported_backward_dtypes(device)
+        torch.manual_seed(seed)
+        # Some entries need packages or hardware that may be absent.
+        with suppress(Exception):
+            for each in info.sample_inputs(device, chosen, requires_grad=with_grad, set_seed=False):
+                yield _Drawn([each.input, *each.args], each.kwargs)
+
+
+def _with_numbers(drawn: list[_Drawn]) -> list[_Drawn]:
+    """OpInfo gives most operators only tensors, while real code is full of `x + 1` and `2 ** x`."""
+    variants = []
+    for arguments, keywords in drawn:
+        places = [at for at, each in enumerate(arguments) if isinstance(each, Tensor)]
+        if len(places) > 1:
+            for chosen in dict.fromkeys([tuple(places[1:]), *((at,) for at in places)]):
+                mixed = [as_number(e) if at in chosen else e for at, e in enumerate(arguments)]
+                variants.append(_Drawn(mixed, keywords))
+    return variants
+
+
+def _run(source: _Source, drawn: Iterable[_Drawn]) -> None:
+    for arguments, keywords in drawn:
+        # Not every sample suits every variant: none that broadcasts can be done in place.
+        with suppress(Exception), torch.enable_grad():
+            result = source.function(*arguments, **keywords)
+            ends = [e for e in tree_leaves(result) if isinstance(e, Tensor) and e.requires_grad]
+            if source.with_backward and ends:
+                torch.autograd.backward(ends, [torch.randn_like(end) for end in ends])

@@ -1,0 +1,77 @@
+"""The arguments of real calls, as an implementation would be given them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from kernel_kiln.operators.user_process import schemas
+from kernel_kiln.operators.user_process.dispatch import Server, serving
+from kernel_kiln.operators.user_process.aten_names import Name
+from kernel_kiln.verify.worker.guards import Guards
+
+# By the schema's names. Trailing defaults are left out.
+Sample = dict[str, Any]
+
+
+@contextmanager
+def watching(
+    device: str, overloads: Iterable[Name], see: Callable[[Name, Sample], None]
+) -> Iterator[None]:
+    """PyTorch's own kernels go on serving."""
+
+    def serve(overload: Name, stock: Server, /, *arguments: Any, **keywords: Any) -> Any:
+        see(overload, schemas.named(overload.op, arguments, keywords))
+        return stock(*arguments, **keywords)
+
+    with serving(device, {overload: partial(serve, overload) for overload in overloads}):
+        yield
+
+
+def call(op: Any, sample: Mapping[str, Any]) -> Any:
+    arguments, keywords = schemas.unnamed(op, sample)
+    return op(*arguments, **keywords)
+
+
+def kept(sample: Sample) -> Sample:
+    return copied(sample, lambda device: Guards(device, 0, margins=False))
+
+
+def copied(sample: Sample, guards_on: Callable[[str], Guards]) -> Sample:
+    """A tensor that is passed twice stays one tensor."""
+    copies: dict[int, Tensor] = {}
+
+    def copy(tensor: Tensor) -> Tensor:
+        if id(tensor) not in copies:
+            plain = tensor.detach().resolve_conj().resolve_neg()
+            is_dense = tensor.layout == torch.strided and not tensor.is_quantized
+            copies[id(tensor)] = guards_on(tensor.device.type).copy(plain) if is_dense else plain
+        return copies[id(tensor)]
+
+    result: Sample = tree_map_only(Tensor, copy, sample)
+    return result
+
+
+def tensors_of(values: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Those of a list are called `name[0]`, `name[1]` and so on."""
+    return {
+        f"{name}[{index}]" if isinstance(value, list | tuple) else name: leaf
+        for name, value in values.items()
+        for index, leaf in enumerate(tree_leaves(value))
+        if isinstance(leaf, Tensor)
+    }
+
+
+def describe(sample: Sample) -> str:
+    def brief(value: Any) -> str:
+        if isinstance(value, Tensor):
+            strided = "" if value.is_contiguous() else f" with strides {list(value.stride())}"
+            return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strided}"
+        is_list = isinstance(value, list | tuple)
+        return f"[{', '.join(map(brief, value))}]" if is_list else repr(value)
+
+    return ", ".join(f"{name}={brief(value)}" for name, value in sample.items())

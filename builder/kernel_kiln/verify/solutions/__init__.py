@@ -1,1 +1,0 @@
-"""Build a Trace folder's solutions as Kiln kernels, and load them."""

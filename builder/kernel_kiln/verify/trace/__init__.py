@@ -1,0 +1,1 @@
+"""Read and write FlashInfer Trace folders, and build their solutions as Kiln kernels."""

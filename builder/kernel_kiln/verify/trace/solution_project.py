@@ -1,0 +1,121 @@
+"""The Kiln project that stands for a solution."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import tomlkit
+
+from kernel_kiln.project.model import LANGUAGES
+from kernel_kiln.scaffold.pyproject import pyproject_files
+from kernel_kiln.toolchain.torch import optional_torch
+from kernel_kiln.util import storage
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.storage import discard
+from kernel_kiln.verify.model import Solution
+from kernel_kiln.verify.trace.solution_dependencies import header_libraries
+
+# A solution's files have a folder to themselves, so that no name of theirs clashes with Kiln's:
+# a subpackage for Python, and for C++ the folder that is always on the include path.
+PYTHON_SOURCES, NATIVE_SOURCES = "sources", "csrc"
+_NAME = "solution"
+_WRAPPERS = "wrappers"
+_WRAPPED_SUFFIXES = (".c", ".c++")
+_WRITTEN_FOLDERS = (NATIVE_SOURCES, _WRAPPERS, "torch-ext", "tvm-ffi-ext")
+
+
+def is_native(solution: Solution) -> bool:
+    return solution.language in ("cpp", "cuda")
+
+
+def project_files(solution: Solution, device: str) -> dict[str, bytes]:
+    sources = {_inside(path): text.encode() for path, text in solution.sources.items()}
+    if is_native(solution):
+        tables, files = _native(solution, sources, device)
+    else:
+        tables, files = _python(solution, sources)
+    general = {
+        "name": _NAME,
+        "version": 1,
+        "edition": 6,
+        "license": "NOASSERTION",
+        "backends": [device],
+    }
+    files["build.toml"] = tomlkit.dumps({"general": general, **tables}).encode()
+    return pyproject_files() | files
+
+
+def write_project(root: Path, files: Mapping[str, bytes]) -> None:
+    """Remove what an earlier run wrote, and leave equal files and the build folders alone."""
+    kept = {root / part for name in files for part in (Path(name), *Path(name).parents)}
+    for top in (root / folder for folder in _WRITTEN_FOLDERS):
+        for path in sorted([top, *top.rglob("*")], reverse=True):
+            is_file = path.relative_to(root).as_posix() in files
+            if path not in kept or is_file == path.is_dir():
+                discard(path)
+    for name, content in files.items():
+        storage.write_if_changed(root / name, os.fsdecode(content))
+
+
+def _inside(path: str) -> str:
+    pure = PurePosixPath(path)
+    if pure.is_absolute() or ".." in pure.parts or not pure.parts or "\0" in path:
+        raise KilnError(f"the source {path!r} must be a file inside the solution; rename it")
+    return str(pure)
+
+
+def _python(
+    solution: Solution, sources: Mapping[str, bytes]
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    if not solution.entry_file.endswith(".py"):
+        raise KilnError(f"the entry point lies in {solution.entry_file!r}; name a .py file")
+    for path, content in sources.items():
+        if path.endswith(".py"):
+            _check_syntax(path, content)
+    package = f"torch-ext/{_NAME}"
+    files = {f"{package}/{PYTHON_SOURCES}/{path}": content for path, content in sources.items()}
+    return {"torch-noarch": {}}, {f"{package}/__init__.py": b"", **files}
+
+
+def _check_syntax(path: str, content: bytes) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(content, path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise KilnError(f"{path}:{error.lineno or 1}: error: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise KilnError(f"{path}: error: Python cannot parse it ({error})") from None
+
+
+def _native(
+    solution: Solution, sources: Mapping[str, bytes], device: str
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    files = {f"{NATIVE_SOURCES}/{path}": content for path, content in sources.items()}
+    for path in sources:
+        if path.endswith(_WRAPPED_SUFFIXES):
+            include = f'#include "{"../" * (path.count("/") + 1)}{NATIVE_SOURCES}/{path}"\n'
+            files[f"{_WRAPPERS}/{path}.cpp"] = include.encode()
+    compiled = sorted(path for path in files if Path(path).suffix in LANGUAGES)
+    if not compiled:
+        suffixes = ", ".join([*LANGUAGES, *_WRAPPED_SUFFIXES])
+        raise KilnError(f"no source can be compiled; their names must end in one of {suffixes}")
+    # Solutions are written for builders that leave `assert` on.
+    flags = {"cxx-flags": ["-UNDEBUG"]} | ({"cuda-flags": ["-UNDEBUG"]} if device == "cuda" else {})
+    section = {"language": f"cpp-{device}", "depends": header_libraries(solution), "src": compiled}
+    files[f"{solution.binding}-ext/{_NAME}/__init__.py"] = b"from ._ops import ops\n"
+    if solution.binding == "tvm-ffi" and device == "cuda":
+        files["CMakeLists.txt"] = pyproject_files()["CMakeLists.txt"] + _cuda_libraries()
+    return {solution.binding: {"src": []}, "kernel": {_NAME: section | flags}}, files
+
+
+def _cuda_libraries() -> bytes:
+    """Reach cuBLAS and the like as a Torch kernel does, so that the process has one copy."""
+    torch = optional_torch()
+    if not (torch and torch.cuda):
+        return b""
+    provider = f"[=====[{torch.lib / 'libtorch_cuda.so'}]=====]"
+    return os.fsencode(
+        f"target_link_libraries(kiln_library PRIVATE -Wl,--no-as-needed {provider})\n"
+    )

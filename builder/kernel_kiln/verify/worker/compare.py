@@ -1,0 +1,162 @@
+"""Compare every element of every output."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.verify.model import Tolerance
+from kernel_kiln.verify.report.rows import Correctness
+from kernel_kiln.verify.worker.tensors import dtype_name
+from kernel_kiln.verify.stages import Failure
+
+# Two steps of the short types. The long ones get room for another order of summation.
+_RTOL = {
+    torch.float64: 1e-10,
+    torch.float32: 5e-5,
+    torch.float16: 2e-3,
+    torch.bfloat16: 1.6e-2,
+    torch.float8_e4m3fn: 0.125,
+    torch.float8_e4m3fnuz: 0.125,
+    torch.float8_e5m2: 0.25,
+    torch.float8_e5m2fnuz: 0.25,
+}
+_CHUNK = 1 << 24
+_SAMPLE = 1 << 16
+_SMALLEST_MASK = 50
+
+
+def compare(
+    actual: Mapping[str, Tensor], expected: Mapping[str, Tensor], tolerance: Tolerance
+) -> Correctness:
+    """Raise a Failure unless all is right."""
+    _compare_forms(actual, expected)
+    total = Correctness(max_absolute_error=0, max_relative_error=0, elements=0, wrong=0)
+    worst_excess = -math.inf
+    for name, wanted in expected.items():
+        shape = (*wanted.shape, 2) if wanted.is_complex() else wanted.shape
+        found, wanted = _flat(actual[name].to(wanted.device)), _flat(wanted)
+        atol, rtol = _limits(wanted, tolerance)
+        total["elements"] += len(wanted)
+        for start in range(0, len(wanted), _CHUNK):
+            ours, theirs = found[start : start + _CHUNK], wanted[start : start + _CHUNK]
+            error, size = _errors(ours, theirs)
+            excess = error - (atol + rtol * size)
+            relative = error / (size + 1e-8)
+            total["max_absolute_error"] = max(total["max_absolute_error"], float(error.max()))
+            total["max_relative_error"] = max(total["max_relative_error"], float(relative.max()))
+            total["wrong"] += (wrong := int((excess > 0).sum()))
+            if wrong and float(excess[at := int(excess.argmax())]) > worst_excess:
+                worst_excess = float(excess[at])
+                total["worst"] = {
+                    "output": name,
+                    "index": _unravel(start + at, shape),
+                    "actual": ours[at].item(),
+                    "expected": theirs[at].item(),
+                    "allowed": atol + rtol * float(size[at]),
+                }
+    if total["wrong"]:
+        raise Failure("INCORRECT_NUMERICAL", _describe(total), total)
+    return total
+
+
+def require_telling(expected: Mapping[str, Tensor]) -> None:
+    if not expected:
+        raise KilnError("there is no output and no input was written, so nothing can be compared")
+    for name, tensor in expected.items():
+        if tensor.element_size() > 1 and tensor.numel() and bool(tensor.isnan().all()):
+            raise KilnError(
+                f"the expected {name} is all NaN, which proves nothing; use other inputs"
+            )
+
+
+def laxness(expected: Mapping[str, Tensor], tolerance: Tolerance) -> str | None:
+    """Say so if a given atol is larger than all of an output."""
+    for name, tensor in expected.items():
+        if tolerance.atol and tensor.dtype in _RTOL and tensor.numel():
+            chunks = _flat(tensor).split(_CHUNK)
+            largest = max(float(chunk.double().abs().nan_to_num(0).max()) for chunk in chunks)
+            if 0 < largest <= tolerance.atol:
+                return f"atol={tolerance.atol:g} exceeds all of {name}, so zeros would pass too"
+    return None
+
+
+def _compare_forms(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+    if actual.keys() != expected.keys():
+        raise Failure("INCORRECT_SHAPE", f"the outputs are {list(actual)}, not {list(expected)}")
+    for name, wanted in expected.items():
+        if (found := actual[name]).shape != wanted.shape:
+            fault = f"{name} has shape {list(found.shape)}, not {list(wanted.shape)}"
+            raise Failure("INCORRECT_SHAPE", fault)
+        if found.dtype != wanted.dtype:
+            fault = f"{name} is {dtype_name(found)}, not {dtype_name(wanted)}"
+            raise Failure("INCORRECT_DTYPE", fault)
+        # A Python number became a tensor on the CPU.
+        if found.device != wanted.device and found.dim():
+            raise Failure("INCORRECT_DTYPE", f"{name} is on {found.device}, not {wanted.device}")
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    # A poisoned bool is neither 0 nor 1, and packed floats cannot be converted.
+    if tensor.element_size() == 1 and tensor.dtype not in (*_RTOL, torch.int8):
+        tensor = tensor.view(torch.uint8)
+    return tensor.reshape(-1)
+
+
+def _limits(expected: Tensor, given: Tolerance) -> tuple[float, float]:
+    """No fixed atol suits both a softmax and a large product, so it follows the typical value."""
+    if expected.dtype not in _RTOL:
+        return given.atol or 0, 0
+    rtol = _RTOL[expected.dtype] if given.rtol is None else given.rtol
+    if given.atol is not None:
+        return given.atol, rtol
+    sizes = expected[:: len(expected) // _SAMPLE | 1].double().abs()
+    # The dtype's extremes are masks, and tell nothing of the other values.
+    limits = torch.finfo(expected.dtype)
+    sizes = sizes[(sizes > 0) & (sizes < limits.max)]
+    return max(rtol * _typical(sizes), limits.smallest_normal * limits.eps if rtol else 0), rtol
+
+
+def _typical(sizes: Tensor) -> float:
+    """The median. A mask such as -1e4 may be most of an output, and must not excuse the rest."""
+    median = float(sizes.median()) if len(sizes) else 0
+    rest = sizes[(sizes - median).abs() > 0.05 * median]
+    if median >= _SMALLEST_MASK and 0 < len(rest) < len(sizes) * 2 / 3:
+        return min(median, float(rest.median()))
+    return median
+
+
+def _errors(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
+    """A NaN or an infinity has no error where it is expected, and an infinite one elsewhere."""
+    ours, theirs = actual.double(), expected.double()
+    error = (ours - theirs).abs().nan_to_num(math.inf, math.inf)
+    if expected.is_floating_point():
+        error[(ours == theirs) | (ours.isnan() & theirs.isnan())] = 0
+    else:
+        # Large integers that differ can round to one double.
+        error = torch.maximum(error, (actual != expected).double())
+    return error, theirs.abs().nan_to_num(0, 0)
+
+
+def _unravel(position: int, shape: Any) -> list[int]:
+    index = []
+    for size in reversed(shape):
+        position, part = divmod(position, size)
+        index.append(part)
+    return index[::-1]
+
+
+def _describe(total: Correctness) -> str:
+    worst = total["worst"]
+    hint = " (poison is NaN, so it may be unwritten)" if math.isnan(worst["actual"]) else ""
+    return (
+        f"{total['wrong']:,} of {total['elements']:,} elements are wrong; the worst is "
+        f"{worst['output']}{worst['index']} = {worst['actual']:.8g}{hint}, "
+        f"not {worst['expected']:.8g} ± {worst['allowed']:.2g}"
+    )

@@ -1,0 +1,81 @@
+"""Load references, and run them at full precision."""
+
+import linecache
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.verify.user_process.declaration import Reference
+from kernel_kiln.verify.model import Definition
+from kernel_kiln.verify.user_process.user_code import run_source
+
+# Each is a path from torch.backends. Torch has two sets of them, and raises where they disagree.
+_EXACT = {
+    "cuda.matmul.allow_tf32": False,
+    "cudnn.allow_tf32": False,
+    "cuda.matmul.fp32_precision": "ieee",
+    "cudnn.conv.fp32_precision": "ieee",
+    "cudnn.rnn.fp32_precision": "ieee",
+    "mkldnn.matmul.fp32_precision": "ieee",
+    "cuda.matmul.allow_fp16_reduced_precision_reduction": False,
+    "cuda.matmul.allow_bf16_reduced_precision_reduction": False,
+}
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """The kernel runs as it chose to, so the switches are put back."""
+    switches, saved = [], []
+    for path, exact in _EXACT.items():
+        *parents, name = path.split(".")
+        owner: Any = torch.backends
+        for parent in parents:
+            owner = getattr(owner, parent)
+        switches.append((owner, name, exact))
+        with suppress(RuntimeError):
+            saved.append((owner, name, getattr(owner, name)))
+    try:
+        for switch in switches:
+            setattr(*switch)
+        yield
+    finally:
+        for switch in saved:
+            setattr(*switch)
+
+
+def reference_of(definition: Definition) -> Callable[..., Any]:
+    if isinstance(definition.reference, Path):
+        return declared(definition).function
+    name = f"<the reference of {definition.name}>"
+    source = definition.reference
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    function: Callable[..., Any] | None = getattr(run_source(source, name), "run", None)
+    if function is None:
+        raise KilnError(f"the reference of {definition.name} has no function `run`; add it")
+    return function
+
+
+def declared(definition: Definition) -> Reference:
+    assert isinstance(definition.reference, Path)
+    return declarations(definition.reference)[definition.name]
+
+
+def declarations(path: Path) -> dict[str, Reference]:
+    found = vars(load_file(path)).values()
+    return {each.name: each for each in found if isinstance(each, Reference)}
+
+
+@cache
+def load_file(path: Path) -> ModuleType:
+    """It may import the files beside it."""
+    sys.path.append(str(path.parent))
+    # Tensors that it draws itself are the same in each worker.
+    torch.manual_seed(0)
+    return run_source(path.read_bytes(), str(path))
