@@ -2,7 +2,10 @@
 
 import argparse
 import math
+from contextlib import suppress
 from pathlib import Path
+
+from kernel_kiln.verify import DEFAULT_TIMEOUT, DEVICE_TYPES
 
 
 def add_device_options(command: argparse.ArgumentParser) -> None:
@@ -10,18 +13,13 @@ def add_device_options(command: argparse.ArgumentParser) -> None:
     add("--gpu", metavar="INDEX|UUID", help="the GPU to use (default: the first)")
     add("--lock-directory", type=Path, metavar="FOLDER", help="where each GPU's lock is kept")
     add("--seed", type=int, default=0, metavar="N", help="for random inputs (default: 0)")
-    add(
-        "--timeout",
-        type=_seconds,
-        default=300,
-        metavar="SECONDS",
-        help="after which a kernel counts as hung (default: %(default)s)",
-    )
+    hung = "after which a kernel counts as hung (default: %(default)s)"
+    add("--timeout", type=_seconds, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=hung)
 
 
 def add_check_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--device", choices=("cpu", "cuda"), help="default: cuda, where it can run")
+    add("--device", choices=DEVICE_TYPES, help="default: cuda, where it can run")
     add_device_options(command)
     add("--report", type=Path, metavar="FILE", help="write each row there, as JSON Lines")
     add("--json", action="store_true", help="print the report's rows")
@@ -29,10 +27,8 @@ def add_check_options(command: argparse.ArgumentParser) -> None:
 
 def add_selection_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--solution", default="", metavar="TEXT", help="only solutions whose name holds this")
-    add(
-        "--workload", default="", metavar="TEXT", help="only those whose DEFINITION/UUID holds this"
-    )
+    add("--solution", default="", metavar="TEXT", help="only solutions with this in their name")
+    add("--workload", default="", metavar="TEXT", help="only those with this in DEFINITION/UUID")
     add("--capture-root", type=Path, metavar="FOLDER", help="take a capture from this folder")
 
 
@@ -42,10 +38,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number, 0 or more")
+
+
 def _seconds(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")

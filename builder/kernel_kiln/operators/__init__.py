@@ -1,1 +1,4 @@
-"""Serve PyTorch's own operators from a folder, and check that folder."""
+"""Serve PyTorch's own operators from a folder, and check that folder.
+
+The files here run in the `kiln` process. Of them, only scaffolding.py imports Torch.
+"""

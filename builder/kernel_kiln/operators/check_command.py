@@ -8,50 +8,53 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.operators.messages import OPINFO, SCRIPT, Job, Survey, nothing_implemented
+from kernel_kiln.operators.messages import OPINFO, SCRIPT, CheckJob, Survey, nothing_implemented
 from kernel_kiln.util.console import some_of, warn
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.report import report_file as report
-from kernel_kiln.verify import session
-from kernel_kiln.verify.report import table
-from kernel_kiln.verify.isolation import Worker, WorkerError, worker_environment
+from kernel_kiln.verify.isolation import Worker, WorkerError
+from kernel_kiln.verify.messages import CheckOptions
 from kernel_kiln.verify.model import Tolerance
-from kernel_kiln.verify.messages import Method
-from kernel_kiln.verify.report.rows import Coverage, Outcome, Row
+from kernel_kiln.verify.report import table
+from kernel_kiln.verify.report.report_file import writing
+from kernel_kiln.verify.report.reporter import Reporter
+from kernel_kiln.verify.report.rows import CaseResult, CaseRow, Coverage, new_row
+from kernel_kiln.verify.session import Session, require_packages
 
 _STEPS = "kernel_kiln.operators.worker.check_overloads"
+_RUN_SCRIPT = "kernel_kiln.operators.worker.user_script:run_script"
 
 
-def check_backend(arguments: Namespace) -> int:
-    session.require_packages("numpy", "expecttest")
+def check_operators(arguments: Namespace) -> int:
+    require_packages("numpy", "expecttest")
     script = _script_command(arguments)
-    gpu = session.pick_gpu(arguments.device, arguments.gpu)
-    root, device = arguments.dir, "cuda" if gpu else "cpu"
-    worker = Worker(worker_environment(root, gpu.uuid if gpu else None), arguments.timeout)
+    session = Session(arguments, arguments.device, prefers_gpu=True)
+    root, seed, device, worker = arguments.dir, arguments.seed, session.device, session.worker
+    listed = tuple(name.strip() for names in arguments.op for name in names.split(","))
+    tolerance = Tolerance(arguments.atol, arguments.rtol)
     with ExitStack() as stack:
-        write = stack.enter_context(report.writing(arguments.report))
+        write = stack.enter_context(writing(arguments.report))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kiln-ops-")))
-        stack.enter_context(session.holding(gpu, arguments.lock_directory, worker))
-        listed = tuple(name.strip() for names in arguments.op for name in names.split(","))
-        tolerance = Tolerance(arguments.atol, arguments.rtol)
-        job = Job(root, listed, device, arguments.seed, tolerance, arguments.watermark, scratch)
-        run = _Run(job, worker, worker.call(f"{_STEPS}:survey", job))
+        stack.enter_context(session.holding_gpu())
+        job = CheckJob(root, listed, device, seed, tolerance, arguments.watermark, scratch)
+        run = _OperatorCheck(job, worker, worker.call(f"{_STEPS}:survey", job))
         if not run.folders and not script:
             raise nothing_implemented(root)
         against = "watermark" if job.watermark else "reference"
-        environment = session.describe(worker, Method(device, job.seed), gpu, against)
-        rows = session.Rows(environment, write, as_json=arguments.json)
+        environment = session.describe(CheckOptions(device, seed), against)
+        reporter = Reporter(environment, write, as_json=arguments.json)
         for row in run.rows(list(dict.fromkeys(arguments.dtype or [OPINFO])), script):
-            rows.add(row)
-        rows.close_with(run.coverage)
-    rows.tell(table.summary(rows.all))
+            reporter.add(row)
+        reporter.add_coverage(run.coverage)
+    reporter.print_text(table.summary(reporter.rows))
     if not run.folders:
         raise nothing_implemented(root)
-    return rows.status
+    return reporter.exit_status
 
 
-class _Run:
-    def __init__(self, job: Job, worker: Worker, survey: Survey) -> None:
+class _OperatorCheck:
+    """Asks the worker to check each folder's overloads, and keeps count of the coverage."""
+
+    def __init__(self, job: CheckJob, worker: Worker, survey: Survey) -> None:
         self._job, self._worker, self.folders = job, worker, survey.folders
         self.coverage = Coverage(
             type="coverage",
@@ -62,9 +65,10 @@ class _Run:
             unimplemented=survey.unimplemented,
         )
         if unused := survey.unused_files:
-            warn(f"only a folder's first implementation is loaded, and not {some_of(unused)}")
+            problem = f"only a folder's first implementation is loaded, and not {some_of(unused)}"
+            warn(problem, "not-verified")
 
-    def rows(self, sources: list[str], script: list[str]) -> Iterator[Row]:
+    def rows(self, sources: list[str], script: list[str]) -> Iterator[CaseRow]:
         yield from self._load()
         served = self.coverage["served"]
         if script:
@@ -74,26 +78,26 @@ class _Run:
             overloads = [name for name, owner in served.items() if owner == folder]
             yield from self._check(folder, overloads, sources)
 
-    def _load(self) -> Iterator[Row]:
+    def _load(self) -> Iterator[CaseRow]:
         served, left, broken = self.coverage["served"], self.coverage["left"], set()
         for folder, overloads in self.folders.items():
             free = [name for name in overloads if name not in served and name not in broken]
             try:
-                misfits = self._worker.call(f"{_STEPS}:misfits", self._job, folder)
+                unsupported = self._worker.call(f"{_STEPS}:unsupported", self._job, folder)
             except WorkerError as error:
                 broken.update(free)
-                failed = Outcome(status="COMPILE_ERROR", message=str(error), log=self._worker.log)
+                failed = error.result | {"status": "COMPILE_ERROR", "message": str(error)}
                 yield _row(folder, folder, "import", failed)
             else:
-                served |= {name: folder for name in free if name not in misfits}
-                left |= {name: misfits[name] for name in free if name in misfits}
+                served |= {name: folder for name in free if name not in unsupported}
+                left |= {name: unsupported[name] for name in free if name in unsupported}
 
-    def _run_script(self, command: list[str]) -> Iterator[Row]:
-        function, served = "kernel_kiln.operators.worker.user_script:run_script", list(self.coverage["served"])
+    def _run_script(self, command: list[str]) -> Iterator[CaseRow]:
+        served = list(self.coverage["served"])
         try:
-            calls = self._worker.call(function, self._job, command, served)
+            calls = self._worker.call(_RUN_SCRIPT, self._job, command, served)
         except WorkerError as error:
-            yield _row(command[0], "-", SCRIPT, error.outcome | {"status": "BAD_WORKLOAD"})
+            yield _row(command[0], "-", SCRIPT, error.result | {"status": "BAD_WORKLOAD"})
             return
         print(self._worker.log, end="", file=sys.stderr)
         # The script may have changed any of Torch's settings.
@@ -101,49 +105,42 @@ class _Run:
         self.coverage["script_calls"] = calls
         if served and not calls.keys() & set(served):
             cause = f"it calls none of the folder's operators on {self._job.device}"
-            yield _row(command[0], "-", SCRIPT, Outcome(status="NOT_REACHED", message=cause))
+            yield _row(command[0], "-", SCRIPT, CaseResult(status="NOT_REACHED", message=cause))
 
-    def _check(self, folder: str, overloads: list[str], sources: list[str]) -> Iterator[Row]:
+    def _check(self, folder: str, overloads: list[str], sources: list[str]) -> Iterator[CaseRow]:
         steps: dict[str, tuple[str, Any]] = {name: ("check_overload", name) for name in overloads}
         if self._job.watermark:
             steps = {folder: ("check_watermark", overloads)}
         unchecked = dict.fromkeys(steps)
-        for name, (step, subject) in steps.items():
+        for name, (step, checked) in steps.items():
             for source in sources:
-                if outcome := self._outcome(step, folder, subject, source):
+                if result := self._ask(step, folder, checked, source):
                     unchecked.pop(name, None)
-                    yield _row(name, folder, source, outcome)
+                    yield _row(name, folder, source, result)
         self.coverage["unchecked"] += unchecked
         if len(unchecked) == len(steps):
-            cause = "OpInfo has no sample that it takes; give one with --script, or another --dtype"
-            yield _row(folder, folder, sources[0], Outcome(status="NO_SAMPLES", message=cause))
+            cause = "OpInfo has no sample that it takes; use --script, or another --dtype"
+            yield _row(folder, folder, sources[0], CaseResult(status="NO_SAMPLES", message=cause))
 
-    def _outcome(self, step: str, *arguments: Any) -> Outcome | None:
+    def _ask(self, step: str, *arguments: Any) -> CaseResult | None:
         try:
-            outcome: Outcome | None = self._worker.call(f"{_STEPS}:{step}", self._job, *arguments)
+            result: CaseResult | None = self._worker.call(f"{_STEPS}:{step}", self._job, *arguments)
         except WorkerError as error:
-            return error.outcome
-        if outcome and outcome["status"] == "OUT_OF_BOUNDS":
+            return error.result
+        if result and result["status"] == "OUT_OF_BOUNDS":
             self._worker.stop()
-        return outcome
+        return result
 
 
-def _row(definition: str, folder: str, source: str, outcome: Outcome) -> Row:
-    return {
-        "type": "workload",
-        "definition": definition,
-        "solution": folder,
-        "uuid": source,
-        "axes": {},
-        **outcome,
-    }
+def _row(definition: str, folder: str, source: str, result: CaseResult) -> CaseRow:
+    return new_row(definition, folder, source, {}, result)
 
 
 def _script_command(arguments: Namespace) -> list[str]:
     if arguments.script is None:
         if arguments.passed_on:
-            raise KilnError("the arguments after -- are for a script; name one with --script")
+            raise KilnError("arguments after -- are for a script; name one with --script", "usage")
         return []
     if not arguments.script.is_file():
-        raise KilnError(f"--script is {arguments.script}, which is no file; name a Python script")
+        raise KilnError(f"--script {arguments.script} is not a file", "usage")
     return [str(arguments.script), *arguments.passed_on]

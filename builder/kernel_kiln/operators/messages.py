@@ -1,17 +1,16 @@
 """What `kiln ops check` and its worker tell each other."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Tolerance
 
-# The sources of samples, beside the names of dtypes.
+# A source of samples is one of these, or the name of a dtype.
 OPINFO, SCRIPT = "opinfo", "script"
 
 
-@dataclass(frozen=True)
-class Job:
+class CheckJob(NamedTuple):
     root: Path
     operators: tuple[str, ...]
     device: str
@@ -22,9 +21,8 @@ class Job:
     scratch: Path
 
 
-@dataclass(frozen=True)
-class Survey:
-    # The overloads of each folder in use, in the order in which folders claim them.
+class Survey(NamedTuple):
+    # The overloads of each folder in use, in order of precedence.
     folders: dict[str, list[str]]
     unimplemented: list[str]
     unused_files: list[str]
@@ -34,8 +32,7 @@ class Survey:
 
 def nothing_implemented(root: Path) -> KilnError:
     if any(root.glob(f"{root.name}_implementation*.py")):
-        return KilnError(f"{root} is one operator's folder; name {root.parent}, which holds them")
-    return KilnError(
-        f"{root} has no implementation; `kiln ops scaffold` makes an operator's folder, "
-        "whose README.md says what to write"
-    )
+        problem = f"{root} is one operator's folder; name {root.parent}, which holds them"
+    else:
+        problem = f"{root} has no implementation; see the README.md that `kiln ops scaffold` writes"
+    return KilnError(problem, "bad-operator")

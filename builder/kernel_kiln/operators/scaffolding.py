@@ -11,11 +11,11 @@ from typing import Any, TypedDict
 import torch
 
 from kernel_kiln.operators.user_process import schemas
+from kernel_kiln.operators.user_process.aten_names import AtenName, read_name
 from kernel_kiln.operators.user_process.layout import first_file
-from kernel_kiln.operators.user_process.aten_names import Name, read_name
 from kernel_kiln.scaffold.pyproject import write_files
 from kernel_kiln.util import resources
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
 
 _MODULES = ("linalg", "special", "fft")
 
@@ -29,20 +29,20 @@ class Scaffolded(TypedDict):
 
 def scaffold(root: Path, operators: Sequence[str], *, force: bool) -> Scaffolded:
     if root.exists() and not root.is_dir():
-        raise KilnError(f"{root} is a file; name a folder")
-    names, faults = [], []
+        raise KilnError(f"{root} is a file; name a folder", "usage")
+    names, problems = [], []
     for text in operators:
         try:
             names.append(read_name(text))
         except KilnError as error:
-            faults.append(str(error))
-    if faults:
-        raise KilnError("\n  ".join(["nothing was written; mend these names:", *faults]))
+            problems.append(str(error))
+    if problems:
+        summary = "nothing was written; fix these names:"
+        raise KilnError(Diagnostic("unknown-operator", summary, details=problems))
     names = list(dict.fromkeys(names))
     new = [name for name in names if force or not (root / name.folder / "README.md").exists()]
-    write_files(
-        root, {f"{name.folder}/README.md": _page(name).encode() for name in new}, force=force
-    )
+    pages = {f"{name.folder}/README.md": _page(name).encode() for name in new}
+    write_files(root, pages, force=force)
     return Scaffolded(
         written=[name.folder for name in new],
         kept=[name.folder for name in names if name not in new],
@@ -50,16 +50,12 @@ def scaffold(root: Path, operators: Sequence[str], *, force: bool) -> Scaffolded
     )
 
 
-def _page(name: Name) -> str:
+def _page(name: AtenName) -> str:
     overloads = name.overloads()
-    rows = (
-        f"| `{each.folder}` | `{each.op._schema}` |" for each in Name(name.operator).overloads()
-    )
+    rows = [f"| `{o.folder}` | `{o.op._schema}` |" for o in AtenName(name.operator).overloads()]
     plain = [each for each in overloads if not schemas.destinations(each.op)] or overloads
-    usual = max(
-        plain,
-        key=lambda each: (torch.Tag.core in each.op.tags, each.overload in ("default", "Tensor")),
-    )
+    usual = max(plain, key=_is_usual)
+    documentation = _documentation(name.operator) or "PyTorch has none."
     values = {
         "NAME": str(name),
         "FILE": first_file(name.folder),
@@ -68,12 +64,14 @@ def _page(name: Name) -> str:
         "SCHEMA": str(usual.op._schema),
         "OVERLOADS": "\n".join(rows),
         # Indented, its own markup stays text.
-        "DOCUMENTATION": textwrap.indent(
-            _documentation(name.operator) or "PyTorch has none.", "    "
-        ),
+        "DOCUMENTATION": textwrap.indent(documentation, "    "),
     }
     template = (resources.TEMPLATES / "ops/README.md.in").read_text(encoding="utf-8")
     return re.sub(r"@([A-Z_]+)@", lambda slot: values[slot[1]], template)
+
+
+def _is_usual(overload: AtenName) -> tuple[bool, bool]:
+    return torch.Tag.core in overload.op.tags, overload.overload in ("default", "Tensor")
 
 
 def _parameters(op: Any) -> str:
@@ -91,7 +89,8 @@ def _documentation(operator: str) -> str:
     """The longest, since the others mostly point to it."""
     module, _, rest = operator.partition("_")
     places = [(owner, operator) for owner in (torch, torch.nn.functional, torch.Tensor)]
-    places += [(getattr(torch, module), rest)] if module in _MODULES else []
+    if module in _MODULES:
+        places.append((getattr(torch, module), rest))
     found = (getattr(owner, name, None) for owner, name in places)
     # A class, a dtype or a module may bear an operator's name.
     texts = [each.__doc__ or "" for each in found if inspect.isroutine(each)]

@@ -1,63 +1,29 @@
-"""Choose a GPU, and keep two runs on it apart."""
+"""A lock for each GPU, so that two runs do not disturb each other."""
 
 import errno
 import fcntl
 import getpass
-import json
 import os
 import shlex
 import stat
-import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from kernel_kiln.backends.cuda.gpus import NO_DEVICE
-from kernel_kiln.util.console import say, warn
+from kernel_kiln.util.console import say
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.verify.gpu_choice import VisibleGpu
 from kernel_kiln.verify.report.table import printable
 
 # Not TMPDIR, which differs between users.
 _SHARED = Path("/tmp")
 _LONGEST_NOTE = 1000
-_ASK_DRIVER = """
-import json, sys
-sys.path.insert(0, sys.argv[1])
-from kernel_kiln.backends.cuda.gpus import ask_driver
-driver = ask_driver()
-print(json.dumps([driver.status, [(gpu.uuid, gpu.name) for gpu in driver.gpus]]))
-"""
-
-
-class Gpu(NamedTuple):
-    # As CUDA_VISIBLE_DEVICES takes it.
-    uuid: str
-    name: str
-
-
-def choose_gpu(wanted: str | None, environment: Mapping[str, str]) -> Gpu | None:
-    gpus = _visible_gpus(environment)
-    if wanted is None:
-        return gpus[0] if gpus else None
-    if wanted.isascii() and wanted.isdigit():
-        found = gpus[int(wanted) :][:1]
-    else:
-        starts = tuple(kind + wanted.lower() for kind in ("", "gpu-", "mig-"))
-        found = [gpu for gpu in gpus if wanted and gpu.uuid.lower().startswith(starts)]
-    if len(found) == 1:
-        return found[0]
-    listed = ", ".join(f"{index} ({gpu.name}, {gpu.uuid})" for index, gpu in enumerate(gpus))
-    mend = f"choose from {listed}" if gpus else "none is visible, so drop --gpu"
-    if (visible := environment.get("CUDA_VISIBLE_DEVICES")) is not None:
-        mend += f"; CUDA_VISIBLE_DEVICES is {visible!r}"
-    raise KilnError(f"--gpu {wanted!r} names {'several GPUs' if found else 'no GPU'}; {mend}")
 
 
 @contextmanager
-def locked(gpu: Gpu, directory: Path | None) -> Iterator[None]:
+def locked(gpu: VisibleGpu, directory: Path | None) -> Iterator[None]:
     """The lock ends with the process. Its file stays, and says who holds it."""
     path = (directory or _SHARED) / f"kiln-{gpu.uuid}.lock"
     while True:
@@ -86,24 +52,9 @@ def locked(gpu: Gpu, directory: Path | None) -> Iterator[None]:
             os.close(descriptor)
 
 
-def _visible_gpus(environment: Mapping[str, str]) -> list[Gpu]:
-    """A child asks, as the driver reads its variables once and does not survive a fork."""
-    command = [sys.executable, "-P", "-c", _ASK_DRIVER, str(Path(__file__).parents[2])]
-    child = subprocess.run(command, env=environment, capture_output=True, errors="replace")
-    if child.returncode:
-        cause = (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1]
-        raise KilnError(f"asking NVIDIA's driver for its GPUs failed ({cause}); try `nvidia-smi`")
-    status, gpus = json.loads(child.stdout.splitlines()[-1])
-    if status not in (0, NO_DEVICE):
-        warn(f"NVIDIA's driver does not start (status {status}); see `kiln doctor`")
-    if not all(uuid for uuid, _ in gpus):
-        raise KilnError("NVIDIA's driver gives no UUID for a GPU; update the driver")
-    return [Gpu(*gpu) for gpu in gpus]
-
-
 def _open(path: Path) -> int:
-    """Anyone may have put anything at `path`, and only a plain file of one name is written to."""
-    mend = "remove it, or choose another --lock-directory"
+    """Anyone may have put anything at `path`, so only a plain file with no other link is used."""
+    hint = "remove it, or choose another --lock-directory"
     flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -116,15 +67,12 @@ def _open(path: Path) -> int:
             # In /tmp, Linux refuses O_CREAT for another user's file.
             descriptor = os.open(path, flags)
     except OSError as error:
-        if error.errno == errno.ELOOP:
-            raise KilnError(f"the lock {path} is a link; {mend}") from None
-        raise KilnError(
-            f"cannot open the lock {path} ({error.strerror}); choose another --lock-directory"
-        ) from None
+        cause = "it is a link" if error.errno == errno.ELOOP else error.strerror
+        raise KilnError(f"cannot open the lock {path} ({cause}); {hint}", "gpu-lock") from None
     found = os.fstat(descriptor)
     if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
         os.close(descriptor)
-        raise KilnError(f"the lock {path} is a link, or not a plain file; {mend}")
+        raise KilnError(f"the lock {path} is a link, or not a plain file; {hint}", "gpu-lock")
     return descriptor
 
 

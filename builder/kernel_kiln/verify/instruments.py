@@ -16,8 +16,6 @@ def find_instrument(name: str, settings: Settings) -> Path:
     folders = [f"{home}/bin" for home in homes if home]
     search = os.pathsep.join([*folders, os.environ.get("PATH", ""), f"{SYSTEM}/cuda/bin"])
     if not (found := shutil.which(name, path=search)):
-        raise KilnError(
-            f"there is no {name} in CUDA_HOME or on PATH; install NVIDIA's whole toolkit, "
-            f"or conda-forge's {_PACKAGES[name]}"
-        )
+        hint = f"install NVIDIA's whole toolkit, or conda-forge's {_PACKAGES[name]}"
+        raise KilnError(f"there is no {name} in CUDA_HOME or on PATH; {hint}", "tool-missing")
     return Path(found).absolute()

@@ -4,7 +4,6 @@ import os
 import pickle
 import select
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,13 +14,13 @@ from typing import Any
 
 from kernel_kiln.audit.dispatcher import crash
 from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util.process import DEVNULL, Process, start
 from kernel_kiln.util.state import UserCache
-from kernel_kiln.verify import stages as verdicts
-from kernel_kiln.verify.report.rows import Outcome
-from kernel_kiln.verify.worker.__main__ import EVENTS, MESSAGE, REQUESTS
+from kernel_kiln.verify import DEFAULT_TIMEOUT, stages
+from kernel_kiln.verify.messages import EVENTS, MESSAGE, REQUESTS
+from kernel_kiln.verify.report.rows import CaseResult
 
-DEFAULT_TIMEOUT = 300
 _LOG_BYTES = 16_000
 _POLL_SECONDS = 0.05
 _JIT_CACHES = (
@@ -50,22 +49,25 @@ def worker_environment(root: Path, gpu_uuid: str | None) -> dict[str, str]:
 
 
 class WorkerError(KilnError):
-    def __init__(self, stage: str, cause: str, log: str, *, is_timeout: bool = False) -> None:
-        if stage == verdicts.LOADING and (refusal := crash(log)):
-            cause = refusal.text
+    """A call raised, crashed or hung. `result` says so for its row."""
+
+    def __init__(self, stage: str, cause: Diagnostic, log: str) -> None:
+        is_timeout = cause.code == "worker-timeout"
+        if stage == stages.LOADING and (refusal := crash(log)):
+            cause = Diagnostic("worker-failed", refusal.text)
         super().__init__(cause)
         self.stage = stage
-        self.outcome = Outcome(status="RUNTIME_ERROR", message=cause, log=log)
-        if stage in (verdicts.PREPARING, verdicts.REFERENCE):
-            self.outcome["status"] = "BAD_WORKLOAD"
+        self.result = CaseResult(status="RUNTIME_ERROR", message=str(cause), log=log)
+        if stage in (stages.PREPARING, stages.REFERENCE):
+            self.result["status"] = "BAD_WORKLOAD"
         elif is_timeout:
-            self.outcome["status"] = "TIMEOUT"
-        if stage not in (verdicts.PREPARING, verdicts.SOLUTION):
-            self.outcome["message"] = f"in {stage}: {cause}"
+            self.result["status"] = "TIMEOUT"
+        if stage not in (stages.PREPARING, stages.KERNEL):
+            self.result["message"] = f"in {stage}: {cause}"
 
 
 class Worker:
-    """It starts when it is first called, and again after `stop`."""
+    """The parent's handle on a worker process, which starts at the first call after any stop."""
 
     def __init__(
         self, environment: Mapping[str, str], timeout: float, wrapper: Sequence[str] = ()
@@ -74,7 +76,7 @@ class Worker:
         self._timeout = timeout
         self._wrapper = wrapper
         self._resources = ExitStack()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         # What was printed during the last call.
         self.log = ""
 
@@ -83,23 +85,24 @@ class Worker:
         process = self._process or self._start()
         (self._folder / MESSAGE).write_bytes(pickle.dumps((function, arguments)))
         os.write(self._requests, b"\n")
-        stage, cause, is_timeout = self._wait(process)
+        stage, cause = self._wait(process)
         value = None
         if cause is None:
             value, cause = pickle.loads((self._folder / MESSAGE).read_bytes())
         self.log = self._new_output()
         if cause is not None:
             self.stop()
-            raise WorkerError(stage, cause, self.log, is_timeout=is_timeout)
+            raise WorkerError(stage, cause, self.log)
         return value
 
     def finish(self) -> str:
-        """Let the worker and its wrapper end by themselves, and return their last words."""
+        """Let the worker and its wrapper end by themselves, and return what they print."""
         assert self._process is not None
         # This closes the pipe of requests, and leaves `stop` a descriptor to close.
         os.dup2(self._events, self._requests)
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(max(self._timeout, DEFAULT_TIMEOUT))
+        deadline = time.monotonic() + max(self._timeout, DEFAULT_TIMEOUT)
+        while self._process.poll() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
         output = self._new_output()
         self.stop()
         return output
@@ -112,21 +115,16 @@ class Worker:
         self._process = None
         self._resources.close()
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> Process:
         keep = self._resources.enter_context
         self._folder = Path(keep(tempfile.TemporaryDirectory(prefix="kiln-worker-")))
         self._requests, self._events = self._pipe(REQUESTS), self._pipe(EVENTS)
         # -P: a file in the current folder must not stand in for a module.
         command = [sys.executable, "-P", "-m", "kernel_kiln.verify.worker", str(self._folder)]
         with (self._folder / "log").open("ab") as log:
-            self._process = subprocess.Popen(
-                [*self._wrapper, *command],
-                env=self.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            options: dict[str, Any] = {"stdin": DEVNULL, "stdout": log, "stderr": log}
+            command = [*self._wrapper, *command]
+            self._process = start(command, env=self.environment, start_new_session=True, **options)
         self._output = keep((self._folder / "log").open("rb"))
         return self._process
 
@@ -136,24 +134,25 @@ class Worker:
         self._resources.callback(os.close, descriptor)
         return descriptor
 
-    def _wait(self, process: subprocess.Popen[bytes]) -> tuple[str, str | None, bool]:
-        """Each stage has the whole limit, and a short limit binds only the kernel."""
-        stage, since = verdicts.PREPARING, time.monotonic()
+    def _wait(self, process: Process) -> tuple[str, Diagnostic | None]:
+        """The limit starts anew in each stage. One below the default applies only to the kernel."""
+        stage, since = stages.PREPARING, time.monotonic()
         while True:
             status = process.poll()
             if select.select([self._events], [], [], _POLL_SECONDS)[0]:
                 for line in os.read(self._events, 1 << 16).decode().splitlines():
                     if not line:
-                        return stage, None, False
+                        return stage, None
                     stage, since = line, time.monotonic()
             elif status is not None:
                 how = f"died of {_signal_name(-status)}" if status < 0 else f"exited with {status}"
-                return stage, f"the process {how}", False
+                return stage, Diagnostic("worker-failed", f"the process {how}")
             limit = self._timeout
-            if stage != verdicts.SOLUTION:
+            if stage != stages.KERNEL:
                 limit = max(limit, DEFAULT_TIMEOUT)
             if time.monotonic() - since > limit:
-                return stage, f"no answer in {limit:g} s; --timeout sets that limit", True
+                problem = f"no answer in {limit:g} s; --timeout sets that limit"
+                return stage, Diagnostic("worker-timeout", problem)
 
     def _new_output(self) -> str:
         end = os.fstat(self._output.fileno()).st_size

@@ -1,18 +1,15 @@
-"""What the runner asks of a worker."""
+"""What the parent process and a worker tell each other."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from kernel_kiln.verify.trace.captures import Capture
-from kernel_kiln.verify.model import Solution, Workload
+from kernel_kiln.verify.model import Capture, Solution, Workload
 
-# A project keeps there what a Trace folder keeps at its root.
-PROJECT_DATA = "benchmarks"
-REFERENCES = "references.py"
+# In a worker's folder: two named pipes, and the file that holds a request and then its reply.
+REQUESTS, EVENTS, MESSAGE = "requests", "events", "message.pickle"
 
 
-@dataclass(frozen=True)
-class Method:
+class CheckOptions(NamedTuple):
     device: str
     seed: int = 0
     timed: bool = False
@@ -21,29 +18,31 @@ class Method:
     # The sanitizer must see each tensor's true size.
     sanitize: bool = False
     profile: bool = False
-    # The sides of this solution that no CUDA graph can hold.
-    uncaptured: frozenset[str] = frozenset()
+    # The timed calls, by name, that a CUDA graph failed to capture.
+    without_graph: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
-class BuiltProject:
+class BuiltProject(NamedTuple):
     # As `get_kernel` takes them.
     key: str
     version: int
     id: str
 
 
-@dataclass(frozen=True)
-class BuiltSolution:
+class BuiltSolution(NamedTuple):
     solution: Solution
     variant: Path
     id: str
 
 
-@dataclass(frozen=True)
-class Case:
+Built = BuiltProject | BuiltSolution
+
+
+class Case(NamedTuple):
+    """A workload, and where its expected outputs come from. It gives one row of a report."""
+
     workload: Workload
     # Without one, the reference gives the expected outputs.
     capture: Capture | None = None
-    # A `benchmark_` method of the class in the definition's file stands for all of it.
+    # It is a `benchmark_` method in a script that was written for the `kernels` package.
     is_script: bool = False

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+# This folder of a project holds what a Trace folder has at its root.
+PROJECT_DATA = "benchmarks"
+REFERENCES = "references.py"
+
 
 @dataclass(frozen=True)
-class Spec:
+class TensorSpec:
     # None stands for a Python scalar.
     shape: tuple[int, ...] | None
     # Torch's name for it, such as "bfloat16".
@@ -16,7 +20,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Random:
-    spec: Spec
+    spec: TensorSpec
     # The values lie in [low, high).
     bounds: tuple[float, float] | None = None
 
@@ -30,15 +34,17 @@ class Scalar:
 class Stored:
     path: Path
     key: str
-    spec: Spec | None = None
+    spec: TensorSpec | None = None
 
 
 Input = Random | Scalar | Stored
+# The outputs that a real run gave. A lone one stands for the only output, whatever its name.
+Capture = Stored | Mapping[str, Stored]
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """What is None takes the default of the output's dtype."""
+    """A limit that is None takes the default of the output's dtype."""
 
     atol: float | None = None
     rtol: float | None = None
@@ -55,13 +61,15 @@ class Definition:
 
 @dataclass(frozen=True)
 class Workload:
+    """One call of a definition, with its sizes and the source of each input."""
+
     definition: Definition
     uuid: str
     axes: Mapping[str, int]
     inputs: Mapping[str, Input]
-    # None where only the reference tells.
-    outputs: Mapping[str, Spec] | None = None
-    # As its file has it, for Trace evaluations.
+    # None in a project, where only running the reference shows them.
+    outputs: Mapping[str, TensorSpec] | None = None
+    # The JSON object that it was read from, which Trace evaluations repeat.
     written: Mapping[str, Any] | None = field(default=None, compare=False)
 
 
@@ -82,3 +90,7 @@ class Solution:
     entry_symbol: str
     dependencies: tuple[str, ...]
     takes_outputs: bool
+
+    @property
+    def is_native(self) -> bool:
+        return self.language in ("cpp", "cuda")

@@ -1,86 +1,77 @@
-"""Take each entrant through its cases, one row for each."""
+"""Run a candidate's cases in a worker, and make one row of each."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify import stages as verdicts
-from kernel_kiln.verify.candidates import Entrant
+from kernel_kiln.verify import stages
+from kernel_kiln.verify.candidates import Candidate
 from kernel_kiln.verify.isolation import Worker, WorkerError
-from kernel_kiln.verify.messages import BuiltProject, BuiltSolution, Case, Method
-from kernel_kiln.verify.report.rows import Outcome, Row
-from kernel_kiln.verify.trace.solution_build import CompileError
+from kernel_kiln.verify.messages import Built, Case, CheckOptions
+from kernel_kiln.verify.report.rows import CaseResult, CaseRow, new_row
+from kernel_kiln.verify.trace.solution_build import SolutionBuildError
 
 CHECK = "kernel_kiln.verify.worker.check_case:check"
-# Torch asks the driver things that may fail, and those are no faults of a kernel.
+# Torch makes driver calls that may fail, and those are not the kernel's errors.
 SANITIZER_OPTIONS = ("--tool=memcheck", "--report-api-errors=no", "--padding=64", "--print-limit=3")
-Built = BuiltProject | BuiltSolution
+_SANITIZER_ERROR = re.compile(
+    r"""^=+[ ](?P<error>(?:Invalid|Error|Illegal|Misaligned|Out-of)[ ].*)
+    (?:\n=+[ ]+(?P<place>at[ ].*))?""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
-def try_building(entrant: Entrant) -> Built | Outcome:
+def try_building(candidate: Candidate) -> Built | CaseResult:
     try:
-        return entrant.build()
+        return candidate.build()
     except KilnError as error:
-        log = error.log if isinstance(error, CompileError) else str(error)
-        return Outcome(status="COMPILE_ERROR", message=str(error).partition("\n")[0], log=log)
+        log = error.log if isinstance(error, SolutionBuildError) else str(error)
+        return CaseResult(status="COMPILE_ERROR", message=str(error).partition("\n")[0], log=log)
 
 
 def rows_of(
-    entrant: Entrant, built: Built | Outcome, worker: Worker, method: Method
-) -> Iterator[tuple[Case, Row]]:
-    uncaptured: dict[str, set[str]] = {}
-    for case in entrant.cases:
-        workload = case.workload
-        row = Row(
-            type="workload",
-            definition=workload.definition.name,
-            solution=entrant.name,
-            uuid=workload.uuid,
-            axes=dict(workload.axes),
-            status="PASSED",
-        )
-        if isinstance(built, BuiltProject | BuiltSolution):
-            row["build"] = built.id
-            known = uncaptured.setdefault(workload.definition.name, set())
-            outcome = _check(worker, case, built, method, known)
+    candidate: Candidate, built: Built | CaseResult, worker: Worker, options: CheckOptions
+) -> Iterator[tuple[Case, CaseRow]]:
+    without_graph: dict[str, set[str]] = {}
+    for case in candidate.cases:
+        workload, name = case.workload, case.workload.definition.name
+        if isinstance(built, Built):
+            known = without_graph.setdefault(name, set())
+            result = _check(worker, case, built, options, known) | {"build": built.id}
         else:
-            outcome = built
-        yield case, {**row, **outcome}
-    # The next entrant gets a process that this one never ran in.
+            result = built
+        yield case, new_row(name, candidate.name, workload.uuid, dict(workload.axes), result)
+    # The next candidate gets a process that this one never ran in.
     worker.stop()
 
 
 def _check(
-    worker: Worker, case: Case, built: Built, method: Method, uncaptured: set[str]
-) -> Outcome:
+    worker: Worker, case: Case, built: Built, options: CheckOptions, without_graph: set[str]
+) -> CaseResult:
     try:
-        asked = replace(method, uncaptured=frozenset(uncaptured))
-        outcome: Outcome = worker.call(CHECK, case, built, asked)
+        asked = options._replace(without_graph=frozenset(without_graph))
+        result: CaseResult = worker.call(CHECK, case, built, asked)
     except WorkerError as error:
-        if error.stage.startswith(verdicts.CAPTURING):
-            uncaptured.add(error.stage.removeprefix(verdicts.CAPTURING))
-            return _check(worker, case, built, method, uncaptured)
-        outcome = error.outcome
-        return _sanitized(outcome, outcome["log"], ended=False) if method.sanitize else outcome
-    if method.sanitize:
-        return _sanitized(outcome, worker.log + worker.finish(), ended=True)
-    if outcome["status"] != "PASSED" and worker.log:
-        outcome["log"] = worker.log
-    if outcome["status"] == "OUT_OF_BOUNDS":
+        if error.stage.startswith(stages.CAPTURING):
+            without_graph.add(error.stage.removeprefix(stages.CAPTURING))
+            return _check(worker, case, built, options, without_graph)
+        result = error.result
+        return _sanitized(result, result["log"], ended=False) if options.sanitize else result
+    if options.sanitize:
+        return _sanitized(result, worker.log + worker.finish(), ended=True)
+    if result["status"] != "PASSED" and worker.log:
+        result["log"] = worker.log
+    if result["status"] == "OUT_OF_BOUNDS":
         worker.stop()
-    return outcome
+    return result
 
 
-def _sanitized(outcome: Outcome, log: str, *, ended: bool) -> Outcome:
-    """Only the sanitizer's own count of none lets a row pass."""
-    found = re.search(
-        r"(?m)^=+ ((?:Invalid|Error|Illegal|Misaligned|Out-of) .*)(?:\n=+ +(at .*))?", log
-    )
-    if found:
-        message = " ".join(filter(None, found.groups()))
+def _sanitized(result: CaseResult, log: str, *, ended: bool) -> CaseResult:
+    """A row passes only if the sanitizer itself says that it found no errors."""
+    if found := _SANITIZER_ERROR.search(log):
+        message = f"{found['error']} {found['place']}" if found["place"] else found["error"]
     elif ended and not re.search(r"(?m)^=+ ERROR SUMMARY: 0 errors$", log):
         message = "compute-sanitizer did not count 0 errors; see the log"
     else:
-        return outcome
-    return Outcome(status="SANITIZER_ERROR", message=message, log=log)
+        return result
+    return CaseResult(status="SANITIZER_ERROR", message=message, log=log)

@@ -1,7 +1,6 @@
 """`kiln ops scaffold` and `kiln ops check`."""
 
 import argparse
-import math
 from pathlib import Path
 
 from kernel_kiln.cli import run_options
@@ -21,9 +20,7 @@ def add_ops_commands(parser: argparse.ArgumentParser) -> None:
     ):
         command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(handler=handler)
-        command.add_argument(
-            "dir", type=Path, metavar="DIR", help="it holds the operators' folders"
-        )
+        command.add_argument("dir", type=Path, metavar="DIR", help="the folder of operators")
         add_options(command)
 
 
@@ -47,9 +44,9 @@ def scaffold(arguments: argparse.Namespace) -> int:
 
 
 def check(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.operators.check_command import check_backend
+    from kernel_kiln.operators.check_command import check_operators
 
-    return check_backend(arguments)
+    return check_operators(arguments)
 
 
 def _add_scaffold_options(command: argparse.ArgumentParser) -> None:
@@ -69,14 +66,6 @@ def _add_check_options(command: argparse.ArgumentParser) -> None:
     dtypes = "of the samples (default: float32 where it applies); may be repeated"
     add("--dtype", action="append", choices=_DTYPES, metavar="DTYPE", help=dtypes)
     for name, kind in (("--atol", "absolute"), ("--rtol", "relative")):
-        add(name, type=_tolerance, metavar="X", help=f"{kind} tolerance (default: the dtype's)")
+        text = f"{kind} tolerance (default: the dtype's)"
+        add(name, type=run_options.tolerance, metavar="X", help=text)
     run_options.add_check_options(command)
-
-
-def _tolerance(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number, 0 or more")

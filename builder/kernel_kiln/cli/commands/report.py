@@ -16,9 +16,9 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
 
 
 def show(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.verify.report.coverage import describe_coverage
     from kernel_kiln.verify.report.chart import require_chart, write_chart
-    from kernel_kiln.verify.report.report_file import read_whole_report, strict
+    from kernel_kiln.verify.report.coverage import describe_coverage
+    from kernel_kiln.verify.report.report_file import read_whole_report, strict_json
     from kernel_kiln.verify.report.table import summary, table
 
     if arguments.chart:
@@ -26,7 +26,7 @@ def show(arguments: argparse.Namespace) -> int:
     environment, rows, coverage = read_whole_report(arguments.report)
     closing = [coverage] if coverage else []
     if arguments.json:
-        lines = [json.dumps(strict(row)) for row in (environment, *rows, *closing)]
+        lines = [json.dumps(strict_json(row)) for row in (environment, *rows, *closing)]
     else:
         lines = [table(environment, rows), *map(describe_coverage, closing), summary(rows)]
     write("\n".join(lines))

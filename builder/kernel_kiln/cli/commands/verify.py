@@ -10,12 +10,8 @@ def add_verify_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     run_options.add_selection_options(command)
     add("--limit", type=run_options.positive, metavar="N", help="workloads of each definition")
-    add(
-        "--compare-to",
-        choices=("reference", "capture"),
-        default="reference",
-        help="what gives the expected outputs (default: %(default)s)",
-    )
+    expected = "what gives the expected outputs (default: %(default)s)"
+    add("--compare-to", choices=("reference", "capture"), default="reference", help=expected)
     add("--sanitize", action="store_true", help="run under compute-sanitizer")
     run_options.add_check_options(command)
     command.set_defaults(compile=False, cold_l2=False, baseline=None, chart=None, traces=None)

@@ -1,4 +1,4 @@
-"""Call an implementation with an overload's arguments, whichever of them it takes."""
+"""SampleCall an implementation with an overload's arguments, whichever of them it takes."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from kernel_kiln.operators.user_process import schemas
-from kernel_kiln.operators.user_process.layout import Folder
-from kernel_kiln.operators.user_process.aten_names import Name
+from kernel_kiln.operators.user_process.aten_names import AtenName
+from kernel_kiln.operators.user_process.layout import OperatorFolder
 from kernel_kiln.util.diagnostics import KilnError
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -19,56 +19,59 @@ _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 _STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-class MisfitError(KilnError):
+class SignatureError(KilnError):
     """The function can take no call of that overload."""
 
 
-class LackingArgumentError(KilnError):
-    """The function can take other calls of that overload."""
+class MissingArgumentError(KilnError):
+    """The function lacks a parameter that this call needs, though other calls may not."""
 
 
-class Fitted:
-    def __init__(self, function: Callable[..., Any], overload: Name, folder: Folder) -> None:
+class Adapter:
+    """A user's function, fitted to one overload. Making one may raise a SignatureError."""
+
+    def __init__(
+        self, function: Callable[..., Any], overload: AtenName, folder: OperatorFolder
+    ) -> None:
         self._function, self._overload, self._folder = function, overload, folder
         self._op = op = overload.op
         self._arguments = {argument.name: argument for argument in op._schema.arguments}
+        self._returns_written = schemas.returns_what_it_writes(op)
         parameters = _parameters(function)
         kinds = {parameter.kind for parameter in parameters}
+        # Each argument of the schema goes by the first of these ways that the function allows.
         positional = [name for name, each in self._arguments.items() if not each.kwarg_only]
         slots = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
         taken = self._taken_by_position(positional, slots)
         self._by_position, rest = positional[: len(taken)], positional[len(taken) :]
-        is_open = Parameter.VAR_POSITIONAL in kinds and len(taken) == len(slots)
-        self._by_star = rest if is_open else []
+        has_args = Parameter.VAR_POSITIONAL in kinds and len(taken) == len(slots)
+        self._by_args = rest if has_args else []
         free = {p.name for p in parameters if p.kind in _NAMED and p not in taken}
-        left = [name for name in self._arguments if name not in self._by_position + self._by_star]
+        left = [name for name in self._arguments if name not in self._by_position + self._by_args]
         self._by_name = [name for name in left if name in free]
         left = [name for name in left if name not in free]
-        # A function for a whole operator may well drop an `out` that it does not name.
-        is_own = folder.name.overload is not None
-        takes_any = Parameter.VAR_KEYWORD in kinds
-        self._copied = [
-            n for n in schemas.destinations(op) if n in left and not (is_own and takes_any)
-        ]
+        # The result is copied to an `out` that the function does not name. A function for a whole
+        # operator may well ignore one in its **kwargs, so only an overload's own gets it there.
+        has_kwargs = Parameter.VAR_KEYWORD in kinds
+        takes_out = has_kwargs and folder.name.overload is not None
+        self._copied = [name for name in schemas.destinations(op) if name in left and not takes_out]
         left = [name for name in left if name not in self._copied]
-        self._by_stars = [n for n in left if takes_any and self._arguments[n].kwarg_only]
-        self._lacking = [name for name in left if name not in self._by_stars]
-        self._returns_written = schemas.returns_what_it_writes(op)
+        self._by_kwargs = [name for name in left if has_kwargs and self._arguments[name].kwarg_only]
+        self._lacking = [name for name in left if name not in self._by_kwargs]
         self._require_fit([p for p in parameters if p not in taken and p.name not in self._by_name])
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         given = schemas.named(self._op, arguments, keywords)
         for name in self._lacking:
             if name in given and not self._is_default(name, given):
-                raise LackingArgumentError(
-                    f"{self._overload} was called with {name}={_brief(given[name])}, which "
-                    f"{self._folder.function} does not take; add it in {self._folder.files[0]}"
-                )
+                call = f"{self._overload} was called with {name}={_brief(given[name])}"
+                hint = f"{self._folder.function} does not take; add it in {self._folder.files[0]}"
+                raise MissingArgumentError(f"{call}, which {hint}", "bad-operator")
         result = self._function(
             *(self._value(name, given) for name in self._by_position),
-            *(given[name] for name in self._by_star if name in given),
+            *(given[name] for name in self._by_args if name in given),
             **{name: self._value(name, given) for name in self._by_name},
-            **{name: given[name] for name in self._by_stars if name in given},
+            **{name: given[name] for name in self._by_kwargs if name in given},
         )
         if self._copied:
             self._copy_out(result, [given[name] for name in self._copied])
@@ -92,12 +95,12 @@ class Fitted:
             lacking += self._copied
         extra = [p.name for p in unfilled if p.default is p.empty and p.kind not in _STARRED]
         if lacking:
-            raise MisfitError(f"it lacks {', '.join(lacking)}")
+            raise SignatureError(f"it lacks {', '.join(lacking)}", "bad-operator")
         if extra:
-            raise MisfitError(f"it has no default for {', '.join(extra)}")
+            raise SignatureError(f"it has no default for {', '.join(extra)}", "bad-operator")
 
     def _value(self, name: str, given: Mapping[str, Any]) -> Any:
-        """The dispatcher leaves out defaults, and the function's own may be others."""
+        """The dispatcher leaves out defaults, and the function's own defaults may differ."""
         return given[name] if name in given else schemas.default_of(self._arguments[name])
 
     def _is_default(self, name: str, given: Mapping[str, Any]) -> bool:
@@ -128,20 +131,18 @@ class Fitted:
             is_missing = result is None and not kind.startswith("Optional")
             is_right = isinstance(result, Tensor) if kind == "Tensor" else not is_missing
         else:
-            is_right = not returns or (
-                isinstance(result, tuple | list) and len(result) == len(returns)
-            )
+            is_sequence = isinstance(result, tuple | list)
+            is_right = not returns or (is_sequence and len(result) == len(returns))
         if not is_right:
             raise self._wrong_result("None" if result is None else f"a {type(result).__name__}")
         return tuple(result) if len(returns) > 1 else result
 
     def _wrong_result(self, what: str) -> KilnError:
-        mend = f"mend {self._folder.files[0]}"
+        hint = f"fix {self._folder.files[0]}"
         if self._folder.name.overload is None:
-            mend += f", or give that overload the folder {self._overload.folder}/"
-        return KilnError(
-            f"{self._folder.function} returned {what}, against {self._op._schema}; {mend}"
-        )
+            hint += f", or give that overload the folder {self._overload.folder}/"
+        problem = f"{self._folder.function} returned {what}, but the schema is {self._op._schema}"
+        return KilnError(f"{problem}; {hint}", "bad-operator")
 
 
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:

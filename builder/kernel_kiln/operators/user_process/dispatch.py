@@ -2,20 +2,18 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
 
-from kernel_kiln.operators.user_process import gradients
-from kernel_kiln.operators.user_process import schemas
-from kernel_kiln.operators.user_process.aten_names import Name
+from kernel_kiln.operators.user_process import gradients, schemas
+from kernel_kiln.operators.user_process.aten_names import AtenName
 from kernel_kiln.util.diagnostics import KilnError
 
-# It is given PyTorch's own kernel, and then the call's arguments.
-Server = Callable[..., Any]
+Handler = Callable[..., Any]
 
 
 class _Thread(threading.local):
@@ -23,16 +21,17 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-# Each is a dispatch key with its servers. The last one wins.
-_layers: list[tuple[str, Mapping[Name, Server]]] = []
+# Each is a dispatch key with its handlers. The last one wins.
+_layers: list[tuple[str, Mapping[AtenName, Handler]]] = []
 _libraries: list[torch.library.Library] = []
 
 
 @contextmanager
-def serving(device: str, servers: Mapping[Name, Server]) -> Iterator[None]:
+def serving(device: str, overloads: Iterable[AtenName], handle: Handler) -> Iterator[None]:
+    """`handle` is given the overload, PyTorch's own kernel, and then the call's arguments."""
     if not hasattr(torch.library, "get_kernel"):
-        raise KilnError(f"routing operators needs Torch 2.9, and this is {torch.__version__}")
-    layer = (device.upper(), servers)
+        raise KilnError(f"routing needs Torch 2.9, not {torch.__version__}", "missing-package")
+    layer = (device.upper(), {overload: partial(handle, overload) for overload in overloads})
     _layers.append(layer)
     try:
         _register()
@@ -44,7 +43,7 @@ def serving(device: str, servers: Mapping[Name, Server]) -> Iterator[None]:
 
 @contextmanager
 def stock_only() -> Iterator[None]:
-    """What a server calls goes to PyTorch, so that none can recurse or lean on another."""
+    """What a handler calls goes to PyTorch, so that none can recurse or depend on another."""
     before, _thread.is_serving = _thread.is_serving, True
     try:
         yield
@@ -53,29 +52,29 @@ def stock_only() -> Iterator[None]:
 
 
 def _register() -> None:
-    """All is registered afresh, so that layers may end in any order."""
+    """Everything is registered anew, so that layers may end in any order."""
     while _libraries:
         _libraries.pop()._destroy()
     _libraries.append(library := torch.library.Library("aten", "IMPL"))
-    winners = {(key, name): each for key, servers in _layers for name, each in servers.items()}
+    winners = {(key, name): each for key, handlers in _layers for name, each in handlers.items()}
     put = partial(library.impl, with_keyset=True, allow_override=True)
     with warnings.catch_warnings(action="ignore"):
-        for (key, name), server in winners.items():
+        for (key, name), handler in winners.items():
             op, stock = name.op, _stock(name.op, key)
             if gradients.lacks_formula(op, key):
                 above = _stock(op, f"Autograd{key}")
                 put(op, partial(_serve_autograd, op, above), f"Autograd{key}")
-            put(op, partial(_serve, server, stock), key)
+            put(op, partial(_serve, handler, stock), key)
 
 
-def _serve(server: Server, stock: Server, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _serve(handler: Handler, stock: Handler, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if _thread.is_serving:
         return stock(keys, *arguments, **keywords)
     with stock_only():
-        return server(partial(stock, keys), *arguments, **keywords)
+        return handler(partial(stock, keys), *arguments, **keywords)
 
 
-def _serve_autograd(op: Any, stock: Server, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _serve_autograd(op: Any, stock: Handler, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if _thread.is_serving:
         return stock(keys, *arguments, **keywords)
 
@@ -93,7 +92,7 @@ def _serve_autograd(op: Any, stock: Server, keys: Any, /, *arguments: Any, **key
     return served()
 
 
-def _stock(op: Any, key: str) -> Server:
+def _stock(op: Any, key: str) -> Handler:
     kernel = None
     with suppress(RuntimeError):
         kernel = torch.library.get_kernel(op, key)
@@ -106,9 +105,9 @@ def _stock(op: Any, key: str) -> Server:
     return call
 
 
-class _Carrier:
-    """In `x + 1`, Python is given 1 for a tensor. Torch takes that back as one, with its weak
-    dtype, only during a call of an operator such as `add`, so this runs a function inside one."""
+class _InsideAdd:
+    """Runs a function inside a call of `add`. In `x + 1`, a handler gets 1 in place of a tensor,
+    and only during such a call does Torch turn it into a tensor with the same weak dtype again."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self.function = function
@@ -118,9 +117,9 @@ class _Carrier:
         return args[0].function()
 
 
-def _call(op: Any, boxed: Server, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _call(op: Any, boxed: Handler, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
     function = partial(boxed, keys, *arguments, **keywords)
     if not any(map(schemas.is_number_for_tensor, op._schema.arguments, arguments)):
         return function()
     with torch._C._EnableTorchFunction():
-        return torch.ops.aten.add.Tensor(_Carrier(function), 0)
+        return torch.ops.aten.add.Tensor(_InsideAdd(function), 0)

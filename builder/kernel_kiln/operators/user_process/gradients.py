@@ -14,7 +14,7 @@ from kernel_kiln.util.diagnostics import KilnError
 
 
 class _Graft(torch.autograd.Function):
-    """The served values, with the history of PyTorch's."""
+    """The served values, with the autograd history of PyTorch's own result."""
 
     @staticmethod
     def forward(ctx: Any, composed: Tensor, served: list[Tensor]) -> Tensor:
@@ -53,11 +53,12 @@ def with_stock_gradient(op: Any, served: Callable[[], Any], composed: Callable[[
 
 
 def with_spare_statistics(op: Any, arguments: Sequence[Any]) -> list[Any]:
-    """`batch_norm` and its like update these, unmarked in their schemas, and must not twice."""
-    return [
-        value.clone() if argument.name.startswith("running_") and value is not None else value
-        for argument, value in zip(op._schema.arguments, arguments, strict=False)
-    ]
+    """`batch_norm` updates these though its schema does not say so, and here it runs twice."""
+    spared = list(arguments)
+    for index, (argument, value) in enumerate(zip(op._schema.arguments, arguments, strict=False)):
+        if argument.name.startswith("running_") and value is not None:
+            spared[index] = value.clone()
+    return spared
 
 
 def random_state() -> list[list[int]]:
@@ -76,7 +77,6 @@ def _is_forward_mode() -> bool:
 
 
 def _no_gradient(op: Any, cause: str) -> KilnError:
-    return KilnError(
-        f"a served {op} has no gradient, as PyTorch composes it of other operators and it "
-        f"{cause}; call it under torch.no_grad(), or serve those operators instead"
-    )
+    problem = f"a served {op} has no gradient: it is composed of other operators, and {cause}"
+    hint = "call it under torch.no_grad(), or serve those operators instead"
+    return KilnError(f"{problem}; {hint}", "no-gradient")

@@ -6,25 +6,29 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from kernel_kiln.operators.user_process.dispatch import Server, serving, stock_only
-from kernel_kiln.operators.user_process.implementations import offer_of
 from kernel_kiln.operators.messages import nothing_implemented
-from kernel_kiln.operators.user_process.layout import Folder, Layout, read_layout
-from kernel_kiln.operators.user_process.aten_names import Name
-from kernel_kiln.operators.user_process.watermarks import marking, watermarks_of
+from kernel_kiln.operators.user_process.aten_names import AtenName
+from kernel_kiln.operators.user_process.dispatch import Handler, serving, stock_only
+from kernel_kiln.operators.user_process.implementations import load_implementation
+from kernel_kiln.operators.user_process.layout import FolderLayout, OperatorFolder, read_layout
+from kernel_kiln.operators.user_process.watermarks import watermarked, watermarks_of
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.verify import DEVICE_TYPES
 
+# The folder and the function of each overload.
+_Routes = dict[AtenName, tuple[OperatorFolder, Any]]
 _enabled = ExitStack()
 
 
 @dataclass(frozen=True)
 class Routing:
+    """What `routed` or `enable` has put in place."""
+
     device: str
     # The folder of each overload: {"add.Tensor": "add"}.
     served: Mapping[str, str]
@@ -48,14 +52,14 @@ def routed(
     only those are routed, and each must have an implementation. With `watermark`, each folder's
     results are filled with a value of its own.
     """
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if (device := str(device)) not in ("cpu", "cuda"):
-        raise KilnError(f"device is {device!r}; pass 'cpu' or 'cuda', which stands for every GPU")
+    device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device not in DEVICE_TYPES:
+        raise KilnError(f"device is {device!r}; pass 'cpu', or 'cuda' for every GPU", "usage")
     layout = read_layout(Path(folder), [operators] if isinstance(operators, str) else [*operators])
     with stock_only():
-        claims = _claims(layout, device, watermark=watermark)
-    marks = watermarks_of(layout.folders) if watermark else None
-    with route(device, claims, marks) as routing:
+        routes = _routes(layout, device, watermark=watermark)
+    marks = watermarks_of(layout.folders) if watermark else {}
+    with route(device, routes, marks) as routing:
         yield routing
     if not routing.calls:
         warnings.warn(f"no call on {device} reached {folder}", stacklevel=3)
@@ -79,46 +83,35 @@ def disable() -> None:
 
 
 @contextmanager
-def route(
-    device: str, claims: Mapping[Name, tuple[Folder, Any]], marks: Mapping[str, int] | None = None
-) -> Iterator[Routing]:
-    """`claims` has the folder and the function of each overload."""
-    served = {str(overload): folder.path.name for overload, (folder, _) in claims.items()}
+def route(device: str, routes: _Routes, marks: Mapping[str, int]) -> Iterator[Routing]:
+    served = {str(overload): folder.path.name for overload, (folder, _) in routes.items()}
     shown = {folder: marks[folder] for folder in served.values()} if marks else {}
     routing = Routing(device, served, shown)
-    servers: dict[Name, Server] = {}
-    for overload, (folder, function) in claims.items():
-        name = folder.path.name
-        server = marking(overload.op, marks[name]) if marks else partial(_without_stock, function)
-        servers[overload] = partial(_counted, routing.calls, name, server)
-    with serving(device, servers):
+
+    def handle(overload: AtenName, stock: Handler, /, *arguments: Any, **keywords: Any) -> Any:
+        folder, function = routes[overload]
+        routing.calls[folder.path.name] += 1
+        if marks:
+            return watermarked(overload.op, marks[folder.path.name], stock, arguments, keywords)
+        return function(*arguments, **keywords)
+
+    with serving(device, routes, handle):
         yield routing
 
 
-def _claims(layout: Layout, device: str, *, watermark: bool) -> dict[Name, tuple[Folder, Any]]:
-    claims: dict[Name, tuple[Folder, Any]] = {}
-    faults, faulty = [], []
+def _routes(layout: FolderLayout, device: str, *, watermark: bool) -> _Routes:
+    routes: _Routes = {}
+    problems, broken = [], []
     for folder in layout.in_use(watermark=watermark):
         overloads = layout.overloads_of(folder)
         try:
-            offered = offer_of(folder, overloads, device).served
+            offered = load_implementation(folder, overloads, device).served
         except KilnError as error:
-            faults.append(str(error))
-            faulty += overloads
+            problems.append(str(error))
+            broken += overloads
         else:
-            claims = {name: (folder, function) for name, function in offered.items()} | claims
-    layout.refuse(*faults, *layout.unserved([*claims, *faulty]))
-    if not claims:
+            routes = {name: (folder, function) for name, function in offered.items()} | routes
+    layout.raise_problems(*problems, *layout.unserved([*routes, *broken]))
+    if not routes:
         raise nothing_implemented(layout.root)
-    return claims
-
-
-def _without_stock(function: Server, stock: Server, /, *arguments: Any, **keywords: Any) -> Any:
-    return function(*arguments, **keywords)
-
-
-def _counted(
-    calls: Counter[str], folder: str, server: Server, /, *arguments: Any, **keywords: Any
-) -> Any:
-    calls[folder] += 1
-    return server(*arguments, **keywords)
+    return routes

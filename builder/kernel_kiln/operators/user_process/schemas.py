@@ -44,7 +44,9 @@ def written_result(op: Any, given: Mapping[str, Any]) -> Any:
     """What such an overload returns."""
     values = [given[name] for name in destinations(op) or written(op)]
     values = values[: len(op._schema.returns)]
-    return values[0] if len(values) == 1 else tuple(values) or None
+    if len(values) == 1:
+        return values[0]
+    return tuple(values) if values else None
 
 
 def is_number_for_tensor(argument: Any, value: Any) -> bool:

@@ -8,19 +8,21 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from kernel_kiln.operators.user_process import schemas
-from kernel_kiln.operators.user_process.aten_names import Name
-from kernel_kiln.operators.worker.samples import Sample, call, describe, kept, watching
+from kernel_kiln.operators.user_process.aten_names import AtenName
+from kernel_kiln.operators.worker.samples import Sample, call, describe, snapshot, watching
 
 _NUMBERS = ("number", "Optional[number]")
+# The other overloads, each with one of its samples.
+_Lenders = Iterable[tuple[AtenName, Sample]]
 
 
-def borrowed(overload: Name, lenders: Iterable[tuple[Name, Sample]], device: str) -> list[Sample]:
+def borrowed(overload: AtenName, lenders: _Lenders, device: str) -> list[Sample]:
     """Each is recorded from a real call, so it is in the form that the dispatcher gives."""
     found: list[Sample] = []
-    candidates = list(_candidates(overload, lenders, device))
-    with watching(device, [overload], lambda _, sample: found.append(kept(sample))):
-        for candidate in candidates:
-            _attempt(overload, candidate)
+    guesses = list(_guesses(overload, lenders, device))
+    with watching(device, [overload], lambda _, sample: found.append(snapshot(sample))):
+        for guess in guesses:
+            _attempt(overload, guess)
     return found
 
 
@@ -30,14 +32,12 @@ def as_number(value: Any) -> Any:
     return value.flatten()[0].item() if is_dense and value.numel() else value
 
 
-def _candidates(
-    overload: Name, lenders: Iterable[tuple[Name, Sample]], device: str
-) -> Iterator[Sample]:
+def _guesses(overload: AtenName, lenders: _Lenders, device: str) -> Iterator[Sample]:
     destinations = schemas.destinations(overload.op)
     inputs = [each for each in overload.op._schema.arguments if not each.is_out]
     forms = set()
     for lender, original in lenders:
-        arguments, keywords = schemas.unnamed(lender.op, kept(original))
+        arguments, keywords = schemas.unnamed(lender.op, snapshot(original))
         if len(arguments) > sum(not each.kwarg_only for each in inputs):
             continue
         # Keywords that it lacks are dropped: a factory's `out` overload takes no dtype.
@@ -51,7 +51,7 @@ def _candidates(
             continue
         forms.add(form)
         if destinations:
-            outputs = tree_map_only(Tensor, torch.empty_like, _attempt(lender, kept(original)))
+            outputs = tree_map_only(Tensor, torch.empty_like, _attempt(lender, snapshot(original)))
             outputs = outputs if isinstance(outputs, tuple) else (outputs,)
             sample |= zip(destinations, outputs, strict=False)
         yield sample
@@ -63,7 +63,7 @@ def _converted(argument: Any, value: Any, device: str) -> Any:
     return as_number(value) if str(argument.type) in _NUMBERS else value
 
 
-def _attempt(overload: Name, sample: Sample) -> Any:
+def _attempt(overload: AtenName, sample: Sample) -> Any:
     """None if PyTorch refuses the call, as it does many of these guesses."""
     try:
         return call(overload.op, sample)

@@ -1,4 +1,4 @@
-"""In a worker: the steps of `kiln ops check`."""
+"""The steps of `kiln ops check`."""
 
 import warnings
 from collections import Counter
@@ -8,32 +8,33 @@ from functools import lru_cache
 
 import torch
 
+from kernel_kiln.operators.messages import SCRIPT, CheckJob, Survey
 from kernel_kiln.operators.user_process import schemas
-from kernel_kiln.operators.user_process.adapter import LackingArgumentError
-from kernel_kiln.operators.user_process.implementations import offer_of
-from kernel_kiln.operators.messages import SCRIPT, Job, Survey
-from kernel_kiln.operators.user_process.layout import Folder, Layout, read_layout
-from kernel_kiln.operators.user_process.aten_names import Name, operator_count, read_name
-from kernel_kiln.operators.worker.opinfo import samples_of
+from kernel_kiln.operators.user_process.adapter import MissingArgumentError
+from kernel_kiln.operators.user_process.aten_names import AtenName, operator_count, read_name
+from kernel_kiln.operators.user_process.implementations import load_implementation
+from kernel_kiln.operators.user_process.layout import FolderLayout, OperatorFolder, read_layout
 from kernel_kiln.operators.user_process.routing import Routing, route, routed
-from kernel_kiln.operators.worker.samples import Sample, call, describe, kept, tensors_of
-from kernel_kiln.operators.worker.user_script import script_samples
-from kernel_kiln.operators.worker.sample_calls import Call, Expected
 from kernel_kiln.operators.user_process.watermarks import marked_like, watermarks_of
-from kernel_kiln.verify import stages as verdicts
+from kernel_kiln.operators.worker.opinfo import samples_of
+from kernel_kiln.operators.worker.sample_calls import SampleCall, StockResult
+from kernel_kiln.operators.worker.samples import Sample, call, describe, snapshot, tensors_of
+from kernel_kiln.operators.worker.user_script import script_samples
+from kernel_kiln.util.console import plural
+from kernel_kiln.verify import stages
+from kernel_kiln.verify.model import Tolerance
+from kernel_kiln.verify.report.rows import CaseResult, Correctness, VerificationError
+from kernel_kiln.verify.user_process.user_code import error_summary
 from kernel_kiln.verify.worker.compare import compare
 from kernel_kiln.verify.worker.guards import POISONS
-from kernel_kiln.verify.model import Tolerance
-from kernel_kiln.verify.report.rows import Correctness, Outcome
-from kernel_kiln.verify.stages import Failure
 
-_UNHANDLED = "left out, as Kiln cannot check them"
+_UNCHECKABLE = "left out, as Kiln cannot check them"
 
 
-def survey(job: Job) -> Survey:
+def survey(job: CheckJob) -> Survey:
     layout = _layout(job)
     folders = {f.path.name: layout.overloads_of(f) for f in layout.in_use(watermark=job.watermark)}
-    layout.refuse(*layout.unserved(name for names in folders.values() for name in names))
+    layout.raise_problems(*layout.unserved(name for names in folders.values() for name in names))
     return Survey(
         {folder: list(map(str, names)) for folder, names in folders.items()},
         [folder.path.name for folder in layout.folders if not folder.files],
@@ -42,62 +43,63 @@ def survey(job: Job) -> Survey:
     )
 
 
-def misfits(job: Job, name: str) -> dict[str, str]:
+def unsupported(job: CheckJob, name: str) -> dict[str, str]:
     """The overloads that a folder leaves to PyTorch, and why."""
-    verdicts.enter(verdicts.LOADING)
+    stages.enter(stages.LOADING)
     folder = _folder(job, name)
-    left = offer_of(folder, _layout(job).overloads_of(folder), job.device).left
+    left = load_implementation(folder, _layout(job).overloads_of(folder), job.device).left
     return {str(overload): cause for overload, cause in left.items()}
 
 
 @torch.no_grad()
-def check_overload(job: Job, folder_name: str, name: str, source: str) -> Outcome | None:
+def check_overload(job: CheckJob, folder_name: str, name: str, source: str) -> CaseResult | None:
     """None if there is no sample that both PyTorch and the implementation take."""
     overload, folder = read_name(name), _folder(job, folder_name)
-    verdicts.enter(verdicts.LOADING)
-    claim = {overload: (folder, offer_of(folder, [overload], job.device).served[overload])}
+    stages.enter(stages.LOADING)
+    function = load_implementation(folder, [overload], job.device).served[overload]
 
     @contextmanager
     def reached() -> Iterator[None]:
-        with route(job.device, claim) as routing:
+        with route(job.device, {overload: (folder, function)}, {}) as routing:
             yield
         _require_reached(routing, folder_name, overload)
 
     results, remarks = [], Counter[str]()
-    for sample, expected in _expectations(job, overload, source, remarks):
-        verdicts.enter(verdicts.SOLUTION)
+    for sample, expected in _with_stock_results(job, overload, source, remarks):
+        stages.enter(stages.KERNEL)
         try:
-            with _placing(sample):
+            with _naming_the_sample(sample):
                 for poison in POISONS:
-                    result = expected.judge(Call(overload.op, sample, job.device, poison, reached))
-        except LackingArgumentError:
+                    ours = SampleCall(overload.op, sample, job.device, poison, reached)
+                    result = expected.check(ours)
+        except MissingArgumentError:
             remarks["left out for an argument that it lacks"] += 1
             continue
         results.append(result)
         if expected.undefined:
-            remarks["held to shape only, as random or uninitialised"] += 1
+            remarks["checked for shape only, as random or uninitialised"] += 1
     notes = [f"{count} {remark}" for remark, count in remarks.items()]
     if not results:
-        is_beyond_kiln = any(remark.startswith(_UNHANDLED) for remark in remarks)
-        return Outcome(status="BAD_WORKLOAD", message="; ".join(notes)) if is_beyond_kiln else None
-    notes.insert(0, "1 sample" if len(results) == 1 else f"{len(results)} samples")
-    if _is_unusual(job, overload, source):
+        if not any(remark.startswith(_UNCHECKABLE) for remark in remarks):
+            return None
+        return CaseResult(status="BAD_WORKLOAD", message="; ".join(notes))
+    notes.insert(0, plural(len(results), "sample"))
+    if _is_never_called(job, overload, source):
         notes.append("no PyTorch function was seen to call this overload")
-    return Outcome(
-        status="PASSED", message="; ".join(notes), correctness=_total(results), samples=len(results)
-    )
+    message, total = "; ".join(notes), _total(results)
+    return CaseResult(status="PASSED", message=message, correctness=total, samples=len(results))
 
 
 @torch.no_grad()
-def check_watermark(job: Job, folder: str, names: list[str], source: str) -> Outcome | None:
+def check_watermark(job: CheckJob, folder: str, names: list[str], source: str) -> CaseResult | None:
     """With every folder routed, a call of each overload must give this folder's value."""
     value = watermarks_of(_layout(job).folders)[folder]
     chosen = {name: _first_with_values(job, name, source) for name in map(read_name, names)}
-    samples = {overload: kept(sample) for overload, sample in chosen.items() if sample is not None}
+    samples = {name: snapshot(sample) for name, sample in chosen.items() if sample is not None}
     if not samples:
         return None
-    verdicts.enter(verdicts.SOLUTION)
-    results = {}
+    stages.enter(stages.KERNEL)
+    results, shown = {}, []
     with routed(job.root, device=job.device, operators=job.operators, watermark=True) as routing:
         for overload, sample in samples.items():
             routing.calls.clear()
@@ -107,69 +109,66 @@ def check_watermark(job: Job, folder: str, names: list[str], source: str) -> Out
         if result is None:
             result = [samples[overload][name] for name in schemas.written(overload.op)]
         found = tensors_of({str(overload): result})
-        compare(
-            found, {name: marked_like(each, value) for name, each in found.items()}, Tolerance(0, 0)
-        )
-    shown = [
-        f"{name} (through torch.ops only)" if _is_unusual(job, name, source) else str(name)
-        for name in samples
-    ]
+        marked = {name: marked_like(each, value) for name, each in found.items()}
+        compare(found, marked, Tolerance(0, 0))
+        note = " (through torch.ops only)" if _is_never_called(job, overload, source) else ""
+        shown.append(f"{overload}{note}")
     message = f"watermark {value} from {', '.join(shown)}"
-    return Outcome(status="PASSED", message=message, watermark=value, samples=len(samples))
+    return CaseResult(status="PASSED", message=message, watermark=value, samples=len(samples))
 
 
-def _expectations(
-    job: Job, overload: Name, source: str, remarks: Counter[str]
-) -> Iterator[tuple[Sample, Expected]]:
-    """A sample that PyTorch refuses is none. One that only Kiln cannot handle is remarked on."""
-    verdicts.enter(verdicts.PREPARING)
+def _with_stock_results(
+    job: CheckJob, overload: AtenName, source: str, remarks: Counter[str]
+) -> Iterator[tuple[Sample, StockResult]]:
+    """Skip samples that PyTorch refuses. Count in `remarks` those that only Kiln cannot handle."""
+    stages.enter(stages.PREPARING)
     if source == SCRIPT:
         samples = script_samples(job, overload)
     else:
         samples = samples_of(overload.operator, job.device, source, job.seed).of[overload]
     for sample in samples:
-        verdicts.enter(verdicts.REFERENCE)
+        stages.enter(stages.REFERENCE)
         try:
             with warnings.catch_warnings(action="ignore"):
-                expected = Expected(overload.op, sample, job.device, job.tolerance)
+                expected = StockResult(overload.op, sample, job.device, job.tolerance)
         except Exception as error:
             if _is_accepted(overload, sample):
-                remarks[f"{_UNHANDLED} ({verdicts.headline(error)})"] += 1
+                remarks[f"{_UNCHECKABLE} ({error_summary(error)})"] += 1
         else:
             yield sample, expected
 
 
-def _is_accepted(overload: Name, sample: Sample) -> bool:
+def _is_accepted(overload: AtenName, sample: Sample) -> bool:
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        call(overload.op, kept(sample))
+        call(overload.op, snapshot(sample))
         return True
     return False
 
 
-def _first_with_values(job: Job, overload: Name, source: str) -> Sample | None:
+def _first_with_values(job: CheckJob, overload: AtenName, source: str) -> Sample | None:
     """An empty result would show no watermark."""
-    expectations = _expectations(job, overload, source, Counter())
-    return next((sample for sample, expected in expectations if expected.size), None)
+    pairs = _with_stock_results(job, overload, source, Counter())
+    return next((sample for sample, expected in pairs if expected.size), None)
 
 
-def _is_unusual(job: Job, overload: Name, source: str) -> bool:
+def _is_never_called(job: CheckJob, overload: AtenName, source: str) -> bool:
     if source == SCRIPT or schemas.destinations(overload.op):
         return False
     return overload in samples_of(overload.operator, job.device, source, job.seed).borrowed
 
 
-def _require_reached(routing: Routing, folder: str, overload: Name) -> None:
+def _require_reached(routing: Routing, folder: str, overload: AtenName) -> None:
     if not routing.calls[folder]:
         other = next((f"{name}/" for name in routing.calls), "PyTorch, above the dispatcher")
-        raise Failure("NOT_REACHED", f"a call of {overload} was answered by {other}")
+        raise VerificationError("NOT_REACHED", f"a call of {overload} was answered by {other}")
 
 
 @contextmanager
-def _placing(sample: Sample) -> Iterator[None]:
+def _naming_the_sample(sample: Sample) -> Iterator[None]:
     try:
         yield
-    except Failure as failure:
-        failure.outcome["message"] += f"; given {describe(sample)}"
+    except VerificationError as error:
+        error.result["message"] += f"; given {describe(sample)}"
         raise
     except Exception as error:
         error.add_note(f"given {describe(sample)}")
@@ -186,9 +185,9 @@ def _total(results: list[Correctness]) -> Correctness:
 
 
 @lru_cache(maxsize=1)
-def _layout(job: Job) -> Layout:
+def _layout(job: CheckJob) -> FolderLayout:
     return read_layout(job.root, job.operators)
 
 
-def _folder(job: Job, name: str) -> Folder:
+def _folder(job: CheckJob, name: str) -> OperatorFolder:
     return next(folder for folder in _layout(job).folders if folder.path.name == name)

@@ -7,18 +7,18 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from kernel_kiln.operators.user_process.aten_names import Name, name_of
+from kernel_kiln.operators.user_process.aten_names import AtenName, name_of
 
 
 class Observer(TorchDispatchMode):
-    """It sees an operator that PyTorch composes of others as those, unless that one is served."""
+    """For a composite operator it counts the parts, unless the operator itself is served."""
 
     supports_higher_order_operators = True
 
     def __init__(self, device: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._device = device
-        self.calls = Counter[Name]()
+        self.calls = Counter[AtenName]()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

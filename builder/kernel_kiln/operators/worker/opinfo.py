@@ -1,31 +1,30 @@
-"""In a worker: take samples from PyTorch's own OpInfo tests."""
+"""Take samples from PyTorch's own OpInfo tests."""
 
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from kernel_kiln.operators.user_process import schemas
-from kernel_kiln.operators.worker.borrowing import as_number, borrowed
 from kernel_kiln.operators.messages import OPINFO
-from kernel_kiln.operators.user_process.aten_names import Name
+from kernel_kiln.operators.user_process import schemas
+from kernel_kiln.operators.user_process.aten_names import AtenName
+from kernel_kiln.operators.worker.borrowing import as_number, borrowed
 from kernel_kiln.operators.worker.observer import Observer
-from kernel_kiln.operators.worker.samples import Sample, kept, watching
+from kernel_kiln.operators.worker.samples import Sample, snapshot, watching
 
 _DEFAULT_DTYPES = (torch.float32, torch.int64, torch.complex64)
 _MOST_SAMPLES = 256
 _SAMPLES_TO_INDEX, _MOST_INDIRECT = 2, 4
 
 
-class _Source(NamedTuple):
+class _Entry(NamedTuple):
     info: Any
     function: Any
     with_backward: bool = False
@@ -36,21 +35,20 @@ class _Drawn(NamedTuple):
     keywords: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Samples:
-    of: dict[Name, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+class Samples(NamedTuple):
+    of: defaultdict[AtenName, list[Sample]]
     # No PyTorch function called these, so they were given another overload's samples.
-    borrowed: set[Name] = field(default_factory=set)
+    borrowed: set[AtenName]
 
 
 @lru_cache(maxsize=8)
 def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
     """`dtype` may be OPINFO, for float32 or, where an operator lacks that, another."""
-    found, overloads = Samples(), Name(operator).overloads()
+    found, overloads = Samples(defaultdict(list), set()), AtenName(operator).overloads()
 
-    def see(overload: Name, sample: Sample) -> None:
+    def see(overload: AtenName, sample: Sample) -> None:
         if len(found.of[overload]) < _MOST_SAMPLES:
-            found.of[overload].append(kept(sample))
+            found.of[overload].append(snapshot(sample))
 
     with warnings.catch_warnings(action="ignore"):
         for sources in _sources(operator):
@@ -72,8 +70,8 @@ def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
     return found
 
 
-def _sources(operator: str) -> Iterator[list[_Source]]:
-    """The dearer searches run only if the cheaper ones find nothing."""
+def _sources(operator: str) -> Iterator[list[_Entry]]:
+    """The slower searches run only if the quicker ones find nothing."""
     named = _by_name()
     yield named.get(operator, [])
     # OpInfo knows `relu`, and not `relu_`.
@@ -86,42 +84,37 @@ def _sources(operator: str) -> Iterator[list[_Source]]:
 
 
 @cache
-def _database() -> list[Any]:
+def _databases() -> tuple[list[Any], list[Any]]:
+    """The entries of plain operators, and those of the `_foreach` ones that optimisers call."""
     from torch.testing._internal import common_methods_invocations as entries
 
-    # That import forbids the setting of flags, which references and implementations do.
+    # That import forbids the context of flags, which references and implementations do.
     torch.backends.flags_frozen.__globals__["__allow_nonbracketed_mutation_flag"] = True
-    return list(entries.op_db)
-
-
-def _foreach_database() -> list[Any]:
-    """Optimisers call these."""
-    from torch.testing._internal import common_methods_invocations as entries
-
     kinds = ("unary", "binary", "pointwise", "reduce", "other")
-    return [info for kind in kinds for info in getattr(entries, f"foreach_{kind}_op_db")]
+    foreach = [info for kind in kinds for info in getattr(entries, f"foreach_{kind}_op_db")]
+    return list(entries.op_db), foreach
 
 
 @cache
-def _by_name() -> Mapping[str, list[_Source]]:
+def _by_name() -> Mapping[str, list[_Entry]]:
     named = defaultdict(list)
-    for info in (*_database(), *_foreach_database()):
+    for info in chain(*_databases()):
         for variant in (info, *info.aliases):
             short = variant.name.removeprefix("nn.functional.").replace(".", "_")
-            named[short].append(_Source(info, variant))
+            named[short].append(_Entry(info, variant))
             if variant.inplace_variant:
-                named[f"{short}_"].append(_Source(info, variant.inplace_variant))
+                named[f"{short}_"].append(_Entry(info, variant.inplace_variant))
         for symbol in filter(None, (info.operator_variant, info.inplace_operator_variant)):
-            named[f"__{symbol.__name__.strip('_')}__"].append(_Source(info, symbol))
+            named[f"__{symbol.__name__.strip('_')}__"].append(_Entry(info, symbol))
     return dict(named)
 
 
 @cache
-def _callers() -> Mapping[str, list[_Source]]:
-    """The entries that reach each operator. On a GPU, many of them would be compiled first."""
+def _callers() -> Mapping[str, list[_Entry]]:
+    """The entries that reach each operator. The CPU is used, since a GPU would compile many."""
     callers = defaultdict(list)
-    for info in _database():
-        source = _Source(info, info, with_backward=True)
+    for info in _databases()[0]:
+        source = _Entry(info, info, with_backward=True)
         drawn = list(islice(_drawn(source, "cpu", OPINFO, 0), _SAMPLES_TO_INDEX))
         with Observer("cpu") as observer:
             _run(source, drawn)
@@ -130,10 +123,10 @@ def _callers() -> Mapping[str, list[_Source]]:
     return dict(callers)
 
 
-def _drawn(source: _Source, device: str, dtype: str, seed: int) -> Iterator[_Drawn]:
+def _drawn(source: _Entry, device: str, dtype: str, seed: int) -> Iterator[_Drawn]:
     info = source.info
     wanted = _DEFAULT_DTYPES if dtype == OPINFO else (getattr(torch, dtype),)
-    for chosen in [each for each in wanted if each in info.supported_dtypes(device)][:1]:
+    if chosen := next((each for each in wanted if each in info.supported_dtypes(device)), None):
         with_grad = source.with_backward and chosen in info.supported_backward_dtypes(device)
         torch.manual_seed(seed)
         # Some entries need packages or hardware that may be absent.
@@ -154,7 +147,7 @@ def _with_numbers(drawn: list[_Drawn]) -> list[_Drawn]:
     return variants
 
 
-def _run(source: _Source, drawn: Iterable[_Drawn]) -> None:
+def _run(source: _Entry, drawn: Iterable[_Drawn]) -> None:
     for arguments, keywords in drawn:
         # Not every sample suits every variant: none that broadcasts can be done in place.
         with suppress(Exception), torch.enable_grad():

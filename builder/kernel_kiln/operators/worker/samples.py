@@ -1,8 +1,7 @@
 """The arguments of real calls, as an implementation would be given them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -10,26 +9,24 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kernel_kiln.operators.user_process import schemas
-from kernel_kiln.operators.user_process.dispatch import Server, serving
-from kernel_kiln.operators.user_process.aten_names import Name
+from kernel_kiln.operators.user_process.aten_names import AtenName
+from kernel_kiln.operators.user_process.dispatch import Handler, serving
+from kernel_kiln.verify.user_process.outputs import dtype_name
 from kernel_kiln.verify.worker.guards import Guards
 
 # By the schema's names. Trailing defaults are left out.
 Sample = dict[str, Any]
+_See = Callable[[AtenName, Sample], None]
 
 
-@contextmanager
-def watching(
-    device: str, overloads: Iterable[Name], see: Callable[[Name, Sample], None]
-) -> Iterator[None]:
-    """PyTorch's own kernels go on serving."""
+def watching(device: str, overloads: Iterable[AtenName], see: _See) -> AbstractContextManager[None]:
+    """Show each call of these overloads to `see`. PyTorch's own kernels still run."""
 
-    def serve(overload: Name, stock: Server, /, *arguments: Any, **keywords: Any) -> Any:
+    def handle(overload: AtenName, stock: Handler, /, *arguments: Any, **keywords: Any) -> Any:
         see(overload, schemas.named(overload.op, arguments, keywords))
         return stock(*arguments, **keywords)
 
-    with serving(device, {overload: partial(serve, overload) for overload in overloads}):
-        yield
+    return serving(device, overloads, handle)
 
 
 def call(op: Any, sample: Mapping[str, Any]) -> Any:
@@ -37,7 +34,7 @@ def call(op: Any, sample: Mapping[str, Any]) -> Any:
     return op(*arguments, **keywords)
 
 
-def kept(sample: Sample) -> Sample:
+def snapshot(sample: Sample) -> Sample:
     return copied(sample, lambda device: Guards(device, 0, margins=False))
 
 
@@ -58,19 +55,19 @@ def copied(sample: Sample, guards_on: Callable[[str], Guards]) -> Sample:
 
 def tensors_of(values: Mapping[str, Any]) -> dict[str, Tensor]:
     """Those of a list are called `name[0]`, `name[1]` and so on."""
-    return {
-        f"{name}[{index}]" if isinstance(value, list | tuple) else name: leaf
-        for name, value in values.items()
-        for index, leaf in enumerate(tree_leaves(value))
-        if isinstance(leaf, Tensor)
-    }
+    tensors = {}
+    for name, value in values.items():
+        for index, leaf in enumerate(tree_leaves(value)):
+            if isinstance(leaf, Tensor):
+                tensors[f"{name}[{index}]" if isinstance(value, list | tuple) else name] = leaf
+    return tensors
 
 
 def describe(sample: Sample) -> str:
     def brief(value: Any) -> str:
         if isinstance(value, Tensor):
             strided = "" if value.is_contiguous() else f" with strides {list(value.stride())}"
-            return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strided}"
+            return f"{dtype_name(value)}{list(value.shape)}{strided}"
         is_list = isinstance(value, list | tuple)
         return f"[{', '.join(map(brief, value))}]" if is_list else repr(value)
 

@@ -1,4 +1,4 @@
-"""Judge a run's timings against those of an earlier report."""
+"""Compare a run's timings with those of an earlier report."""
 
 import statistics
 from pathlib import Path
@@ -6,14 +6,16 @@ from pathlib import Path
 from kernel_kiln.util.console import some_of, warn
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.report.report_file import read_report
-from kernel_kiln.verify.report.rows import Environment, Row, Timing
+from kernel_kiln.verify.report.rows import CaseRow, Environment, Timing
 from kernel_kiln.verify.report.table import duration, printable
 
 # Clocks and memory layout differ between runs by more than one run's samples show.
-_FLOOR = 0.05
+_NOISE_FLOOR = 0.05
 
 
 class Baseline:
+    """An earlier report. A row that is now slower than in it, beyond noise, is REGRESSED."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._environment, rows = read_report(path)
@@ -23,23 +25,16 @@ class Baseline:
 
     def require_comparable(self, environment: Environment) -> None:
         if not self._rows:
-            raise KilnError(
-                f"the baseline {self._path} has no timings; write one with `kiln bench --report`"
-            )
+            raise self._error("has no timings; write one with `kiln bench --report`")
         keys = ["device", "hardware", "cold_l2"]
         if environment["device"] == self._environment["device"] == "cpu":
             keys.append("threads")
         then, now = dict(self._environment), dict(environment)
-        changes = [
-            f"{key} was {then[key]!r} and is {now[key]!r}" for key in keys if then[key] != now[key]
-        ]
-        if changes:
-            raise KilnError(
-                f"the baseline {self._path} is not comparable, as {', '.join(changes)}; "
-                "run as it was run, or write a new baseline"
-            )
+        if changed := [key for key in keys if then[key] != now[key]]:
+            changes = ", ".join(f"{key} was {then[key]!r} and is {now[key]!r}" for key in changed)
+            raise self._error(f"is not comparable, as {changes}; match that, or write a new one")
 
-    def judge(self, row: Row) -> Row:
+    def compare(self, row: CaseRow) -> CaseRow:
         now = row.get("timings", {}).get("solution")
         if now is None or row["status"] != "PASSED":
             return row
@@ -48,46 +43,43 @@ class Baseline:
             self._unmatched.append(printable(" ".join(_key(row))))
             return row
         then = earlier["timings"]["solution"]
-        judged = row.copy()
+        compared = row.copy()
         if then["method"] != now["method"]:
-            judged["status"] = "REGRESSED"
-            judged["message"] = (
-                f"timed by {now['method']} and the baseline by {then['method']}, which cannot be "
-                "compared; write a new baseline if that change is meant"
-            )
-            return judged
+            compared["status"] = "REGRESSED"
+            change = f"timed by {now['method']} and the baseline by {then['method']}"
+            compared["message"] = f"{change}, which cannot be compared; write a new baseline"
+            return compared
         self._compared += 1
-        judged["baseline_ms"] = then["median_ms"]
+        compared["baseline_ms"] = then["median_ms"]
         if _is_slower(now, then):
-            judged["status"] = "REGRESSED"
-            judged["message"] = (
-                f"took {duration(now['median_ms'])}, and the baseline "
-                f"{duration(then['median_ms'])}: slower by more than the noise"
-            )
-            references = [each["timings"].get("reference") for each in (row, earlier)]
-            if references[0] and references[1] and _is_slower(references[0], references[1]):
-                judged["message"] += "; so is the reference, so the machine may be busy"
-        return judged
+            compared["status"] = "REGRESSED"
+            times = f"{duration(now['median_ms'])}, and the baseline {duration(then['median_ms'])}"
+            compared["message"] = f"took {times}: slower by more than the noise"
+            reference, before = row["timings"].get("reference"), earlier["timings"].get("reference")
+            if reference and before and _is_slower(reference, before):
+                compared["message"] += "; so is the reference, so the machine may be busy"
+        return compared
 
     def require_matched(self) -> None:
         if not self._compared:
-            raise KilnError(
-                f"no row was compared with the baseline {self._path}; that takes a row timed in "
-                "the same way in both, with the same definition, solution, uuid and axes"
-            )
+            needs = "the same definition, solution, uuid, axes and timing method"
+            raise self._error(f"matches no row of this run; a match needs {needs}")
         if self._unmatched:
-            warn(f"not in the baseline, so not compared: {some_of(self._unmatched)}")
+            warn(f"not in the baseline: {some_of(self._unmatched)}", "bad-baseline")
+
+    def _error(self, problem: str) -> KilnError:
+        return KilnError(f"the baseline {self._path} {problem}", "bad-baseline")
 
 
-def _key(row: Row) -> tuple[str, str, str]:
+def _key(row: CaseRow) -> tuple[str, str, str]:
     return row["definition"], row["solution"], row["uuid"]
 
 
 def _is_slower(now: Timing, then: Timing) -> bool:
-    return _quartiles(now)[0] > _quartiles(then)[-1] * (1 + _FLOOR)
+    return _quartiles(now)[0] > _quartiles(then)[-1] * (1 + _NOISE_FLOOR)
 
 
 def _quartiles(timing: Timing) -> list[float]:
-    """Unlike a mean and a deviation, these do not follow the few samples that were interrupted."""
+    """Unlike a mean and a deviation, these are not skewed by a few interrupted samples."""
     samples = timing["samples_ms"]
     return statistics.quantiles(samples, n=4) if len(samples) > 1 else [timing["median_ms"]]

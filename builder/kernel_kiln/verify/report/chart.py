@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.report import table
 from kernel_kiln.verify.report.report_file import require_writable
-from kernel_kiln.verify.report.rows import Environment, Row
+from kernel_kiln.verify.report.rows import CaseRow, Environment
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,13 +29,13 @@ _MOST_PIXELS = 60_000
 
 def require_chart(path: Path) -> None:
     if path.suffix.lower() not in (".svg", ".png"):
-        raise KilnError(f"a chart is SVG or PNG, so the name {path} must end in .svg or .png")
+        raise KilnError(f"the name of the chart {path} must end in .svg or .png", "usage")
     if importlib.util.find_spec("matplotlib") is None:
-        raise KilnError("a chart needs matplotlib; run `pip install matplotlib`")
+        raise KilnError("a chart needs matplotlib; run `pip install matplotlib`", "missing-package")
     require_writable(path)
 
 
-def write_chart(path: Path, environment: Environment, rows: Sequence[Row]) -> None:
+def write_chart(path: Path, environment: Environment, rows: Sequence[CaseRow]) -> None:
     require_chart(path)
     from matplotlib import style
     from matplotlib.figure import Figure
@@ -57,11 +57,10 @@ def write_chart(path: Path, environment: Environment, rows: Sequence[Row]) -> No
     path.write_bytes(image.getvalue())
 
 
-def _draw_names(axes: "Axes", rows: Sequence[Row]) -> None:
-    names = [
-        "  ".join(map(_short, (row["definition"], row["solution"], workload)))
-        for row, workload in zip(rows, table.workload_names(rows), strict=True)
-    ]
+def _draw_names(axes: "Axes", rows: Sequence[CaseRow]) -> None:
+    names = []
+    for row, workload in zip(rows, table.workload_names(rows), strict=True):
+        names.append("  ".join(map(_short, (row["definition"], row["solution"], workload))))
     axes.set_yticks(range(len(rows)), names)
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
@@ -73,24 +72,19 @@ def _draw_names(axes: "Axes", rows: Sequence[Row]) -> None:
         axes.text(1.015, index, _result(row), transform=beside, va="center", color=colour)
 
 
-def _draw_times(axes: "Axes", rows: Sequence[Row]) -> bool:
+def _draw_times(axes: "Axes", rows: Sequence[CaseRow]) -> bool:
     from matplotlib.lines import Line2D
     from matplotlib.ticker import LogLocator, NullFormatter
 
     legend: list[Line2D] = []
     times, has_events = [], False
     for key, (label, marker, colour) in _SERIES.items():
-        timed = {
-            index: timing
-            for index, row in enumerate(rows)
-            if (timing := row.get("timings", {}).get(key)) and timing["median_ms"] > 0
-        }
+        timings = [row.get("timings", {}).get(key) for row in rows]
+        timed = {index: t for index, t in enumerate(timings) if t and t["median_ms"] > 0}
         if timed:
             medians = [timing["median_ms"] for timing in timed.values()]
             fills = ["none" if t["method"] == "cuda-events" else colour for t in timed.values()]
-            axes.scatter(
-                medians, list(timed), 36, fills, marker=marker, edgecolors=colour, zorder=3
-            )
+            axes.scatter(medians, [*timed], 36, fills, marker=marker, edgecolors=colour, zorder=3)
             legend.insert(0, Line2D([], [], ls="", marker=marker, color=colour, label=label))
             times += medians
             has_events |= "none" in fills
@@ -105,7 +99,7 @@ def _draw_times(axes: "Axes", rows: Sequence[Row]) -> bool:
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.tick_params(axis="x", labeltop=len(rows) > 20)
     axes.grid(axis="x", color="#d9d9d9")
-    hollow = f"\nhollow: {table.EVENTS_LEGEND}" * has_events
+    hollow = f"\nhollow: {table.EVENTS_LEGEND}" if has_events else ""
     axes.set_xlabel(f"median time of a call; further left is faster{hollow}")
     axes.legend(
         handles=legend,
@@ -118,15 +112,13 @@ def _draw_times(axes: "Axes", rows: Sequence[Row]) -> bool:
     return True
 
 
-def _result(row: Row) -> str:
+def _result(row: CaseRow) -> str:
     timings = row.get("timings", {})
     if not (solution := timings.get("solution")):
         return row["status"]
     parts = [] if row["status"] == "PASSED" else [str(row["status"])]
     parts.append(table.duration(solution["median_ms"]))
-    for key, name in table.RIVALS.items():
-        if key in timings and solution["median_ms"]:
-            parts.append(f"{table.speed_up(solution, timings[key])} vs {name}")
+    parts += [f"{ratio} {heading}" for heading, ratio, _ in table.speed_ups(timings)]
     return ", ".join(parts)
 
 

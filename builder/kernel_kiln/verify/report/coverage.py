@@ -1,6 +1,6 @@
 """How much of PyTorch, and of a script, a folder serves."""
 
-from kernel_kiln.util.console import some_of
+from kernel_kiln.util.console import plural, some_of
 from kernel_kiln.verify.report.rows import Coverage
 from kernel_kiln.verify.report.table import printable
 
@@ -10,10 +10,8 @@ _SHOWN = 12
 def describe_coverage(coverage: Coverage) -> str:
     served, left = coverage["served"], coverage["left"]
     operators = {overload.partition(".")[0] for overload in served}
-    overloads = "1 overload" if len(served) == 1 else f"{len(served)} overloads"
-    lines = [
-        f"coverage: {len(operators)} of {coverage['operators']:,} ATen operators, in {overloads}"
-    ]
+    total, overloads = coverage["operators"], plural(len(served), "overload")
+    lines = [f"coverage: {len(operators)} of {total:,} ATen operators, in {overloads}"]
     lists = {
         "no sample for": coverage["unchecked"],
         "no implementation in": coverage["unimplemented"],

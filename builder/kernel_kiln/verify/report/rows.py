@@ -2,9 +2,12 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from kernel_kiln.util.diagnostics import KilnError
+
 FORMAT = 1
 
-Status = Literal[
+# The statuses that FlashInfer Trace has too.
+TraceStatus = Literal[
     "PASSED",
     "INCORRECT_NUMERICAL",
     "INCORRECT_SHAPE",
@@ -12,7 +15,9 @@ Status = Literal[
     "RUNTIME_ERROR",
     "COMPILE_ERROR",
     "TIMEOUT",
-    # FlashInfer Trace has only those above.
+]
+Status = Literal[
+    TraceStatus,
     "ALTERED_INPUT",
     "OUT_OF_BOUNDS",
     "SANITIZER_ERROR",
@@ -62,7 +67,9 @@ class Correctness(TypedDict):
     worst: NotRequired[dict[str, Any]]
 
 
-class Outcome(TypedDict):
+class CaseResult(TypedDict):
+    """How a case ended. Its status is the stable code that programs go by."""
+
     status: Status
     # One line.
     message: NotRequired[str]
@@ -77,12 +84,12 @@ class Outcome(TypedDict):
     build: NotRequired[str]
     # The baseline's median for this row.
     baseline_ms: NotRequired[float]
-    # Of `kiln ops check`: the calls that were checked, and the value that they gave.
+    # Of `kiln ops check`: the calls that were checked, and the watermark that they gave.
     samples: NotRequired[int]
     watermark: NotRequired[int]
 
 
-class Row(Outcome):
+class CaseRow(CaseResult):
     type: Literal["workload"]
     definition: str
     solution: str
@@ -105,4 +112,16 @@ class Coverage(TypedDict):
     unimplemented: list[str]
 
 
-Entry = Environment | Row | Coverage
+Entry = Environment | CaseRow | Coverage
+
+
+def new_row(name: str, solution: str, uuid: str, axes: dict[str, int], how: CaseResult) -> CaseRow:
+    return CaseRow(type="workload", definition=name, solution=solution, uuid=uuid, axes=axes, **how)
+
+
+class VerificationError(KilnError):
+    """A kernel ran and did something wrong. A worker answers with `result`, and goes on."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message, "wrong-result")
+        self.result = CaseResult(status=status, message=message)

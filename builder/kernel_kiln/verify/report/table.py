@@ -2,18 +2,18 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from kernel_kiln.util.console import plural
-from kernel_kiln.verify.report.rows import Environment, Row, Timing
+from kernel_kiln.verify.report.rows import CaseRow, Environment, Timing
 
 EVENTS_LEGEND = "timed by plain CUDA events, so the cost of launching is included"
-RIVALS = {"reference": "reference", "compile": "torch.compile"}
+_COMPARED_WITH = {"reference": "reference", "compile": "torch.compile"}
 _NAMES = ("status", "definition", "solution", "workload")
 _FIGURES = ("median", "baseline", "vs reference", "vs torch.compile", "GB/s", "of bandwidth")
 
 
-def line(environment: Environment, row: Row) -> str:
+def line(environment: Environment, row: CaseRow) -> str:
     figures = _figures(environment, row)
     details = [row["message"]] if row.get("message") else []
     if row["status"] == "PASSED":
@@ -25,24 +25,18 @@ def line(environment: Environment, row: Row) -> str:
             details[-1] += " (* plain CUDA events)"
     names = f"{row['status']} {row['definition']} {row['solution']} {_workload(row)}"
     if row["status"] != "PASSED" and row["axes"]:
-        # It is what --workload takes.
+        # --workload selects by the uuid.
         names += f" ({row['uuid']})"
     return printable(f"{names}: {', '.join(details)}" if details else names)
 
 
-def table(environment: Environment, rows: Sequence[Row]) -> str:
+def table(environment: Environment, rows: Sequence[CaseRow]) -> str:
     figures = [_figures(environment, row) for row in rows]
-    entries = [
-        {
-            "status": row["status"],
-            "definition": printable(row["definition"]),
-            "solution": printable(row["solution"]),
-            "workload": workload,
-            **its_figures,
-            "message": printable(row.get("message", "")),
-        }
-        for row, workload, its_figures in zip(rows, workload_names(rows), figures, strict=True)
-    ]
+    entries = []
+    for row, workload, its_figures in zip(rows, workload_names(rows), figures, strict=True):
+        names = (row["status"], printable(row["definition"]), printable(row["solution"]), workload)
+        message = {"message": printable(row.get("message", ""))}
+        entries.append(dict(zip(_NAMES, names, strict=True)) | its_figures | message)
     columns = []
     for heading in (*_NAMES, *_FIGURES, "message"):
         cells = [entry.get(heading, "") for entry in entries]
@@ -51,12 +45,12 @@ def table(environment: Environment, rows: Sequence[Row]) -> str:
     lines = [title(environment), *("  ".join(cells) for cells in zip(*columns, strict=True))]
     if any("*" in figure for shown in figures for figure in shown.values()):
         lines.append(f"* {EVENTS_LEGEND}")
-    if any((_share(environment, row) or 0) >= 1.005 for row in rows):
+    if any((_bandwidth_share(environment, row) or 0) >= 1.005 for row in rows):
         lines.append("More than 100% of the bandwidth is possible where the data stay in a cache")
     return "\n".join(text.rstrip() for text in lines)
 
 
-def summary(rows: Sequence[Row]) -> str:
+def summary(rows: Sequence[CaseRow]) -> str:
     failures = Counter(row["status"] for row in rows if row["status"] != "PASSED")
     counts = f"{len(rows) - failures.total()} passed, {failures.total()} failed"
     kinds = ", ".join(f"{count} {status}" for status, count in failures.most_common())
@@ -76,14 +70,14 @@ def title(environment: Environment) -> str:
     return printable(", ".join(facts))
 
 
-def workload_names(rows: Sequence[Row]) -> list[str]:
+def workload_names(rows: Sequence[CaseRow]) -> list[str]:
     """The axes, and the uuid too where they do not tell two rows apart."""
     keys = [(row["definition"], row["solution"], _workload(row)) for row in rows]
-    counts = Counter(keys)
-    return [
-        printable(f"{key[-1]} ({row['uuid']})" if counts[key] > 1 and row["axes"] else key[-1])
-        for row, key in zip(rows, keys, strict=True)
-    ]
+    counts, names = Counter(keys), []
+    for row, key in zip(rows, keys, strict=True):
+        uuid = f" ({row['uuid']})" if counts[key] > 1 and row["axes"] else ""
+        names.append(printable(_workload(row) + uuid))
+    return names
 
 
 def printable(text: str) -> str:
@@ -96,27 +90,30 @@ def duration(milliseconds: float) -> str:
     return f"{_number(milliseconds)} ms"
 
 
-def speed_up(solution: Timing, rival: Timing) -> str:
-    return f"{_number(rival['median_ms'] / solution['median_ms'])}x"
+def speed_ups(timings: Mapping[str, Timing]) -> Iterator[tuple[str, str, Timing]]:
+    """For each call that the solution is compared with: a heading, the ratio, and its timing."""
+    median = timings["solution"]["median_ms"]
+    for key, name in _COMPARED_WITH.items():
+        if key in timings and median:
+            yield f"vs {name}", f"{_number(timings[key]['median_ms'] / median)}x", timings[key]
 
 
-def _workload(row: Row) -> str:
+def _workload(row: CaseRow) -> str:
     return " ".join(f"{name}={size}" for name, size in row["axes"].items()) or row["uuid"]
 
 
-def _figures(environment: Environment, row: Row) -> dict[str, str]:
+def _figures(environment: Environment, row: CaseRow) -> dict[str, str]:
     timings = row.get("timings", {})
     if not (solution := timings.get("solution")):
         return {}
     figures = {"median": duration(solution["median_ms"]) + _mark(solution)}
     if "baseline_ms" in row:
         figures["baseline"] = duration(row["baseline_ms"])
-    for key, name in RIVALS.items():
-        if key in timings and solution["median_ms"]:
-            figures[f"vs {name}"] = speed_up(solution, timings[key]) + _mark(solution, timings[key])
+    for heading, ratio, other in speed_ups(timings):
+        figures[heading] = ratio + _mark(solution, other)
     if rate := _gb_s(row):
         figures["GB/s"] = _number(rate)
-    if share := _share(environment, row):
+    if share := _bandwidth_share(environment, row):
         figures["of bandwidth"] = f"{share:.0%}"
     return figures
 
@@ -126,14 +123,14 @@ def _mark(*timings: Timing) -> str:
     return "*" if any(timing["method"] == "cuda-events" for timing in timings) else " "
 
 
-def _gb_s(row: Row) -> float | None:
+def _gb_s(row: CaseRow) -> float | None:
     solution = row.get("timings", {}).get("solution")
     if not solution or not solution["median_ms"]:
         return None
     return row.get("bytes", 0) / solution["median_ms"] / 1e6
 
 
-def _share(environment: Environment, row: Row) -> float | None:
+def _bandwidth_share(environment: Environment, row: CaseRow) -> float | None:
     rate, bandwidth = _gb_s(row), environment.get("bandwidth_gb_s")
     return rate / bandwidth if rate and bandwidth else None
 
@@ -141,17 +138,17 @@ def _share(environment: Environment, row: Row) -> float | None:
 def _number(value: float) -> str:
     if 0 < value < 0.1:
         return f"{value:.2g}"
-    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
+    if value < 9.995:
+        return f"{value:.2f}"
+    return f"{value:.1f}" if value < 99.95 else f"{value:.0f}"
 
 
 def _aligned(cells: list[str], *, to_right: bool) -> list[str]:
-    widths = [_width(cell) for cell in cells]
-    widest = max(widths)
-    blanks = [" " * (widest - width) for width in widths]
-    return [
-        blank + cell if to_right else cell + blank
-        for cell, blank in zip(cells, blanks, strict=True)
-    ]
+    widest, aligned = max(map(_width, cells)), []
+    for cell in cells:
+        padding = " " * (widest - _width(cell))
+        aligned.append(padding + cell if to_right else cell + padding)
+    return aligned
 
 
 def _width(text: str) -> int:

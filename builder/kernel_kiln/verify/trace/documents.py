@@ -1,4 +1,4 @@
-"""JSON and JSON Lines files, whose faults name their file, line and key."""
+"""JSON and JSON Lines files, whose errors name their file, line and key."""
 
 import json
 import math
@@ -12,73 +12,78 @@ from kernel_kiln.util.diagnostics import KilnError
 
 
 @dataclass(frozen=True)
-class Node:
+class JsonNode:
+    """A JSON value that knows where it was read, so that an error can say so."""
+
     value: Any
     place: str
     key: str = ""
 
-    def fault(self, mend: str) -> KilnError:
+    def error(self, hint: str) -> KilnError:
         found = shown(json.dumps(self.value, ensure_ascii=False))
-        return KilnError(f"{self.place}: {self.key or 'the top level'} is {found}; {mend}")
+        return self._problem(f"is {found}; {hint}")
 
-    def entries(self) -> dict[str, "Node"]:
+    def entries(self) -> dict[str, "JsonNode"]:
         if not isinstance(self.value, dict):
-            raise self.fault("write an object")
+            raise self.error("write an object")
         prefix = f"{self.key}." if self.key else ""
-        return {name: Node(value, self.place, prefix + name) for name, value in self.value.items()}
+        return {key: JsonNode(value, self.place, prefix + key) for key, value in self.value.items()}
 
-    def get(self, name: str) -> "Node | None":
+    def get(self, name: str) -> "JsonNode | None":
         node = self.entries().get(name)
         return None if node is None or node.value is None else node
 
-    def __getitem__(self, name: str) -> "Node":
+    def __getitem__(self, name: str) -> "JsonNode":
         if node := self.get(name):
             return node
-        raise KilnError(f"{self.place}: {self.key or 'the top level'} has no {name}; add it")
+        raise self._problem(f"has no {name}; add it")
 
-    def items(self) -> list["Node"]:
+    def items(self) -> list["JsonNode"]:
         if not isinstance(self.value, list):
-            raise self.fault("write a list")
-        return [Node(value, self.place, f"{self.key}[{i}]") for i, value in enumerate(self.value)]
+            raise self.error("write a list")
+        return [JsonNode(v, self.place, f"{self.key}[{i}]") for i, v in enumerate(self.value)]
 
     def text(self) -> str:
         if not isinstance(self.value, str) or not self.value:
-            raise self.fault("write some text, in quotes")
+            raise self.error("write some text, in quotes")
         return self.value
 
     def choice(self, choices: Collection[str]) -> str:
         if not isinstance(self.value, str) or self.value not in choices:
-            raise self.fault(f"use one of: {', '.join(choices)}")
+            raise self.error(f"use one of: {', '.join(choices)}")
         return self.value
 
     def count(self) -> int:
         if not self._is_amount() or self.value != int(self.value):
-            raise self.fault("write a whole number, 0 or more")
+            raise self.error("write a whole number, 0 or more")
         return int(self.value)
 
     def amount(self) -> float:
         if not self._is_amount():
-            raise self.fault("write a number, 0 or more")
+            raise self.error("write a number, 0 or more")
         return float(self.value)
+
+    def _problem(self, text: str) -> KilnError:
+        return KilnError(f"{self.place}: {self.key or 'the top level'} {text}", "bad-trace")
 
     def _is_amount(self) -> bool:
         return type(self.value) in (int, float) and 0 <= self.value < math.ldexp(1, 63)
 
 
 def files_in(folder: Path, suffix: str) -> list[Path]:
-    """Editors and archivers leave hidden copies."""
+    """Hidden files are skipped, since editors and archivers leave copies so."""
     paths = sorted(folder.rglob(f"*{suffix}"))
     return [p for p in paths if not any(n.startswith(".") for n in p.relative_to(folder).parts)]
 
 
-def read_json(path: Path) -> Node:
-    return Node(_parse(_text(path), path, 1), str(path))
+def read_json(path: Path) -> JsonNode:
+    return JsonNode(_parse(_text(path), path, 1), str(path))
 
 
-def read_lines(path: Path) -> Iterator[Node]:
+def read_lines(path: Path) -> Iterator[JsonNode]:
     for number, line in enumerate(_text(path).split("\n"), 1):
         if line.strip():
-            yield Node(_parse(line, path, number), f"{path}:{number}")
+            yield JsonNode(_parse(line, path, number), f"{path}:{number}")
 
 
 def append_line(path: Path, value: Any) -> None:
@@ -95,7 +100,7 @@ def _text(path: Path) -> str:
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
-        raise KilnError(f"{path} is not UTF-8; save it with that encoding") from None
+        raise KilnError(f"{path} is not UTF-8; save it with that encoding", "bad-trace") from None
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
@@ -104,4 +109,5 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     except (ValueError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1
         form = "one JSON object on each line" if path.suffix == ".jsonl" else "plain JSON"
-        raise KilnError(f"{path}:{line}: {getattr(error, 'msg', error)}; write {form}") from None
+        cause = getattr(error, "msg", error)
+        raise KilnError(f"{path}:{line}: {cause}; write {form}", "bad-trace") from None

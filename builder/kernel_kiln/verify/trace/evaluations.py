@@ -5,28 +5,19 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.trace.documents import append_line
 from kernel_kiln.verify.model import Scalar, Stored, Workload
-from kernel_kiln.verify.report.report_file import strict
-from kernel_kiln.verify.report.rows import Environment, Row
+from kernel_kiln.verify.report.report_file import strict_json
+from kernel_kiln.verify.report.rows import CaseRow, Environment, TraceStatus
+from kernel_kiln.verify.trace.documents import append_line
 
-_OF_TRACE = (
-    "PASSED",
-    "INCORRECT_NUMERICAL",
-    "INCORRECT_SHAPE",
-    "INCORRECT_DTYPE",
-    "RUNTIME_ERROR",
-    "COMPILE_ERROR",
-    "TIMEOUT",
-)
 _LONGEST_NAME_BYTES = 200
 
 
 def write_evaluation(
-    folder: Path, environment: Environment, row: Row, workload: Workload, author: str
+    folder: Path, environment: Environment, row: CaseRow, workload: Workload, author: str
 ) -> bool:
     """Append one Trace. Return False, with nothing written, if Trace cannot express the row."""
     evaluation = _evaluation(environment, row)
@@ -43,26 +34,25 @@ def write_evaluation(
     *parents, name = map(_file_name, (author, workload.definition.op_type, row["definition"]))
     path = folder.joinpath("traces", *parents, f"{name}.jsonl")
     if not path.resolve().is_relative_to(folder.resolve()):
-        raise KilnError(f"a link leads {path} out of {folder}; remove it, or choose another folder")
-    append_line(path, strict(trace))
+        raise KilnError(f"a link leads {path} out of {folder}; remove it, or name another", "usage")
+    append_line(path, strict_json(trace))
     return True
 
 
-def _evaluation(environment: Environment, row: Row) -> dict[str, Any] | None:
+def _evaluation(environment: Environment, row: CaseRow) -> dict[str, Any] | None:
     if row["status"] == "BAD_WORKLOAD":
         return None
-    status, told = row["status"], []
-    if status not in _OF_TRACE:
-        status, told = "PASSED" if status == "REGRESSED" else "RUNTIME_ERROR", [row["status"]]
-    headline = ": ".join(filter(None, [*told, row.get("message")]))
+    status, summary = row["status"], row.get("message", "")
+    if status not in get_args(TraceStatus):
+        # The log keeps Kiln's own status.
+        summary = f"{status}: {summary}" if summary else status
+        status = "PASSED" if status == "REGRESSED" else "RUNTIME_ERROR"
+    hardware = environment["hardware"] or environment["device"]
     evaluation: dict[str, Any] = {
         "status": status,
-        "environment": {
-            "hardware": environment["hardware"] or environment["device"],
-            "libs": environment["versions"],
-        },
+        "environment": {"hardware": hardware, "libs": environment["versions"]},
         "timestamp": environment["timestamp"],
-        "log": "\n".join(filter(None, [headline, row.get("log")])),
+        "log": "\n".join(text for text in (summary, row.get("log")) if text),
     }
     if status in ("PASSED", "INCORRECT_NUMERICAL"):
         extra = dict(row.get("correctness", {}))

@@ -1,55 +1,39 @@
 """Build a solution with `build_kernel`, in a child process."""
 
-import json
-import os
 import re
-import signal
-import subprocess
 import sys
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kernel_kiln.compile.launcher.job import COLOUR
 from kernel_kiln.project.lock import locked
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util.process import DEVNULL, STDOUT, run
 from kernel_kiln.util.storage import discard
+from kernel_kiln.variant.metadata import METADATA_FILE, read_metadata
 from kernel_kiln.verify.model import Solution
-from kernel_kiln.verify.trace.solution_dependencies import needs_cuda_libraries
-from kernel_kiln.verify.trace.solution_project import (
-    NATIVE_SOURCES,
-    is_native,
-    project_files,
-    write_project,
-)
+from kernel_kiln.verify.trace.solution_project import NATIVE_SOURCES, project_files, write_project
 
-_GRACE_SECONDS = 2
 _KEPT_SECONDS = 7 * 24 * 3600
-# Best first: a compiler's or linker's own words, then Kiln's with the lines that belong to them.
+# The part of a log that best says why a build failed. The first pattern that matches wins.
 _ERRORS = (
-    r"^(?!kiln: )\S.*?(?:: (?:fatal |catastrophic )?error(?: #[\w-]+)?:|multiple definition of).*"
-    r"|^(?:nvcc|ptxas)\b.*?\b(?:error|fatal) +:.*",
-    r"(?<=^kiln: error: ).*(?:\n .*){0,3}",
-    r"\S.*(?=\s*\Z)",
+    r"""(?P<text>
+        ^(?!kiln:[ ]) \S.*? (?: :[ ](?:fatal[ ]|catastrophic[ ])?error(?:[ ]\#[\w-]+)?:  # compiler
+                              | multiple[ ]definition[ ]of ) .*                        # linker
+        | ^(?:nvcc|ptxas)\b .*? \b(?:error|fatal)[ ]+: .* )""",
+    r"^kiln:[ ]error:[ ] (?:\[[\w-]+\][ ])? (?P<text> .* (?:\n[ ].*){0,3} )  # with its details",
+    r"(?P<text> \S.* ) \s*\Z  # the last line",
 )
 
 
-class CompileError(KilnError):
+class SolutionBuildError(KilnError):
     """The text is one line, and `log` is all that the build printed."""
 
     def __init__(self, text: str, log: str = "") -> None:
-        super().__init__(" ".join(text.split()))
+        super().__init__(" ".join(text.split()), "bad-solution")
         self.log = log or text
-
-
-def runs_on(solution: Solution, device: str) -> bool:
-    needs_cuda = solution.language in ("cuda", "tilelang")
-    if is_native(solution):
-        has_cuda_source = any(path.endswith(".cu") for path in solution.sources)
-        needs_cuda = needs_cuda or has_cuda_source or needs_cuda_libraries(solution)
-    return device == "cuda" or not needs_cuda
 
 
 def build_solution(
@@ -63,10 +47,14 @@ def build_solution(
         try:
             write_project(root, project_files(solution, device))
         except (KilnError, OSError, UnicodeError) as error:
-            raise CompileError(str(error)) from error
+            raise SolutionBuildError(str(error)) from error
         discard(root / "build")
         _run_build(root, {**environment, "KILN_BACKEND": device}, timeout)
         return _keep(root / "build", home / "variants")
+
+
+def variant_id(variant: Path) -> str:
+    return (read_metadata(variant) or {})["id"]
 
 
 def _folder_name(solution: Solution, device: str) -> str:
@@ -77,61 +65,43 @@ def _folder_name(solution: Solution, device: str) -> str:
 
 def _run_build(root: Path, environment: Mapping[str, str], timeout: float) -> None:
     log_file = root.with_name("build.log")
-    with log_file.open("wb") as output:
-        child = subprocess.Popen(
-            [sys.executable, "-u", str(root / "setup.py"), "build_kernel"],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-        )
+    command = [sys.executable, "-u", str(root / "setup.py"), "build_kernel"]
     status = None
-    try:
-        with suppress(subprocess.TimeoutExpired):
-            status = child.wait(timeout)
-    finally:
-        if status is None:
-            _stop(child)
+    with log_file.open("wb") as output:
+        streams: dict[str, Any] = {"stdin": DEVNULL, "stdout": output, "stderr": STDOUT}
+        try:
+            status, *_ = run(command, timeout=timeout, output="shown", env=environment, **streams)
+        except KilnError as error:
+            if error.diagnostic.code != "tool-timeout":
+                raise
     if status == 0:
         return
     log = re.sub(COLOUR, "", log_file.read_text(errors="replace"))
     if status is None:
-        raise CompileError(f"the build took more than {timeout:g} s; allow it more time", log)
+        raise SolutionBuildError(f"the build took more than {timeout:g} s; allow it more time", log)
     if status < 0:
-        raise CompileError(f"the build was killed by signal {-status}", log)
-    found = next(filter(None, (re.search(error, log, re.MULTILINE) for error in _ERRORS)), None)
-    text = found[0] if found else f"the build failed with status {status}"
-    # Name the file as the solution does.
-    raise CompileError(re.sub(rf"^(?:{re.escape(str(root))}/)?{NATIVE_SOURCES}/", "", text), log)
-
-
-def _stop(child: "subprocess.Popen[bytes]") -> None:
-    """Ninja gives each compiler a process group of its own, and needs a moment to end them."""
-    deadline = time.monotonic() + _GRACE_SECONDS
-    with suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGTERM)
-        while time.monotonic() < deadline:
-            time.sleep(0.02)
-            child.poll()
-            os.killpg(child.pid, 0)
-        os.killpg(child.pid, signal.SIGKILL)
-    child.wait()
+        raise SolutionBuildError(f"the build was killed by signal {-status}", log)
+    # Files are named as the solution names them.
+    folder = rf"^(?:{re.escape(str(root))}/)?{NATIVE_SOURCES}/"
+    for pattern in _ERRORS:
+        if found := re.search(pattern, log, re.MULTILINE | re.VERBOSE):
+            raise SolutionBuildError(re.sub(folder, "", found["text"]), log)
+    raise SolutionBuildError(f"the build failed with status {status}", log)
 
 
 def _keep(build: Path, variants: Path) -> Path:
-    """File the variant under its id: another run may build other sources before this one loads."""
-    (metadata,) = build.glob("*/metadata.json")
-    kept: Path = variants / json.loads(metadata.read_bytes())["id"]
-    variant = kept / metadata.parent.name
-    if not (variant / metadata.name).is_file():
+    """Store the variant under its id: another run may build other sources before this one loads."""
+    (built,) = (path.parent for path in build.glob(f"*/{METADATA_FILE}"))
+    kept = variants / variant_id(built)
+    variant = kept / built.name
+    if not (variant / METADATA_FILE).is_file():
         discard(kept)
         variants.mkdir(exist_ok=True)
         build.rename(kept)
     kept.touch()
     for other in variants.iterdir():
         if kept.stat().st_mtime - other.stat().st_mtime > _KEPT_SECONDS:
-            # Out of sight first, so that no interruption leaves half of it to be loaded.
+            # Renamed first, so that an interruption cannot leave half a variant to be loaded.
             discard(build)
             discard(other.rename(build))
     return variant

@@ -1,4 +1,4 @@
-"""What the `dependencies` of a C++ or CUDA solution mean for its build."""
+"""What a solution needs: a GPU, and the libraries in its `dependencies`."""
 
 import re
 
@@ -7,34 +7,27 @@ from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Solution
 
 _BINDINGS = ("torch", "tvm_ffi")
-# The toolkit has these, Torch's CUDA library links them, or Kiln pins their headers.
-_OF_CUDA = (
-    "cccl",
-    "cub",
-    "cublas",
-    "cublaslt",
-    "cuda",
-    "cudnn",
-    "cufft",
-    "curand",
-    "cusparse",
-    "cutlass",
-    "thrust",
-)
+# The toolkit has these, or Kiln pins them.
+_HEADERS = ("cccl", "cub", "cutlass", "thrust")
+# Torch's CUDA library links these.
+_LINKED = ("cublas", "cublaslt", "cuda", "cudnn", "cufft", "curand", "cusparse")
+_OF_CUDA = sorted(_HEADERS + _LINKED)
 
 
-def needs_cuda_libraries(solution: Solution) -> bool:
-    return any(_library(written) in _OF_CUDA for written in solution.dependencies)
+def runs_on(solution: Solution, device: str) -> bool:
+    needs_cuda = solution.language in ("cuda", "tilelang")
+    if solution.is_native:
+        needs_cuda |= any(path.endswith(".cu") for path in solution.sources)
+        needs_cuda |= any(_library(written) in _OF_CUDA for written in solution.dependencies)
+    return device == "cuda" or not needs_cuda
 
 
 def header_libraries(solution: Solution) -> list[str]:
     """The names for `depends` in build.toml."""
-    unknown = [d for d in solution.dependencies if _library(d) not in (*_BINDINGS, *_OF_CUDA)]
+    unknown = [repr(d) for d in solution.dependencies if _library(d) not in (*_BINDINGS, *_OF_CUDA)]
     if unknown:
-        raise KilnError(
-            f"Kiln cannot supply {', '.join(map(repr, unknown))}; put the code among the sources, "
-            f"or depend only on {', '.join(_OF_CUDA)}"
-        )
+        hint = f"put the code among the sources, or depend only on {', '.join(_OF_CUDA)}"
+        raise KilnError(f"Kiln cannot supply {', '.join(unknown)}; {hint}", "bad-solution")
     return [_cutlass(d) for d in solution.dependencies if _library(d) == "cutlass"][:1]
 
 

@@ -24,15 +24,13 @@ _NAME = "solution"
 _WRAPPERS = "wrappers"
 _WRAPPED_SUFFIXES = (".c", ".c++")
 _WRITTEN_FOLDERS = (NATIVE_SOURCES, _WRAPPERS, "torch-ext", "tvm-ffi-ext")
-
-
-def is_native(solution: Solution) -> bool:
-    return solution.language in ("cpp", "cuda")
+# The tables of build.toml, and the other files.
+_Contents = tuple[dict[str, Any], dict[str, bytes]]
 
 
 def project_files(solution: Solution, device: str) -> dict[str, bytes]:
     sources = {_inside(path): text.encode() for path, text in solution.sources.items()}
-    if is_native(solution):
+    if solution.is_native:
         tables, files = _native(solution, sources, device)
     else:
         tables, files = _python(solution, sources)
@@ -62,15 +60,13 @@ def write_project(root: Path, files: Mapping[str, bytes]) -> None:
 def _inside(path: str) -> str:
     pure = PurePosixPath(path)
     if pure.is_absolute() or ".." in pure.parts or not pure.parts or "\0" in path:
-        raise KilnError(f"the source {path!r} must be a file inside the solution; rename it")
+        raise KilnError(f"the source {path!r} must be a file inside the solution", "bad-solution")
     return str(pure)
 
 
-def _python(
-    solution: Solution, sources: Mapping[str, bytes]
-) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _python(solution: Solution, sources: Mapping[str, bytes]) -> _Contents:
     if not solution.entry_file.endswith(".py"):
-        raise KilnError(f"the entry point lies in {solution.entry_file!r}; name a .py file")
+        raise KilnError(f"the entry is in {solution.entry_file!r}; name a .py file", "bad-solution")
     for path, content in sources.items():
         if path.endswith(".py"):
             _check_syntax(path, content)
@@ -84,14 +80,12 @@ def _check_syntax(path: str, content: bytes) -> None:
         with warnings.catch_warnings(action="ignore"):
             compile(content, path, "exec", dont_inherit=True)
     except SyntaxError as error:
-        raise KilnError(f"{path}:{error.lineno or 1}: error: {error.msg}") from None
+        raise KilnError(f"{path}:{error.lineno or 1}: error: {error.msg}", "bad-solution") from None
     except (ValueError, RecursionError, MemoryError) as error:
-        raise KilnError(f"{path}: error: Python cannot parse it ({error})") from None
+        raise KilnError(f"{path}: error: cannot parse: {error}", "bad-solution") from None
 
 
-def _native(
-    solution: Solution, sources: Mapping[str, bytes], device: str
-) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _native(solution: Solution, sources: Mapping[str, bytes], device: str) -> _Contents:
     files = {f"{NATIVE_SOURCES}/{path}": content for path, content in sources.items()}
     for path in sources:
         if path.endswith(_WRAPPED_SUFFIXES):
@@ -100,9 +94,11 @@ def _native(
     compiled = sorted(path for path in files if Path(path).suffix in LANGUAGES)
     if not compiled:
         suffixes = ", ".join([*LANGUAGES, *_WRAPPED_SUFFIXES])
-        raise KilnError(f"no source can be compiled; their names must end in one of {suffixes}")
+        raise KilnError(f"no source can be compiled; use a suffix of {suffixes}", "bad-solution")
     # Solutions are written for builders that leave `assert` on.
-    flags = {"cxx-flags": ["-UNDEBUG"]} | ({"cuda-flags": ["-UNDEBUG"]} if device == "cuda" else {})
+    flags = {"cxx-flags": ["-UNDEBUG"]}
+    if device == "cuda":
+        flags["cuda-flags"] = ["-UNDEBUG"]
     section = {"language": f"cpp-{device}", "depends": header_libraries(solution), "src": compiled}
     files[f"{solution.binding}-ext/{_NAME}/__init__.py"] = b"from ._ops import ops\n"
     if solution.binding == "tvm-ffi" and device == "cuda":

@@ -1,41 +1,33 @@
 """Read the definitions, workloads and solutions of a FlashInfer Trace folder."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from kernel_kiln.verify.trace.documents import Node, files_in, read_json, read_lines
-from kernel_kiln.verify.model import (
-    Definition,
-    Input,
-    Random,
-    Scalar,
-    Solution,
-    Spec,
-    Stored,
-    Tolerance,
-    Workload,
-)
+from kernel_kiln.verify import model
+from kernel_kiln.verify.model import Definition, Input, Solution, TensorSpec, Tolerance, Workload
+from kernel_kiln.verify.trace.documents import JsonNode, files_in, read_json, read_lines
 
-_PLAIN = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "bool")
-_DTYPES = {name: name for name in (*_PLAIN, "int64", "int32", "int16", "int8")} | {
-    "float4_e2m1": "float4_e2m1fn_x2"
-}
+_FLOATS = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+# From Trace's names to Torch's.
+_DTYPES = {name: name for name in (*_FLOATS, "bool", "int64", "int32", "int16", "int8")}
+_DTYPES["float4_e2m1"] = "float4_e2m1fn_x2"
 _LANGUAGES = ("python", "triton", "tilelang", "cpp", "cuda")
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     # None stands for a Python scalar.
     axes: tuple[str, ...] | None
     dtype: str
 
-    def sized(self, sizes: Mapping[str, int]) -> Spec:
-        return Spec(None if self.axes is None else tuple(sizes[a] for a in self.axes), self.dtype)
+    def sized(self, sizes: Mapping[str, int]) -> TensorSpec:
+        shape = None if self.axes is None else tuple(sizes[axis] for axis in self.axes)
+        return TensorSpec(shape, self.dtype)
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
+    """A Trace definition, with the axes and dtypes of its inputs and outputs."""
+
     definition: Definition
     # None where each workload gives the size.
     axes: Mapping[str, int | None]
@@ -47,18 +39,13 @@ def read_signatures(root: Path) -> dict[str, Signature]:
     signatures: dict[str, Signature] = {}
     for node in map(read_json, files_in(root / "definitions", ".json")):
         name = _new_name(node["name"], signatures)
-        axes = {
-            axis: size["value"].count()
-            if size["type"].choice(("const", "var")) == "const"
-            else None
-            for axis, size in node["axes"].entries().items()
-        }
-        inputs, outputs = (
-            {key: _operand(each, axes) for key, each in node[side].entries().items()}
-            for side in ("inputs", "outputs")
-        )
+        axes: dict[str, int | None] = {}
+        for axis, size in node["axes"].entries().items():
+            is_constant = size["type"].choice(("const", "var")) == "const"
+            axes[axis] = size["value"].count() if is_constant else None
+        inputs, outputs = _operands(node["inputs"], axes), _operands(node["outputs"], axes)
         if not outputs or inputs.keys() & outputs.keys():
-            raise node["outputs"].fault("name one or more, and none as an input is named")
+            raise node["outputs"].error("give one or more, and none with the name of an input")
         tolerance = read_tolerance(root, name) or Tolerance()
         definition = Definition(name, node["op_type"].text(), node["reference"].text(), tolerance)
         signatures[name] = Signature(definition, axes, inputs, outputs)
@@ -77,60 +64,63 @@ def read_tolerance(root: Path, definition: str) -> Tolerance | None:
     given = {name: entry for name, entry in entries.items() if entry.value is not None}
     for name, entry in given.items():
         if name not in ("atol", "rtol"):
-            raise entry.fault("remove it: Kiln holds every element to atol and rtol")
+            raise entry.error("remove it: Kiln checks every element against atol and rtol")
     return Tolerance(**{name: entry.amount() for name, entry in given.items()})
 
 
-def written_workloads(
+def workload_nodes(
     roots: list[Path], definitions: Mapping[str, object]
-) -> Iterator[tuple[str, Node]]:
+) -> Iterator[tuple[str, JsonNode]]:
     """The workloads of the first root that has any, each with the name of its definition."""
-    seen: dict[str, dict[str, None]] = {}
-    for path in next(filter(None, (files_in(root / "workloads", ".jsonl") for root in roots)), []):
+    seen: dict[str, set[str]] = {}
+    listings = (files_in(root / "workloads", ".jsonl") for root in roots)
+    for path in next((files for files in listings if files), []):
         for line in read_lines(path):
             name = _known_name(line["definition"], definitions)
-            uuids = seen.setdefault(name, {})
-            uuids[_new_name(line["workload"]["uuid"], uuids)] = None
+            uuids = seen.setdefault(name, set())
+            uuids.add(_new_name(line["workload"]["uuid"], uuids))
             yield name, line["workload"]
 
 
-def read_workload(node: Node, signature: Signature, roots: list[Path]) -> Workload:
+def read_workload(node: JsonNode, signature: Signature, roots: list[Path]) -> Workload:
     axes = {name: size.count() for name, size in node["axes"].entries().items()}
     for name, size in node["axes"].entries().items():
         if name not in signature.axes:
-            raise size.fault(f"the definition's axes are: {', '.join(signature.axes)}")
+            raise size.error(f"the definition's axes are: {', '.join(signature.axes)}")
         if signature.axes[name] not in (None, axes[name]):
-            raise size.fault(f"remove it, as the definition fixes it at {signature.axes[name]}")
-    sizes = {
-        name: node["axes"][name].count() if size is None else size
-        for name, size in signature.axes.items()
-    }
+            raise size.error(f"remove it, as the definition fixes it at {signature.axes[name]}")
+    sizes = {}
+    for name, fixed in signature.axes.items():
+        sizes[name] = node["axes"][name].count() if fixed is None else fixed
     specs = {name: operand.sized(sizes) for name, operand in signature.inputs.items()}
-    inputs: dict[str, Input] = {name: Random(spec) for name, spec in specs.items()}
+    inputs: dict[str, Input] = {name: model.Random(spec) for name, spec in specs.items()}
     for name, descriptor in node["inputs"].entries().items():
         if name not in specs:
-            raise descriptor.fault(f"the definition's inputs are: {', '.join(specs)}")
+            raise descriptor.error(f"the definition's inputs are: {', '.join(specs)}")
         inputs[name] = read_input(descriptor, specs[name], roots)
     outputs = {name: operand.sized(sizes) for name, operand in signature.outputs.items()}
     return Workload(signature.definition, node["uuid"].text(), axes, inputs, outputs, node.value)
 
 
-def read_input(node: Node, spec: Spec | None, roots: list[Path]) -> Input:
+def read_input(node: JsonNode, spec: TensorSpec | None, roots: list[Path]) -> Input:
     """A file is taken from the first of `roots` that has it."""
-    kind = "safetensors" if node.get("path") else "scalar" if node.get("value") else "random"
+    kind = "scalar" if node.get("value") else "random"
+    if node.get("path"):
+        kind = "safetensors"
     # A misspelt key must not turn a capture into random values.
     if node.get("type") or (kind == "random" and node.entries()):
         kind = node["type"].choice(("random", "scalar", "safetensors"))
     if kind == "scalar":
         if not isinstance(node["value"].value, int | float):
-            raise node["value"].fault("write a number, true or false")
-        return Scalar(node["value"].value)
+            raise node["value"].error("write a number, true or false")
+        return model.Scalar(node["value"].value)
     if kind == "safetensors":
         paths = [root / node["path"].text() for root in roots]
-        return Stored(next(filter(Path.exists, paths), paths[0]), node["tensor_key"].text(), spec)
+        path = next(filter(Path.exists, paths), paths[0])
+        return model.Stored(path, node["tensor_key"].text(), spec)
     if spec is None:
-        raise node.fault("give a scalar or a safetensors descriptor, as no shape is known")
-    return Random(spec)
+        raise node.error("give a scalar or a safetensors descriptor, as no shape is known")
+    return model.Random(spec)
 
 
 def read_solutions(root: Path, definitions: Mapping[str, object]) -> list[Solution]:
@@ -141,16 +131,14 @@ def read_solutions(root: Path, definitions: Mapping[str, object]) -> list[Soluti
         for source in node["sources"].items():
             path = PurePosixPath(source["path"].text())
             if path.is_absolute() or ".." in path.parts or str(path) in (".", *sources):
-                raise source["path"].fault(
-                    "give each source a relative path of its own, without .."
-                )
+                raise source["path"].error("give each source its own relative path, without ..")
             sources[str(path)] = source["content"].text()
         entry = spec["entry_point"].text().split("::")
         if len(entry) != 2 or str(PurePosixPath(entry[0])) not in sources or not entry[1]:
-            raise spec["entry_point"].fault("write FILE::FUNCTION, with a file of sources")
+            raise spec["entry_point"].error("write FILE::FUNCTION, with a file of sources")
         style, binding = spec.get("destination_passing_style"), spec.get("binding")
         if style and not isinstance(style.value, bool):
-            raise style.fault("write true or false")
+            raise style.error("write true or false")
         needs = spec.get("dependencies")
         solutions[name] = Solution(
             name=name,
@@ -167,19 +155,22 @@ def read_solutions(root: Path, definitions: Mapping[str, object]) -> list[Soluti
     return list(solutions.values())
 
 
-def _operand(node: Node, axes: Mapping[str, object]) -> Operand:
-    shape = node.get("shape")
-    names = tuple(axis.choice(axes) for axis in shape.items()) if shape else None
-    return Operand(names, _DTYPES[node["dtype"].choice(_DTYPES)])
+def _operands(node: JsonNode, axes: Mapping[str, object]) -> dict[str, Operand]:
+    operands = {}
+    for name, operand in node.entries().items():
+        shape = operand.get("shape")
+        names = tuple(axis.choice(axes) for axis in shape.items()) if shape else None
+        operands[name] = Operand(names, _DTYPES[operand["dtype"].choice(_DTYPES)])
+    return operands
 
 
-def _new_name(node: Node, taken: Mapping[str, object]) -> str:
+def _new_name(node: JsonNode, taken: Container[str]) -> str:
     if node.text() in taken:
-        raise node.fault("another has that too, so change one")
+        raise node.error("that name is used twice, so change one")
     return node.text()
 
 
-def _known_name(node: Node, definitions: Mapping[str, object]) -> str:
+def _known_name(node: JsonNode, definitions: Mapping[str, object]) -> str:
     if node.text() not in definitions:
-        raise node.fault("there is no such definition, so add it or mend the name")
+        raise node.error("there is no such definition, so add it or fix the name")
     return node.text()

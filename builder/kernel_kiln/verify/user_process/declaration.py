@@ -1,14 +1,19 @@
 """What a project writes in `benchmarks/references.py`."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.model import Input, Random, Scalar, Spec, Tolerance
+from kernel_kiln.verify.model import Input, Random, Scalar, TensorSpec, Tolerance
+from kernel_kiln.verify.user_process.user_code import run_source
 
 _Function = Callable[..., Any]
 _PLAIN = (type(None), bool, int, float, complex, str, torch.dtype)
@@ -16,6 +21,8 @@ _PLAIN = (type(None), bool, int, float, complex, str, torch.dtype)
 
 @dataclass(frozen=True)
 class Reference:
+    """A function that `@reference` declared, with its workloads."""
+
     function: _Function
     call: _Function | None
     tolerance: Tolerance
@@ -33,14 +40,14 @@ class Reference:
         """Add a call. Each input is `random(...)`, a tensor, or a plain value."""
         for each in inputs:
             if not (isinstance(each, Random | torch.Tensor) or _is_plain(each)):
-                raise KilnError(
-                    f"a workload of {self.name} has a {type(each).__name__} that cannot be copied "
-                    "for each side; pass its tensors and numbers singly, and join them in call="
-                )
+                problem = f"a workload of {self.name} has an uncopyable {type(each).__name__}"
+                hint = "pass its tensors and numbers singly, and join them in call="
+                raise KilnError(f"{problem}; {hint}", "bad-workload")
         given = [each if isinstance(each, Random) else Scalar(each) for each in inputs]
         name = name or "-".join(dict.fromkeys(_describe(given))) or "plain"
         if name in self.workloads:
-            raise KilnError(f"{self.name} has two workloads called {name}; give one a name=")
+            problem = f"{self.name} has two workloads called {name}; give one a name="
+            raise KilnError(problem, "bad-workload")
         self.workloads[name] = dict(zip(self.parameters(len(given)), given, strict=True))
 
     def parameters(self, count: int) -> list[str]:
@@ -48,7 +55,8 @@ class Reference:
         try:
             bound = inspect.signature(self.function).bind(*range(count)).arguments
         except TypeError as error:
-            raise KilnError(f"a workload does not fit {self.name}: {error}") from None
+            problem = f"a workload does not fit {self.name}: {error}"
+            raise KilnError(problem, "bad-workload") from None
         names = []
         for name, value in bound.items():
             names += [f"{name}_{i}" for i in value] if isinstance(value, tuple) else [name]
@@ -68,20 +76,34 @@ def reference(
     """
     for name, value in (("atol", atol), ("rtol", rtol)):
         if value is not None and not (isinstance(value, int | float) and 0 <= value < float("inf")):
-            raise KilnError(f"{name} is {value!r}; give a number, 0 or more")
+            raise KilnError(f"{name} is {value!r}; give a number, 0 or more", "bad-workload")
     return lambda function: Reference(function, call, Tolerance(atol, rtol), opcheck)
 
 
 def random(*shape: int, dtype: Any = "float32", between: tuple[float, float] | None = None) -> Any:
     """Stand for a seeded tensor: standard normal, or uniform `between` two bounds."""
     if not all(isinstance(size, int) and size >= 0 for size in shape):
-        raise KilnError(f"random takes sizes, as in random(8, 512), not {shape}")
+        raise KilnError(f"random takes sizes, as in random(8, 512), not {shape}", "bad-workload")
     found = getattr(torch, str(dtype).removeprefix("torch."), None)
     if not isinstance(found, torch.dtype):
-        raise KilnError(f"dtype is {dtype!r}; give one of Torch's, such as torch.bfloat16")
+        raise KilnError(f"dtype is {dtype!r}; give one such as torch.bfloat16", "bad-workload")
     if between is not None and not (len(between) == 2 and between[0] < between[1]):
-        raise KilnError(f"between is {between!r}; give a lower and a higher bound")
-    return Random(Spec(shape, str(found).removeprefix("torch.")), between)
+        raise KilnError(f"between is {between!r}; give (low, high)", "bad-workload")
+    return Random(TensorSpec(shape, str(found).removeprefix("torch.")), between)
+
+
+def declarations(path: Path) -> dict[str, Reference]:
+    found = vars(load_file(path)).values()
+    return {each.name: each for each in found if isinstance(each, Reference)}
+
+
+@cache
+def load_file(path: Path) -> ModuleType:
+    """It may import the files beside it."""
+    sys.path.append(str(path.parent))
+    # Tensors that it draws itself are the same in each worker.
+    torch.manual_seed(0)
+    return run_source(path.read_bytes(), str(path))
 
 
 def _is_plain(value: Any) -> bool:

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.verify.model import PROJECT_DATA, REFERENCES
 from kernel_kiln.verify.trace import captures
-from kernel_kiln.verify.trace import trace_folder as trace
 from kernel_kiln.verify.trace.documents import append_line
-from kernel_kiln.verify.messages import PROJECT_DATA, REFERENCES
-from kernel_kiln.verify.worker.references import declarations
-from kernel_kiln.verify.worker.tensors import misfit, name_outputs
+from kernel_kiln.verify.trace.trace_folder import Signature, read_signatures
+from kernel_kiln.verify.user_process.declaration import declarations
+from kernel_kiln.verify.user_process.outputs import name_outputs, require_spec
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -47,13 +47,13 @@ def record(
             bound = inspect.signature(function).bind(*arguments, **options)
             values = bound.args
             for name in bound.kwargs:
-                raise KilnError(f"a workload's inputs are positional, so pass all up to {name}")
+                raise KilnError(f"pass all arguments up to {name} by position", "bad-workload")
         form = str([(v.shape, v.dtype) if isinstance(v, Tensor) else v for v in values])
         if form in seen or len(seen) >= limit:
             return function(*arguments, **options)
-        before = list(map(_kept, values))
+        before = list(map(_cpu_copy, values))
         result = function(*arguments, **options)
-        recorder.add(before, list(map(_kept, values)), result)
+        recorder.add(before, list(map(_cpu_copy, values)), result)
         seen.add(form)
         return result
 
@@ -68,15 +68,15 @@ class _Recorder:
             folder /= PROJECT_DATA
             known = declarations(folder / REFERENCES) if (folder / REFERENCES).is_file() else {}
         else:
-            known = trace.read_signatures(folder)
+            known = read_signatures(folder)
         if name not in known:
-            raise KilnError(f"{folder} has no definition {name!r}; it has {list(known)}")
+            raise KilnError(f"{folder} defines {list(known)}, and not {name!r}", "bad-workload")
         self._known = known[name]
         self._root = Path(target).absolute() if target else folder
 
     def add(self, before: list[Any], after: list[Any], result: Any) -> None:
-        if isinstance(known := self._known, trace.Signature):
-            inputs, axes = _fit(before, known)
+        if isinstance(known := self._known, Signature):
+            inputs, axes = _bind(before, known)
             specs = {name: operand.sized(axes) for name, operand in known.outputs.items()}
             outputs = name_outputs(result, specs)
             axes = {name: size for name, size in axes.items() if known.axes[name] is None}
@@ -106,32 +106,33 @@ class _Recorder:
             elif isinstance(value, int | float):
                 descriptors[name] = {"type": "scalar", "value": value}
             else:
-                raise KilnError(f"{name} is {value!r:.40}; a workload holds tensors and numbers")
+                raise KilnError(f"{name} is {value!r:.40}, not a tensor or number", "bad-workload")
         (self._root / path).parent.mkdir(parents=True, exist_ok=True)
-        tensors = {name: _kept(v) for name, v in values.items() if isinstance(v, Tensor)}
+        tensors = {name: _cpu_copy(v) for name, v in values.items() if isinstance(v, Tensor)}
         save_file(tensors, self._root / path)
         return descriptors
 
 
-def _fit(values: list[Any], signature: trace.Signature) -> tuple[dict[str, Any], dict[str, int]]:
-    """Name the inputs, and read the axes off them."""
+def _bind(values: list[Any], signature: Signature) -> tuple[dict[str, Any], dict[str, int]]:
+    """AtenName the inputs, and read the axes off them."""
     name = signature.definition.name
     if len(values) != len(signature.inputs):
-        raise KilnError(f"{name} takes {list(signature.inputs)}, and the call had {len(values)}")
+        problem = f"{name} takes {list(signature.inputs)}, and the call had {len(values)} arguments"
+        raise KilnError(problem, "bad-workload")
     inputs = dict(zip(signature.inputs, values, strict=True))
     axes = {axis: size for axis, size in signature.axes.items() if size is not None}
     for key, operand in signature.inputs.items():
         if isinstance(tensor := inputs[key], Tensor):
             for position, axis in enumerate(operand.axes or ()):
                 axes.setdefault(axis, tensor.shape[position] if position < tensor.dim() else 0)
-            if fault := misfit(tensor, operand.sized(axes)):
-                raise KilnError(f"{key} {fault}; record a function that fits {name}")
+            require_spec(tensor, operand.sized(axes), key, f"record a function that fits {name}")
     for axis in signature.axes.keys() - axes.keys():
-        raise KilnError(f"no input of {name} tells the axis {axis}; write its workloads by hand")
+        problem = f"no input of {name} has the axis {axis}; write its workloads by hand"
+        raise KilnError(problem, "bad-workload")
     return inputs, axes
 
 
-def _kept(value: Any) -> Any:
+def _cpu_copy(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
     return value

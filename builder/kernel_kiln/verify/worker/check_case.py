@@ -1,8 +1,7 @@
-"""In a worker: verify one case, and time it if that is asked."""
+"""Verify one case, and time it if that is asked."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,68 +9,68 @@ import torch
 from torch import Tensor
 
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify import stages as verdicts
-from kernel_kiln.verify.trace.captures import Capture
-from kernel_kiln.verify.worker.compare import laxness, require_telling
-from kernel_kiln.verify.worker.guards import POISONS
-from kernel_kiln.verify.model import Random, Stored
-from kernel_kiln.verify.worker.opcheck import check_ops
-from kernel_kiln.verify.messages import BuiltProject, BuiltSolution, Case, Method
-from kernel_kiln.verify.worker.references import declared, full_precision, reference_of
-from kernel_kiln.verify.report.rows import Correctness, Outcome
+from kernel_kiln.verify import stages
+from kernel_kiln.verify.messages import Built, BuiltProject, BuiltSolution, Case, CheckOptions
+from kernel_kiln.verify.model import Capture, Random, Stored
+from kernel_kiln.verify.report.rows import CaseResult, Correctness, VerificationError
+from kernel_kiln.verify.user_process.outputs import require_spec
+from kernel_kiln.verify.user_process.user_code import error_summary
 from kernel_kiln.verify.worker.benchmark_scripts import check_script
+from kernel_kiln.verify.worker.compare import require_comparable, tolerance_note
+from kernel_kiln.verify.worker.guarded_call import CaseData, GuardedCall
+from kernel_kiln.verify.worker.guards import POISONS
 from kernel_kiln.verify.worker.load_candidate import function_of, refuse_debug_builds
-from kernel_kiln.verify.worker.tensors import load_stored, make_inputs, misfit
-from kernel_kiln.verify.worker.timing import Side, profile, synchronize, time_sides
-from kernel_kiln.verify.worker.guarded_call import Problem, Trial
-from kernel_kiln.verify.stages import Failure
+from kernel_kiln.verify.worker.opcheck import check_ops
+from kernel_kiln.verify.worker.references import declared, full_precision, reference_of
+from kernel_kiln.verify.worker.tensors import load_stored, make_inputs
+from kernel_kiln.verify.worker.timing import TimedCall, profile, synchronize, time_calls
 
 
 @torch.no_grad()
-def check(case: Case, built: BuiltProject | BuiltSolution, method: Method) -> Outcome:
+def check(case: Case, built: Built, options: CheckOptions) -> CaseResult:
     if case.is_script:
         assert isinstance(built, BuiltProject)
-        return check_script(case.workload, built, method)
+        return check_script(case.workload, built, options)
     workload, definition = case.workload, case.workload.definition
-    problem = Problem(workload, method, make_inputs(workload, method.device, method.seed), {})
-    function = function_of(built, workload, method.device)
+    data = CaseData(workload, options, make_inputs(workload, options.device, options.seed), {})
+    function = function_of(built, workload, options.device)
     takes_outputs = isinstance(built, BuiltSolution) and built.solution.takes_outputs
-    if method.profile:
-        return profile(Trial(problem, function, takes_outputs=takes_outputs).call)
-    problem = replace(problem, expected=_expected(problem, case.capture))
-    attempt = partial(Trial, problem, function, takes_outputs=takes_outputs)
-    correctness = _verify(problem, attempt, is_captured=case.capture is not None)
-    if isinstance(built, BuiltProject) and declared(definition).opcheck and not method.sanitize:
-        check_ops(attempt().call, built.id)
-    outcome = Outcome(status="PASSED", correctness=correctness)
-    if method.timed:
+    if options.profile:
+        return profile(GuardedCall(data, function, takes_outputs=takes_outputs).call)
+    data = data._replace(expected=_expected_outputs(data, case.capture))
+    new_call = partial(GuardedCall, data, function, takes_outputs=takes_outputs)
+    correctness = _verify(data, new_call, is_captured=case.capture is not None)
+    if isinstance(built, BuiltProject) and declared(definition).opcheck and not options.sanitize:
+        check_ops(new_call().call, built.id)
+    result = CaseResult(status="PASSED", correctness=correctness)
+    if options.timed:
         refuse_debug_builds()
-        _time(outcome, problem, attempt())
-        verdicts.enter(verdicts.SOLUTION)
+        _time(result, data, new_call())
+        stages.enter(stages.KERNEL)
         with _noting("after it was timed"):
-            attempt().check()
-    if note := laxness(problem.expected, definition.tolerance):
-        outcome["message"] = "; ".join(filter(None, [note, outcome.get("message")]))
-    return outcome
+            new_call().check()
+    if note := tolerance_note(data.expected, definition.tolerance):
+        result["message"] = f"{note}; {result['message']}" if "message" in result else note
+    return result
 
 
-def _verify(problem: Problem, attempt: Callable[..., Trial], *, is_captured: bool) -> Correctness:
-    workload, method = problem.workload, problem.method
+def _verify(data: CaseData, new_call: Callable[..., GuardedCall], is_captured: bool) -> Correctness:
+    workload, options = data.workload, data.options
     is_random = any(isinstance(given, Random) for given in workload.inputs.values())
-    doubt = "a capture cannot know this workload's random inputs" if is_captured else ""
+    caveat = "a capture cannot know this workload's random inputs" if is_captured else ""
     for poison in POISONS:
-        verdicts.enter(verdicts.SOLUTION)
-        trial = attempt(poison=poison)
-        with _noting(doubt if is_random else ""):
-            correctness = trial.check()
+        stages.enter(stages.KERNEL)
+        guarded = new_call(poison=poison)
+        with _noting(caveat if is_random else ""):
+            correctness = guarded.check()
     if is_random and not is_captured:
-        # A kernel that remembers a result, by shape or by address, has been right so far.
-        verdicts.enter(verdicts.PREPARING)
-        other = replace(problem, inputs=make_inputs(workload, method.device, ~method.seed))
-        trial.refill(replace(other, expected=_expected(other, None)))
-        verdicts.enter(verdicts.SOLUTION)
+        # This catches a kernel that caches its result by shape or by address.
+        stages.enter(stages.PREPARING)
+        other = data._replace(inputs=make_inputs(workload, options.device, ~options.seed))
+        guarded.refill(other._replace(expected=_expected_outputs(other, None)))
+        stages.enter(stages.KERNEL)
         with _noting("when its inputs were given new values"):
-            trial.check()
+            guarded.check()
     return correctness
 
 
@@ -79,75 +78,74 @@ def _verify(problem: Problem, attempt: Callable[..., Trial], *, is_captured: boo
 def _noting(note: str) -> Iterator[None]:
     try:
         yield
-    except Failure as failure:
+    except VerificationError as error:
         if note:
-            failure.outcome["message"] += f" ({note})"
+            error.result["message"] += f" ({note})"
         raise
 
 
-def _expected(problem: Problem, capture: Capture | None) -> dict[str, Tensor]:
-    verdicts.enter(verdicts.PREPARING if capture is not None else verdicts.REFERENCE)
-    specs = problem.workload.outputs
-    expected = _computed(problem) if capture is None else _captured(problem, capture)
+def _expected_outputs(data: CaseData, capture: Capture | None) -> dict[str, Tensor]:
+    stages.enter(stages.PREPARING if capture is not None else stages.REFERENCE)
+    specs = data.workload.outputs
+    expected = _computed(data) if capture is None else _captured(data, capture)
     if specs and specs.keys() != expected.keys():
-        raise KilnError(f"the capture has {list(expected)}, and the definition {list(specs)}")
+        raise KilnError(f"the capture has {list(expected)}, not {list(specs)}", "bad-workload")
     for name, spec in (specs or {}).items():
-        if fault := misfit(expected[name], spec):
-            raise KilnError(f"the expected {name} {fault}")
-    require_telling(expected)
+        require_spec(expected[name], spec, f"the expected {name}", "fix one of them")
+    require_comparable(expected)
     return expected
 
 
-def _computed(problem: Problem) -> dict[str, Tensor]:
-    trial = Trial(problem, reference_of(problem.workload.definition))
+def _computed(data: CaseData) -> dict[str, Tensor]:
+    guarded = GuardedCall(data, reference_of(data.workload.definition))
     with full_precision():
-        result = trial.call()
-    synchronize(problem.method.device)
+        result = guarded.call()
+    synchronize(data.options.device)
     try:
-        outputs = trial.outputs(result)
-    except Failure as failure:
-        raise KilnError(str(failure)) from None
-    # A Trace definition lists all that may be written.
-    return outputs if problem.workload.outputs else outputs | trial.altered()
+        outputs = guarded.outputs(result)
+    except VerificationError as error:
+        raise KilnError(str(error), "bad-workload") from None
+    # A project's reference may write to its inputs. A Trace definition lists all of its outputs.
+    return outputs if data.workload.outputs else outputs | guarded.altered()
 
 
-def _captured(problem: Problem, capture: Capture) -> dict[str, Tensor]:
+def _captured(data: CaseData, capture: Capture) -> dict[str, Tensor]:
     if isinstance(capture, Stored):
-        capture = {next(iter(problem.workload.outputs or ["output"])): capture}
+        capture = {next(iter(data.workload.outputs or ["output"])): capture}
     if not capture:
-        raise KilnError("captures.jsonl has no output for this uuid; record it, or deselect it")
-    return {name: load_stored(stored, problem.method.device) for name, stored in capture.items()}
+        raise KilnError("captures.jsonl lacks this uuid; record it, or deselect it", "bad-workload")
+    return {name: load_stored(stored, data.options.device) for name, stored in capture.items()}
 
 
-def _time(outcome: Outcome, problem: Problem, solution: Trial) -> None:
-    verdicts.enter(verdicts.REFERENCE)
-    function = reference_of(problem.workload.definition)
+def _time(result: CaseResult, data: CaseData, solution: GuardedCall) -> None:
+    stages.enter(stages.REFERENCE)
+    function = reference_of(data.workload.definition)
     # The reference may differ from a capture, and a Trace's may write to its inputs.
-    reference = Trial(replace(problem, expected={}), function)
-    sides = {
-        "solution": Side(solution.call, verdicts.SOLUTION, solution.prove_replay),
-        "reference": _exact_side(reference, verdicts.REFERENCE),
+    reference = GuardedCall(data._replace(expected={}), function)
+    timed = {
+        "solution": TimedCall(solution.call, stages.KERNEL, solution.check_replay),
+        "reference": _at_full_precision(reference, stages.REFERENCE),
     }
-    if problem.method.with_compile:
+    if data.options.with_compile:
         try:
-            sides["compile"] = _exact_side(_compiled(problem, function), verdicts.COMPILING)
+            timed["compile"] = _at_full_precision(_compiled(data, function), stages.COMPILING)
         except Exception as error:
-            outcome["message"] = f"torch.compile is not timed: {verdicts.headline(error)}"
-    outcome["timings"] = time_sides(sides, problem.method)
-    moved = (*problem.inputs.values(), *problem.expected.values())
-    outcome["bytes"] = sum(each.nbytes for each in moved if isinstance(each, Tensor))
+            result["message"] = f"torch.compile is not timed: {error_summary(error)}"
+    result["timings"] = time_calls(timed, data.options)
+    moved = (*data.inputs.values(), *data.expected.values())
+    result["bytes"] = sum(each.nbytes for each in moved if isinstance(each, Tensor))
 
 
-def _compiled(problem: Problem, function: Callable[..., Any]) -> Trial:
-    verdicts.enter(verdicts.COMPILING)
+def _compiled(data: CaseData, function: Callable[..., Any]) -> GuardedCall:
+    stages.enter(stages.COMPILING)
     # Each workload gets code for its own sizes, however many came before.
     torch.compiler.reset()
     compiled = torch.compile(function, dynamic=False)
     with full_precision():
-        Trial(problem, compiled).call()
-        Trial(problem, compiled).check()
-    return Trial(problem, compiled)
+        GuardedCall(data, compiled).call()
+        GuardedCall(data, compiled).check()
+    return GuardedCall(data, compiled)
 
 
-def _exact_side(trial: Trial, stage: str) -> Side:
-    return Side(trial.call, stage, trial.prove_replay, full_precision)
+def _at_full_precision(guarded: GuardedCall, stage: str) -> TimedCall:
+    return TimedCall(guarded.call, stage, guarded.check_replay, full_precision)

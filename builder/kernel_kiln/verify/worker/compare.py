@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.model import Tolerance
-from kernel_kiln.verify.report.rows import Correctness
-from kernel_kiln.verify.worker.tensors import dtype_name
-from kernel_kiln.verify.stages import Failure
+from kernel_kiln.verify.report.rows import Correctness, Status, VerificationError
+from kernel_kiln.verify.user_process.outputs import dtype_name
 
-# Two steps of the short types. The long ones get room for another order of summation.
+# Two units in the last place for short types. Long ones allow for another order of summation.
 _RTOL = {
     torch.float64: 1e-10,
     torch.float32: 5e-5,
@@ -32,7 +30,7 @@ _SMALLEST_MASK = 50
 def compare(
     actual: Mapping[str, Tensor], expected: Mapping[str, Tensor], tolerance: Tolerance
 ) -> Correctness:
-    """Raise a Failure unless all is right."""
+    """Raise a VerificationError if a shape, a dtype or any element is wrong."""
     _compare_forms(actual, expected)
     total = Correctness(max_absolute_error=0, max_relative_error=0, elements=0, wrong=0)
     worst_excess = -math.inf
@@ -48,32 +46,33 @@ def compare(
             relative = error / (size + 1e-8)
             total["max_absolute_error"] = max(total["max_absolute_error"], float(error.max()))
             total["max_relative_error"] = max(total["max_relative_error"], float(relative.max()))
-            total["wrong"] += (wrong := int((excess > 0).sum()))
-            if wrong and float(excess[at := int(excess.argmax())]) > worst_excess:
+            wrong, at = int((excess > 0).sum()), excess.argmax()
+            total["wrong"] += wrong
+            if wrong and float(excess[at]) > worst_excess:
                 worst_excess = float(excess[at])
                 total["worst"] = {
                     "output": name,
-                    "index": _unravel(start + at, shape),
+                    "index": list(map(int, torch.unravel_index(start + at.cpu(), shape))),
                     "actual": ours[at].item(),
                     "expected": theirs[at].item(),
                     "allowed": atol + rtol * float(size[at]),
                 }
     if total["wrong"]:
-        raise Failure("INCORRECT_NUMERICAL", _describe(total), total)
+        failure = VerificationError("INCORRECT_NUMERICAL", _describe(total))
+        failure.result["correctness"] = total
+        raise failure
     return total
 
 
-def require_telling(expected: Mapping[str, Tensor]) -> None:
+def require_comparable(expected: Mapping[str, Tensor]) -> None:
     if not expected:
-        raise KilnError("there is no output and no input was written, so nothing can be compared")
+        raise KilnError("nothing was returned or written to compare", "bad-workload")
     for name, tensor in expected.items():
         if tensor.element_size() > 1 and tensor.numel() and bool(tensor.isnan().all()):
-            raise KilnError(
-                f"the expected {name} is all NaN, which proves nothing; use other inputs"
-            )
+            raise KilnError(f"the expected {name} is all NaN; use other inputs", "bad-workload")
 
 
-def laxness(expected: Mapping[str, Tensor], tolerance: Tolerance) -> str | None:
+def tolerance_note(expected: Mapping[str, Tensor], tolerance: Tolerance) -> str | None:
     """Say so if a given atol is larger than all of an output."""
     for name, tensor in expected.items():
         if tolerance.atol and tensor.dtype in _RTOL and tensor.numel():
@@ -85,18 +84,18 @@ def laxness(expected: Mapping[str, Tensor], tolerance: Tolerance) -> str | None:
 
 
 def _compare_forms(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
-    if actual.keys() != expected.keys():
-        raise Failure("INCORRECT_SHAPE", f"the outputs are {list(actual)}, not {list(expected)}")
+    def require_same(status: Status, what: str, found: object, wanted: object) -> None:
+        if found != wanted:
+            raise VerificationError(status, f"{what} {found}, not {wanted}")
+
+    require_same("INCORRECT_SHAPE", "the outputs are", sorted(actual), sorted(expected))
     for name, wanted in expected.items():
-        if (found := actual[name]).shape != wanted.shape:
-            fault = f"{name} has shape {list(found.shape)}, not {list(wanted.shape)}"
-            raise Failure("INCORRECT_SHAPE", fault)
-        if found.dtype != wanted.dtype:
-            fault = f"{name} is {dtype_name(found)}, not {dtype_name(wanted)}"
-            raise Failure("INCORRECT_DTYPE", fault)
-        # A Python number became a tensor on the CPU.
-        if found.device != wanted.device and found.dim():
-            raise Failure("INCORRECT_DTYPE", f"{name} is on {found.device}, not {wanted.device}")
+        found = actual[name]
+        require_same("INCORRECT_SHAPE", f"{name} has shape", list(found.shape), list(wanted.shape))
+        require_same("INCORRECT_DTYPE", f"{name} is", dtype_name(found), dtype_name(wanted))
+        # A returned Python number became a tensor on the CPU.
+        if found.dim():
+            require_same("INCORRECT_DTYPE", f"{name} is on", found.device, wanted.device)
 
 
 def _flat(tensor: Tensor) -> Tensor:
@@ -116,15 +115,17 @@ def _limits(expected: Tensor, given: Tolerance) -> tuple[float, float]:
     rtol = _RTOL[expected.dtype] if given.rtol is None else given.rtol
     if given.atol is not None:
         return given.atol, rtol
+    # An odd stride is never zero, and does not keep to a few columns.
     sizes = expected[:: len(expected) // _SAMPLE | 1].double().abs()
-    # The dtype's extremes are masks, and tell nothing of the other values.
+    # The dtype's extreme values serve as masks, and say nothing about the other values.
     limits = torch.finfo(expected.dtype)
     sizes = sizes[(sizes > 0) & (sizes < limits.max)]
-    return max(rtol * _typical(sizes), limits.smallest_normal * limits.eps if rtol else 0), rtol
+    smallest = limits.smallest_normal * limits.eps if rtol else 0
+    return max(rtol * _typical(sizes), smallest), rtol
 
 
 def _typical(sizes: Tensor) -> float:
-    """The median. A mask such as -1e4 may be most of an output, and must not excuse the rest."""
+    """The median. A mask such as -1e4 may be most of an output, so is left out of it."""
     median = float(sizes.median()) if len(sizes) else 0
     rest = sizes[(sizes - median).abs() > 0.05 * median]
     if median >= _SMALLEST_MASK and 0 < len(rest) < len(sizes) * 2 / 3:
@@ -142,14 +143,6 @@ def _errors(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
         # Large integers that differ can round to one double.
         error = torch.maximum(error, (actual != expected).double())
     return error, theirs.abs().nan_to_num(0, 0)
-
-
-def _unravel(position: int, shape: Any) -> list[int]:
-    index = []
-    for size in reversed(shape):
-        position, part = divmod(position, size)
-        index.append(part)
-    return index[::-1]
 
 
 def _describe(total: Correctness) -> str:

@@ -1,4 +1,4 @@
-"""Memory that shows what a kernel did not write, and what it should not have."""
+"""Detect elements that a kernel leaves unwritten, and writes outside its tensors."""
 
 import itertools
 import warnings
@@ -13,8 +13,9 @@ from torch import Tensor
 # The first is NaN in every float type. An element cannot be right under both by luck.
 POISONS = (0xFF, 0x5A)
 _MARGIN = 4096
-# Margins differ, or a kernel that runs too far would copy one onto its like. Under the first
-# poison those of inputs are NaN, which shows a stray read; the others are modest negative floats.
+# Each margin has its own byte, or a kernel that runs too far could copy one onto another unseen.
+# With the first poison, inputs have margins of NaN, which shows a stray read. The other bytes
+# make small negative floats.
 _OUTPUT_FILL, _INPUT_FILLS = 0xA5, range(0xB8, 0xC8)
 _ALLOCATORS = ("empty.memory_format", "empty_strided")
 # An attribute of each guarded storage: where its contents begin and end, its poison and its fill.
@@ -22,6 +23,8 @@ _BOUNDS = "_kiln_bounds"
 
 
 class Guards:
+    """Makes tensors that are filled with a poison byte and have a margin of known bytes."""
+
     def __init__(self, device: str, poison: int, *, margins: bool = True) -> None:
         self._device = device
         self._poison = poison
@@ -52,7 +55,7 @@ class Guards:
         finally:
             library._destroy()
 
-    def breach(self, tensor: Tensor) -> str | None:
+    def overrun(self, tensor: Tensor) -> str | None:
         """Say where the memory around `tensor` was written to."""
         storage = tensor.untyped_storage()
         begin, end, poison, fill = getattr(storage, _BOUNDS, (0, 0, None, 0))
@@ -72,9 +75,8 @@ class Guards:
         storage = torch.full((size + 2 * self._margin,), fill, **options).untyped_storage()
         self._mark(storage, self._margin, self._margin + size, fill)
         tensor = torch.empty(0, dtype=model.dtype, device=self._device)
-        return tensor.set_(
-            storage, self._margin // model.element_size(), model.shape, model.stride()
-        )
+        offset = self._margin // model.element_size()
+        return tensor.set_(storage, offset, model.shape, model.stride())
 
     def _allocate(self, stock: Any, keys: Any, *arguments: Any, **options: Any) -> Tensor:
         tensor: Tensor = stock.call_boxed(keys, *arguments, **options)
@@ -107,4 +109,4 @@ def _memory(storage: Any) -> Tensor:
 
 def _extent(tensor: Tensor) -> int:
     steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return tensor.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
+    return 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0

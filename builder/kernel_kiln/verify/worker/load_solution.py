@@ -1,8 +1,7 @@
-"""Load a built solution, in a process that serves no other."""
+"""Load a built solution, in a process that loads no other."""
 
 import importlib
 import importlib.util
-import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -12,47 +11,41 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
+import kernels
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.variant.metadata import read_metadata
 from kernel_kiln.verify.model import Solution
-from kernel_kiln.verify.worker.solution_imports import serve_plain_names
-from kernel_kiln.verify.trace.solution_project import PYTHON_SOURCES, is_native
+from kernel_kiln.verify.trace.solution_project import PYTHON_SOURCES
+from kernel_kiln.verify.worker.solution_imports import allow_plain_imports
 
 
 def load_solution(solution: Solution, variant: Path) -> Callable[..., Any]:
     """Return the entry function, which takes and returns Torch's tensors."""
-    is_tvm_ffi = is_native(solution) and solution.binding == "tvm-ffi"
+    is_tvm_ffi = solution.is_native and solution.binding == "tvm-ffi"
     if is_tvm_ffi:
         _prevent_addon_build()
-    kernel = _load_variant(variant)
+    backend = (read_metadata(variant) or {})["backend"]["type"]
+    kernel = kernels.get_local_kernel(variant.parent, backend=backend)
     symbol = solution.entry_symbol
-    if not is_native(solution):
+    if not solution.is_native:
         function = getattr(_entry_module(solution, kernel, variant), symbol, None)
-        mend = f"define it in {solution.entry_file}"
+        hint = f"define it in {solution.entry_file}"
     elif is_tvm_ffi:
         function = _exported(kernel.ops, symbol)
-        mend = "export it with TVM_FFI_DLL_EXPORT_TYPED_FUNC"
+        hint = "export it with TVM_FFI_DLL_EXPORT_TYPED_FUNC"
     else:
         function = getattr(kernel.ops, symbol, None)
-        mend = "bind it in PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)"
+        hint = "bind it in PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)"
     if not callable(function):
-        raise KilnError(f"the solution has no function {symbol!r}; {mend}, or mend entry_point")
+        problem = f"the solution has no function {symbol!r}; {hint}, or fix entry_point"
+        raise KilnError(problem, "bad-solution")
     entry: Callable[..., Any] = function
     return entry
 
 
-def _load_variant(variant: Path) -> ModuleType:
-    try:
-        kernels = importlib.import_module("kernels")
-    except ModuleNotFoundError as error:
-        raise KilnError(f"loading needs {error.name}; run `pip install kernels`") from error
-    backend = json.loads((variant / "metadata.json").read_bytes())["backend"]["type"]
-    kernel: ModuleType = kernels.get_local_kernel(variant.parent, backend=backend)
-    return kernel
-
-
 def _entry_module(solution: Solution, kernel: ModuleType, variant: Path) -> ModuleType:
     package = f"{kernel.__name__}.{PYTHON_SOURCES}"
-    serve_plain_names(package, variant / PYTHON_SOURCES)
+    allow_plain_imports(package, variant / PYTHON_SOURCES)
     parts = PurePosixPath(solution.entry_file).with_suffix("").parts
     return importlib.import_module(".".join([package, *parts]).removesuffix(".__init__"))
 

@@ -9,16 +9,18 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kernel_kiln.verify import stages as verdicts
+from kernel_kiln.verify import stages
+from kernel_kiln.verify.report.rows import VerificationError
+from kernel_kiln.verify.user_process.user_code import error_summary
 
-_SUBJECTS = {
+_TESTS = {
     "test_schema": "the schema",
     "test_autograd_registration": "the autograd registration",
     "test_faketensor": "the fake kernel",
     "test_aot_dispatch_dynamic": "tracing, forward and backward",
 }
 # Checking takes seconds, so it is done once for each op and set of dtypes.
-_faults: dict[tuple[Any, ...], str | None] = {}
+_problems: dict[tuple[Any, ...], str | None] = {}
 
 
 class _Calls(TorchDispatchMode):
@@ -36,22 +38,22 @@ class _Calls(TorchDispatchMode):
 
 
 def check_ops(call: Callable[[], Any], namespace: str) -> None:
-    verdicts.enter(verdicts.OPCHECK)
+    stages.enter(stages.OPCHECK)
     with _Calls(namespace) as calls:
         call()
     for key, given in calls.seen.items():
-        if key not in _faults:
+        if key not in _problems:
             with torch.enable_grad():
-                _faults[key] = _fault(key[0], given)
-        if fault := _faults[key]:
-            raise verdicts.Failure("OPCHECK_FAILED", fault)
+                _problems[key] = _problem(key[0], given)
+        if problem := _problems[key]:
+            raise VerificationError("OPCHECK_FAILED", problem)
 
 
-def _fault(op: Any, given: Any) -> str | None:
+def _problem(op: Any, given: Any) -> str | None:
     name = op.name().partition("::")[2]
     is_differentiable = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Autograd")
     with_grad = is_differentiable and not op._schema.is_mutable
-    for test, subject in _SUBJECTS.items():
+    for test, aspect in _TESTS.items():
         error = _run(op, _needing_grad(given) if with_grad else given, test)
         # `custom_op` registers a backward that only says this.
         if "no autograd formula" in str(error):
@@ -59,8 +61,8 @@ def _fault(op: Any, given: Any) -> str | None:
         if isinstance(error, UnsupportedOperatorException):
             return f"{name} has no fake kernel; add one with torch.library.register_fake"
         if error:
-            mend = "mend that, or declare the reference with opcheck=False"
-            return f"{name} fails on {subject}: {verdicts.headline(error)}; {mend}"
+            hint = "fix that, or declare the reference with opcheck=False"
+            return f"{name} fails on {aspect}: {error_summary(error)}; {hint}"
     return None
 
 

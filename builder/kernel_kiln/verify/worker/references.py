@@ -1,19 +1,16 @@
-"""Load references, and run them at full precision."""
+"""Find references, and run them at full precision."""
 
 import linecache
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.user_process.declaration import Reference
 from kernel_kiln.verify.model import Definition
+from kernel_kiln.verify.user_process.declaration import Reference, declarations
 from kernel_kiln.verify.user_process.user_code import run_source
 
 # Each is a path from torch.backends. Torch has two sets of them, and raises where they disagree.
@@ -31,7 +28,7 @@ _EXACT = {
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """The kernel runs as it chose to, so the switches are put back."""
+    """Torch's switches are restored afterwards, since the kernel may have set them."""
     switches, saved = [], []
     for path, exact in _EXACT.items():
         *parents, name = path.split(".")
@@ -58,24 +55,10 @@ def reference_of(definition: Definition) -> Callable[..., Any]:
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     function: Callable[..., Any] | None = getattr(run_source(source, name), "run", None)
     if function is None:
-        raise KilnError(f"the reference of {definition.name} has no function `run`; add it")
+        raise KilnError(f"the reference of {definition.name} has no function `run`", "bad-workload")
     return function
 
 
 def declared(definition: Definition) -> Reference:
     assert isinstance(definition.reference, Path)
     return declarations(definition.reference)[definition.name]
-
-
-def declarations(path: Path) -> dict[str, Reference]:
-    found = vars(load_file(path)).values()
-    return {each.name: each for each in found if isinstance(each, Reference)}
-
-
-@cache
-def load_file(path: Path) -> ModuleType:
-    """It may import the files beside it."""
-    sys.path.append(str(path.parent))
-    # Tensors that it draws itself are the same in each worker.
-    torch.manual_seed(0)
-    return run_source(path.read_bytes(), str(path))

@@ -1,7 +1,7 @@
 """Let a Python solution's files import each other by plain name.
 
-`sys.path` cannot do that: a file called kernels.py would lose to the loader, one called random.py
-would be forced on everybody, and a file that is imported both ways would run twice.
+`sys.path` cannot do that: a file called kernels.py would be shadowed by the loader, one called
+random.py would shadow the real one everywhere, and a file imported both ways would run twice.
 """
 
 import builtins
@@ -14,7 +14,7 @@ from typing import Any
 _NEVER_OWN = {*sys.stdlib_module_names, "numpy", "tilelang", "torch", "triton"}
 
 
-def serve_plain_names(package: str, folder: Path) -> None:
+def allow_plain_imports(package: str, folder: Path) -> None:
     """From now on, the modules of `package`, which lies in `folder`, find each other first."""
     usual = builtins.__import__
 
@@ -39,7 +39,8 @@ def serve_plain_names(package: str, folder: Path) -> None:
         scope, top = globals or {}, name.partition(".")[0]
         beside = str(scope.get("__package__"))
         is_ours = f"{beside}.".startswith(f"{package}.") and not level and top not in _NEVER_OWN
-        if not (is_ours and (holder := holder_of(top, scope["__name__"], beside))):
+        holder = holder_of(top, scope["__name__"], beside) if is_ours else None
+        if holder is None:
             return usual(name, globals, locals, fromlist, level)
         module = usual(f"{holder}.{name}", globals, locals, fromlist, 0)
         return module if fromlist else sys.modules[f"{holder}.{top}"]

@@ -1,6 +1,5 @@
-"""Make the inputs of a workload, and name the outputs of a call."""
+"""Draw or load a workload's tensors."""
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -8,80 +7,38 @@ from torch import Tensor
 
 from kernel_kiln.util import storage
 from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.model import Input, Random, Scalar, Spec, Stored, Workload
-from kernel_kiln.verify.stages import Failure
+from kernel_kiln.verify.model import Input, Random, Scalar, Stored, Workload
+from kernel_kiln.verify.user_process.outputs import require_spec
 
 _PACKED = "float4_e2m1fn_x2"
-# The magnitudes that each half of a byte has under these bits: 0, 0.5, 1 and 1.5.
+# This mask limits both floats in a byte to the magnitudes 0, 0.5, 1 and 1.5.
 _SMALL_PAIRS = 0b1011_1011
-
-
-def dtype_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
 
 
 def make_inputs(workload: Workload, device: str, seed: int) -> dict[str, Any]:
     """Each has a seed of its own, so that selecting other workloads changes no values."""
-    named = (seed, workload.definition.name, workload.uuid)
-    return {
-        name: _make(given, device, int(storage.fingerprint([*named, name])[:15], 16))
-        for name, given in workload.inputs.items()
-    }
+    inputs = {}
+    for name, given in workload.inputs.items():
+        digest = storage.fingerprint([seed, workload.definition.name, workload.uuid, name])
+        inputs[name] = _make(given, device, int(digest[:15], 16))
+    return inputs
 
 
 def load_stored(stored: Stored, device: str) -> Tensor:
     from safetensors import SafetensorError, safe_open
 
     if not stored.path.is_file():
-        raise KilnError(f"{stored.path} is missing; fetch it, or name its root with --capture-root")
+        problem = f"{stored.path} is missing; fetch it, or name its root with --capture-root"
+        raise KilnError(problem, "bad-workload")
     try:
         with safe_open(stored.path, "pt") as file:
             tensor: Tensor = file.get_tensor(stored.key).to(device, copy=True)
     except SafetensorError as error:
-        raise KilnError(
-            f"{stored.path} gives no {stored.key!r} ({error}); record it again"
-        ) from None
-    if stored.spec and (fault := misfit(tensor, stored.spec)):
-        raise KilnError(f"{stored.key!r} of {stored.path} {fault}; mend the workload's axes")
+        problem = f"{stored.path} gives no {stored.key!r} ({error}); record it again"
+        raise KilnError(problem, "bad-workload") from None
+    if stored.spec:
+        require_spec(tensor, stored.spec, f"{stored.key!r} of {stored.path}", "fix the axes")
     return tensor
-
-
-def misfit(tensor: Tensor, spec: Spec) -> str | None:
-    found, wanted = (dtype_name(tensor), list(tensor.shape)), (spec.dtype, list(spec.shape or ()))
-    return (
-        None
-        if found == wanted
-        else "is {} {}, and the definition has {} {}".format(*found, *wanted)
-    )
-
-
-def name_outputs(
-    result: Any, specs: Mapping[str, Spec] | None, inputs: Collection[str] = ()
-) -> dict[str, Tensor]:
-    """Without `specs` they are `output`; or `output_0`, `output_1` and so on; or a dict's keys."""
-    if isinstance(result, Mapping):
-        named = {str(name): value for name, value in result.items()}
-        if specs is not None and named.keys() != specs.keys():
-            raise Failure("INCORRECT_SHAPE", f"returned {list(named)}, not {list(specs)}")
-    else:
-        values = [] if result is None else result if isinstance(result, tuple | list) else [result]
-        names = ["output"] if len(values) == 1 else [f"output_{i}" for i in range(len(values))]
-        if specs is not None and len(values) != len(specs):
-            raise Failure("INCORRECT_SHAPE", f"returned {len(values)} outputs, not {len(specs)}")
-        named = dict(zip(specs or names, values, strict=True))
-    outputs = {}
-    for name, value in named.items():
-        if isinstance(value, int | float):
-            dtype = getattr(torch, specs[name].dtype) if specs else None
-            given, value = value, torch.tensor(value, dtype=dtype)
-            if not value.is_floating_point() and value.item() != given:
-                raise Failure("INCORRECT_DTYPE", f"{name} is {given}, not {dtype_name(value)}")
-        if isinstance(value, Tensor):
-            # An input that is written to is compared under its own name.
-            outputs[f"returned_{name}" if name in inputs else name] = value
-        elif value is not None or specs:
-            raise Failure("INCORRECT_DTYPE", f"{name} is a {type(value).__name__}, not a tensor")
-    return outputs
 
 
 def _make(given: Input, device: str, seed: int) -> Any:
@@ -93,10 +50,8 @@ def _make(given: Input, device: str, seed: int) -> Any:
 
 def _draw(given: Random, device: str, seed: int) -> Tensor:
     dtype, shape = getattr(torch, given.spec.dtype), given.spec.shape or ()
-    options: dict[str, Any] = {
-        "generator": torch.Generator(device).manual_seed(seed),
-        "device": device,
-    }
+    generator = torch.Generator(device).manual_seed(seed)
+    options: dict[str, Any] = {"generator": generator, "device": device}
     if given.spec.dtype == _PACKED:
         return (torch.randint(256, shape, dtype=torch.uint8, **options) & _SMALL_PAIRS).view(dtype)
     if not (dtype.is_floating_point or dtype.is_complex):

@@ -1,55 +1,53 @@
-"""Time the sides of a workload in turns, so that a drifting clock favours none."""
+"""Time a kernel and its references in turns, so that a drifting clock favours none."""
 
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from kernel_kiln.verify import stages as verdicts
-from kernel_kiln.verify.messages import Method
-from kernel_kiln.verify.report.rows import Outcome, Timing
+from kernel_kiln.verify import stages
+from kernel_kiln.verify.messages import CheckOptions
+from kernel_kiln.verify.report.rows import CaseResult, Timing
 
 _WARM_UP_CALLS = 3
-_SAMPLE_MS, _SIDE_MS = 1, 200
+_SAMPLE_MS, _TOTAL_MS = 1, 200
 _MOST_CALLS = 200
 _FEWEST_SAMPLES, _MOST_SAMPLES = 7, 50
 # Several times the last cache of any GPU, and of most processors.
 _BEYOND_CACHE_BYTES = 1 << 28
 
 Call = Callable[[], Any]
-# It records a call in a graph, and gives what the call returned and a way to replay it.
+# It records a call in a CUDA graph, and returns the call's result and a function that replays it.
 Record = Callable[[Call], tuple[Any, Call]]
 
 
-@dataclass(frozen=True)
-class Side:
+class TimedCall(NamedTuple):
     call: Call
     stage: str
     # It raises unless a replay does all the work. Without it, no graph is tried.
-    prove_replay: Callable[[Record], None] | None = None
-    setting: Callable[[], AbstractContextManager[None]] = nullcontext
+    check_replay: Callable[[Record], None] | None = None
+    context: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
-def time_sides(sides: Mapping[str, Side], method: Method) -> dict[str, Timing]:
+def time_calls(timed: Mapping[str, TimedCall], options: CheckOptions) -> dict[str, Timing]:
     timings, runs, counts = {}, {}, {}
-    for name, side in sides.items():
-        with side.setting():
-            timings[name], runs[name], counts[name] = _prepare(name, side, method)
-    pending: dict[str, list[Callable[[], float]]] = {name: [] for name in sides}
+    for name, each in timed.items():
+        with each.context():
+            timings[name], runs[name], counts[name] = _prepare(name, each, options)
+    pending: dict[str, list[Callable[[], float]]] = {name: [] for name in timed}
     for turn in range(max(counts.values())):
-        for name in (name for name in sides if turn < counts[name]):
-            verdicts.enter(sides[name].stage)
-            with sides[name].setting():
-                if method.cold_l2:
+        for name in (name for name in timed if turn < counts[name]):
+            stages.enter(timed[name].stage)
+            with timed[name].context():
+                if options.cold_l2:
                     # Reading leaves no dirty lines for the kernel to write back.
-                    _large_buffer(method.device).sum()
-                pending[name].append(_measure(runs[name], method.device))
-    verdicts.enter(verdicts.SOLUTION)
+                    _large_buffer(options.device).sum()
+                pending[name].append(_measure(runs[name], options.device))
+    stages.enter(stages.KERNEL)
     for name, timing in timings.items():
         timing["samples_ms"] = [read() / timing["calls"] for read in pending[name]]
         timing["median_ms"] = statistics.median(timing["samples_ms"])
@@ -64,16 +62,16 @@ def copy_bandwidth(device: str) -> float:
     return 2 * source.nbytes / statistics.median(read() for read in pending) / 1e6
 
 
-def profile(call: Call) -> Outcome:
+def profile(call: Call) -> CaseResult:
     """Show one warm call to the profiler that this worker runs under."""
-    verdicts.enter(verdicts.SOLUTION)
+    stages.enter(stages.KERNEL)
     call()
     torch.cuda.synchronize()
-    verdicts.enter("the profiler")
+    stages.enter("the profiler")
     with torch.cuda.profiler.profile():
         call()
         torch.cuda.synchronize()
-    return Outcome(status="PASSED")
+    return CaseResult(status="PASSED")
 
 
 def synchronize(device: str) -> None:
@@ -81,35 +79,37 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize()
 
 
-def _prepare(name: str, side: Side, method: Method) -> tuple[Timing, Call, int]:
-    verdicts.enter(side.stage)
-    is_graph = method.device == "cuda" and side.prove_replay and name not in method.uncaptured
-    once = side.call
+def _prepare(name: str, timed: TimedCall, options: CheckOptions) -> tuple[Timing, Call, int]:
+    """Warm it up. Return an empty timing, a function that runs a sample, and how many to take."""
+    stages.enter(timed.stage)
+    uses_graph = options.device == "cuda" and name not in options.without_graph
+    check_replay = timed.check_replay if uses_graph else None
+    once = timed.call
     for _ in range(_WARM_UP_CALLS):
         once()
-    synchronize(method.device)
-    if is_graph and side.prove_replay:
+    synchronize(options.device)
+    if check_replay:
         # A failed capture can leave CUDA unusable, so the runner starts again without it.
-        verdicts.enter(verdicts.CAPTURING + name)
-        side.prove_replay(_record)
-        once = _record(side.call)[1]
-    estimate = max(min(_measure(once, method.device)() for _ in range(2)), 1e-4)
-    calls = 1 if method.cold_l2 else min(max(round(_SAMPLE_MS / estimate), 1), _MOST_CALLS)
+        stages.enter(stages.CAPTURING + name)
+        check_replay(_record)
+        once = _record(timed.call)[1]
+    estimate = max(min(_measure(once, options.device)() for _ in range(2)), 1e-4)
+    calls = 1 if options.cold_l2 else min(max(round(_SAMPLE_MS / estimate), 1), _MOST_CALLS)
 
     def repeat() -> None:
         for _ in range(calls):
-            side.call()
+            timed.call()
 
     run: Call = repeat
     timing = Timing(method="wall-clock", median_ms=0, samples_ms=[], calls=calls)
-    if is_graph:
+    if check_replay:
         run, timing["method"] = _record(repeat)[1], "cuda-graph"
         # The first replay uploads the graph.
         run()
-    elif method.device == "cuda":
+    elif options.device == "cuda":
         timing["method"] = "cuda-events"
-    synchronize(method.device)
-    samples = min(max(round(_SIDE_MS / (estimate * calls)), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    synchronize(options.device)
+    samples = min(max(round(_TOTAL_MS / (estimate * calls)), _FEWEST_SAMPLES), _MOST_SAMPLES)
     return timing, run, samples
 
 
@@ -131,7 +131,7 @@ def _capture_stream() -> Any:
 
 
 def _measure(run: Call, device: str) -> Callable[[], float]:
-    """Give a way to read the milliseconds. Reading late keeps the GPU's queue full."""
+    """Return a function that reads the milliseconds. Reading late keeps the GPU's queue full."""
     if device != "cuda":
         begin = time.perf_counter()
         run()
