@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.project.faults import shown
 from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.verify.report.table import printable
+
+_LONGEST_SHOWN = 60
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,9 @@ class JsonNode:
     key: str = ""
 
     def error(self, hint: str) -> KilnError:
-        found = shown(json.dumps(self.value, ensure_ascii=False))
+        found = printable(json.dumps(self.value, ensure_ascii=False))
+        if len(found) > _LONGEST_SHOWN:
+            found = f"{found[:_LONGEST_SHOWN]}..."
         return self._problem(f"is {found}; {hint}")
 
     def entries(self) -> dict[str, "JsonNode"]:
