@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from helpers import environment, run, wait_for
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.verify.gpu_locks import Gpu, choose_gpu, locked
+from helpers import environment, run, wait_for, warning_codes
+from kernel_kiln.verify.gpu_choice import VisibleGpu, choose_gpu
+from kernel_kiln.verify.gpu_locks import locked
+from traces import refused
 
-FIRST = Gpu("GPU-ab000102-0304-0506-0708-090a0b0c0d0e", "Toy 0")
-SECOND = Gpu("GPU-ab100102-0304-0506-0708-090a0b0c0d0e", "Toy 1")
+FIRST = VisibleGpu("GPU-ab000102-0304-0506-0708-090a0b0c0d0e", "Toy 0")
+SECOND = VisibleGpu("GPU-ab100102-0304-0506-0708-090a0b0c0d0e", "Toy 1")
 DRIVER = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,8 +39,9 @@ int cuDeviceGetUuid_v2(char* uuid, int device) {
 HOLD = """
 import sys
 from pathlib import Path
-from kernel_kiln.verify.gpu_locks import Gpu, locked
-with locked(Gpu(*sys.argv[1:3]), Path(sys.argv[3])):
+from kernel_kiln.verify.gpu_choice import VisibleGpu
+from kernel_kiln.verify.gpu_locks import locked
+with locked(VisibleGpu(*sys.argv[1:3]), Path(sys.argv[3])):
     print("holding", flush=True)
     sys.stdin.read()
 """
@@ -67,7 +69,7 @@ def test_a_gpu_is_chosen_by_index_or_uuid(machine, wanted, gpu):
     ("wanted", "cause"), [("2", "no"), ("-1", "no"), ("", "no"), ("GPU-ab", "several")]
 )
 def test_a_wrong_choice_lists_the_gpus(machine, wanted, cause):
-    with pytest.raises(KilnError, match=f"names {cause} GPU") as error:
+    with refused("no-gpu", f"names {cause} GPU") as error:
         choose_gpu(wanted, machine)
     assert f"0 (Toy 0, {FIRST.uuid}), 1 (Toy 1, {SECOND.uuid})" in str(error.value)
 
@@ -77,7 +79,7 @@ def test_only_visible_gpus_count(machine, capsys):
     assert choose_gpu("0", machine | {"CUDA_VISIBLE_DEVICES": "1"}) == SECOND
     hidden = machine | {"CUDA_VISIBLE_DEVICES": ""}
     assert choose_gpu(None, hidden) is None
-    with pytest.raises(KilnError, match=r"none is visible.*CUDA_VISIBLE_DEVICES is ''"):
+    with refused("no-gpu", r"none is visible.*CUDA_VISIBLE_DEVICES is ''"):
         choose_gpu("0", hidden)
     assert capsys.readouterr().err == ""
 
@@ -85,7 +87,9 @@ def test_only_visible_gpus_count(machine, capsys):
 @pytest.mark.compile
 def test_a_broken_driver_is_not_silently_taken_for_none(machine, capsys):
     assert choose_gpu(None, machine | {"BROKEN": "1"}) is None
-    assert "status 803" in capsys.readouterr().err
+    output = capsys.readouterr().err
+    assert warning_codes(output) == ["no-gpu"]
+    assert "803" in output
 
 
 @pytest.mark.compile
@@ -132,7 +136,7 @@ def test_a_second_run_names_the_holder_and_waits_until_that_is_killed(start):
     assert start(SECOND).until("holding") == "holding\n"
     (said,) = second.until("kiln: waiting for Toy 0").splitlines()
     assert f"held by {getpass.getuser()}, pid {first.process.pid}, since 2" in said
-    assert "import Gpu, locked" in said
+    assert "import locked" in said
     first.end()
     second.until("holding")
     assert f"pid {second.process.pid}," in start(FIRST).until("kiln: waiting")
@@ -186,7 +190,7 @@ def test_what_is_planted_in_the_folder_is_not_followed(tmp_path, plant):
     target.write_text("mine")
     target.chmod(0o600)
     plant(target, lock)
-    with pytest.raises(KilnError, match="--lock-directory"), locked(FIRST, tmp_path):
+    with refused("gpu-lock", "--lock-directory"), locked(FIRST, tmp_path):
         pytest.fail("the run started")
     assert (target.read_text(), stat.S_IMODE(target.stat().st_mode)) == ("mine", 0o600)
     assert set(tmp_path.iterdir()) == {target, lock}

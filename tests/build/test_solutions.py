@@ -13,7 +13,8 @@ import pytest
 
 from helpers import CUDA_PYTHON, CUDA_WHEELS, compiled, environment, run, script, wait_for
 from kernel_kiln.verify.model import Solution
-from kernel_kiln.verify.trace.solution_build import CompileError, build_solution, runs_on
+from kernel_kiln.verify.trace.solution_build import SolutionBuildError, build_solution
+from kernel_kiln.verify.trace.solution_dependencies import runs_on
 from kernel_kiln.verify.trace.solution_project import project_files
 
 WORKER = """
@@ -77,8 +78,9 @@ def build(solution, folder, timeout=900, **variables):
 
 
 def failure(solution, folder, **options):
-    with pytest.raises(CompileError) as caught:
+    with pytest.raises(SolutionBuildError) as caught:
         build(solution, folder, **options)
+    assert caught.value.diagnostic.code == "bad-solution"
     assert "\n" not in str(caught.value)
     return caught.value
 
@@ -106,8 +108,8 @@ def last_compiled(folder):
     ],
 )
 def test_what_needs_a_gpu(language, file, dependencies, on_cpu):
-    subject = solution(language, {file: ""}, dependencies=dependencies)
-    assert (runs_on(subject, "cpu"), runs_on(subject, "cuda")) == (on_cpu, True)
+    candidate = solution(language, {file: ""}, dependencies=dependencies)
+    assert (runs_on(candidate, "cpu"), runs_on(candidate, "cuda")) == (on_cpu, True)
 
 
 def test_python_files_find_each_other_whatever_they_are_called(tmp_path):
@@ -146,8 +148,8 @@ def test_triton_runs_in_its_interpreter(tmp_path):
         def run(x, out):
             twice[(1,)](x, out, 2)
     """
-    subject, call = solution("triton", {"triton.py": source}), "entry(x, out) or out.tolist()"
-    assert evaluate(subject, tmp_path, call, CUDA_PYTHON, TRITON_INTERPRET=1) == "[2.0, 4.0]"
+    candidate, call = solution("triton", {"triton.py": source}), "entry(x, out) or out.tolist()"
+    assert evaluate(candidate, tmp_path, call, CUDA_PYTHON, TRITON_INTERPRET=1) == "[2.0, 4.0]"
 
 
 def test_an_edit_leaves_no_trace_and_spares_the_earlier_variant(tmp_path):
@@ -172,28 +174,26 @@ def test_runs_at_once_each_get_their_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("subject", "words"),
+    ("candidate", "words"),
     [
         (solution("python", {"a.py": "", "b/c.py": "\ndef ("}), "b/c.py:2: error: invalid syntax"),
         (solution("python", {"a.py": "\0"}), "null bytes"),
-        (solution("python", {"a.txt": ""}), "name a .py file"),
-        (solution("python", {"a.py": "", "../b.py": ""}), "'../b.py' must be a file inside"),
-        (solution("cpp", {"a.h": ""}), "no source can be compiled"),
-        (
-            solution("cpp", {"a.cpp": ""}, dependencies=("mkl", "torch", "boost")),
-            "cannot supply 'mkl', 'boost';",
-        ),
+        (solution("python", {"a.txt": ""}), "'a.txt'"),
+        (solution("python", {"a.py": "", "../b.py": ""}), "'../b.py'"),
+        (solution("cpp", {"a.h": ""}), ".cpp"),
+        (solution("cpp", {"a.cpp": ""}, dependencies=("mkl", "torch", "boost")), "'mkl', 'boost';"),
     ],
 )
-def test_faults_that_need_no_compiler(tmp_path, subject, words):
-    error = failure(subject, tmp_path)
+def test_errors_that_need_no_compiler(tmp_path, candidate, words):
+    error = failure(candidate, tmp_path)
     assert words in str(error)
     assert words in error.log
 
 
 def test_a_bad_setting_is_named(tmp_path):
     error = failure(solution("python", {"a.py": ""}), tmp_path, DEBUG="maybe")
-    assert str(error) == "DEBUG (--debug) is 'maybe'; use 1 or 0"
+    assert str(error).startswith("DEBUG")
+    assert "'maybe'" in str(error)
 
 
 @pytest.mark.parametrize(
@@ -201,20 +201,20 @@ def test_a_bad_setting_is_named(tmp_path):
     [("cutlass", "cutlass_4_5"), ("CUTLASS_3_7", "cutlass_3_8"), ("cutlass==3.6.0", "cutlass_3_6")],
 )
 def test_cutlass_is_a_pinned_release(written, pinned):
-    subject = solution("cuda", {"a.cu": ""}, dependencies=("cublas", written))
-    document = tomllib.loads(project_files(subject, "cuda")["build.toml"].decode())
+    candidate = solution("cuda", {"a.cu": ""}, dependencies=("cublas", written))
+    document = tomllib.loads(project_files(candidate, "cuda")["build.toml"].decode())
     assert document["kernel"]["solution"]["depends"] == [pinned]
 
 
 def test_a_timeout_ends_the_build(tmp_path):
     noted = tmp_path / "pid"
     compiler = script(tmp_path / "cxx", 'trap "" TERM\necho $$ > "$NOTED"\nexec sleep 600')
-    subject = solution("cpp", {"a.cpp": ""})
+    candidate = solution("cpp", {"a.cpp": ""})
     timeout = 0.5
     # On a busy machine, the build may not have reached the compiler yet.
     while not (noted.exists() and noted.read_text()):
         timeout *= 2
-        error = failure(subject, tmp_path / "cache", timeout=timeout, CXX=compiler, NOTED=noted)
+        error = failure(candidate, tmp_path / "cache", timeout=timeout, CXX=compiler, NOTED=noted)
         assert f"more than {timeout:g} s" in str(error)
     pid = int(noted.read_text())
     wait_for(
@@ -261,8 +261,8 @@ def test_the_torch_binding(tmp_path):
           m.def("run", [](at::Tensor x, double scale) { return x.mul(scale); });
         }
     """
-    subject = solution("cpp", {"main.cpp": source}, binding="torch", takes_outputs=False)
-    answer = evaluate(subject, tmp_path, "entry(x, 3), entry_called('gone')", DEBUG=1)
+    candidate = solution("cpp", {"main.cpp": source}, binding="torch", takes_outputs=False)
+    answer = evaluate(candidate, tmp_path, "entry(x, 3), entry_called('gone')", DEBUG=1)
     assert answer.startswith("(tensor([3., 6.]), ")
     assert "no function 'gone'; bind it in PYBIND11_MODULE" in answer
 
@@ -281,6 +281,6 @@ def test_cpp_for_cuda_calls_cublas_and_cudnn_with_tvm_ffi(tmp_path):
         }
         TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, run);
     """
-    subject = solution("cpp", {"main.cpp": source}, dependencies=("cublas", "cudnn"))
+    candidate = solution("cpp", {"main.cpp": source}, dependencies=("cublas", "cudnn"))
     variables = {"CUDA_HOME": CUDA_WHEELS, "TORCH_CUDA_ARCH_LIST": "9.0"}
-    assert evaluate(subject, tmp_path, "entry()", CUDA_PYTHON, "cuda", **variables) == "True"
+    assert evaluate(candidate, tmp_path, "entry()", CUDA_PYTHON, "cuda", **variables) == "True"

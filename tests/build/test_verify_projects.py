@@ -1,9 +1,11 @@
 """`kiln verify` and `kiln bench` on kernel projects."""
 
+import re
+
 import pytest
 import torch
 
-from helpers import Kernel, error_line, kiln
+from helpers import Kernel, error_code, error_line, kiln, warning_codes
 from kernel_kiln.workloads import record
 from traces import by_uuid, read_rows
 
@@ -23,7 +25,7 @@ def statuses(rows):
 
 
 @pytest.mark.compile
-def test_a_new_kernel_verifies_and_an_edit_is_held_to_account(tmp_path):
+def test_a_new_kernel_verifies_and_an_edit_is_checked(tmp_path):
     kiln("init", "--name=acme/my-op", "--backends=cpu", cwd=tmp_path)
     kernel = Kernel(tmp_path / "my-op")
     rows = rows_of(kernel, "bench", "--compile", "--cold-l2", "--limit=1")
@@ -74,8 +76,9 @@ def test_writing_in_place_is_what_the_reference_does(noarch):
         "indexed": "PASSED",
     }
     assert "has no function absent" in rows[3]["message"]
-    assert "for want of a workload: forgotten" in noarch.output
-    assert "for want of a reference: unproven\n" in noarch.output
+    assert warning_codes(noarch.output) == ["not-verified"] * 2
+    assert re.search(r"workload.*: forgotten\n", noarch.output)
+    assert re.search(r"reference.*: unproven\n", noarch.output)
 
 
 def test_opcheck_finds_what_values_cannot_show(noarch):
@@ -106,8 +109,8 @@ def test_opcheck_finds_what_values_cannot_show(noarch):
     noarch.write("benchmarks/references.py", HEAD + "".join(declared))
     rows = rows_of(noarch, "verify", status=1)
     assert [row["status"] for row in rows] == ["PASSED", *["OPCHECK_FAILED"] * 4, "PASSED"]
-    subjects = ("no fake kernel", "the fake kernel", "the schema", "forward and backward")
-    assert all(subject in row["message"] for subject, row in zip(subjects, rows[1:5], strict=True))
+    aspects = ("no fake kernel", "the fake kernel", "the schema", "forward and backward")
+    assert all(aspect in row["message"] for aspect, row in zip(aspects, rows[1:5], strict=True))
 
 
 def test_a_script_for_the_kernels_package_runs_on_the_local_build(noarch):
@@ -152,22 +155,27 @@ def test_a_recording_joins_the_projects_workloads(noarch):
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"),
+    ("line", "fact"),
     [
-        ("f.workload(random(2), 3)", "references.py:5: a workload does not fit f"),
-        ("f.workload(random((2, 3)))", "references.py:5: random takes sizes"),
-        ("f.workload(1); f.workload(1)", "two workloads called 1; give one a name="),
-        ("f.workload([torch.ones(2)])", "references.py:5: a workload of f has a list that cannot"),
-        ("f.workload(random(2, dtype='bf16'))", "references.py:5: dtype is 'bf16'"),
-        ("import absent", "references.py:5: ModuleNotFoundError"),
-        ("", "there is no workload to run"),
+        ("f.workload(random(2), 3)", "too many positional arguments"),
+        ("f.workload(random((2, 3)))", "((2, 3),)"),
+        ("f.workload(1); f.workload(1)", "name="),
+        ("f.workload([torch.ones(2)])", "list"),
+        ("f.workload(random(2, dtype='bf16'))", "'bf16'"),
+        ("import absent", "ModuleNotFoundError"),
+        ("", "no workload"),
     ],
 )
-def test_a_faulty_declaration_is_named_with_its_line(noarch, line, cause):
+def test_a_bad_declaration_is_named_with_its_line(noarch, line, fact):
     noarch.write("benchmarks/references.py", f"{HEAD}@reference()\ndef f(x): return x\n{line}")
-    assert cause in error_line(kiln("verify", noarch.root, status=1))
+    error = error_line(kiln("verify", noarch.root, status=1))
+    assert error_code(error) == ("bad-workload" if line else "nothing-to-verify")
+    assert ("references.py:5: " in error) == bool(line)
+    assert fact in error
 
 
 def test_a_debug_flag_in_build_toml_is_not_timed(tiny):
     tiny.edit("build.toml", "cxx-flags = []", 'cxx-flags = ["-O0"]')
-    assert "[kernel.cpu] has -O0" in error_line(kiln("bench", tiny.root, status=1))
+    error = error_line(kiln("bench", tiny.root, status=1))
+    assert error_code(error) == "debug-build"
+    assert "[kernel.cpu] has -O0" in error

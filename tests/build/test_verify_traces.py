@@ -1,6 +1,7 @@
 """`kiln verify` and `kiln bench` on Trace folders."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from helpers import environment, error_line, wait_for
+from helpers import environment, error_code, error_line, wait_for
 from kernel_kiln.workloads import record
 from traces import DOUBLE, FAULTS, TraceFolder, by_uuid, read_rows
 
@@ -26,7 +27,7 @@ def solved(folder):
 
 
 @pytest.mark.compile
-def test_each_planted_fault_is_caught_and_costs_one_row(folder):
+def test_each_planted_bug_is_caught_and_costs_one_row(folder):
     rows = folder.plant("main.cpp").rows("bench", "--timeout=5", status=1)
     assert by_uuid(rows) == FAULTS
     messages = by_uuid(rows, "message")
@@ -41,7 +42,7 @@ def test_each_planted_fault_is_caught_and_costs_one_row(folder):
     assert "2 passed, 7 failed" in folder.output
 
 
-def test_faults_of_form_and_of_other_solutions_stay_apart(folder):
+def test_errors_of_form_and_of_other_solutions_stay_apart(folder):
     source = """
         import sys, torch
         def run(x, fault):
@@ -67,7 +68,7 @@ def test_faults_of_form_and_of_other_solutions_stay_apart(folder):
     ]
     assert rows[6]["correctness"]["wrong"] == 5
     assert "noise on standard output" in rows[1]["log"]
-    assert "left out, for want of a GPU: d-gpu" in folder.output
+    assert re.search(r"GPU.*: d-gpu", folder.output)
 
 
 def test_a_solution_that_is_right_only_at_first_fails(solved):
@@ -90,16 +91,16 @@ def test_a_solution_that_is_right_only_at_first_fails(solved):
     assert "new values" in rows["by-shape"]["message"]
     assert "new values" in rows["by-address"]["message"]
     assert "after it was timed" in rows["tiring"]["message"]
-    assert "for want of a workload: idle" in solved.output
+    assert re.search(r"\[not-verified\] .*: idle", solved.output)
 
 
-def test_a_failed_call_says_what_to_mend_and_which_workload(solved):
+def test_a_failed_call_says_what_to_fix_and_which_workload(solved):
     solved.solve("right", DOUBLE, destination_passing_style=True)
     solved.solve("raising", "def run(x, fault): return 1 / fault")
     raising, returning = solved.rows("verify", status=1)
-    assert "kernel_kiln/verify" not in raising["log"]
+    assert "kernel_kiln/" not in raising["log"]
     assert "main.py" in raising["log"]
-    assert "(x, fault, y); mend it, or set destination_passing_style to f" in returning["message"]
+    assert re.search(r"\(x, fault, y\).*destination_passing_style to false", returning["message"])
     assert "rows=3 (first): " in solved.output
 
 
@@ -112,7 +113,8 @@ def test_a_tolerance_that_proves_nothing_is_pointed_out(solved):
 def test_a_capture_root_that_gives_nothing_is_refused(solved, tmp_path):
     (tmp_path / "empty").mkdir()
     output = solved.kiln("verify", f"--capture-root={tmp_path}/empty", status=1)
-    assert "has no workload and no input of this run" in error_line(output)
+    assert error_code(output) == "usage"
+    assert f"{tmp_path}/empty" in error_line(output)
 
 
 def test_a_bad_workload_is_not_blamed_on_the_solution(folder):
@@ -242,29 +244,27 @@ def test_a_killed_run_keeps_its_rows_and_leaves_no_worker(solved, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "variables", "cause"),
+    ("words", "variables", "code", "fact"),
     [
-        (
-            ["verify", "--solution=nope"],
-            {},
-            "--solution 'nope' selects nothing; give part of right",
-        ),
-        (["verify", "--workload=nope"], {}, "give part of double/first"),
-        (["verify", "--compare-to=capture"], {}, "has neither captures.jsonl nor results/"),
-        (["verify", "--capture-root=/no/such"], {}, "which is no folder"),
-        (["verify", "--device=cuda"], {}, "install one for CUDA"),
-        (["verify", "--device=cpu", "--sanitize"], {}, "checks GPU code"),
-        (["bench", "--sanitize"], {}, "use `kiln verify`"),
-        (["bench", "--validation-only", "--cold-l2"], {}, "--cold-l2 needs times"),
-        (["bench", "--report=a", "--baseline=./a"], {}, "would overwrite the baseline"),
-        (["profile"], {}, "install one for CUDA"),
-        (["verify", "--sanitize"], {}, "install one for CUDA"),
-        (["bench"], {"DEBUG": "1"}, "DEBUG is set, and a debug build is not timed"),
-        (["bench"], {"NVCC_APPEND_FLAGS": "-w -G"}, "NVCC_APPEND_FLAGS has -G"),
+        (["verify", "--solution=nope"], {}, "usage", "--solution 'nope'.*right"),
+        (["verify", "--workload=nope"], {}, "usage", "--workload 'nope'.*double/first"),
+        (["verify", "--compare-to=capture"], {}, "bad-trace", "results/captures.jsonl"),
+        (["verify", "--capture-root=/no/such"], {}, "usage", "/no/such.*not a folder"),
+        (["verify", "--device=cuda"], {}, "no-gpu", "Torch"),
+        (["verify", "--device=cpu", "--sanitize"], {}, "usage", "--device cpu"),
+        (["bench", "--sanitize"], {}, "usage", "`kiln verify`"),
+        (["bench", "--validation-only", "--cold-l2"], {}, "usage", "--cold-l2"),
+        (["bench", "--report=a", "--baseline=./a"], {}, "usage", "--report.*baseline"),
+        (["profile"], {}, "no-gpu", "Torch"),
+        (["verify", "--sanitize"], {}, "no-gpu", "Torch"),
+        (["bench"], {"DEBUG": "1"}, "debug-build", "DEBUG"),
+        (["bench"], {"NVCC_APPEND_FLAGS": "-w -G"}, "debug-build", "NVCC_APPEND_FLAGS has -G"),
     ],
 )
-def test_a_run_that_cannot_be_made_says_why(solved, words, variables, cause):
-    assert cause in error_line(solved.kiln(*words, status=1, **variables))
+def test_a_run_that_cannot_be_made_says_why(solved, words, variables, code, fact):
+    error = error_line(solved.kiln(*words, status=1, **variables))
+    assert error_code(error) == code
+    assert re.search(fact, error)
 
 
 @pytest.mark.parametrize(
@@ -272,24 +272,30 @@ def test_a_run_that_cannot_be_made_says_why(solved, words, variables, cause):
     [
         ("definitions/scale/double.json", '"float32"', '"float"', "inputs.x.dtype is"),
         ("definitions/scale/double.json", '"op_type"', '"type"', "has no op_type"),
-        ("definitions/scale/double.json", '["rows", "width"]', '["rows", 5]', "use one of: rows"),
+        ("definitions/scale/double.json", '["rows", "width"]', '["rows", 5]', "shape[1] is 5"),
         ("workloads/double.jsonl", '"rows": 3', '"rows": -3', "jsonl:1: workload.axes.rows is"),
-        ("workloads/double.jsonl", '"rows": 3', '"rows": 3, "width": 4', "fixes it at 5"),
+        ("workloads/double.jsonl", '"rows": 3', '"rows": 3, "width": 4', "axes.width is 4"),
         ("workloads/double.jsonl", '"rows": 3', "", "workload.axes has no rows"),
-        ("workloads/double.jsonl", '"x"', '"z"', "the definition's inputs are: x, fault"),
+        ("workloads/double.jsonl", '"x"', '"z"', "x, fault"),
         ("workloads/double.jsonl", '"type": "random"', '"path": "a"', "has no tensor_key"),
         ("workloads/double.jsonl", '"type": "random"', '"file": "a"', "inputs.x has no type"),
-        ("workloads/double.jsonl", '"double"', '"other"', "there is no such definition"),
+        ("workloads/double.jsonl", '"double"', '"other"', 'definition is "other"'),
         ("workloads/double.jsonl", "}\n", "},\n", "one JSON object on each line"),
-        ("solutions/right.json", '"path": "main', '"path": "../main', "without .."),
-        ("solutions/right.json", "::run", "", "write FILE::FUNCTION"),
-        ("tasks/double.json", '"atol": 1', '"required_matched_ratio": 0.9', "every element"),
+        ("solutions/right.json", '"path": "main', '"path": "../main', "sources[0].path is"),
+        ("solutions/right.json", "::run", "", "spec.entry_point is"),
+        (
+            "tasks/double.json",
+            '"atol": 1',
+            '"required_matched_ratio": 0.9',
+            "required_matched_ratio is 0.9",
+        ),
     ],
 )
-def test_a_faulty_file_is_named_with_its_key(solved, file, old, new, cause):
+def test_a_bad_file_is_named_with_its_key(solved, file, old, new, cause):
     solved.write("tasks/double.json", {"tolerance": {"atol": 1}})
     path = solved.root / file
     path.write_text(path.read_text().replace(old, new, 1))
     error = error_line(solved.kiln("verify", status=1))
+    assert error_code(error) == "bad-trace"
     assert str(path) in error
     assert cause in error

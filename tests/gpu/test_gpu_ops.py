@@ -13,7 +13,7 @@ def backend(tmp_path):
     return Backend(tmp_path / "backend", **ON_GPU, **TOOLKIT)
 
 
-def test_each_planted_fault_is_caught(backend, cuda):
+def test_each_planted_bug_is_caught(backend, cuda):
     rows, _ = backend.plant().check(*cuda, status=1)
     assert statuses(rows) == planted_statuses()
 

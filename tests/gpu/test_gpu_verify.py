@@ -45,7 +45,7 @@ def example(name, tmp_path):
     return Kernel.copy(REPO / "kernels-example" / name, tmp_path / name, **variables)
 
 
-def test_each_planted_fault_costs_one_row(folder, cuda):
+def test_each_planted_bug_costs_one_row(folder, cuda):
     rows = folder.plant("main.cu").rows("verify", *cuda, "--timeout=5", status=1)
     assert by_uuid(rows) == FAULTS
 
@@ -88,7 +88,7 @@ def test_an_example_is_verified_and_timed(name, tmp_path, cuda):
     kernel, report = example(name, tmp_path), tmp_path / "report.jsonl"
     kiln("bench", kernel.root, *cuda, "--compile", f"--report={report}", **kernel.variables)
     for row in read_rows(report):
-        methods = {side: timing["method"] for side, timing in row["timings"].items()}
+        methods = {key: timing["method"] for key, timing in row["timings"].items()}
         assert methods == dict.fromkeys(("solution", "reference", "compile"), "cuda-graph")
 
 

@@ -2,8 +2,12 @@
 
 import json
 import textwrap
+from contextlib import contextmanager
+
+import pytest
 
 from helpers import kiln
+from kernel_kiln.util.diagnostics import KilnError
 
 DOUBLE = "def run(x, fault):\n    return 2 * x\n"
 # A planted solution does what its `fault` input says. Each name stands for its position here.
@@ -124,3 +128,11 @@ def read_rows(report):
 
 def by_uuid(rows, key="status"):
     return {row["uuid"]: row.get(key) for row in rows}
+
+
+@contextmanager
+def refused(code, fact=None):
+    """The block must raise an error with this code, whose text matches the pattern `fact`."""
+    with pytest.raises(KilnError, match=fact) as caught:
+        yield caught
+    assert caught.value.diagnostic.code == code

@@ -5,52 +5,53 @@ import math
 import pytest
 import torch
 
+from kernel_kiln.verify.model import Definition, Random, TensorSpec, Tolerance, Workload
+from kernel_kiln.verify.report.rows import VerificationError
+from kernel_kiln.verify.user_process.outputs import name_outputs
 from kernel_kiln.verify.worker import compare as comparing
 from kernel_kiln.verify.worker.guards import POISONS, Guards, is_altered
-from kernel_kiln.verify.model import Definition, Random, Spec, Tolerance, Workload
-from kernel_kiln.verify.worker.tensors import make_inputs, name_outputs
-from kernel_kiln.verify.stages import Failure
+from kernel_kiln.verify.worker.tensors import make_inputs
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 
 
-def judged(actual, expected, **tolerance):
+def compared(actual, expected, **tolerance):
     try:
         actual, expected = map(torch.as_tensor, (actual, expected))
         return comparing.compare({"y": actual}, {"y": expected}, Tolerance(**tolerance))
-    except Failure as failure:
-        return failure.outcome["correctness"]
+    except VerificationError as failure:
+        return failure.result["correctness"]
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:4])
 @pytest.mark.parametrize("scale", [1e-4, 1, 100])
 def test_defaults_allow_rounding_and_no_more_at_any_scale(dtype, scale):
     expected = (torch.randn(999, generator=torch.manual_seed(0)) * scale).to(dtype)
-    assert judged(expected.nextafter(expected * 2), expected)["wrong"] == 0
-    assert judged(expected * 1.1, expected)["wrong"] > 800
-    assert judged(torch.zeros_like(expected), expected)["wrong"] > 950
+    assert compared(expected.nextafter(expected * 2), expected)["wrong"] == 0
+    assert compared(expected * 1.1, expected)["wrong"] > 800
+    assert compared(torch.zeros_like(expected), expected)["wrong"] > 950
 
 
 def test_another_order_of_summation_passes_and_half_precision_does_not():
     a, b = torch.randn(2, 64, 4096, generator=torch.manual_seed(0))
     expected = (a.double() @ b.double().T).float()
-    assert judged(a @ b.T, expected)["wrong"] == 0
-    assert judged(a.half().float() @ b.half().float().T, expected)["wrong"] > 0
+    assert compared(a @ b.T, expected)["wrong"] == 0
+    assert compared(a.half().float() @ b.half().float().T, expected)["wrong"] > 0
 
 
 def test_masks_do_not_widen_the_tolerance():
     expected = torch.tensor([torch.finfo().min] * 5 + [-math.inf, 1e30, 1.0, 1.0])
-    assert judged(expected.index_fill(0, torch.tensor(8), 1.5), expected)["wrong"] == 1
+    assert compared(expected.index_fill(0, torch.tensor(8), 1.5), expected)["wrong"] == 1
 
 
 @pytest.mark.parametrize("mask", [-1e9, -1e4, -100])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_an_output_that_is_mostly_mask_is_still_held_to_account(mask, dtype):
+def test_an_output_that_is_mostly_mask_is_still_checked(mask, dtype):
     scores = torch.randn(64, 64, generator=torch.manual_seed(0))
     masks = torch.full((64, 64), mask).triu(-20)
     expected = (scores + masks).to(dtype)
-    assert judged(expected.nextafter(expected * 2), expected)["wrong"] == 0
-    assert judged((scores * 1.1 + masks).to(dtype), expected)["wrong"] > 800
+    assert compared(expected.nextafter(expected * 2), expected)["wrong"] == 0
+    assert compared((scores * 1.1 + masks).to(dtype), expected)["wrong"] > 800
 
 
 @pytest.mark.parametrize(
@@ -65,19 +66,23 @@ def test_an_output_that_is_mostly_mask_is_still_held_to_account(mask, dtype):
     ],
 )
 def test_special_values(actual, expected, wrong):
-    assert judged(actual, expected)["wrong"] == wrong
+    assert compared(actual, expected)["wrong"] == wrong
 
 
 def test_rtol_does_not_loosen_indices():
-    assert judged([1001], [1000], atol=0.01, rtol=0.01)["wrong"] == 1
-    assert judged([1001], [1000], atol=1)["wrong"] == 0
+    assert compared([1001], [1000], atol=0.01, rtol=0.01)["wrong"] == 1
+    assert compared([1001], [1000], atol=1)["wrong"] == 0
+
+
+def test_the_worst_element_of_a_scalar_has_no_index():
+    assert compared(2.0, 1.0)["worst"]["index"] == []
 
 
 def test_the_worst_element_is_found_across_chunks(monkeypatch):
     monkeypatch.setattr(comparing, "_CHUNK", 4)
     actual = torch.ones(3, 5)
     actual[0, 1], actual[1, 4], actual[2, 4] = 2, 9, 3
-    result = judged(actual, torch.ones(3, 5))
+    result = compared(actual, torch.ones(3, 5))
     assert (result["wrong"], result["max_absolute_error"]) == (3, 8)
     assert result["worst"]["index"] == [1, 4]
 
@@ -85,7 +90,7 @@ def test_the_worst_element_is_found_across_chunks(monkeypatch):
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int8, torch.int64, torch.bool])
 def test_no_value_equals_both_poisons(dtype):
     first, second = (Guards("cpu", poison).new((3,), dtype) for poison in POISONS)
-    assert judged(first, second)["wrong"] == 3
+    assert compared(first, second)["wrong"] == 3
 
 
 def test_allocations_are_guarded_only_meanwhile_and_may_grow():
@@ -93,9 +98,9 @@ def test_allocations_are_guarded_only_meanwhile_and_may_grow():
     with guards.allocating():
         fresh, grown = torch.empty(3), torch.empty(3).resize_(9).zero_()
     assert fresh.isnan().all()
-    assert (guards.breach(fresh), guards.breach(grown)) == (None, None)
+    assert (guards.overrun(fresh), guards.overrun(grown)) == (None, None)
     fresh.as_strided((4,), (1,)).zero_()
-    assert guards.breach(fresh) == "4 bytes past the end"
+    assert guards.overrun(fresh) == "4 bytes past the end"
     assert torch.empty(3).untyped_storage().nbytes() == 12
 
 
@@ -109,14 +114,15 @@ def test_a_margin_that_is_copied_onto_another_shows():
             targets.append(guards.copy(torch.ones(3)))
         for target in targets:
             target.as_strided((4,), (1,)).copy_(source.as_strided((4,), (1,)))
-            assert guards.breach(target) == "4 bytes past the end"
+            assert guards.overrun(target) == "4 bytes past the end"
 
 
 def test_a_number_is_not_rounded_into_being_right():
-    specs = {"count": Spec(None, "int32")}
+    specs = {"count": TensorSpec(None, "int32")}
     assert name_outputs(2, specs)["count"] == 2
-    with pytest.raises(Failure, match=r"count is 2\.7, not int32"):
+    with pytest.raises(VerificationError, match=r"count.*2\.7.*int32") as caught:
         name_outputs(2.7, specs)
+    assert caught.value.result["status"] == "INCORRECT_DTYPE"
 
 
 def test_a_copy_keeps_strides_and_shows_any_changed_bit():
@@ -130,7 +136,7 @@ def test_a_copy_keeps_strides_and_shows_any_changed_bit():
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "float4_e2m1fn_x2", "int8", "bool"])
 def test_random_inputs_follow_the_seed_and_differ_from_each_other(dtype):
-    inputs = dict.fromkeys("ab", Random(Spec((64,), dtype)))
+    inputs = dict.fromkeys("ab", Random(TensorSpec((64,), dtype)))
     workload = Workload(Definition("d", "t", ""), "u", {}, inputs)
     first, again, other = (make_inputs(workload, "cpu", seed) for seed in (0, 0, 1))
     assert first["a"].dtype == getattr(torch, dtype)

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from backends import COMMON, Backend, planted_statuses, statuses
-from helpers import error_line, kiln
-from kernel_kiln.operators.user_process.implementations import offer_of
+from helpers import error_code, kiln
+from kernel_kiln.operators.user_process.implementations import load_implementation
 from kernel_kiln.operators.user_process.layout import read_layout
 
 SCRIPT = """
@@ -65,7 +65,7 @@ def test_each_scaffolded_function_fits_its_schema(scaffolded, backend):
         backend.implement(operator, source)
         schemas[operator] = source.split('"""')[1]
     for folder in read_layout(backend.root).folders:
-        served = offer_of(folder, folder.name.overloads(), "cpu").served
+        served = load_implementation(folder, folder.name.overloads(), "cpu").served
         assert schemas.pop(folder.path.name) in {str(each.op._schema) for each in served}
     assert not schemas
 
@@ -75,10 +75,10 @@ def test_scaffolding_replaces_only_a_page_and_only_by_force(backend):
     page.write_text("mine")
     before = backend.files()
     output = backend.kiln("scaffold", "relu", "rellu", "add.Tensr", "torch.sin", status=None)
-    assert "nothing was written" in error_line(output)
+    assert error_code(output) == "unknown-operator"
     assert "did you mean relu?" in output
     assert "did you mean sin?" in output
-    assert "'add.Tensr' names no overload" in output
+    assert "'add.Tensr'" in output
     assert backend.files() == before
     output = backend.kiln("scaffold", "relu", "__and__.Tensor")
     assert "kept, as there is no --force: relu" in output
@@ -97,7 +97,7 @@ def test_each_common_operator_shows_its_own_watermark(scaffolded):
     assert scaffolded.files() == before
 
 
-def test_each_planted_fault_is_caught(planted):
+def test_each_planted_bug_is_caught(planted):
     assert statuses(planted.rows) == planted_statuses()
 
 
@@ -110,10 +110,16 @@ def test_a_failure_names_its_cause_and_its_sample(planted):
     assert "SIGABRT" in told["log.default"]
 
 
+def test_a_traceback_has_only_the_users_frames(planted):
+    (log,) = [row["log"] for row in planted.rows if row["definition"] == "sub.Tensor"]
+    assert "sub__Tensor_implementation_v1.py" in log
+    assert "kernel_kiln/" not in log
+
+
 def test_a_pass_says_what_was_not_compared(planted):
     told = messages(planted.rows)
     assert "left out for an argument that it lacks" in told["add_.Tensor"]
-    assert "held to shape only" in told["randn_like.default"]
+    assert "shape only" in told["randn_like.default"]
 
 
 def test_the_report_ends_with_coverage_and_can_be_shown(planted):
@@ -178,16 +184,19 @@ def test_a_script_that_proves_nothing_fails(backend, tmp_path, arguments, status
 
 def test_bad_names_stop_a_check_in_one_report(backend):
     output = backend.implement("rellu", "").kiln("check", "--op=sin,coss", status=None)
-    assert error_line(output).endswith("has 3 faults:")
-    assert "sin is listed, and has no implementation" in output
+    assert error_code(output) == "bad-operator"
+    folder, listed, unimplemented = re.findall(r"(?m)^    .*", output)
+    assert "'rellu'" in folder
+    assert "'coss'" in listed
+    assert "sin/sin_implementation_v1.py" in unimplemented
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--script=absent.py"], "which is no file"),
-        (["--", "5"], "name one with --script"),
-        (["--atol=-1"], "is not a number, 0 or more"),
+        (["--script=absent.py"], "[usage] --script absent.py"),
+        (["--", "5"], "[usage] arguments after --"),
+        (["--atol=-1"], "--atol: '-1'"),
     ],
 )
 def test_bad_options_are_refused(backend, flags, cause):

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from backends import COMMON, Backend
 from kernel_kiln import ops
-from kernel_kiln.operators.user_process.aten_names import Name, by_folder, name_of, read_name
+from kernel_kiln.operators.user_process.aten_names import AtenName, by_folder, name_of, read_name
+from traces import refused
 
 X = torch.tensor([[-1.0, 2.0, 0.5], [3.0, -4.0, 1.5]])
 SEVENS = "def (x): return torch.full_like(x, 7)"
@@ -24,9 +25,9 @@ def routed(backend, **options):
 
 
 def refusal(backend, **options):
-    with pytest.raises(ops.KilnError) as raised, routed(backend, **options):
+    with refused("bad-operator") as raised, routed(backend, **options):
         pass
-    return str(raised.value)
+    return raised.value.diagnostic
 
 
 def is_all(tensor, value):
@@ -36,7 +37,7 @@ def is_all(tensor, value):
 def test_every_overload_round_trips_through_its_folder():
     schemas = [each for each in torch._C._jit_get_all_schemas() if each.name.startswith("aten::")]
     overloads = {name_of(f"{each.name}.{each.overload_name}") for each in schemas}
-    names = overloads | {Name(each.operator) for each in overloads}
+    names = overloads | {AtenName(each.operator) for each in overloads}
     assert len(overloads) > 3000
     assert len({name.folder for name in names}) == len(names)
     for name in names:
@@ -192,41 +193,39 @@ def test_a_routing_that_nothing_reached_warns(backend):
         assert X.relu().max() == 3
 
 
-def test_all_faults_come_in_one_report(backend):
+def test_all_problems_come_in_one_report(backend):
     for folder in ("rellu", "add__Tensr", "add__int", "neg__out", "neg_out", "tanh"):
         backend.implement(folder, SEVENS)
     backend.implement("sin", "import absent").implement("cos", "def sin_kernel_impl(x): pass")
     backend.implement("mm", SEVENS).implement("tan", "from . import helper")
     (backend.root / "tanh").rename(backend.root / "sigmoid")
     (backend.root / "exp").mkdir()
-    heading, *faults = refusal(
-        backend, operators=["exp", "sinn", "sin", "cos", "mm", "tan"]
-    ).splitlines()
+    problems = refusal(backend, operators=["exp", "sinn", "sin", "cos", "mm", "tan"]).details
     expected = [
-        "'rellu' names no ATen operator (did you mean relu?)",
-        "'add__Tensr' names no overload (add has Scalar, ",
-        "'add__int' exists only in TorchScript",
-        "neg__out/ and neg_out/ both name neg.out",
-        "sigmoid/ holds tanh_implementation_v1.py, which is not its implementation",
-        "the listed 'sinn' names no ATen operator",
-        "exp is listed, and has no implementation; write exp/exp_implementation_v1.py",
-        "sin/sin_implementation_v1.py:2: ModuleNotFoundError",
-        "tan/tan_implementation_v1.py:2: ImportError",
-        "has no function cos_kernel_impl; it has sin_kernel_impl",
-        "as it lacks mat2",
+        ("'rellu'", "relu?"),
+        ("'add__Tensr'", "Scalar, "),
+        ("'add__int'", "TorchScript"),
+        ("neg__out/", "neg_out/", "neg.out"),
+        ("sigmoid/", "tanh_implementation_v1.py"),
+        ("'sinn'",),
+        ("exp/exp_implementation_v1.py",),
+        ("sin/sin_implementation_v1.py:2: ModuleNotFoundError",),
+        ("tan/tan_implementation_v1.py:2: ImportError",),
+        ("cos_kernel_impl", "sin_kernel_impl"),
+        ("mm_kernel_impl", "lacks mat2"),
     ]
-    assert heading.endswith(f"has {len(expected)} faults:")
-    for text in expected:
-        assert sum(text in fault for fault in faults) == 1, text
+    assert len(problems) == len(expected)
+    for facts in expected:
+        assert sum(all(fact in problem for fact in facts) for problem in problems) == 1, facts
 
 
 def test_a_missing_or_empty_root_and_a_wrong_device_are_refused(backend):
-    assert "is no folder" in refusal(backend)
+    assert "not a folder" in refusal(backend).message
     (backend.root / "relu").mkdir(parents=True)
-    assert "has no implementation" in refusal(backend)
-    with pytest.raises(ops.KilnError, match="is one operator's folder; name"):
+    assert "no implementation" in refusal(backend).message
+    with refused("bad-operator", f"name {backend.root},"):
         ops.enable(backend.implement("relu", "def (x): return x").root / "relu")
-    with pytest.raises(ops.KilnError, match="pass 'cpu' or 'cuda'"):
+    with refused("usage", "cuda:1"):
         ops.enable(backend.root, device="cuda:1")
 
 
@@ -235,9 +234,9 @@ def test_a_lacking_trailing_argument_allows_only_its_default(backend):
     with routed(backend):
         assert torch.add(X, X, alpha=1).max() == 6
         assert is_all(functional.gelu(X, approximate="none"), 7)
-        with pytest.raises(ops.KilnError, match=r"alpha=2, which add_kernel_impl does not take"):
+        with refused("bad-operator", r"alpha=2.*add_kernel_impl"):
             torch.add(X, X, alpha=2)
-        with pytest.raises(ops.KilnError, match=r"'tanh'.*gelu_implementation_v1\.py"):
+        with refused("bad-operator", r"'tanh'.*gelu_implementation_v1\.py"):
             functional.gelu(X, approximate="tanh")
 
 
@@ -246,7 +245,7 @@ def test_a_factory_need_not_take_what_pytorch_spells_out(backend):
     with routed(backend):
         assert is_all(torch.zeros_like(X), 7)
         assert is_all(torch.arange(3), 1)
-        with pytest.raises(ops.KilnError, match=r"dtype=torch\.int8"):
+        with refused("bad-operator", r"dtype=torch\.int8"):
             torch.zeros_like(X, dtype=torch.int8)
 
 
@@ -272,13 +271,13 @@ def test_a_python_number_keeps_its_weak_dtype(backend):
 )
 def test_a_result_against_the_schema_names_the_file(backend, folder, result, call):
     backend.implement(folder, f"def (x, *rest): return {result}")
-    with routed(backend), pytest.raises(ops.KilnError, match=f"{folder}_implementation_v1"):
+    with routed(backend), refused("bad-operator", f"{folder}_implementation_v1"):
         call()
 
 
 def test_watermarks_are_distinct_even_in_bfloat16(backend):
     for operator in COMMON:
-        for overload in Name(operator).overloads():
+        for overload in AtenName(operator).overloads():
             (backend.root / overload.folder).mkdir(parents=True)
     x = X.bfloat16()
     with routed(backend, watermark=True) as routing:
@@ -336,14 +335,14 @@ def test_training_updates_running_statistics_once(backend):
 @pytest.mark.parametrize(
     ("folder", "call", "cause"),
     [
-        ("dropout", lambda x: functional.dropout(x), "draws random numbers"),
-        ("flatten", lambda x: x.flatten(), "returns a view"),
+        ("dropout", lambda x: functional.dropout(x), "random"),
+        ("flatten", lambda x: x.flatten(), "view"),
     ],
 )
 def test_a_composite_operator_with_no_safe_gradient_says_so(backend, folder, call, cause):
     x = X.clone().requires_grad_()
     with routed(backend.implement(folder, "def (x, *rest): return torch.full_like(x, 7)")):
-        with pytest.raises(ops.KilnError, match=cause):
+        with refused("no-gradient", cause):
             call(x)
         with torch.no_grad():
             assert is_all(call(x), 7)

@@ -10,15 +10,15 @@ from xml.etree import ElementTree
 
 import pytest
 
-from helpers import REPO, error_line, kiln, run
-from kernel_kiln.util.diagnostics import KilnError
+from helpers import REPO, error_code, kiln, run, warning_codes
+from kernel_kiln.verify.model import Definition, Random, Scalar, Stored, TensorSpec, Workload
 from kernel_kiln.verify.report.baseline import Baseline
 from kernel_kiln.verify.report.chart import require_chart, write_chart
-from kernel_kiln.verify.trace.evaluations import write_evaluation
-from kernel_kiln.verify.model import Definition, Random, Scalar, Spec, Stored, Workload
 from kernel_kiln.verify.report.report_file import read_report, writing
 from kernel_kiln.verify.report.rows import FORMAT, Status
 from kernel_kiln.verify.report.table import line, summary, table
+from kernel_kiln.verify.trace.evaluations import write_evaluation
+from traces import refused
 
 TRACE_READER = REPO / ".venv/trace-reader"
 ENVIRONMENT = {
@@ -37,7 +37,7 @@ ENVIRONMENT = {
 }
 EXACT = {"max_absolute_error": 0.0, "max_relative_error": 0.0, "elements": 4, "wrong": 0}
 WORKLOAD = Workload(
-    Definition("norm", "rmsnorm", ""), "u1", {"n": 4}, {"x": Random(Spec((4,), "float32"))}
+    Definition("norm", "rmsnorm", ""), "u1", {"n": 4}, {"x": Random(TensorSpec((4,), "float32"))}
 )
 
 
@@ -98,7 +98,7 @@ def test_an_old_report_stays_until_the_first_row_and_each_row_is_flushed(path):
 @pytest.mark.parametrize("content", [b"[general]\n", b'{"uuid": "a"}\n', b"\xff\0", b"\nnotes"])
 def test_another_kind_of_file_is_never_replaced(path, content):
     path.write_bytes(content)
-    with pytest.raises(KilnError, match="not a Kiln report"), writing(path):
+    with refused("bad-report", path.name), writing(path):
         pytest.fail("the run started")
     assert path.read_bytes() == content
 
@@ -109,7 +109,7 @@ def test_a_report_may_go_to_an_empty_file_a_new_folder_or_nowhere(tmp_path, path
         assert read_report(stored(place, row()))[1] == [row()]
     stored(None, row())
     for place, cause in ((tmp_path, "is a folder"), (path / "r", "is not a folder")):
-        with pytest.raises(KilnError, match=cause), writing(place):
+        with refused("usage", cause), writing(place):
             pytest.fail("the run started")
 
 
@@ -120,7 +120,9 @@ def test_a_cut_off_last_row_is_left_out_with_a_warning(path, capsys):
     assert capsys.readouterr().err == ""
     path.write_bytes(whole[:-9])
     assert read_report(path)[1] == [row()]
-    assert "report.jsonl:3: the last row was cut off" in capsys.readouterr().err
+    output = capsys.readouterr().err
+    assert warning_codes(output) == ["bad-report"]
+    assert "report.jsonl:3: " in output
 
 
 def test_a_report_saved_on_windows_is_read_and_replaced(path):
@@ -133,30 +135,30 @@ def test_a_report_saved_on_windows_is_read_and_replaced(path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (f'"format": {FORMAT}', '"format": 99', ":1: the report has format 99"),
-        ('"environment"', '"other"', ":1: this is not the environment row"),
-        ('"threads": 2', '"threads": true', ":1: threads is True, and must be a whole number"),
+        (f'"format": {FORMAT}', '"format": 99', ":1: .*format 99"),
+        ('"environment"', '"other"', ":1: .*environment row"),
+        ('"threads": 2', '"threads": true', ":1: threads is True"),
         ('"gpu_uuid": null', '"gpu_uuid": 3', ":1: gpu_uuid is 3"),
         ('"PASSED"', '"FINE"', ":2: status is 'FINE'"),
-        ('"uuid": "u1", ', "", ":2: the row lacks uuid"),
+        ('"uuid": "u1", ', "", ":2: .*uuid"),
         ('"median_ms": 1.0', '"median_ms": "1"', ":2: .*median_ms is '1'"),
         ('"median_ms": 1.0', '"median_ms": "NaN"', ":2: .*not finite"),
         ("[1.0]", "[null]", r":2: .*samples_ms\[0\] is None"),
-        ('"calls": 10}}', "", ":2: this line is not one JSON object"),
+        ('"calls": 10}}', "", ":2: .*JSON"),
     ],
 )
 def test_bad_content_is_refused_with_its_line(path, old, new, cause):
     path.write_text(stored(path, timed(1.0)).read_text().replace(old, new))
-    with pytest.raises(KilnError, match=cause):
+    with refused("bad-report", cause):
         read_report(path)
 
 
 def test_a_missing_an_empty_and_a_doubled_report_are_refused(path):
-    assert "cannot read the report" in error_line(kiln("report", path, status=1))
+    assert error_code(kiln("report", path, status=1)) == "bad-report"
     path.touch()
-    with pytest.raises(KilnError, match="is empty"):
+    with refused("bad-report", "empty"):
         read_report(path)
-    with pytest.raises(KilnError, match=":3: a second report"):
+    with refused("bad-report", ":3: "):
         read_report(stored(path, row(), ENVIRONMENT))
 
 
@@ -179,9 +181,9 @@ NOISY = (0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.3)
 )
 def test_only_a_slowdown_beyond_the_noise_is_a_regression(path, then, now, factor, status):
     baseline = Baseline(stored(path, timed(*then)))
-    judged = baseline.judge(timed(*(sample * factor for sample in now)))
-    assert (judged["status"], judged["baseline_ms"]) == (status, 1.0)
-    assert ("baseline 1.00 ms" in judged.get("message", "")) == (status == "REGRESSED")
+    compared = baseline.compare(timed(*(sample * factor for sample in now)))
+    assert (compared["status"], compared["baseline_ms"]) == (status, 1.0)
+    assert ("baseline 1.00 ms" in compared.get("message", "")) == (status == "REGRESSED")
     baseline.require_matched()
 
 
@@ -190,28 +192,28 @@ def test_only_a_slowdown_beyond_the_noise_is_a_regression(path, then, now, facto
 )
 def test_a_baseline_that_matches_nothing_is_an_error(path, other, capsys):
     baseline = Baseline(stored(path, timed(1.0)))
-    assert baseline.judge(timed(9.0, **other)) == timed(9.0, **other)
-    assert baseline.judge(row("TIMEOUT")) == row("TIMEOUT")
-    with pytest.raises(KilnError, match="no row was compared"):
+    assert baseline.compare(timed(9.0, **other)) == timed(9.0, **other)
+    assert baseline.compare(row("TIMEOUT")) == row("TIMEOUT")
+    with refused("bad-baseline", "no row"):
         baseline.require_matched()
-    baseline.judge(timed(1.0))
+    baseline.compare(timed(1.0))
     baseline.require_matched()
-    assert "not in the baseline" in capsys.readouterr().err
+    assert warning_codes(capsys.readouterr().err) == ["bad-baseline"]
 
 
 def test_timings_of_different_methods_fail_the_row(path):
     baseline = Baseline(stored(path, timed(1.0, method="cuda-events")))
-    judged = baseline.judge(timed(0.5))
-    assert judged["status"] == "REGRESSED"
-    assert "cannot be compared" in judged["message"]
-    assert "baseline_ms" not in judged
+    compared = baseline.compare(timed(0.5))
+    assert compared["status"] == "REGRESSED"
+    assert "cuda-events" in compared["message"]
+    assert "baseline_ms" not in compared
 
 
 @pytest.mark.parametrize("change", [{"hardware": "Other"}, {"device": "cpu"}, {"cold_l2": True}])
 def test_a_baseline_from_other_conditions_is_refused(path, change):
     baseline = Baseline(stored(path, timed(1.0)))
     baseline.require_comparable(ENVIRONMENT | {"threads": 8, "gpu_uuid": "GPU-2", "seed": 1})
-    with pytest.raises(KilnError, match=f"{next(iter(change))} was"):
+    with refused("bad-baseline", f"{next(iter(change))} was"):
         baseline.require_comparable(ENVIRONMENT | change)
 
 
@@ -219,15 +221,15 @@ def test_a_baseline_from_other_conditions_is_refused(path, change):
 def test_a_busy_machine_is_suspected_if_the_reference_is_slower_too(path, reference, is_blamed):
     then = row(timings={"solution": timing(1.0), "reference": timing(1.0)})
     now = row(timings={"solution": timing(2.0), "reference": timing(reference)})
-    judged = Baseline(stored(path, then)).judge(now)
-    assert (judged["status"], "may be busy" in judged["message"]) == ("REGRESSED", is_blamed)
+    compared = Baseline(stored(path, then)).compare(now)
+    assert (compared["status"], "may be busy" in compared["message"]) == ("REGRESSED", is_blamed)
 
 
 def test_a_baseline_needs_timings_and_on_cpu_the_same_threads(path):
-    with pytest.raises(KilnError, match="has no timings"):
+    with refused("bad-baseline", "no timings"):
         Baseline(stored(path, row())).require_comparable(ENVIRONMENT)
     baseline = Baseline(stored(path, timed(1.0), device="cpu"))
-    with pytest.raises(KilnError, match="threads was 2 and is 8"):
+    with refused("bad-baseline", r"threads\D+2\D+8"):
         baseline.require_comparable(ENVIRONMENT | {"device": "cpu", "threads": 8})
 
 
@@ -296,10 +298,10 @@ def test_a_chart_grows_with_its_rows(tmp_path, count):
 
 
 def test_a_chart_that_cannot_be_written_is_refused_early(tmp_path, monkeypatch):
-    with pytest.raises(KilnError, match=r"must end in \.svg or \.png"):
+    with refused("usage", r"c\.pdf"):
         require_chart(tmp_path / "c.pdf")
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(KilnError, match="needs matplotlib"):
+    with refused("missing-package", "matplotlib"):
         require_chart(tmp_path / "c.svg")
 
 
@@ -369,6 +371,6 @@ def test_names_never_lead_out_of_the_folder(tmp_path, name):
 def test_links_never_lead_out_of_the_folder(tmp_path):
     (tmp_path / "folder").mkdir()
     (tmp_path / "folder/traces").symlink_to(tmp_path)
-    with pytest.raises(KilnError, match="a link leads"):
+    with refused("usage", "link"):
         write_evaluation(tmp_path / "folder", ENVIRONMENT, timed(1.0), WORKLOAD, "me")
     assert not (tmp_path / "me").exists()

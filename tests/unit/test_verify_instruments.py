@@ -5,17 +5,16 @@ Scripts stand in for those programs, so nothing here shows what they find on a G
 
 import pytest
 
-from helpers import environment, script
+from helpers import environment, error_code, script
 from kernel_kiln.cli.main import main
 from kernel_kiln.settings import read_settings
-from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify import instruments, session
-from kernel_kiln.verify.candidates import Selection, trace_entrants
-from kernel_kiln.verify.gpu_locks import Gpu
+from kernel_kiln.verify.candidates import Selection, trace_candidates
+from kernel_kiln.verify.gpu_choice import VisibleGpu
 from kernel_kiln.verify.isolation import Worker
-from kernel_kiln.verify.messages import Method
+from kernel_kiln.verify.messages import CheckOptions
 from kernel_kiln.verify.runner import rows_of
-from traces import DOUBLE, TraceFolder
+from traces import DOUBLE, TraceFolder, refused
 
 CLEAN = "========= ERROR SUMMARY: 0 errors"
 OVERRUN = """\
@@ -56,16 +55,16 @@ def test_only_a_count_of_no_errors_passes(folder, tmp_path, body, before, after,
     folder.solve("only", f"def run(x, fault): {body}")
     sanitizer = script(tmp_path / "sanitizer", f"echo '{before}'\n\"$@\"\necho '{after}'\n")
     selection = Selection("", "", None, "reference", None)
-    (entrant,) = trace_entrants(folder.root, selection, read_settings({}), "cpu", 300)
+    (candidate,) = trace_candidates(folder.root, selection, read_settings({}), "cpu", 300)
     worker = Worker(environment(), 300, [str(sanitizer)])
-    ((_, row),) = rows_of(entrant, entrant.build(), worker, Method("cpu", sanitize=True))
+    ((_, row),) = rows_of(candidate, candidate.build(), worker, CheckOptions("cpu", sanitize=True))
     assert row["status"] == status
     assert message in row.get("message", "")
 
 
 def test_the_toolkit_comes_before_the_path(toolkit, tmp_path):
     settings = read_settings({"CUDA_HOME": str(toolkit)})
-    with pytest.raises(KilnError, match="there is no ncu in CUDA_HOME or on PATH"):
+    with refused("tool-missing", "ncu"):
         instruments.find_instrument("ncu", settings)
     for place in (tmp_path / "path/ncu", toolkit / "bin/ncu"):
         script(place, "")
@@ -73,18 +72,20 @@ def test_the_toolkit_comes_before_the_path(toolkit, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "installed", "cause"),
+    ("words", "installed", "code", "fact"),
     [
-        (["verify", "--sanitize"], "ncu", "conda-forge's cuda-sanitizer-api"),
-        (["profile"], "compute-sanitizer", "conda-forge's nsight-compute"),
-        (["profile", "--output=notes.txt"], "ncu", "end it in .ncu-rep"),
+        (["verify", "--sanitize"], "ncu", "tool-missing", "cuda-sanitizer-api"),
+        (["profile"], "compute-sanitizer", "tool-missing", "nsight-compute"),
+        (["profile", "--output=notes.txt"], "ncu", "usage", "notes.txt"),
     ],
 )
 def test_a_run_is_refused_before_it_starts(
-    folder, toolkit, monkeypatch, capsys, words, installed, cause
+    folder, toolkit, monkeypatch, capsys, words, installed, code, fact
 ):
-    monkeypatch.setattr(session, "pick_gpu", lambda *_, **__: Gpu("GPU-none", "a stand-in"))
+    monkeypatch.setattr(session, "pick_gpu", lambda *_, **__: VisibleGpu("GPU-none", "a stand-in"))
     script(toolkit / "bin" / installed, "exit 1")
     with pytest.raises(SystemExit, match="1"):
         main([*words, str(folder.root)])
-    assert cause in capsys.readouterr().err
+    output = capsys.readouterr().err
+    assert error_code(output) == code
+    assert fact in output
