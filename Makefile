@@ -38,11 +38,11 @@ coverage: .venv/dev-ready
 test-gpu:
 	PYTHONPATH=$(CURDIR)/builder$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest tests/gpu $(PYTEST_ARGS)
 
-# Builds, audits and tests the examples under every pinned row, in your own Nix store.
+# Builds, audits and tests the examples under every pinned toolchain, in your own Nix store.
 test-matrix:
 	nix run .#fetch -- --all
-	for row in $$(nix eval --raw .#archVariants --apply toString); do \
-		echo "$$row" && nix run ".#ciTests.$$row" -- -q || exit; \
+	for name in $$(nix eval --raw .#archVariants --apply toString); do \
+		echo "$$name" && nix run ".#ciTests.$$name" -- -q || exit; \
 	done
 
 lint: .venv/dev-ready

@@ -19,8 +19,8 @@ def speed_ups(results: Results) -> dict[str, dict[str, float]]:
     for kernel, cases in results.items():
         for case, samples in cases.items():
             # To the peers, a first edit is like any other.
-            rivals = cases.get(case.removeprefix("first "), {})
-            if KILN in samples and (peers := [median(rivals[p]) for p in PEERS if p in rivals]):
+            others = cases.get(case.removeprefix("first "), {})
+            if KILN in samples and (peers := [median(others[p]) for p in PEERS if p in others]):
                 ratios.setdefault(case, {})[kernel] = min(peers) / median(samples[KILN])
     return ratios
 

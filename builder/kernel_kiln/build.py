@@ -18,18 +18,15 @@ from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.pybind11 import pybind11_source
 from kernel_kiln.plan.planner import Plan, make_plan
 from kernel_kiln.plan.sections import wanted_libraries
-from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.build_lock import locked
+from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.files import HEADER_SUFFIXES, Package, read_package
-from kernel_kiln.project.lock import locked
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain import free_threading
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util.console import say, show
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import Digests, KilnError, UnitFile, say, show
 from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import install, remove_shadowing_variants
 from kernel_kiln.variant.names import arch_name, noarch_name

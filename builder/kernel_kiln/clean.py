@@ -4,10 +4,8 @@ import shutil
 from pathlib import Path
 
 from kernel_kiln.compile.cmake.ownership import foreign_entries, is_our_link, is_ours
-from kernel_kiln.project.lock import locked
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.project.build_lock import locked
+from kernel_kiln.util import STATE_FOLDER, KilnError, some_of, warn
 from kernel_kiln.util.storage import discard
 from kernel_kiln.variant.install import STAGING, remove_variant
 from kernel_kiln.variant.ownership import foreign_files, is_development_build

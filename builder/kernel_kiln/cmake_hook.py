@@ -9,7 +9,7 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
     # Imports wait for the action: `compile` runs once for each source, and must start quickly.
     if action == "compile":
         from kernel_kiln.compile.launcher.main import launch
-        from kernel_kiln.util.diagnostics import KilnError
+        from kernel_kiln.util import KilnError
 
         try:
             sys.exit(launch(folder, arguments))
@@ -24,8 +24,7 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
     from kernel_kiln.cli.reporting import reported
     from kernel_kiln.compile.cmake.ownership import refuse_copy_of
     from kernel_kiln.settings import NEUTRAL_VARIABLES, read_settings, variables_from_cmake
-    from kernel_kiln.util import resources, storage
-    from kernel_kiln.util.state import BuildState
+    from kernel_kiln.util import BuildState, resources, storage
 
     with reported():
         root = Path(arguments[0])

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernel_kiln.build import build_kernel
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
-from kernel_kiln.util.console import say
+from kernel_kiln.util import say
 from kernel_kiln.variant.dependencies import Tree, resolve
 from kernel_kiln.variant.local_kernels import key_of, read_overrides
 

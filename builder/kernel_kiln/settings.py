@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.project.model import BACKENDS
+from kernel_kiln.util import KilnError
 from kernel_kiln.util.capacity import usable_cores
-from kernel_kiln.util.diagnostics import KilnError
 
 
 class Option(NamedTuple):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from helpers import REPO, Kernel, error_code, error_line, kiln
-from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing.devices import backend_to_test
 

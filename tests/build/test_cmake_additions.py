@@ -27,7 +27,7 @@ def follows(kernel, name, *words):
     ids = []
     for before, word in zip((None, *words), words, strict=False):
         if before:
-            kernel.edit(name, before, word, keep_date=True)
+            kernel.edit(name, before, word, keep_mtime=True)
             with pytest.raises(KilnError, match=f"stale: {name} changed"):
                 require_fresh(read_project(kernel.root), kernel.variant())
         kernel.build()
@@ -89,7 +89,7 @@ def test_a_custom_command_runs_again_and_a_failing_one_loses_nothing(tiny, folde
         """,
     )
     follows(tiny, "word.txt", "old", "new")
-    tiny.edit("make.sh", '\\"$(cat', '\\"re$(cat', keep_date=True)
+    tiny.edit("make.sh", '\\"$(cat', '\\"re$(cat', keep_mtime=True)
     tiny.build()
     assert tiny.answer() == "renew"
     script(tiny.root / "make.sh", "exit 1")
@@ -112,7 +112,7 @@ def test_a_generated_source_and_a_target_that_always_runs(tiny):
         """,
     )
     for before, word in [("old", "old"), ("old", "new")]:
-        tiny.edit("template.txt", before, word, keep_date=True)
+        tiny.edit("template.txt", before, word, keep_mtime=True)
         tiny.build()
         assert tiny.answer() == word
 
@@ -179,7 +179,7 @@ def test_other_ways_to_make_code_follow_their_inputs(tiny, edited, addition):
     assert tiny.answer() == "old"
     # "folder", in CMakeLists.txt, must stay.
     text = (tiny.root / edited).read_text()
-    tiny.edit(edited, text, re.sub(r"\bold\b", "new", text), keep_date=True)
+    tiny.edit(edited, text, re.sub(r"\bold\b", "new", text), keep_mtime=True)
     tiny.build()
     assert tiny.answer() == "new"
 

@@ -4,7 +4,6 @@ from functools import cache
 
 import pytest
 
-from backends import Backend
 from helpers import (
     CUDA_PYTHON,
     CUDA_WHEELS,
@@ -16,6 +15,7 @@ from helpers import (
     kiln,
 )
 from kernel_kiln.scaffold.pyproject import pyproject_files
+from operator_folders import Backend
 from traces import read_rows
 
 OPS = {"swiglu": "swiglu", "rms-norm": "forward"}

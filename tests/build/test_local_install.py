@@ -13,7 +13,7 @@ CMAKE_BUILD = ("cmake", "--build", "D", "--target", "local_install")
 def test_ninja_keeps_the_variant_and_its_id_right(tiny):
     tiny.build()
     first = tiny.id
-    tiny.edit("include/value.h", "one", "two", keep_date=True)
+    tiny.edit("include/value.h", "one", "two", keep_mtime=True)
     assert compiled(tiny.run(*NINJA)) == ["src/answer.cpp"]
     second = tiny.id
     tiny.write("torch-ext/tiny/extra.py", "")
@@ -37,10 +37,10 @@ def test_plain_cmake_follows_build_toml_and_agrees_with_build_kernel(tiny, gener
     tiny.run(*CMAKE_BUILD)
     assert tiny.answer() == "one"
     tiny.write("src/other.cpp", "const char* answer() { return TEXT; }")
-    tiny.edit("build.toml", "src/answer.cpp", "src/other.cpp", keep_date=True)
+    tiny.edit("build.toml", "src/answer.cpp", "src/other.cpp", keep_mtime=True)
     for word in ("a", "b"):
         flags = f"cxx-flags = ['-DTEXT=\"{word}\"'] #"
-        tiny.edit("build.toml", "cxx-flags =", flags, keep_date=True)
+        tiny.edit("build.toml", "cxx-flags =", flags, keep_mtime=True)
         assert (compiled(tiny.run(*CMAKE_BUILD)), tiny.answer()) == (["src/other.cpp"], word)
     assert "up to date" in tiny.build()
 

@@ -82,7 +82,7 @@ def test_an_install_holds_the_present_files_and_leaves_no_litter(plain, tmp_path
     variants = sorted(path.name for path in (plain.root / "build").iterdir())
     assert variants == ["torch-cpu", "torch-cuda", "torch-rocm"]
 
-    plain.edit("torch-ext/my_op/sub/values.py", "1", "2", keep_date=True)
+    plain.edit("torch-ext/my_op/sub/values.py", "1", "2", keep_mtime=True)
     (plain.root / "torch-ext/my_op/tables/a, b.json").unlink()
     install(plain, site, ".")
     assert imported(site, "my_op.VALUE") == "2"

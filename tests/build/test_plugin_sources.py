@@ -156,10 +156,10 @@ def test_an_altered_variant_is_refused(clone):
     checked(clone.root, variant)
 
     name = str(module.relative_to(clone.root))
-    clone.edit(name, "1", "2", keep_date=True)
+    clone.edit(name, "1", "2", keep_mtime=True)
     py_compile.compile(module)
     assert "extra.py changed" in refusal(clone, "altered-variant")
-    clone.edit(name, "2", "1", keep_date=True)
+    clone.edit(name, "2", "1", keep_mtime=True)
     assert "bytecode for extra.py" in refusal(clone, "altered-variant")
 
     shutil.rmtree(variant / "__pycache__")

@@ -91,10 +91,10 @@ class Author:
         self.kernel.write("CMakeLists.txt", self.random.choice(others))
 
     def added(self, number):
-        self.kernel.edit("added.cpp", "return ", f"return {number} + ", keep_date=True)
+        self.kernel.edit("added.cpp", "return ", f"return {number} + ", keep_mtime=True)
 
     def header(self, number):
-        self.kernel.edit("include/value.h", 'VALUE "', f'VALUE "{number}', keep_date=True)
+        self.kernel.edit("include/value.h", 'VALUE "', f'VALUE "{number}', keep_mtime=True)
 
     def shadow(self, number):
         path = self.kernel.root / "src/value.h"

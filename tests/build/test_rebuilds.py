@@ -42,14 +42,14 @@ def test_a_commit_or_a_touch_starts_no_program_and_imports_no_torch(built):
     assert built.id == first
 
 
-@pytest.mark.parametrize("keep_date", [False, True])
-def test_an_unlisted_header_rebuilds_just_its_user(built, keep_date):
+@pytest.mark.parametrize("keep_mtime", [False, True])
+def test_an_unlisted_header_rebuilds_just_its_user(built, keep_mtime):
     first = built.id
     (built.root / REPORT).touch()
-    built.edit("include/value.h", "one", "two", keep_date)
+    built.edit("include/value.h", "one", "two", keep_mtime)
     assert compiled(built.build()) == [ANSWER]
     assert (built.answer(), built.id != first) == ("two", True)
-    built.edit("include/value.h", "two", "one", keep_date)
+    built.edit("include/value.h", "two", "one", keep_mtime)
     built.build()
     assert (built.answer(), built.id) == ("one", first)
 
@@ -58,7 +58,7 @@ def test_an_old_file_that_changes_and_keeps_its_modification_time_is_noticed(tin
     # Only a file that is some seconds old has its hash remembered.
     time.sleep(2.1)
     tiny.build()
-    tiny.edit("include/value.h", "one", "two", keep_date=True)
+    tiny.edit("include/value.h", "one", "two", keep_mtime=True)
     tiny.build()
     assert tiny.answer() == "two"
 

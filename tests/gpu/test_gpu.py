@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from helpers import DEVELOPMENT_EXAMPLES, EXAMPLES, ON_GPU, REPO, TOOLKIT, Kernel, kiln, run
-from shortcuts import build_optimised_and_plain
+from optimisations import build_optimised_and_plain
 
 RESULT = os.environ.get("KILN_RESULT")
 
@@ -79,7 +79,7 @@ def test_the_pytest_plugin_knows_this_gpu(tmp_path):
     assert f"needs capability 99.0 or later, and the GPU has {capability}" in output
     assert "6 passed, 1 skipped" in output
     assert "[no-gpu-test]" in kernel.run(*strict, "-k", "unmet or is_known", status=1)
-    kernel.edit("csrc/relu_cuda.cu", "#include", "// Edited.\n#include", keep_date=True)
+    kernel.edit("csrc/relu_cuda.cu", "#include", "// Edited.\n#include", keep_mtime=True)
     output = kernel.run(*strict, status=4)
     assert "[stale-build]" in output
     assert "csrc/relu_cuda.cu changed" in output

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from backends import COMMON, Backend, planted_statuses, statuses
 from helpers import ON_GPU, REPO, TOOLKIT, Kernel, kiln
+from operator_folders import COMMON, Backend, planted_statuses, statuses
 
 
 @pytest.fixture

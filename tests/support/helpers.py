@@ -163,12 +163,12 @@ class Kernel:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(textwrap.dedent(text))
 
-    def edit(self, name, old, new, keep_date=False):
+    def edit(self, name, old, new, keep_mtime=False):
         path = self.root / name
         before, text = path.stat(), path.read_text()
         assert old in text
         path.write_text(text.replace(old, new))
-        if keep_date:
+        if keep_mtime:
             os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     def variant(self, pattern="*"):

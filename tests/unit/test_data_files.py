@@ -42,7 +42,7 @@ def test_a_noarch_kernel_takes_all_and_links_become_files(noarch):
     assert set(noarch.metadata()["digest"]["files"]) == own | FILES
     assert noarch.loaded("open(kernel.__path__[0] + '/linked/table.bin').read()") == "7"
     first = noarch.id
-    noarch.edit("shared/table.bin", "7", "8", keep_date=True)
+    noarch.edit("shared/table.bin", "7", "8", keep_mtime=True)
     noarch.build("--backend=cpu")
     assert noarch.id != first
 

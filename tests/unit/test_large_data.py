@@ -70,7 +70,7 @@ def test_a_rebuild_does_not_read_it_and_still_sees_each_change(op, monkeypatch):
         stream.write(b"damage")
     build(op, **RELEASE)
     assert hashlib.sha256(copy.read_bytes()).digest() == intact
-    op.edit(TABLE, "\0" * 1024, "\0" * 1023 + "x", keep_date=True)
+    op.edit(TABLE, "\0" * 1024, "\0" * 1023 + "x", keep_mtime=True)
     build(op, **RELEASE)
     assert op.metadata("torch-cpu")["id"] != first["id"]
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from backends import COMMON, Backend
 from kernel_kiln import ops
 from kernel_kiln.operators.user_process.aten_names import AtenName, by_folder, name_of, read_name
+from operator_folders import COMMON, Backend
 from traces import refused
 
 X = torch.tensor([[-1.0, 2.0, 0.5], [3.0, -4.0, 1.5]])

@@ -8,7 +8,7 @@ from contextlib import suppress
 from kernel_kiln.adopt.setup_py import Extension, Setup
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.backends.cuda.architectures import Arch, merged, parse_arch_list
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Version
 
 # Kiln passes these, or a setting decides them. The C++ standard must be the one that Torch needs.
 _SUPPLIED = re.compile(

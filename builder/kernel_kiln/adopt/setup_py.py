@@ -9,8 +9,7 @@ from typing import Any
 
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.toolchain.torch import find_torch
-from kernel_kiln.util import process, storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, process, storage
 
 # Seconds. It compiles nothing, but it may download a project's dependencies.
 _TIME_LIMIT = 3600

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 
 class Todos:

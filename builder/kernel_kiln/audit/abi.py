@@ -11,9 +11,7 @@ from kernel_kiln.binary.elf import LibraryInfo
 from kernel_kiln.binary.symbols import show_symbols
 from kernel_kiln.cxx.lexer import without_comments
 from kernel_kiln.toolchain.torch import optional_torch
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, Version, some_of
 
 # A mangled name in one of Torch's C++ namespaces.
 _TORCH_CXX = re.compile(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 from kernel_kiln.variant.metadata import METADATA_FILE
 
 

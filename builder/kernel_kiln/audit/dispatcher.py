@@ -9,8 +9,7 @@ from typing import Any
 
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic, some_of
 
 # Torch's message for a schema that does not match its C++ function. Namespaces are dropped.
 _MISMATCH = re.compile(

@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kernel_kiln.util.console import plural, say
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, KilnError, Version, plural, say
 
 # What these audits find will fail for some user, even if it is no error. It is shown as a warning.
 # The other audits' lesser findings may be harmless, and are shown as plain notes.

@@ -10,8 +10,7 @@ from typing import Any
 from kernel_kiln.audit.search import matches_in
 from kernel_kiln.binary.elf import LibraryInfo
 from kernel_kiln.binary.symbols import show_symbols
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, some_of
 
 # Importing Torch or tvm-ffi has loaded these, so they need no search path.
 _FROM_TORCH = r"ld-linux-.*|lib(torch|torch_cpu|c10|gomp|tvm_ffi)\.so(\.\d+)*"

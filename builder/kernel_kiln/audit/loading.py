@@ -11,9 +11,7 @@ from typing import Any
 from kernel_kiln.audit import dispatcher
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.load_dependencies import obstacles, stale_imports, tree_of
-from kernel_kiln.util import process, storage
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, process, some_of, storage
 from kernel_kiln.variant.local_kernels import join_overrides, read_overrides
 from kernel_kiln.variant.metadata import METADATA_FILE, Metadata
 from kernel_kiln.variant.requirements import module_of

@@ -19,7 +19,7 @@ from kernel_kiln.project.validators import (
     satisfying,
     table,
 )
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 from kernel_kiln.variant.metadata import METADATA_FILE, Metadata, read_metadata
 
 _TEXT = matching(r"(?s).*", "a string")

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _LIBRARIES = {"cutlass", "einops", "kernels", "torch", "triton", *sys.stdlib_module_names}

@@ -10,7 +10,7 @@ from kernel_kiln.audit.op_names import op_names
 from kernel_kiln.audit.python_imports import own_name_imports, parse_quietly
 from kernel_kiln.project.files import Package, package_files
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 
 def package_warnings(project: Project, package: Package) -> list[Diagnostic]:

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from kernel_kiln.audit.metadata import require_valid_metadata
 from kernel_kiln.audit.variant_files import files_of, hashes_of
-from kernel_kiln.util import storage
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of, storage, warn
 from kernel_kiln.variant.metadata import METADATA_FILE, Metadata
 from kernel_kiln.variant.sources import differences
 

@@ -14,9 +14,7 @@ from kernel_kiln.audit.op_names import op_names
 from kernel_kiln.binary.elf import read_library
 from kernel_kiln.binary.fatbin import entries_of_library
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, KilnError, Version, warn
 from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.variant.metadata import BackendInfo, Metadata, read_metadata
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from kernel_kiln.audit.search import matches_in
 from kernel_kiln.project.files import METADATA_FILES
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic, some_of
 from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.variant.metadata import METADATA_FILE, Metadata
 from kernel_kiln.variant.names import read_name

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kernel_kiln.audit.python_imports import reachable_nodes
 from kernel_kiln.audit.variant_files import files_of
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.variant.metadata import Metadata
 

@@ -12,7 +12,7 @@ from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, find_torch, optional_torch
 from kernel_kiln.toolchain.tvm_ffi import TvmFfi, find_tvm_ffi
-from kernel_kiln.util.console import say
+from kernel_kiln.util import say
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.host import HostCompiler
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, Version
 
 
 class Search(NamedTuple):

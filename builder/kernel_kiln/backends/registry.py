@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from kernel_kiln.backends.protocol import Backend
 from kernel_kiln.platforms import BACKEND_TABLE
-from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
+from kernel_kiln.project.built_backends import COMPILED_BACKENDS, split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings, label
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 def backend_named(name: str) -> Backend:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln.util.console import some_of
+from kernel_kiln.util import some_of
 
 # Numbers of the ELF format: SHT_<name>, PT_GNU_STACK, DT_<name>, STB_WEAK and STT_FUNC.
 _SYMTAB, _DYNAMIC, _DYNSYM, _GNU_HASH = 2, 6, 11, 0x6FFFFFF6

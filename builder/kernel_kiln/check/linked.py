@@ -10,8 +10,7 @@ from kernel_kiln.check.signatures import Function, SimilarNames, by_name, differ
 from kernel_kiln.check.unlisted import unlisted_definitions
 from kernel_kiln.check.wording import definitions_found, listing
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.console import plural
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, plural
 
 if TYPE_CHECKING:
     from kernel_kiln.check.missing import SourceCheck

@@ -14,7 +14,7 @@ from kernel_kiln.check.signatures import UNKNOWN_SCOPE, Function, SimilarNames, 
 from kernel_kiln.check.unlisted import unlisted_definitions
 from kernel_kiln.check.wording import definitions_found
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 _EXTERNAL_SCOPES = {*LIBRARY_SCOPES, UNKNOWN_SCOPE}
 

@@ -10,8 +10,7 @@ from kernel_kiln.check.signatures import Function, split_list
 from kernel_kiln.cxx.lexer import words_in
 from kernel_kiln.project.files import list_files
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.console import plural
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic, plural
 
 _DEVICES = re.compile(r"(?<!_)(CPU|CUDA|HIP|MPS|XPU|Meta)\b")
 # Parameters that Torch passes beside the schema's arguments, or in their place.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from kernel_kiln.cxx.lexer import words_in
-from kernel_kiln.util.console import plural
+from kernel_kiln.util import plural
 
 _Named = TypeVar("_Named", bound=Any)
 # Stands for a namespace whose name is not known.

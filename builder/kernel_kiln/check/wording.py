@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from kernel_kiln.util.console import plural
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic, plural
 
 
 def definitions_found(found: int, expected: int) -> str:

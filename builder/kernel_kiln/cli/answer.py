@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError, diagnostic_of
+from kernel_kiln.util import Diagnostic, KilnError, diagnostic_of
 
 FORMAT = 1
 

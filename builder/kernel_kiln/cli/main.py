@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernel_kiln.cli.parser import make_parser
 from kernel_kiln.cli.reporting import reported
-from kernel_kiln.util.console import say
+from kernel_kiln.util import say
 
 _SECOND_NAME = "kernel-builder"
 

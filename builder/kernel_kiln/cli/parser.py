@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from kernel_kiln import __version__
 from kernel_kiln.cli import options
 from kernel_kiln.cli.answer import add_json_option
-from kernel_kiln.util.console import show
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic, show
 
 _KERNEL = "the kernel's folder (default: the current one)"
 _KERNEL_OR_TRACE = "the kernel's folder, or a Trace folder (default: the current one)"

@@ -11,7 +11,7 @@ import setuptools
 
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.settings import REPORTING_VARIABLES, read_settings
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.wheel.wheel_file import build_wheel
 
 

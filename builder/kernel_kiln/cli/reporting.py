@@ -5,8 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kernel_kiln.util.console import say, show
-from kernel_kiln.util.diagnostics import KilnError, diagnostic_of
+from kernel_kiln.util import KilnError, diagnostic_of, say, show
 
 
 @contextmanager

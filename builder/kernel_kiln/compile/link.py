@@ -12,10 +12,7 @@ from kernel_kiln.compile.cmake.additions import LIBRARY_TARGET
 from kernel_kiln.compile.objects import HOOK, INPUTS_CHANGING, Objects
 from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.plan.ops_name import name_flag
-from kernel_kiln.util import process, resources, storage
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import STATE_FOLDER, UnitFile
+from kernel_kiln.util import STATE_FOLDER, KilnError, UnitFile, process, resources, say, storage
 
 _ATTEMPTS = 4
 _OWN_INPUTS = ("stamp.cpp.in", "module.cpp", "exports.map")

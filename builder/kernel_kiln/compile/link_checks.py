@@ -10,9 +10,7 @@ from kernel_kiln.plan.frameworks import Framework
 from kernel_kiln.plan.ops_name import PLACEHOLDER, TORCH_MACRO
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.free_threading import how_to_get_parser
-from kernel_kiln.util import storage
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of, storage, warn
 
 
 def missing_provider(framework: Framework, library: SharedLibrary) -> Path | None:

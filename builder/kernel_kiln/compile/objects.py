@@ -22,10 +22,8 @@ from kernel_kiln.cxx.flags import split_words
 from kernel_kiln.plan.planner import Plan
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
-from kernel_kiln.util import resources, storage
+from kernel_kiln.util import KilnError, resources, say, storage
 from kernel_kiln.util.capacity import available_memory
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
 
 if TYPE_CHECKING:
     from kernel_kiln.compile.cmake.added_steps import AddedSteps

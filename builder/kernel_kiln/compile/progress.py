@@ -10,9 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kernel_kiln.compile.reports import COMPILED
-from kernel_kiln.util import process
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.state import BuildState, UnitFile
+from kernel_kiln.util import BuildState, UnitFile, process, some_of
 
 # The silence before a "still" line doubles each time, so that a long build does not fill a log.
 _FIRST_WAIT, _LONGEST_WAIT = 10, 300

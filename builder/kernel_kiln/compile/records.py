@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from kernel_kiln.compile.lookups import Listings, Lookups
-from kernel_kiln.util import storage
-from kernel_kiln.util.digests import Digests
+from kernel_kiln.util import BuildState, Digests, UnitFile, storage
 from kernel_kiln.util.paths import can_normalise
-from kernel_kiln.util.state import BuildState, UnitFile
 
 
 class Compiler(TypedDict):

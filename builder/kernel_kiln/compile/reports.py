@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from kernel_kiln.compile.records import Records
-from kernel_kiln.util import storage
-from kernel_kiln.util.state import BuildState, UnitFile
+from kernel_kiln.util import BuildState, UnitFile, storage
 
 # Starts the line with which a launcher ends.
 COMPILED = "compiled "

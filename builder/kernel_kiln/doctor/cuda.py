@@ -16,7 +16,7 @@ from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, wanted_cuda
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 # What cuInit's statuses mean.
 _INIT_FAILURES = {

@@ -7,8 +7,7 @@ from typing import Any
 
 from kernel_kiln import __version__
 from kernel_kiln.toolchain.fixes import ToolchainError
-from kernel_kiln.util.console import plural
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError, diagnostic_of
+from kernel_kiln.util import Diagnostic, KilnError, diagnostic_of, plural
 
 
 @dataclass

@@ -20,7 +20,7 @@ from kernel_kiln.doctor.cuda import examine_driver, examine_toolkit, list_nvccs
 from kernel_kiln.doctor.examination import Examination
 from kernel_kiln.doctor.nix import examine_nix
 from kernel_kiln.plan.planner import make_plan
-from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import VARIABLES, Settings, read_settings
@@ -30,9 +30,7 @@ from kernel_kiln.toolchain.host import HostCompiler, find_host_compiler
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, find_torch, optional_torch
 from kernel_kiln.toolchain.tvm_ffi import TvmFfi, find_tvm_ffi
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import BuildState
+from kernel_kiln.util import BuildState, Digests, KilnError
 
 
 def examine(root: Path, environment: Mapping[str, str]) -> Examination:

@@ -11,9 +11,8 @@ from kernel_kiln.doctor.surroundings import add_program
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, Version
 from kernel_kiln.util.process import capture
-from kernel_kiln.util.versions import Version
 
 # The first that can download the toolchain by itself; see nix/source.nix.
 _SELF_SUFFICIENT = Version(2, 24)

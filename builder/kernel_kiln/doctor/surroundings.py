@@ -12,9 +12,8 @@ from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.build_tools import build_tool, find_cache
 from kernel_kiln.toolchain.fixes import export, pip_install
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, UserCache
 from kernel_kiln.util.process import capture
-from kernel_kiln.util.state import UserCache
 
 
 def build_tools(report: Examination, probes: Probes) -> dict[str, Path]:

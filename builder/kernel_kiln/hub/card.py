@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, warn
 
 # `license: {{ license }}` on a line of its own. The match ends before the closing braces.
 _LICENSE_LINE = r"(?m)^(license: *\{\{ *license)(?= *\}\}\s*$)"

@@ -10,8 +10,7 @@ from kernel_kiln.audit.run import require_passing
 from kernel_kiln.hub.card import read_card, render_card
 from kernel_kiln.hub.changes import File, Part
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, warn
 from kernel_kiln.variant.folders import variants_in
 from kernel_kiln.variant.metadata import Metadata, read_metadata
 from kernel_kiln.variant.provenance import git_source

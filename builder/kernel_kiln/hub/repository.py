@@ -11,8 +11,7 @@ from urllib.parse import quote
 
 from kernel_kiln.hub.changes import Commit, File
 from kernel_kiln.toolchain.fixes import pip_install
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import KilnError, Version
 
 # The oldest client that `kernels` takes. It knows repositories of the type `kernel`.
 _OLDEST_CLIENT = "1.10"

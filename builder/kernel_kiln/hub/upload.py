@@ -7,8 +7,7 @@ from itertools import product
 from kernel_kiln.hub.changes import Part, plan_commits
 from kernel_kiln.hub.release import Release
 from kernel_kiln.hub.repository import BranchMovedError, Repository
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, warn
 from kernel_kiln.variant.names import shadows
 
 MAIN = "main"

@@ -12,10 +12,7 @@ from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.toolchain.host import find_host_compiler
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import optional_torch, pip_site, wheel_folders
-from kernel_kiln.util import process
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import BuildState
+from kernel_kiln.util import BuildState, Digests, KilnError, process
 
 
 class CudaTools:

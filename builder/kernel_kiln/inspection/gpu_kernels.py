@@ -9,11 +9,9 @@ from kernel_kiln.inspection.cuda_tools import CudaTools
 from kernel_kiln.inspection.history import build_before, keep_build
 from kernel_kiln.inspection.listings import KernelListings
 from kernel_kiln.inspection.pairing import Change, KernelPair, paired
-from kernel_kiln.project.lock import locked
+from kernel_kiln.project.build_lock import locked
 from kernel_kiln.settings import Settings
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import BuildState
+from kernel_kiln.util import BuildState, KilnError, some_of
 from kernel_kiln.variant.metadata import read_metadata
 
 

@@ -4,8 +4,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_kiln.util import storage
-from kernel_kiln.util.state import BuildState
+from kernel_kiln.util import BuildState, storage
 
 
 def keep_build(state: BuildState, variant_id: str, library: Path) -> None:

@@ -10,10 +10,7 @@ from kernel_kiln.binary.fatbin import fatbin_entries
 from kernel_kiln.compile.records import Record
 from kernel_kiln.inspection.cuda_tools import CudaTools
 from kernel_kiln.settings import Settings
-from kernel_kiln.util import process, storage
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import BuildState, UnitFile
+from kernel_kiln.util import BuildState, KilnError, UnitFile, process, say, storage
 
 # The head of a function's definition in PTX.
 _HEAD = re.compile(

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.operators.messages import OPINFO, SCRIPT, CheckJob, Survey, nothing_implemented
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of, warn
 from kernel_kiln.verify.isolation import Worker, WorkerError
 from kernel_kiln.verify.messages import CheckOptions
 from kernel_kiln.verify.model import Tolerance

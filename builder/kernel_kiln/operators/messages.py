@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import Tolerance
 
 # A source of samples is one of these, or the name of a dtype.

@@ -14,8 +14,7 @@ from kernel_kiln.operators.user_process import schemas
 from kernel_kiln.operators.user_process.aten_names import AtenName, read_name
 from kernel_kiln.operators.user_process.layout import first_file
 from kernel_kiln.scaffold.pyproject import write_files
-from kernel_kiln.util import resources
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, resources
 
 _MODULES = ("linalg", "special", "fft")
 

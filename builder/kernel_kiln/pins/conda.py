@@ -9,8 +9,7 @@ from pathlib import Path
 from kernel_kiln.pins.download import download, unpack_package
 from kernel_kiln.pins.pin import GLIBC, SYSTEM, Pin, nar_sha256
 from kernel_kiln.pins.rattler import conda_forge_url, load_rattler
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say
 
 _OLDEST_HOST = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
 

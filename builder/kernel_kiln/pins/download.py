@@ -9,7 +9,7 @@ from kernel_kiln.pins.pin import Pin, file_sha256, nar_sha256
 from kernel_kiln.pins.rattler import conda_forge_url, load_rattler
 from kernel_kiln.pins.trees import tree_from_git, tree_from_wheel
 from kernel_kiln.pins.wheel_download import download_pinned_wheel
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 def download(pin: Pin, folder: Path, mirrors: Mirrors | None = None) -> Path:

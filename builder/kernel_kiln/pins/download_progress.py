@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.util.console import plural, say
+from kernel_kiln.util import plural, say
 
 # Seconds between reports on the files that are under way. A log gets fewer than a terminal.
 _INTERVAL = 2 if sys.stderr and sys.stderr.isatty() else 20

@@ -9,10 +9,7 @@ from pathlib import Path
 from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, read_lock
 from kernel_kiln.pins.pin import Pin, nar_sha256, normal_name
 from kernel_kiln.project.model import HeaderLibrary, Project
-from kernel_kiln.util import storage
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import BuildState, UserCache
+from kernel_kiln.util import BuildState, KilnError, UserCache, say, storage
 
 
 def header_folders(project: Project, names: Iterable[str], state: BuildState) -> list[str]:

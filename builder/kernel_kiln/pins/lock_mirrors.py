@@ -22,9 +22,7 @@ from kernel_kiln.pins.mirrors import (
 from kernel_kiln.pins.pin import Pin
 from kernel_kiln.pins.rattler import conda_forge_url
 from kernel_kiln.pins.wheels import versions_of
-from kernel_kiln.util import storage
-from kernel_kiln.util.console import say
-from kernel_kiln.util.state import UserCache
+from kernel_kiln.util import UserCache, say, storage
 
 
 def resolve_mirrors(lock: Lock) -> Mirrors:

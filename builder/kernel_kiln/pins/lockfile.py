@@ -9,9 +9,7 @@ from typing import Any, NotRequired, TypedDict
 from kernel_kiln.pins.mirrors import PIP_LISTS, Mirrors
 from kernel_kiln.pins.pin import PYTHON, SYSTEM, Pin
 from kernel_kiln.platforms import BACKEND_TABLE
-from kernel_kiln.util import resources, storage
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import KilnError, Version, resources, storage
 
 FORMAT = 1
 OWN_PINS = resources.NIX / "pins.json"

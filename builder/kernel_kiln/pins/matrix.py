@@ -12,8 +12,7 @@ from kernel_kiln.pins.mirrors import pip_variables, torch_index, without_credent
 from kernel_kiln.pins.pin import GLIBC, SYSTEM, Pin
 from kernel_kiln.pins.wheels import download_wheel, resolve_wheels, versions_of
 from kernel_kiln.toolchain.torch import version_values
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import KilnError, Version
 
 # Every nvcc from 12.0 accepts it, and it needs little that manylinux_2_28's libstdc++ lacks.
 DEFAULT_GCC = 12

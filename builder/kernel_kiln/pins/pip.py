@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 # Constraints are for what the user installs; a development shell sets one itself.
 NO_CONSTRAINTS = {"PIP_CONSTRAINT": os.devnull}

@@ -15,7 +15,7 @@ from kernel_kiln.pins.download import contents, download, download_archive
 from kernel_kiln.pins.download_progress import DownloadProgress
 from kernel_kiln.pins.mirrors import Mirrors
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.util.process import capture
 
 _PARALLEL_DOWNLOADS = 4

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernel_kiln.pins.mirrors import git_url, is_remote
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.util.process import capture
 
 # The files must be as committed, whatever the user's settings would do to a checkout.

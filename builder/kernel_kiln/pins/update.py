@@ -15,9 +15,7 @@ from kernel_kiln.pins.pin import SYSTEM, Pin, normal_name
 from kernel_kiln.pins.wheels import resolve_wheels, resolve_without_torch
 from kernel_kiln.project.model import HeaderLibrary, Project
 from kernel_kiln.project.reader import header_libraries, read_project
-from kernel_kiln.util.console import say, some_of
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import KilnError, Version, say, some_of
 
 _SHARED_WHEELS = ("runtime", "build-tools", "test-tools")
 

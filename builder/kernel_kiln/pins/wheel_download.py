@@ -7,7 +7,7 @@ from pathlib import Path
 from kernel_kiln.pins.mirrors import Mirrors, pip_mirrors, pip_variables, torch_index
 from kernel_kiln.pins.pin import PIP_TARGET, Pin
 from kernel_kiln.pins.pip import NO_CONSTRAINTS, pip_command
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.util.process import run
 
 

@@ -14,8 +14,7 @@ from urllib.parse import unquote, urlsplit
 from kernel_kiln.pins.mirrors import pip_variables
 from kernel_kiln.pins.pin import GLIBC, PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
 from kernel_kiln.pins.pip import NO_CONSTRAINTS, pip_import_path
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say
 from kernel_kiln.util.process import capture
 
 # --python-version chooses wheels, but markers ask these two functions (PEP 508).

@@ -16,7 +16,7 @@ from kernel_kiln.platforms import BACKEND_TABLE, DEVICE_LANGUAGES
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
 from kernel_kiln.project.model import LANGUAGES, Project, Section
 from kernel_kiln.settings import Settings
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 @dataclass(frozen=True)

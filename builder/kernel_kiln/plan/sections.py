@@ -2,7 +2,7 @@
 
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.project.model import NOT_HEADERS, Project, Section
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 def check_versions(project: Project, toolchain: Toolchain) -> None:

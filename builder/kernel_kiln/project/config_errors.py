@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.project.limits import MAX_ERRORS
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError
 
 # The path to a value: the names of tables, and indices in arrays.
 Key = tuple[str | int, ...]

@@ -8,10 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.digests import SETTLED_NS, Digests, status_of
-from kernel_kiln.util.state import UserCache
+from kernel_kiln.util import Digests, KilnError, UserCache, storage
+from kernel_kiln.util.digests import SETTLED_NS, status_of
 
 BLOCK_SIZE = 1 << 20
 UNREADABLE_HINT = "make it readable, or move it out of the package"

@@ -15,7 +15,7 @@ from kernel_kiln.project.source_checks import (
     source_errors,
 )
 from kernel_kiln.project.syntax import parse, read_text
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 # The files that go into a variant, by their path there. Only Python is held in memory.
 Package = Mapping[str, bytes | DataFile]

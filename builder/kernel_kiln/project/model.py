@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_kiln.platforms import DEVICE_LANGUAGES
-from kernel_kiln.util.versions import Bounds, Version
+from kernel_kiln.util import Version
+from kernel_kiln.util.versions import Bounds
 
 BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
 # The suffixes of the sources that are compiled, with CMake's name for their language.

@@ -6,7 +6,7 @@ from typing import Any
 from kernel_kiln.project.config_errors import shown
 from kernel_kiln.project.toml_editor import Names, TomlEditor
 from kernel_kiln.project.validators import as_table
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 _UNIVERSAL = ["cann", "cpu", "cuda", "metal", "neuron", "rocm", "xpu"]
 _CUDA_PACKAGE = "nvidia-cutlass-dsl"

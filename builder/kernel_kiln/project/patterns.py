@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kernel_kiln.project.build_outputs import is_build_output
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.util import STATE_FOLDER
 
 # Nix leaves these and the build outputs out, so a wildcard that entered them would differ there.
 _SKIPPED_AT_THE_TOP = ("tests", "benchmarks", "docs")

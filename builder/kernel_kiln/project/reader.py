@@ -11,8 +11,8 @@ from kernel_kiln.project.patterns import expand
 from kernel_kiln.project.schema import FRAMEWORKS, find_errors
 from kernel_kiln.project.source_checks import document_source_errors
 from kernel_kiln.project.syntax import parse, read_text
-from kernel_kiln.util import storage
-from kernel_kiln.util.versions import Bounds, Version
+from kernel_kiln.util import Version, storage
+from kernel_kiln.util.versions import Bounds
 
 
 def read_project(root: Path, *, has_sources: bool = True) -> Project:

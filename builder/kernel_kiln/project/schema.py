@@ -18,8 +18,8 @@ from kernel_kiln.project.validators import (
     satisfying,
     table,
 )
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.versions import DECLARED, Version
+from kernel_kiln.util import Diagnostic, Version
+from kernel_kiln.util.versions import DECLARED
 
 FRAMEWORKS = ("torch", "torch-noarch", "tvm-ffi", "mlx-noarch")
 NAME_PATTERN = rf"[a-z][-a-z0-9]{{0,{MAX_NAME - 2}}}[a-z0-9]"

@@ -10,7 +10,7 @@ from kernel_kiln.platforms import BACKEND_TABLE
 from kernel_kiln.project.config_errors import Key, bad_value, shown
 from kernel_kiln.project.patterns import is_pattern, matches
 from kernel_kiln.project.validators import as_table, closest
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 BROKEN_LINK_HINT = "fix it (Nix cannot follow a link out of the kernel)"
 _DEFAULT_HINT = "fix or remove it"

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernel_kiln.project.config_errors import shown
 from kernel_kiln.project.limits import MAX_BYTES, MAX_DEPTH, MAX_TOKENS, MAX_WORD
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 # Closing quotes are optional, so that nothing backtracks.
 TOKEN = re.compile(

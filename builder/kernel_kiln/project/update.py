@@ -16,9 +16,7 @@ from kernel_kiln.project.schema import FRAMEWORKS, NAME_PATTERN, find_errors
 from kernel_kiln.project.syntax import parse, read_text
 from kernel_kiln.project.toml_editor import Names, TomlEditor
 from kernel_kiln.project.validators import as_table
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import KilnError, Version, storage
 
 _Step = Callable[[dict[str, Any], TomlEditor], Iterable[str]]
 _VERSION_KEYS = ("minver", "maxver", "cuda-minver", "stable-abi")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kernel_kiln.project.config_errors import Key, bad_value, shown
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 Schema = Mapping[str, Any]
 # Yields every error in a value, which lies at the given key.

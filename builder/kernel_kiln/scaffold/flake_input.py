@@ -10,8 +10,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from kernel_kiln import __version__
 from kernel_kiln.pins.pin import file_sha256
-from kernel_kiln.util import resources, storage
-from kernel_kiln.util.console import warn
+from kernel_kiln.util import resources, storage, warn
 
 _FLAKE_PARTS = ("builder", "templates", "flake.nix", "flake.lock")
 

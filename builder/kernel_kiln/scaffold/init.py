@@ -5,14 +5,12 @@ import re
 from pathlib import Path
 
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, empty_lock, lock_text
-from kernel_kiln.project.backends import COMPILED_BACKENDS
+from kernel_kiln.project.built_backends import COMPILED_BACKENDS
 from kernel_kiln.project.schema import NAME_PATTERN
 from kernel_kiln.scaffold.flake_input import kiln_input
 from kernel_kiln.scaffold.pyproject import pyproject_files, write_files
 from kernel_kiln.scaffold.tracking import show_to_nix
-from kernel_kiln.util import resources
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, resources, warn
 
 UNCOMPILED_BACKENDS = [name for name in ("metal", "rocm", "xpu") if name not in COMPILED_BACKENDS]
 DEFAULT_LICENSE = "Apache-2.0"

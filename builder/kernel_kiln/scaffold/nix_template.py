@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from kernel_kiln.project.backends import COMPILED_BACKENDS
+from kernel_kiln.project.built_backends import COMPILED_BACKENDS
 from kernel_kiln.scaffold.init import DEFAULT_LICENSE, template_files
 from kernel_kiln.scaffold.pyproject import write_files
 from kernel_kiln.util import resources

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from kernel_kiln.compile.cmake.folder import CMAKE_MARK
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util import resources, storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, resources, storage
 
 # A file with its mark works with Kiln already, and may hold the author's additions.
 # Building needs nothing from pyproject.toml, so any will do.

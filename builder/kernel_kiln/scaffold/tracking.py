@@ -3,8 +3,7 @@
 import shutil
 from pathlib import Path
 
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, warn
 from kernel_kiln.util.process import capture
 
 

@@ -1,6 +1,6 @@
 """The pytest plugin. It has no entry point, so it runs only where it is asked for by name."""
 
-from kernel_kiln.util.diagnostics import KilnError, diagnostic_of
+from kernel_kiln.util import KilnError, diagnostic_of
 
 PLUGIN = "kernel_kiln.testing.plugin"
 ALLOW_HUB = "--kiln-allow-hub"

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from kernel_kiln.testing import ABORT_EXPLAINED, ACTIVITY_VARIABLE, message_of
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.variant.metadata import METADATA_FILE
 
 _Handler = ctypes.CFUNCTYPE(None)

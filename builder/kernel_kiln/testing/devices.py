@@ -5,7 +5,7 @@ import importlib.util
 import os
 from typing import Any
 
-from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.model import Project
 from kernel_kiln.variant.loader import gpu_backend_of
 

@@ -10,7 +10,7 @@ from kernel_kiln.testing import message_of
 from kernel_kiln.testing.devices import DEVICES, can_run
 from kernel_kiln.testing.guard import Guard
 from kernel_kiln.testing.kernel_under_test import KernelUnderTest
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 GUARD = pytest.StashKey[Guard]()
 KERNELS = pytest.StashKey[list[KernelUnderTest]]()

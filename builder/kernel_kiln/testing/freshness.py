@@ -9,9 +9,7 @@ from pathlib import Path
 
 from kernel_kiln.project.files import METADATA_FILES
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.digests import Digests
+from kernel_kiln.util import Digests, KilnError, some_of
 from kernel_kiln.variant.metadata import Metadata, read_metadata
 from kernel_kiln.variant.ownership import files_in
 from kernel_kiln.variant.sources import changes, differences

@@ -16,8 +16,7 @@ import pytest
 from kernel_kiln.testing import message_of
 from kernel_kiln.testing.import_hooks import AfterImport, Alias
 from kernel_kiln.testing.kernel_under_test import KernelUnderTest
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import KilnError, Version
 from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.variant.local_kernels import read_overrides
 from kernel_kiln.variant.metadata import Metadata, read_metadata

@@ -15,7 +15,7 @@ from kernel_kiln.testing.kernel_under_test import KernelUnderTest
 from kernel_kiln.testing.markers import MARKERS, is_gpu_test, unmet_need
 from kernel_kiln.testing.shadowing_modules import ShadowingModules
 from kernel_kiln.testing.strict import StrictMode, label_report
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError
 from kernel_kiln.variant.dependencies import with_dependencies
 from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
 

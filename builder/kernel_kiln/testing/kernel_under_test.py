@@ -10,7 +10,7 @@ from kernel_kiln.project.model import Project
 from kernel_kiln.testing import devices
 from kernel_kiln.testing.freshness import require_fresh
 from kernel_kiln.testing.variant_choice import choose_variant
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.variant.dependencies import Dependency, resolve
 from kernel_kiln.variant.local_kernels import key_of, read_overrides
 from kernel_kiln.variant.metadata import Metadata

@@ -7,8 +7,7 @@ import pytest
 from kernel_kiln.testing import message_of
 from kernel_kiln.testing.devices import torch
 from kernel_kiln.testing.kernel_under_test import KernelUnderTest
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import KilnError, Version
 
 MARKERS = (
     "kernels_ci: a test that is quick enough for CI",

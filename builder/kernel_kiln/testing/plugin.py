@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernel_kiln.testing import ALLOW_HUB, message_of
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 _HOOKS = "kiln-hooks"
 _TOO_DEEP = pytest.StashKey[list[Path]]()

@@ -3,7 +3,7 @@
 import pytest
 
 from kernel_kiln.testing import message_of
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 _LABEL = "kiln_gpu"
 

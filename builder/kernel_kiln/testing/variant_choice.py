@@ -6,7 +6,7 @@ from kernel_kiln.project.model import Project
 from kernel_kiln.testing.devices import native_backend
 from kernel_kiln.toolchain.torch import find_torch, optional_torch
 from kernel_kiln.toolchain.tvm_ffi import find_tvm_ffi
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.variant.metadata import METADATA_FILE
 from kernel_kiln.variant.names import noarch_name, outranks, read_name, tvm_ffi_version
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from kernel_kiln.settings import Settings, label
 from kernel_kiln.toolchain.fixes import ToolchainError, pip_install
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError
 
 
 def build_tool(probes: Probes, name: str) -> Path:

@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 class ToolchainError(KilnError):

@@ -6,8 +6,7 @@ import sysconfig
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.fixes import ToolchainError
-from kernel_kiln.util.console import show
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic, show
 
 _CHECK = "free-threaded"
 _PYBIND11 = re.compile(rb"pybind|PYBIND11_MODULE|torch/extension\.h")

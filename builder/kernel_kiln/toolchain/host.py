@@ -10,7 +10,7 @@ from kernel_kiln.platforms import SYSTEMS
 from kernel_kiln.settings import label
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError
 from kernel_kiln.util.process import capture
 
 _GOLD_MACHINES = [system.machine for system in SYSTEMS.values() if system.links_with_gold]

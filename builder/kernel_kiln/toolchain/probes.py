@@ -8,9 +8,7 @@ from typing import Any
 
 from kernel_kiln import __version__
 from kernel_kiln.settings import COMPILER_VARIABLES
-from kernel_kiln.util import storage
-from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import BuildState
+from kernel_kiln.util import BuildState, Digests, storage
 
 # A probe returns its answer, and the files that the answer depends on.
 Probe = Callable[[], tuple[dict[str, Any], list[str]]]

@@ -11,7 +11,7 @@ from kernel_kiln.binary.symbols import SharedLibrary
 from kernel_kiln.toolchain.fixes import export
 from kernel_kiln.toolchain.host import HostCompiler
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError
 from kernel_kiln.util.process import capture
 
 # One process has one copy of each, and the framework loads it before any kernel.

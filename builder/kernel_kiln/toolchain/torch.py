@@ -11,8 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernel_kiln.toolchain.fixes import ToolchainError, pip_install
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, Version
 
 # The folders of Torch's own headers.
 TORCH_FOLDERS = ("ATen", "c10", "caffe2", "torch")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_kiln.toolchain.fixes import ToolchainError, pip_install
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, Version
 
 _DISTRIBUTION = "apache-tvm-ffi"
 _PARTS = ("_version.py", "include/tvm/ffi/c_api.h", "lib/libtvm_ffi.so")

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from kernel_kiln.project.data import DataDigests, DataFile, sha256_of
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, storage
 
 LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
 _UNIX = 3

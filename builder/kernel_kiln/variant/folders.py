@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.variant.metadata import METADATA_FILE, read_metadata
 from kernel_kiln.variant.names import read_name
 from kernel_kiln.variant.ownership import is_development_build

@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util.console import say, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say, warn
 from kernel_kiln.util.storage import discard
 from kernel_kiln.variant import ownership
 from kernel_kiln.variant.contents import Variant

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Version
 from kernel_kiln.variant.local_kernels import read_overrides
 
 _FIRST_TO_PASS_ON_BACKEND = Version(0, 17)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kernel_kiln.project.model import Project
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 def key_of(project: Project) -> str:

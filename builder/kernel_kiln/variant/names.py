@@ -9,7 +9,7 @@ from kernel_kiln.backends.registry import backend_named
 from kernel_kiln.platforms import BACKEND_TABLE
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Version
 
 # The loader's order of preference, worst first.
 _FRAMEWORKS = ("tvm-ffi", "torch", "torch-stable-abi")

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of
 from kernel_kiln.variant.metadata import METADATA_FILE, Metadata, read_metadata
 
 

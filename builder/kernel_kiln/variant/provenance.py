@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kernel_kiln import __version__
 from kernel_kiln.project.build_outputs import BUILD_OUTPUTS
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.util.process import capture
 
 

@@ -15,8 +15,7 @@ from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.project.data import sha256_of
 from kernel_kiln.project.files import Package, list_headers, read_package
 from kernel_kiln.project.model import Project
-from kernel_kiln.util import resources, storage
-from kernel_kiln.util.digests import Digests
+from kernel_kiln.util import Digests, resources, storage
 
 _DIGITS = 16
 _CMAKE_LISTS = "CMakeLists.txt"

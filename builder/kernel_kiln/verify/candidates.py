@@ -16,8 +16,7 @@ from kernel_kiln.build import build_kernel
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
-from kernel_kiln.util.console import say, some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say, some_of, warn
 from kernel_kiln.variant.local_kernels import join_overrides, key_of
 from kernel_kiln.verify import DEFAULT_TIMEOUT
 from kernel_kiln.verify.isolation import Worker, cache_of
@@ -97,8 +96,8 @@ def project_candidate(
     if selection.solution not in project.name:
         _require_some([], "--solution", selection.solution, [project.name])
     tree = dependency_tree(project, device)
-    for fault in tree.errors:
-        raise KilnError(fault, "bad-dependency")
+    for problem in tree.errors:
+        raise KilnError(problem, "bad-dependency")
     worker.environment["LOCAL_KERNELS"] = join_overrides(own_overrides(project) | tree.places)
     cases: list[Case] = []
     if (data / REFERENCES).is_file():

@@ -9,8 +9,7 @@ from contextlib import ExitStack, redirect_stdout
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import FLAG_VARIABLES, Settings, read_settings
-from kernel_kiln.util.console import say, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say, warn
 from kernel_kiln.util.process import capture
 from kernel_kiln.verify import DEVICE_TYPES
 from kernel_kiln.verify.candidates import Candidate, Selection, project_candidate, trace_candidates

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from kernel_kiln.backends.cuda.gpus import NO_DEVICE
 from kernel_kiln.toolchain.torch import find_torch
-from kernel_kiln.util import process
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, process, warn
 
 _ASK_DRIVER = """
 import json, sys

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernel_kiln.backends.cuda.search import SYSTEM
 from kernel_kiln.settings import Settings
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 _PACKAGES = {"compute-sanitizer": "cuda-sanitizer-api", "ncu": "nsight-compute"}
 

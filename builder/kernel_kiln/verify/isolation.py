@@ -13,10 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit.dispatcher import crash
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, UserCache, storage
 from kernel_kiln.util.process import DEVNULL, Process, start
-from kernel_kiln.util.state import UserCache
 from kernel_kiln.verify import DEFAULT_TIMEOUT, stages
 from kernel_kiln.verify.messages import EVENTS, MESSAGE, REQUESTS
 from kernel_kiln.verify.report.rows import CaseResult

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify import stages
 from kernel_kiln.verify.candidates import Candidate
 from kernel_kiln.verify.isolation import Worker, WorkerError

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from kernel_kiln.toolchain.fixes import pip_install
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.gpu_choice import pick_gpu
 from kernel_kiln.verify.gpu_locks import locked
 from kernel_kiln.verify.isolation import Worker, worker_environment

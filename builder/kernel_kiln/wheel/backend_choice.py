@@ -7,8 +7,7 @@ from kernel_kiln.build import build_kernel
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.torch import version_values
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say
 from kernel_kiln.variant.loader import gpu_backend_of
 from kernel_kiln.variant.names import noarch_name
 

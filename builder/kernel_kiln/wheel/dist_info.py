@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import find_torch
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Version
 from kernel_kiln.variant.metadata import Metadata
 from kernel_kiln.variant.requirements import distribution_of
 

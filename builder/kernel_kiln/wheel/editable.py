@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util.console import some_of
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of
 from kernel_kiln.variant.ownership import own_metadata
 from kernel_kiln.variant.sources import changes
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_kiln.project.data import BLOCK_SIZE, DataDigests, DataFile
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.variant.metadata import METADATA_FILE, Metadata, read_metadata
 
 

@@ -14,11 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_kiln import __version__
-from kernel_kiln.project.lock import locked
+from kernel_kiln.project.build_lock import locked
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, storage
 from kernel_kiln.wheel.backend_choice import build_variant
 from kernel_kiln.wheel.dist_info import core_metadata, tag, version
 from kernel_kiln.wheel.editable import editable_module

@@ -10,7 +10,7 @@ from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.run import require_passing
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util.console import say
+from kernel_kiln.util import say
 
 
 def main() -> None:

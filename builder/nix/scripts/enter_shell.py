@@ -26,7 +26,7 @@ def find_root(folder: str) -> Path:
 def with_local_dependencies(local_kernels: str, folders: list[str], kiln: str) -> str:
     sys.path.append(str(site_packages(kiln)))
     from kernel_kiln.project.reader import read_project
-    from kernel_kiln.util.diagnostics import KilnError
+    from kernel_kiln.util import KilnError
     from kernel_kiln.variant.dependencies import with_dependencies
     from kernel_kiln.variant.local_kernels import join_overrides, read_overrides
 

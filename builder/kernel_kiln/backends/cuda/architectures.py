@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Version
 
 # The names that Torch accepts in TORCH_CUDA_ARCH_LIST. It replaces them as text, in this order,
 # so that "Ampere+Tegra" is not taken for "Ampere", and "Ampere+Tegra+PTX" works.

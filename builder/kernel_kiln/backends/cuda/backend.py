@@ -12,9 +12,7 @@ from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.host import find_host_compiler
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util.console import show
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, Version, show
 
 _LIBRARIES = ("cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl", "nvrtc")
 

@@ -14,7 +14,7 @@ from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.fixes import export
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, pip_site, wanted_cuda
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 _ALLOW = "-allow-unsupported-compiler"
 # The first driver for each CUDA major version, from NVIDIA's compatibility guide.

@@ -12,8 +12,7 @@ from kernel_kiln.backends.cuda.toolkit import CudaToolkit
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, storage
 
 _PROFILE_FLAGS = {"optimised": [], "debug": ["-G"], "lineinfo": ["-lineinfo", "-Xcompiler=-g1"]}
 

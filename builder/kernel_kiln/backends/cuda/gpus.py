@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from kernel_kiln.backends.cuda.architectures import Arch
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util import storage
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Version, storage
 
 _DRIVER_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76

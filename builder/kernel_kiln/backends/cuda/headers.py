@@ -11,7 +11,7 @@ from kernel_kiln.cxx.includes import unconditional_includes
 from kernel_kiln.project.model import LANGUAGES, Project, Section
 from kernel_kiln.settings import FLAG_VARIABLES, Settings
 from kernel_kiln.toolchain.torch import Torch, wanted_cuda
-from kernel_kiln.util.diagnostics import Diagnostic
+from kernel_kiln.util import Diagnostic
 
 _ADDS_FOLDERS = re.compile(r"""(^|[\s=,'"])(-I|-isystem|-idirafter|--include-path|@)""")
 

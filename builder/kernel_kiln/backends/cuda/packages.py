@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.toolchain.torch import Torch, is_from_conda, wheel_folders
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Version
 
 
 class Package(NamedTuple):

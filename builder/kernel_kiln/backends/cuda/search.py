@@ -10,9 +10,8 @@ from kernel_kiln.settings import label
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, pip_site, wheel_folders
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, Version
 from kernel_kiln.util.process import capture
-from kernel_kiln.util.versions import Version
 
 NAMING_VARIABLES = ("CUDA_HOME", "CUDACXX", "CUDA_PATH")
 SYSTEM = Path("/usr/local")

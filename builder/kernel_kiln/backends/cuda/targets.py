@@ -7,7 +7,7 @@ from kernel_kiln.backends.cuda.architectures import NO_GPU_DEFAULT, Arch, merged
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
 from kernel_kiln.project.model import Section
 from kernel_kiln.settings import Settings, label
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 _VARIABLE = "TORCH_CUDA_ARCH_LIST"
 _ARCH_FLAG = r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b"

@@ -22,9 +22,8 @@ from kernel_kiln.toolchain.fixes import ToolchainError, export
 from kernel_kiln.toolchain.host import HostCompiler
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.toolchain.torch import Torch, pip_site, wheel_folders
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, Version
 from kernel_kiln.util.process import capture
-from kernel_kiln.util.versions import Version
 
 # What to suggest where no Torch decides: the first release whose wheels hold nvcc.
 _SUGGESTED = Version(13, 0)

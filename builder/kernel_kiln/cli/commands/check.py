@@ -7,14 +7,13 @@ from dataclasses import replace
 from kernel_kiln.audit.quick import package_warnings
 from kernel_kiln.check.wording import listing
 from kernel_kiln.cli.answer import Answer, add_json_option, answering
-from kernel_kiln.project.backends import COMPILED_BACKENDS, split_backends
+from kernel_kiln.project.built_backends import COMPILED_BACKENDS, split_backends
 from kernel_kiln.project.files import check_sources, read_python
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
 from kernel_kiln.toolchain.free_threading import how_to_get_parser, is_free_threaded
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of, warn
 
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:

@@ -5,14 +5,13 @@ import json
 from pathlib import Path
 
 from kernel_kiln.cli.answer import answering, write
-from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.config_errors import ConfigError
 from kernel_kiln.project.editions import NEWEST_EDITION
 from kernel_kiln.project.json_schema import json_schema
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say
 
 _NOT_COMPILED = {"cpp-rocm": "ROCm", "cpp-xpu": "XPU", "cpp-metal": "Metal"}
 

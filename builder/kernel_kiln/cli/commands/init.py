@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from kernel_kiln.project.backends import COMPILED_BACKENDS
+from kernel_kiln.project.built_backends import COMPILED_BACKENDS
 from kernel_kiln.scaffold.init import DEFAULT_LICENSE, UNCOMPILED_BACKENDS, init_project
 
 _NEXT_STEPS = "run `python setup.py build_kernel` and then `pytest`"
@@ -40,10 +40,10 @@ def init(arguments: argparse.Namespace) -> int:
         return 0
     from kernel_kiln.adopt.draft import TODO_FILE, adopt_project
 
-    root, chores = adopt_project(arguments.source, *given, arguments.license, force=arguments.force)
-    if chores:
+    root, todos = adopt_project(arguments.source, *given, arguments.license, force=arguments.force)
+    if todos:
         print(f"drafted {root}; left to do by hand, as its {TODO_FILE} says too:")
-        print(*(f"  {chore}" for chore in chores), f"after that, {_NEXT_STEPS}", sep="\n")
+        print(*(f"  {todo}" for todo in todos), f"after that, {_NEXT_STEPS}", sep="\n")
     else:
         print(f"drafted {root}, and found nothing to do by hand; in it, {_NEXT_STEPS}")
     return 0

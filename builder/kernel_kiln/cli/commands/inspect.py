@@ -8,10 +8,10 @@ from pathlib import Path
 
 from kernel_kiln.build import build_kernel
 from kernel_kiln.cli.answer import add_json_option, answering, stdout_on_stderr
-from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 def add_inspect_options(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 import os
 
-from kernel_kiln.project.backends import COMPILED_BACKENDS
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.project.built_backends import COMPILED_BACKENDS
+from kernel_kiln.util import KilnError
 
 
 def add_lock_options(parser: argparse.ArgumentParser) -> None:

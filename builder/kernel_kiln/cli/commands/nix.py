@@ -8,10 +8,10 @@ from kernel_kiln.cli.commands.upload import find_target, upload
 from kernel_kiln.cli.nix.copy import copy_to_build
 from kernel_kiln.cli.nix.fetch import fetch_chosen
 from kernel_kiln.cli.nix.flake import Flake
-from kernel_kiln.project.backends import split_backends
+from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util.console import say
+from kernel_kiln.util import say
 
 
 def build(arguments: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ from kernel_kiln.cli.ignored import add_ignored
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.scaffold.builder_files import kernel_builder_files
 from kernel_kiln.scaffold.pyproject import create_pyproject, generated_files
-from kernel_kiln.util.console import say, warn
+from kernel_kiln.util import say, warn
 
 _CONTENT_ID = "the id is always a hash of the contents"
 _FROM_GIT = "a release takes its commit from git"

@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from kernel_kiln.scaffold.pyproject import write_files
-from kernel_kiln.util import resources
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, resources
 
 _SKILL = "kiln"
 # Each agent's name, and where it looks for skills: in a project, and in the home folder.

@@ -21,9 +21,7 @@ from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.testing import ABORT_EXPLAINED, ACTIVITY_VARIABLE, ALLOW_HUB, PLUGIN
 from kernel_kiln.testing.devices import backend_to_test
 from kernel_kiln.toolchain.fixes import pip_install
-from kernel_kiln.util import process
-from kernel_kiln.util.console import say, show
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError, diagnostic_of
+from kernel_kiln.util import Diagnostic, KilnError, diagnostic_of, process, say, show
 from kernel_kiln.variant.local_kernels import join_overrides
 
 _POLL_SECONDS = 0.2

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util.console import say, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say, warn
 from kernel_kiln.variant.folders import choose_builds
 
 if TYPE_CHECKING:

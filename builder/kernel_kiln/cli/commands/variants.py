@@ -10,8 +10,7 @@ from typing import Any
 from kernel_kiln.audit.findings import AuditResults, Policy
 from kernel_kiln.cli.answer import answering
 from kernel_kiln.cli.ignored import add_ignored
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.versions import Version
+from kernel_kiln.util import Diagnostic, Version
 from kernel_kiln.variant.folders import choose_builds, variants_in
 
 # The JSON key `audit` keeps these spellings, which are older than the codes.

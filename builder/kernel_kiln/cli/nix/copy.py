@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from kernel_kiln.cli.reporting import reported
-from kernel_kiln.project.lock import locked
+from kernel_kiln.project.build_lock import locked
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.variant.folders import variants_in
 from kernel_kiln.variant.install import remove_shadowing_variants, replace_folder

@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.pins.rattler import load_rattler
 from kernel_kiln.pins.store import fetch_for_derivation, fetch_into_store, needed_sources
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say
 
 _FETCH = "nix run .#fetch"
 # Where Nix puts the host's certificates in the sandbox of a download.

@@ -13,9 +13,7 @@ from kernel_kiln.cli.nix.fetch import require_variant
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.pins.pin import SYSTEM
 from kernel_kiln.pins.store import fetch_into_store, needed_sources
-from kernel_kiln.util import process, resources
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, process, resources, some_of, warn
 from kernel_kiln.variant.names import read_name
 from kernel_kiln.variant.provenance import git_source, untracked_files
 

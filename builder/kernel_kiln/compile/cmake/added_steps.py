@@ -22,9 +22,7 @@ from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.lookups import Lookups
 from kernel_kiln.compile.records import Records
 from kernel_kiln.cxx.flags import split_words
-from kernel_kiln.util import storage
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, say, storage
 
 _ATTEMPTS = 8
 

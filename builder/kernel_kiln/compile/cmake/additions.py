@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from kernel_kiln.project.model import LANGUAGES
-from kernel_kiln.util import resources, storage
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import STATE_FOLDER
+from kernel_kiln.util import STATE_FOLDER, KilnError, resources, storage
 
 LIBRARY_TARGET = "kiln_library"
 _KILNS_FOLDERS = (resources.CMAKE, resources.PACKAGE)

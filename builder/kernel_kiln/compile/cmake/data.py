@@ -9,8 +9,7 @@ from kernel_kiln.plan.ambient import ambient_folders
 from kernel_kiln.plan.flags import system_folders
 from kernel_kiln.plan.planner import Plan
 from kernel_kiln.settings import Settings
-from kernel_kiln.util import resources
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, resources
 
 _UNFIT_FOR_PATHS = re.compile(r'[;"\\|\n\r]|\$[(<{]')
 # CMake leaves a word unquoted if all of it is an operator of the shell, such as `>` or `&&`.

@@ -15,11 +15,17 @@ from kernel_kiln.plan.planner import Plan
 from kernel_kiln.settings import CMAKE_VARIABLES, ONE_BUILD_VARIABLES, VARIABLES, Settings
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util import process, resources, storage
-from kernel_kiln.util.console import say
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import FORMAT, STATE_FOLDER, BuildState
+from kernel_kiln.util import (
+    STATE_FOLDER,
+    BuildState,
+    Digests,
+    KilnError,
+    process,
+    resources,
+    say,
+    storage,
+)
+from kernel_kiln.util.state import FORMAT
 
 _ATTEMPTS = 3
 CMAKE_MARK = "kiln_add_kernel()"

@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from kernel_kiln.compile.cmake.additions import LIBRARY_TARGET, objects_target
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import STATE_FOLDER, BuildState, KilnError, storage
 from kernel_kiln.util.process import capture
-from kernel_kiln.util.state import STATE_FOLDER, BuildState
 
 _EXTERNAL_PROJECT = re.compile(r"(?:^|/)([^/]+)-stamp/(?:\w+/)?\1-(?:mkdir|build|configure)$")
 # In the list of outputs, `$` escapes the next character.

@@ -4,9 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import STATE_FOLDER, BuildState
+from kernel_kiln.util import STATE_FOLDER, BuildState, KilnError, storage
 
 # The CPU variant's folder, inside that of a CUDA build.
 _NESTED = "cpu"

@@ -9,9 +9,7 @@ from kernel_kiln.compile.launcher.compiler import full_command
 from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
 from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import Diagnostic
-from kernel_kiln.util.state import UnitFile, UserCache
+from kernel_kiln.util import Diagnostic, UnitFile, UserCache, storage
 
 # The variable that names the request's file for cache_miss.py.
 REQUEST_VARIABLE = "KILN_CACHE_REQUEST"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kernel_kiln.compile.launcher.job import Job, Request, Result
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import UnitFile
 
 
 def compile_plainly(job: Job, request: Request) -> Result:

@@ -15,9 +15,7 @@ from kernel_kiln.compile.reports import Strategy, expected_cost
 from kernel_kiln.cxx.compiler_output import was_killed
 from kernel_kiln.cxx.depfiles import read_depfile
 from kernel_kiln.cxx.includes import SourceText
-from kernel_kiln.util import process
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import KilnError, UnitFile, process
 
 
 class Request(NamedTuple):

@@ -12,8 +12,7 @@ from kernel_kiln.compile.launcher.pipeline import compile_source
 from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.compile.reports import COMPILED, CompileReport, save_report
 from kernel_kiln.plan.ops_name import deferred_macro, needs_real_name
-from kernel_kiln.util import storage
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import UnitFile, storage
 
 # Nearly every source that uses Torch reads one of these.
 _TORCH_MARKERS = ("/c10/macros/Macros.h", "/torch/version.h", "/torch/headeronly/version.h")

@@ -8,8 +8,8 @@ from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.launcher.job import Job
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile
-from kernel_kiln.util import process, storage
-from kernel_kiln.util.state import PrecompiledFiles, UnitFile
+from kernel_kiln.util import UnitFile, process, storage
+from kernel_kiln.util.state import PrecompiledFiles
 
 
 class PrecompiledHeader:

@@ -10,9 +10,7 @@ from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
 from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile, write_depfile
-from kernel_kiln.util import process
-from kernel_kiln.util.diagnostics import KilnError
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import KilnError, UnitFile, process
 from kernel_kiln.util.storage import Memo
 
 _POLL_SECONDS = 0.01

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from kernel_kiln.operators.user_process import schemas
 from kernel_kiln.operators.user_process.aten_names import AtenName
 from kernel_kiln.operators.user_process.layout import OperatorFolder
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernel_kiln.project.validators import closest
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 # BackendBench's first layout joined these to the operator with one underscore.
 _OLD_SUFFIXES = {"out": "{}.out", "scalar": "{}.Scalar", "inplace": "{}_"}

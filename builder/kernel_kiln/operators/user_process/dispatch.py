@@ -11,7 +11,7 @@ import torch
 
 from kernel_kiln.operators.user_process import gradients, schemas
 from kernel_kiln.operators.user_process.aten_names import AtenName
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 Handler = Callable[..., Any]
 

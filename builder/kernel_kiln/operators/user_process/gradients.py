@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 
 class _Graft(torch.autograd.Function):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from kernel_kiln.operators.user_process.adapter import Adapter, SignatureError
 from kernel_kiln.operators.user_process.aten_names import AtenName
 from kernel_kiln.operators.user_process.layout import OperatorFolder
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.user_process.user_code import error_summary, failing_line, run_source
 
 # PyTorch's kernels for `2 ** x` and `isin(2, x)` call these with the number as a tensor on the

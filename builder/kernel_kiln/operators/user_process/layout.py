@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.operators.user_process.aten_names import AtenName, read_name
-from kernel_kiln.util.console import plural
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, plural
 
 _INFIX = "_implementation"
 

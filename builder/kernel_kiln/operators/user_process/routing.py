@@ -17,7 +17,7 @@ from kernel_kiln.operators.user_process.dispatch import Handler, serving, stock_
 from kernel_kiln.operators.user_process.implementations import load_implementation
 from kernel_kiln.operators.user_process.layout import FolderLayout, OperatorFolder, read_layout
 from kernel_kiln.operators.user_process.watermarks import watermarked, watermarks_of
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify import DEVICE_TYPES
 
 # The folder and the function of each overload.

@@ -20,7 +20,7 @@ from kernel_kiln.operators.worker.opinfo import samples_of
 from kernel_kiln.operators.worker.sample_calls import SampleCall, StockResult
 from kernel_kiln.operators.worker.samples import Sample, call, describe, snapshot, tensors_of
 from kernel_kiln.operators.worker.user_script import script_samples
-from kernel_kiln.util.console import plural
+from kernel_kiln.util import plural
 from kernel_kiln.verify import stages
 from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.report.rows import CaseResult, Correctness, VerificationError

@@ -3,8 +3,7 @@
 import statistics
 from pathlib import Path
 
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of, warn
 from kernel_kiln.verify.report.report_file import read_report
 from kernel_kiln.verify.report.rows import CaseRow, Environment, Timing
 from kernel_kiln.verify.report.table import duration, printable

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.report import table
 from kernel_kiln.verify.report.report_file import require_writable
 from kernel_kiln.verify.report.rows import CaseRow, Environment

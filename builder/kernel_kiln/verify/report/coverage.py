@@ -1,6 +1,6 @@
 """How much of PyTorch, and of a script, a folder serves."""
 
-from kernel_kiln.util.console import plural, some_of
+from kernel_kiln.util import plural, some_of
 from kernel_kiln.verify.report.rows import Coverage
 from kernel_kiln.verify.report.table import printable
 

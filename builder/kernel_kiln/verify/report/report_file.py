@@ -9,8 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
 
-from kernel_kiln.util.console import warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, warn
 from kernel_kiln.verify.report.rows import FORMAT, CaseRow, Coverage, Entry, Environment
 
 Write = Callable[[Entry], None]

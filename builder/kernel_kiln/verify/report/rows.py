@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 
 FORMAT = 1
 

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from kernel_kiln.util.console import plural
+from kernel_kiln.util import plural
 from kernel_kiln.verify.report.rows import CaseRow, Environment, Timing
 
 EVENTS_LEGEND = "timed by plain CUDA events, so the cost of launching is included"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import Capture, Stored
 from kernel_kiln.verify.trace.documents import JsonNode, read_lines
 from kernel_kiln.verify.trace.trace_folder import read_input

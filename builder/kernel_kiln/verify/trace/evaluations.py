@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import Scalar, Stored, Workload
 from kernel_kiln.verify.report.report_file import strict_json
 from kernel_kiln.verify.report.rows import CaseRow, Environment, TraceStatus

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.cxx.compiler_output import COLOUR
-from kernel_kiln.project.lock import locked
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.project.build_lock import locked
+from kernel_kiln.util import KilnError, storage
 from kernel_kiln.util.process import DEVNULL, STDOUT, run
 from kernel_kiln.util.storage import discard
 from kernel_kiln.variant.metadata import METADATA_FILE, read_metadata

@@ -3,7 +3,7 @@
 import re
 
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import Solution
 
 _BINDINGS = ("torch", "tvm_ffi")

@@ -11,8 +11,7 @@ import tomlkit
 from kernel_kiln.project.model import LANGUAGES
 from kernel_kiln.scaffold.pyproject import pyproject_files
 from kernel_kiln.toolchain.torch import optional_torch
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, storage
 from kernel_kiln.util.storage import discard
 from kernel_kiln.verify.model import Solution
 from kernel_kiln.verify.trace.solution_dependencies import header_libraries

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import TensorSpec
 from kernel_kiln.verify.report.rows import VerificationError
 

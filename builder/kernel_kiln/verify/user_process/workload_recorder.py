@@ -12,7 +12,7 @@ from urllib.parse import quote
 import torch
 from torch import Tensor
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import PROJECT_DATA, REFERENCES
 from kernel_kiln.verify.trace import captures
 from kernel_kiln.verify.trace.documents import append_line

@@ -13,7 +13,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from kernel_kiln.util.diagnostics import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError
 from kernel_kiln.util.process import parent_death_setter
 from kernel_kiln.verify import stages
 from kernel_kiln.verify.messages import EVENTS, MESSAGE, REQUESTS

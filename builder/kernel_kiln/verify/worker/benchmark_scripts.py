@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from kernels.benchmark import Benchmark
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify import stages
 from kernel_kiln.verify.messages import BuiltProject, CheckOptions
 from kernel_kiln.verify.model import Tolerance, Workload

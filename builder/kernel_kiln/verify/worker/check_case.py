@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify import stages
 from kernel_kiln.verify.messages import Built, BuiltProject, BuiltSolution, Case, CheckOptions
 from kernel_kiln.verify.model import Capture, Random, Stored

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.report.rows import Correctness, Status, VerificationError
 from kernel_kiln.verify.user_process.outputs import dtype_name

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from kernel_kiln import __version__
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.messages import CheckOptions
 from kernel_kiln.verify.report.rows import FORMAT, Environment
 from kernel_kiln.verify.worker.timing import copy_bandwidth

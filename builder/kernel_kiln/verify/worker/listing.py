@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kernel_kiln.util.console import some_of, warn
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, some_of, warn
 from kernel_kiln.verify.messages import Case
 from kernel_kiln.verify.model import Definition, Workload
 from kernel_kiln.verify.trace.trace_folder import read_input, read_tolerance, workload_nodes

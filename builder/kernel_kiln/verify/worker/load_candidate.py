@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import kernels
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.variant.metadata import read_metadata
 from kernel_kiln.verify import stages

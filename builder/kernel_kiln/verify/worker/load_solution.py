@@ -12,7 +12,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 import kernels
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.variant.metadata import read_metadata
 from kernel_kiln.verify.model import Solution
 from kernel_kiln.verify.trace.solution_project import PYTHON_SOURCES

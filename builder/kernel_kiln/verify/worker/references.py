@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import Definition
 from kernel_kiln.verify.user_process.declaration import Reference, declarations
 from kernel_kiln.verify.user_process.user_code import run_source

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernel_kiln.util import storage
-from kernel_kiln.util.diagnostics import KilnError
+from kernel_kiln.util import KilnError, storage
 from kernel_kiln.verify.model import Input, Random, Scalar, Stored, Workload
 from kernel_kiln.verify.user_process.outputs import require_spec
 

@@ -7,7 +7,7 @@ from kernel_kiln.compile.launcher.job import Job
 from kernel_kiln.cxx.compiler_output import COLOUR, ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile
 from kernel_kiln.cxx.flags import for_preprocessing
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import UnitFile
 
 _QUOTED = r"""['"‘](?:[\w:]*::)?(\w+)['"’]"""  # noqa: RUF001 - gcc's quotes
 _UNDECLARED = re.compile(

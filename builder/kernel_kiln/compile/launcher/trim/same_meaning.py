@@ -9,8 +9,7 @@ from kernel_kiln.compile.launcher.trim.parts import UMBRELLAS
 from kernel_kiln.cxx.depfiles import read_depfile
 from kernel_kiln.cxx.flags import for_preprocessing
 from kernel_kiln.cxx.preprocessed import final_macros, pieces
-from kernel_kiln.util import storage
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import UnitFile, storage
 
 # Without libstdc++'s own math.h and stdlib.h, `abs(1.5f)` is 1 and `sqrt(2.0f)` is a double.
 _OVERLOADING_HEADER = re.compile(r".*/c\+\+/(.*/)?(math|stdlib|complex)\.h")

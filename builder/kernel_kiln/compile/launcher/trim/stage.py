@@ -12,8 +12,7 @@ from kernel_kiln.compile.launcher.trim.parts import UMBRELLAS
 from kernel_kiln.compile.launcher.trim.same_meaning import find_difference, find_unseen_header
 from kernel_kiln.compile.launcher.trim.shims import Shims, UntrimmableError
 from kernel_kiln.compile.reports import Strategy
-from kernel_kiln.util import storage
-from kernel_kiln.util.state import UnitFile
+from kernel_kiln.util import UnitFile, storage
 
 
 class _Retry(NamedTuple):

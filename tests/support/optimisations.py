@@ -12,7 +12,7 @@ def strategies(explanation):
 
 def build_optimised_and_plain(kernel, observe):
     """Return what `observe` sees after each build."""
-    kernel.write(SOURCE, (REPO / "tests/support/kernels/shortcuts.cu").read_text())
+    kernel.write(SOURCE, (REPO / "tests/support/kernels/optimisations.cu").read_text())
     kernel.variables["MAX_JOBS"] = 2
     kernel.build()
     for old, new in [("2.0f", "4.0f"), ("4.0f", "3.0f")]:

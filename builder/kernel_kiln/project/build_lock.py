@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kernel_kiln.util.console import say
+from kernel_kiln.util import say
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import CUDA_WHEELS, compiled, explained, run, script
-from shortcuts import build_optimised_and_plain, strategies
+from optimisations import build_optimised_and_plain, strategies
 
 pytestmark = pytest.mark.compile
 

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from backends import COMMON, Backend, planted_statuses, statuses
 from helpers import error_code, kiln
 from kernel_kiln.operators.user_process.implementations import load_implementation
 from kernel_kiln.operators.user_process.layout import read_layout
+from operator_folders import COMMON, Backend, planted_statuses, statuses
 
 SCRIPT = """
 import sys

@@ -111,7 +111,7 @@ def test_several_kernels_are_served_at_once_from_anywhere(tmp_path, run_pytest):
 
 
 def test_a_stale_or_missing_build_stops_the_run(op, run_pytest):
-    op.edit("torch-ext/my_op/twice.py", "2", "3", keep_date=True)
+    op.edit("torch-ext/my_op/twice.py", "2", "3", keep_mtime=True)
     cause = ("stale-build", "torch-ext/my_op/twice.py", "python setup.py build_kernel")
     assert stopped_by(run_pytest(op.root, status=USAGE_ERROR), *cause)
     op.write("tests/conftest.py", "import my_op")
