@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from helpers import environment, run, wait_for, warning_codes
-from kernel_kiln.verify.gpu_choice import VisibleGpu, choose_gpu
-from kernel_kiln.verify.gpu_locks import locked
+from kernel_kiln.verify.gpus import VisibleGpu, choose_gpu, locked
 from traces import refused
 
 FIRST = VisibleGpu("GPU-ab000102-0304-0506-0708-090a0b0c0d0e", "Toy 0")
@@ -39,8 +38,7 @@ int cuDeviceGetUuid_v2(char* uuid, int device) {
 HOLD = """
 import sys
 from pathlib import Path
-from kernel_kiln.verify.gpu_choice import VisibleGpu
-from kernel_kiln.verify.gpu_locks import locked
+from kernel_kiln.verify.gpus import VisibleGpu, locked
 with locked(VisibleGpu(*sys.argv[1:3]), Path(sys.argv[3])):
     print("holding", flush=True)
     sys.stdin.read()
@@ -136,7 +134,7 @@ def test_a_second_run_names_the_holder_and_waits_until_that_is_killed(start):
     assert start(SECOND).until("holding") == "holding\n"
     (said,) = second.until("kiln: waiting for Toy 0").splitlines()
     assert f"held by {getpass.getuser()}, pid {first.process.pid}, since 2" in said
-    assert "import locked" in said
+    assert "import VisibleGpu, locked" in said
     first.end()
     second.until("holding")
     assert f"pid {second.process.pid}," in start(FIRST).until("kiln: waiting")

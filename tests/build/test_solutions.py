@@ -14,8 +14,7 @@ import pytest
 from helpers import CUDA_PYTHON, CUDA_WHEELS, compiled, environment, run, script, wait_for
 from kernel_kiln.verify.model import Solution
 from kernel_kiln.verify.trace.solution_build import SolutionBuildError, build_solution
-from kernel_kiln.verify.trace.solution_dependencies import runs_on
-from kernel_kiln.verify.trace.solution_project import project_files
+from kernel_kiln.verify.trace.solution_project import project_files, runs_on
 
 WORKER = """
 import os, pickle, sys, torch
@@ -23,7 +22,7 @@ from dataclasses import replace
 from pathlib import Path
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.verify.trace.solution_build import build_solution
-from kernel_kiln.verify.worker.load_solution import load_solution
+from kernel_kiln.verify.worker.load_candidate import load_solution
 
 folder = Path(sys.argv[1])
 solution = pickle.loads((folder / "solution").read_bytes())

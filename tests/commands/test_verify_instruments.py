@@ -8,9 +8,9 @@ import pytest
 from helpers import environment, error_code, script
 from kernel_kiln.cli.main import main
 from kernel_kiln.settings import read_settings
-from kernel_kiln.verify import instruments, session
+from kernel_kiln.verify import commands, session
 from kernel_kiln.verify.candidates import Selection, trace_candidates
-from kernel_kiln.verify.gpu_choice import VisibleGpu
+from kernel_kiln.verify.gpus import VisibleGpu
 from kernel_kiln.verify.isolation import Worker
 from kernel_kiln.verify.messages import CheckOptions
 from kernel_kiln.verify.runner import rows_of
@@ -33,7 +33,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def toolkit(tmp_path, monkeypatch):
     """An empty one, which is the only place to look."""
-    monkeypatch.setattr(instruments, "SYSTEM", tmp_path / "system")
+    monkeypatch.setattr(commands, "SYSTEM", tmp_path / "system")
     monkeypatch.setenv("PATH", str(tmp_path / "path"))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
     monkeypatch.delenv("CUDA_PATH", raising=False)
@@ -65,10 +65,10 @@ def test_only_a_count_of_no_errors_passes(folder, tmp_path, body, before, after,
 def test_the_toolkit_comes_before_the_path(toolkit, tmp_path):
     settings = read_settings({"CUDA_HOME": str(toolkit)})
     with refused("tool-missing", "ncu"):
-        instruments.find_instrument("ncu", settings)
+        commands.find_instrument("ncu", settings)
     for place in (tmp_path / "path/ncu", toolkit / "bin/ncu"):
         script(place, "")
-        assert instruments.find_instrument("ncu", settings) == place
+        assert commands.find_instrument("ncu", settings) == place
 
 
 @pytest.mark.parametrize(

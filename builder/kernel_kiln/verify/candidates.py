@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,10 +23,9 @@ from kernel_kiln.verify.isolation import Worker, cache_of
 from kernel_kiln.verify.messages import Built, BuiltProject, BuiltSolution, Case
 from kernel_kiln.verify.model import PROJECT_DATA, REFERENCES, Solution, Stored
 from kernel_kiln.verify.trace import trace_folder
-from kernel_kiln.verify.trace.captures import read_captures
 from kernel_kiln.verify.trace.documents import files_in
 from kernel_kiln.verify.trace.solution_build import build_solution, variant_id
-from kernel_kiln.verify.trace.solution_dependencies import runs_on
+from kernel_kiln.verify.trace.solution_project import runs_on
 
 _LISTING = "kernel_kiln.verify.worker.listing"
 
@@ -94,7 +93,7 @@ def project_candidate(
         hint = "declare a reference and workloads there, as in a kernel that `kiln init` makes"
         raise KilnError(f"there is no {data / REFERENCES}; {hint}", "nothing-to-verify")
     if selection.solution not in project.name:
-        _require_some([], "--solution", selection.solution, [project.name])
+        raise _nothing_selected("--solution", selection.solution, [project.name])
     tree = dependency_tree(project, device)
     for problem in tree.errors:
         raise KilnError(problem, "bad-dependency")
@@ -130,7 +129,8 @@ def _warn_of_unreferenced(project: Project, declarations: list[Path]) -> None:
 
 def _select_solutions(solutions: list[Solution], text: str, device: str) -> list[Solution]:
     chosen = [each for each in solutions if text in each.name]
-    _require_some(chosen, "--solution", text, [each.name for each in solutions])
+    if not chosen:
+        raise _nothing_selected("--solution", text, [each.name for each in solutions])
     skipped = [each.name for each in chosen if not runs_on(each, device)]
     if len(skipped) == len(chosen):
         raise KilnError(f"this run is on the CPU, and {some_of(skipped)} must have a GPU", "no-gpu")
@@ -150,12 +150,13 @@ def _select(cases: list[Case], selection: Selection, roots: list[Path]) -> list[
         if selection.workload in name and counts[definition] != selection.limit:
             counts[definition] += 1
             chosen.append(case)
-    _require_some(chosen, "--workload", selection.workload, names)
+    if not chosen:
+        raise _nothing_selected("--workload", selection.workload, names)
     if selection.compare_to == "reference":
         if selection.capture_root:
             _require_used(roots[0], chosen)
         return chosen
-    captures = read_captures(roots[0])
+    captures = trace_folder.read_captures(roots[0])
     return [case._replace(capture=captures.get(case.workload.uuid, {})) for case in chosen]
 
 
@@ -168,6 +169,5 @@ def _require_used(capture_root: Path, cases: list[Case]) -> None:
         raise KilnError(f"{capture_root} has no workload and no input of this run; {hint}", "usage")
 
 
-def _require_some(chosen: Sequence[object], flag: str, text: str, names: list[str]) -> None:
-    if not chosen:
-        raise KilnError(f"{flag} {text!r} selects nothing; give part of {some_of(names)}", "usage")
+def _nothing_selected(flag: str, text: str, names: list[str]) -> KilnError:
+    return KilnError(f"{flag} {text!r} selects nothing; give part of {some_of(names)}", "usage")

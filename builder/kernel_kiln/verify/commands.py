@@ -2,10 +2,13 @@
 
 import os
 import re
+import shutil
 import sys
 from argparse import Namespace
 from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 
+from kernel_kiln.backends.cuda.search import SYSTEM
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import FLAG_VARIABLES, Settings, read_settings
@@ -13,7 +16,6 @@ from kernel_kiln.util import KilnError, say, warn
 from kernel_kiln.util.process import capture
 from kernel_kiln.verify import DEVICE_TYPES
 from kernel_kiln.verify.candidates import Candidate, Selection, project_candidate, trace_candidates
-from kernel_kiln.verify.instruments import find_instrument
 from kernel_kiln.verify.messages import CheckOptions
 from kernel_kiln.verify.report import table
 from kernel_kiln.verify.report.baseline import Baseline
@@ -28,6 +30,7 @@ _TIMING_OPTIONS = ("compile", "cold_l2", "baseline", "chart")
 _NCU_OPTIONS = ("--profile-from-start=off", "--import-source=yes", "--force-overwrite")
 # A whole word, also inside a list such as -Xcompiler=-g,-O0.
 _DEBUG_FLAG = re.compile(r"(?<![^\s,=])(-G|--device-debug|-O0)(?![^\s,])")
+_CONDA_PACKAGES = {"compute-sanitizer": "cuda-sanitizer-api", "ncu": "nsight-compute"}
 
 
 class _FolderSession(Session):
@@ -138,6 +141,17 @@ def profile_folder(arguments: Namespace) -> int:
     print(capture([ncu, "--import", output], timeout=None))
     say(f"wrote {arguments.output}; ncu-ui shows it beside the source")
     return 0
+
+
+def find_instrument(name: str, settings: Settings) -> Path:
+    """NVIDIA's sanitizer or profiler."""
+    homes = [settings.variables.get(variable) for variable in ("CUDA_HOME", "CUDA_PATH")]
+    folders = [f"{home}/bin" for home in homes if home]
+    search = os.pathsep.join([*folders, os.environ.get("PATH", ""), f"{SYSTEM}/cuda/bin"])
+    if not (found := shutil.which(name, path=search)):
+        hint = f"install NVIDIA's whole toolkit, or conda-forge's {_CONDA_PACKAGES[name]}"
+        raise KilnError(f"there is no {name} in CUDA_HOME or on PATH; {hint}", "tool-missing")
+    return Path(found).absolute()
 
 
 def _settings(*, with_lines: bool) -> Settings:

@@ -34,8 +34,7 @@ _TF32_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
 
 def cache_of(root: Path) -> Path:
-    name = storage.fingerprint(str(root.resolve()))[:16]
-    return UserCache().verify / name
+    return UserCache().verify / storage.fingerprint(str(root.resolve()))[:16]
 
 
 def worker_environment(root: Path, gpu_uuid: str | None) -> dict[str, str]:
@@ -72,6 +71,7 @@ class Worker:
     ) -> None:
         self.environment = dict(environment)
         self._timeout = timeout
+        self._long_timeout = max(timeout, DEFAULT_TIMEOUT)
         self._wrapper = wrapper
         self._resources = ExitStack()
         self._process: Process | None = None
@@ -98,7 +98,7 @@ class Worker:
         assert self._process is not None
         # This closes the pipe of requests, and leaves `stop` a descriptor to close.
         os.dup2(self._events, self._requests)
-        deadline = time.monotonic() + max(self._timeout, DEFAULT_TIMEOUT)
+        deadline = time.monotonic() + self._long_timeout
         while self._process.poll() is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         output = self._new_output()
@@ -145,9 +145,7 @@ class Worker:
             elif status is not None:
                 how = f"died of {_signal_name(-status)}" if status < 0 else f"exited with {status}"
                 return stage, Diagnostic("worker-failed", f"the process {how}")
-            limit = self._timeout
-            if stage != stages.KERNEL:
-                limit = max(limit, DEFAULT_TIMEOUT)
+            limit = self._timeout if stage == stages.KERNEL else self._long_timeout
             if time.monotonic() - since > limit:
                 problem = f"no answer in {limit:g} s; --timeout sets that limit"
                 return stage, Diagnostic("worker-timeout", problem)

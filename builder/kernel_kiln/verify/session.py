@@ -7,8 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.util import KilnError
-from kernel_kiln.verify.gpu_choice import pick_gpu
-from kernel_kiln.verify.gpu_locks import locked
+from kernel_kiln.verify.gpus import locked, pick_gpu
 from kernel_kiln.verify.isolation import Worker, worker_environment
 from kernel_kiln.verify.messages import CheckOptions
 from kernel_kiln.verify.report.rows import Environment

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from kernel_kiln.cli import run_options
 from kernel_kiln.cli.answer import add_json_option, answering
+from kernel_kiln.operators.check_command import check_operators
+from kernel_kiln.verify.session import require_packages
 
 _DTYPES = (
     *("float32", "float64", "float16", "bfloat16", "complex64", "complex128"),
@@ -14,19 +16,16 @@ _DTYPES = (
 
 def add_ops_commands(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
-    for name, handler, add_options, summary in (
-        ("scaffold", scaffold, _add_scaffold_options, "write a folder for each operator"),
-        ("check", check, _add_check_options, "compare a folder of operators with PyTorch"),
+    for name, add_options, summary in (
+        ("scaffold", _add_scaffold_options, "write a folder for each operator"),
+        ("check", _add_check_options, "compare a folder of operators with PyTorch"),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(handler=handler)
         command.add_argument("dir", type=Path, metavar="DIR", help="the folder of operators")
         add_options(command)
 
 
 def scaffold(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.verify.session import require_packages
-
     with answering(arguments, written=[], kept=[], undocumented=[]) as answer:
         require_packages("torch")
         from kernel_kiln.operators.scaffolding import scaffold
@@ -43,17 +42,12 @@ def scaffold(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def check(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.operators.check_command import check_operators
-
-    return check_operators(arguments)
-
-
 def _add_scaffold_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("operators", nargs="+", metavar="OP", help="an operator or an overload: relu, add.Tensor")
     add("-f", "--force", action="store_true", help="replace a README.md that is there")
     add_json_option(command)
+    command.set_defaults(handler=scaffold)
 
 
 def _add_check_options(command: argparse.ArgumentParser) -> None:
@@ -69,3 +63,4 @@ def _add_check_options(command: argparse.ArgumentParser) -> None:
         text = f"{kind} tolerance (default: the dtype's)"
         add(name, type=run_options.tolerance, metavar="X", help=text)
     run_options.add_check_options(command)
+    command.set_defaults(handler=check_operators)

@@ -5,6 +5,9 @@ import json
 from pathlib import Path
 
 from kernel_kiln.cli.answer import write
+from kernel_kiln.verify.report.chart import require_chart, write_chart
+from kernel_kiln.verify.report.report_file import read_whole_report, strict_json
+from kernel_kiln.verify.report.table import describe_coverage, summary, table
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +19,6 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
 
 
 def show(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.verify.report.chart import require_chart, write_chart
-    from kernel_kiln.verify.report.coverage import describe_coverage
-    from kernel_kiln.verify.report.report_file import read_whole_report, strict_json
-    from kernel_kiln.verify.report.table import summary, table
-
     if arguments.chart:
         require_chart(arguments.chart)
     environment, rows, coverage = read_whole_report(arguments.report)

@@ -10,9 +10,11 @@ import torch
 
 from kernel_kiln.operators.messages import SCRIPT, CheckJob, Survey
 from kernel_kiln.operators.user_process import schemas
-from kernel_kiln.operators.user_process.adapter import MissingArgumentError
 from kernel_kiln.operators.user_process.aten_names import AtenName, operator_count, read_name
-from kernel_kiln.operators.user_process.implementations import load_implementation
+from kernel_kiln.operators.user_process.implementations import (
+    MissingArgumentError,
+    load_implementation,
+)
 from kernel_kiln.operators.user_process.layout import FolderLayout, OperatorFolder, read_layout
 from kernel_kiln.operators.user_process.routing import Routing, route, routed
 from kernel_kiln.operators.user_process.watermarks import marked_like, watermarks_of

@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kernel_kiln.operators.messages import OPINFO
 from kernel_kiln.operators.user_process import schemas
 from kernel_kiln.operators.user_process.aten_names import AtenName
-from kernel_kiln.operators.worker.borrowing import as_number, borrowed
 from kernel_kiln.operators.worker.observer import Observer
-from kernel_kiln.operators.worker.samples import Sample, snapshot, watching
+from kernel_kiln.operators.worker.samples import Sample, call, describe, snapshot, watching
 
 _DEFAULT_DTYPES = (torch.float32, torch.int64, torch.complex64)
 _MOST_SAMPLES = 256
 _SAMPLES_TO_INDEX, _MOST_INDIRECT = 2, 4
+_NUMBERS = ("number", "Optional[number]")
+# The other overloads, each with one of its samples.
+_Lenders = Iterable[tuple[AtenName, Sample]]
 
 
 class _Entry(NamedTuple):
@@ -65,7 +67,7 @@ def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
         for overload in sorted(found.borrowed, key=lambda n: (schemas.destinations(n.op), n)):
             plain = [name for name in found.of if not schemas.destinations(name.op)] or found.of
             lenders = [(name, each) for name in plain for each in found.of[name]]
-            for sample in borrowed(overload, lenders, device):
+            for sample in _borrowed(overload, lenders, device):
                 see(overload, sample)
     return found
 
@@ -142,7 +144,7 @@ def _with_numbers(drawn: list[_Drawn]) -> list[_Drawn]:
         places = [at for at, each in enumerate(arguments) if isinstance(each, Tensor)]
         if len(places) > 1:
             for chosen in dict.fromkeys([tuple(places[1:]), *((at,) for at in places)]):
-                mixed = [as_number(e) if at in chosen else e for at, e in enumerate(arguments)]
+                mixed = [_as_number(e) if at in chosen else e for at, e in enumerate(arguments)]
                 variants.append(_Drawn(mixed, keywords))
     return variants
 
@@ -155,3 +157,58 @@ def _run(source: _Entry, drawn: Iterable[_Drawn]) -> None:
             ends = [e for e in tree_leaves(result) if isinstance(e, Tensor) and e.requires_grad]
             if source.with_backward and ends:
                 torch.autograd.backward(ends, [torch.randn_like(end) for end in ends])
+
+
+def _borrowed(overload: AtenName, lenders: _Lenders, device: str) -> list[Sample]:
+    """Adapt the samples of other overloads. A real call gives each the dispatcher's form."""
+    found: list[Sample] = []
+    guesses = list(_guesses(overload, lenders, device))
+    with watching(device, [overload], lambda _, sample: found.append(snapshot(sample))):
+        for guess in guesses:
+            _attempt(overload, guess)
+    return found
+
+
+def _as_number(value: Any) -> Any:
+    """A tensor's first element."""
+    is_dense = isinstance(value, Tensor) and value.layout == torch.strided
+    return value.flatten()[0].item() if is_dense and value.numel() else value
+
+
+def _guesses(overload: AtenName, lenders: _Lenders, device: str) -> Iterator[Sample]:
+    destinations = schemas.destinations(overload.op)
+    inputs = [each for each in overload.op._schema.arguments if not each.is_out]
+    forms = set()
+    for lender, original in lenders:
+        arguments, keywords = schemas.unnamed(lender.op, snapshot(original))
+        if len(arguments) > sum(not each.kwarg_only for each in inputs):
+            continue
+        # Keywords that it lacks are dropped: a factory's `out` overload takes no dtype.
+        given = keywords | schemas.named(overload.op, arguments, {})
+        if not all(each.name in given or each.has_default_value() for each in inputs):
+            continue
+        sample = {e.name: _converted(e, given[e.name], device) for e in inputs if e.name in given}
+        # The lender's result would have the wrong shape, and not every kernel resizes `out`.
+        is_changed = any(isinstance(given[n], Tensor) and sample[n] is not given[n] for n in sample)
+        if (form := describe(sample)) in forms or (destinations and is_changed):
+            continue
+        forms.add(form)
+        if destinations:
+            outputs = tree_map_only(Tensor, torch.empty_like, _attempt(lender, snapshot(original)))
+            outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+            sample |= zip(destinations, outputs, strict=False)
+        yield sample
+
+
+def _converted(argument: Any, value: Any, device: str) -> Any:
+    if schemas.is_number_for_tensor(argument, value):
+        return torch.tensor(value, device=device)
+    return _as_number(value) if str(argument.type) in _NUMBERS else value
+
+
+def _attempt(overload: AtenName, sample: Sample) -> Any:
+    """None if PyTorch refuses the call, as it does many of these guesses."""
+    try:
+        return call(overload.op, sample)
+    except Exception:
+        return None

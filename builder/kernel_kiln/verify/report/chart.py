@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernel_kiln.util import KilnError
 from kernel_kiln.verify.report import table
@@ -101,14 +101,8 @@ def _draw_times(axes: "Axes", rows: Sequence[CaseRow]) -> bool:
     axes.grid(axis="x", color="#d9d9d9")
     hollow = f"\nhollow: {table.EVENTS_LEGEND}" if has_events else ""
     axes.set_xlabel(f"median time of a call; further left is faster{hollow}")
-    axes.legend(
-        handles=legend,
-        ncols=len(legend),
-        frameon=False,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        borderaxespad=2,
-    )
+    above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 2}
+    axes.legend(handles=legend, ncols=len(legend), frameon=False, **above)
     return True
 
 

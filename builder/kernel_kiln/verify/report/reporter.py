@@ -5,7 +5,6 @@ import sys
 import textwrap
 
 from kernel_kiln.verify.report import table
-from kernel_kiln.verify.report.coverage import describe_coverage
 from kernel_kiln.verify.report.report_file import Write, strict_json
 from kernel_kiln.verify.report.rows import CaseRow, Coverage, Entry, Environment
 
@@ -37,7 +36,7 @@ class Reporter:
             self.print_text(textwrap.indent("\n".join(lines), "    "))
 
     def add_coverage(self, coverage: Coverage) -> None:
-        self._emit(coverage, describe_coverage(coverage))
+        self._emit(coverage, table.describe_coverage(coverage))
 
     def print_text(self, text: str) -> None:
         print(text, file=sys.stderr if self._as_json else sys.stdout, flush=True)

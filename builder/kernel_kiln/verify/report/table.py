@@ -4,8 +4,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from kernel_kiln.util import plural
-from kernel_kiln.verify.report.rows import CaseRow, Environment, Timing
+from kernel_kiln.util import plural, some_of
+from kernel_kiln.verify.report.rows import CaseRow, Coverage, Environment, Timing
 
 EVENTS_LEGEND = "timed by plain CUDA events, so the cost of launching is included"
 _COMPARED_WITH = {"reference": "reference", "compile": "torch.compile"}
@@ -55,6 +55,30 @@ def summary(rows: Sequence[CaseRow]) -> str:
     counts = f"{len(rows) - failures.total()} passed, {failures.total()} failed"
     kinds = ", ".join(f"{count} {status}" for status, count in failures.most_common())
     return f"{counts} ({kinds})" if failures else counts
+
+
+def describe_coverage(coverage: Coverage) -> str:
+    """How much of PyTorch, and of a script, a folder of operators serves."""
+    served, left = coverage["served"], coverage["left"]
+    operators = {overload.partition(".")[0] for overload in served}
+    total, overloads = coverage["operators"], plural(len(served), "overload")
+    lines = [f"coverage: {len(operators)} of {total:,} ATen operators, in {overloads}"]
+    lists = {
+        "no sample for": coverage["unchecked"],
+        "no implementation in": coverage["unimplemented"],
+        "left to PyTorch": [f"{overload} ({cause})" for overload, cause in left.items()],
+    }
+    if (calls := coverage.get("script_calls")) is not None:
+        ours = {name: count for name, count in calls.items() if name in served}
+        theirs = {name: count for name, count in calls.items() if name not in served}
+        lines.append(
+            f"  the folder serves {len(ours)} of the script's {len(calls)} overloads, "
+            f"and {sum(ours.values()):,} of its {sum(calls.values()):,} calls"
+        )
+        for heading, counts in (("served in the script", ours), ("not served in it", theirs)):
+            lists[heading] = [f"{name} ({count:,})" for name, count in counts.items()]
+    lines += [f"  {label}: {some_of(names, shown=12)}" for label, names in lists.items() if names]
+    return "\n".join(map(printable, lines))
 
 
 def title(environment: Environment) -> str:

@@ -10,7 +10,6 @@ from kernel_kiln.cxx.compiler_output import COLOUR
 from kernel_kiln.project.build_lock import locked
 from kernel_kiln.util import KilnError, storage
 from kernel_kiln.util.process import DEVNULL, STDOUT, run
-from kernel_kiln.util.storage import discard
 from kernel_kiln.variant.metadata import METADATA_FILE, read_metadata
 from kernel_kiln.verify.model import Solution
 from kernel_kiln.verify.trace.solution_project import NATIVE_SOURCES, project_files, write_project
@@ -47,7 +46,7 @@ def build_solution(
             write_project(root, project_files(solution, device))
         except (KilnError, OSError, UnicodeError) as error:
             raise SolutionBuildError(str(error)) from error
-        discard(root / "build")
+        storage.discard(root / "build")
         _run_build(root, {**environment, "KILN_BACKEND": device}, timeout)
         return _keep(root / "build", home / "variants")
 
@@ -94,13 +93,13 @@ def _keep(build: Path, variants: Path) -> Path:
     kept = variants / variant_id(built)
     variant = kept / built.name
     if not (variant / METADATA_FILE).is_file():
-        discard(kept)
+        storage.discard(kept)
         variants.mkdir(exist_ok=True)
         build.rename(kept)
     kept.touch()
     for other in variants.iterdir():
         if kept.stat().st_mtime - other.stat().st_mtime > _KEPT_SECONDS:
             # Renamed first, so that an interruption cannot leave half a variant to be loaded.
-            discard(build)
-            discard(other.rename(build))
+            storage.discard(build)
+            storage.discard(other.rename(build))
     return variant

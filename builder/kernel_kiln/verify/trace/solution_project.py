@@ -1,6 +1,7 @@
-"""The Kiln project that stands for a solution."""
+"""The Kiln project that stands for a solution, with the libraries that it needs."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -8,23 +9,30 @@ from typing import Any
 
 import tomlkit
 
+from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from kernel_kiln.project.model import LANGUAGES
 from kernel_kiln.scaffold.pyproject import pyproject_files
 from kernel_kiln.toolchain.torch import optional_torch
 from kernel_kiln.util import KilnError, storage
-from kernel_kiln.util.storage import discard
 from kernel_kiln.verify.model import Solution
-from kernel_kiln.verify.trace.solution_dependencies import header_libraries
 
 # A solution's files have a folder to themselves, so that no name of theirs clashes with Kiln's:
 # a subpackage for Python, and for C++ the folder that is always on the include path.
 PYTHON_SOURCES, NATIVE_SOURCES = "sources", "csrc"
 _NAME = "solution"
+_GENERAL = {"name": _NAME, "version": 1, "edition": 6, "license": "NOASSERTION"}
 _WRAPPERS = "wrappers"
 _WRAPPED_SUFFIXES = (".c", ".c++")
 _WRITTEN_FOLDERS = (NATIVE_SOURCES, _WRAPPERS, "torch-ext", "tvm-ffi-ext")
 # The tables of build.toml, and the other files.
 _Contents = tuple[dict[str, Any], dict[str, bytes]]
+# What a solution's `dependencies` may name.
+_BINDINGS = ("torch", "tvm_ffi")
+# The toolkit has these, or Kiln pins them.
+_HEADERS = ("cccl", "cub", "cutlass", "thrust")
+# Torch's CUDA library links these.
+_LINKED = ("cublas", "cublaslt", "cuda", "cudnn", "cufft", "curand", "cusparse")
+_OF_CUDA = sorted(_HEADERS + _LINKED)
 
 
 def project_files(solution: Solution, device: str) -> dict[str, bytes]:
@@ -33,13 +41,7 @@ def project_files(solution: Solution, device: str) -> dict[str, bytes]:
         tables, files = _native(solution, sources, device)
     else:
         tables, files = _python(solution, sources)
-    general = {
-        "name": _NAME,
-        "version": 1,
-        "edition": 6,
-        "license": "NOASSERTION",
-        "backends": [device],
-    }
+    general = _GENERAL | {"backends": [device]}
     files["build.toml"] = tomlkit.dumps({"general": general, **tables}).encode()
     return pyproject_files() | files
 
@@ -51,9 +53,43 @@ def write_project(root: Path, files: Mapping[str, bytes]) -> None:
         for path in sorted([top, *top.rglob("*")], reverse=True):
             is_file = path.relative_to(root).as_posix() in files
             if path not in kept or is_file == path.is_dir():
-                discard(path)
+                storage.discard(path)
     for name, content in files.items():
         storage.write_if_changed(root / name, os.fsdecode(content))
+
+
+def runs_on(solution: Solution, device: str) -> bool:
+    needs_cuda = solution.language in ("cuda", "tilelang")
+    if solution.is_native:
+        needs_cuda |= any(path.endswith(".cu") for path in solution.sources)
+        needs_cuda |= any(_library(written) in _OF_CUDA for written in solution.dependencies)
+    return device == "cuda" or not needs_cuda
+
+
+def _header_libraries(solution: Solution) -> list[str]:
+    """The names for `depends` in build.toml."""
+    unknown = [repr(d) for d in solution.dependencies if _library(d) not in (*_BINDINGS, *_OF_CUDA)]
+    if unknown:
+        hint = f"put the code among the sources, or depend only on {', '.join(_OF_CUDA)}"
+        raise KilnError(f"Kiln cannot supply {', '.join(unknown)}; {hint}", "bad-solution")
+    return [_cutlass(d) for d in solution.dependencies if _library(d) == "cutlass"][:1]
+
+
+def _library(written: str) -> str:
+    """Without its version, as in `cuBLAS >= 12` or `CUTLASS_3_8`."""
+    return re.split(r"[^a-z_]|_\d", written.strip().lower().replace("-", "_"))[0]
+
+
+def _cutlass(written: str) -> str:
+    """The oldest pinned release that is not older than the one named, or else the newest."""
+    names = (name for name in read_lock(OWN_PINS)["headers"] if name.startswith("cutlass_"))
+    pinned = sorted(names, key=_version)
+    wanted = _version(written)
+    return next((name for name in pinned if wanted and _version(name) >= wanted), pinned[-1])
+
+
+def _version(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", text)[:2]]
 
 
 def _inside(path: str) -> str:
@@ -98,7 +134,7 @@ def _native(solution: Solution, sources: Mapping[str, bytes], device: str) -> _C
     flags = {"cxx-flags": ["-UNDEBUG"]}
     if device == "cuda":
         flags["cuda-flags"] = ["-UNDEBUG"]
-    section = {"language": f"cpp-{device}", "depends": header_libraries(solution), "src": compiled}
+    section = {"language": f"cpp-{device}", "depends": _header_libraries(solution), "src": compiled}
     files[f"{solution.binding}-ext/{_NAME}/__init__.py"] = b"from ._ops import ops\n"
     if solution.binding == "tvm-ffi" and device == "cuda":
         files["CMakeLists.txt"] = pyproject_files()["CMakeLists.txt"] + _cuda_libraries()
@@ -110,7 +146,5 @@ def _cuda_libraries() -> bytes:
     torch = optional_torch()
     if not (torch and torch.cuda):
         return b""
-    provider = f"[=====[{torch.lib / 'libtorch_cuda.so'}]=====]"
-    return os.fsencode(
-        f"target_link_libraries(kiln_library PRIVATE -Wl,--no-as-needed {provider})\n"
-    )
+    libraries = f"-Wl,--no-as-needed [=====[{torch.lib / 'libtorch_cuda.so'}]=====]"
+    return os.fsencode(f"target_link_libraries(kiln_library PRIVATE {libraries})\n")

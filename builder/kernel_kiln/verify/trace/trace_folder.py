@@ -1,9 +1,10 @@
-"""Read the definitions, workloads and solutions of a FlashInfer Trace folder."""
+"""Read the definitions, workloads, solutions and captures of a FlashInfer Trace folder."""
 
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify import model
 from kernel_kiln.verify.model import Definition, Input, Solution, TensorSpec, Tolerance, Workload
 from kernel_kiln.verify.trace.documents import JsonNode, files_in, read_json, read_lines
@@ -13,6 +14,8 @@ _FLOATS = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 _DTYPES = {name: name for name in (*_FLOATS, "bool", "int64", "int32", "int16", "int8")}
 _DTYPES["float4_e2m1"] = "float4_e2m1fn_x2"
 _LANGUAGES = ("python", "triton", "tilelang", "cpp", "cuda")
+CAPTURES_FORMAT = 1
+_CAPTURES = ("captures.jsonl", "results/captures.jsonl")
 
 
 class Operand(NamedTuple):
@@ -153,6 +156,38 @@ def read_solutions(root: Path, definitions: Mapping[str, object]) -> list[Soluti
             takes_outputs=style.value if style else True,
         )
     return list(solutions.values())
+
+
+def captures_file(root: Path) -> Path:
+    """It names the outputs that a real run gave for each workload."""
+    return next(filter(Path.is_file, (root / place for place in _CAPTURES)), root / _CAPTURES[0])
+
+
+def read_captures(root: Path) -> dict[str, model.Capture]:
+    path = captures_file(root)
+    if not path.is_file():
+        hint = "record one, name its folder with --capture-root, or use --compare-to reference"
+        raise KilnError(f"{root} has neither {' nor '.join(_CAPTURES)}; {hint}", "bad-trace")
+    captures: dict[str, model.Capture] = {}
+    for row in read_lines(path):
+        if (version := row.get("format")) and version.count() > CAPTURES_FORMAT:
+            raise version.error("a later Kiln wrote it, so upgrade")
+        if (uuid := row["uuid"].text()) in captures:
+            raise row["uuid"].error("an earlier row has that too, so remove one")
+        expected = row["expected_output"]
+        entries = expected.entries()
+        if all(isinstance(each.value, dict) for each in entries.values()):
+            captures[uuid] = {name: _read_output(node, root) for name, node in entries.items()}
+        else:
+            captures[uuid] = _read_output(expected, root)
+    return captures
+
+
+def _read_output(node: JsonNode, root: Path) -> model.Stored:
+    stored = read_input(node, None, [root])
+    if not isinstance(stored, model.Stored):
+        raise node.error("write a safetensors descriptor")
+    return stored
 
 
 def _operands(node: JsonNode, axes: Mapping[str, object]) -> dict[str, Operand]:

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from kernel_kiln.util import KilnError
 from kernel_kiln.verify.model import PROJECT_DATA, REFERENCES
-from kernel_kiln.verify.trace import captures
+from kernel_kiln.verify.trace import trace_folder
 from kernel_kiln.verify.trace.documents import append_line
-from kernel_kiln.verify.trace.trace_folder import Signature, read_signatures
+from kernel_kiln.verify.trace.trace_folder import Signature
 from kernel_kiln.verify.user_process.declaration import declarations
 from kernel_kiln.verify.user_process.outputs import name_outputs, require_spec
 
@@ -68,7 +68,7 @@ class _Recorder:
             folder /= PROJECT_DATA
             known = declarations(folder / REFERENCES) if (folder / REFERENCES).is_file() else {}
         else:
-            known = read_signatures(folder)
+            known = trace_folder.read_signatures(folder)
         if name not in known:
             raise KilnError(f"{folder} defines {list(known)}, and not {name!r}", "bad-workload")
         self._known = known[name]
@@ -90,8 +90,8 @@ class _Recorder:
         described = self._save(inputs, f"blob/workloads/{stem}/{key}.safetensors")
         expected = self._save(outputs, f"blob/captures/{stem}/{key}.safetensors")
         # The workload goes last: a crash must not leave one that lacks its files.
-        row = {"format": captures.FORMAT, "uuid": key, "expected_output": expected}
-        append_line(captures.captures_file(self._root), row)
+        row = {"format": trace_folder.CAPTURES_FORMAT, "uuid": key, "expected_output": expected}
+        append_line(trace_folder.captures_file(self._root), row)
         workload = {"uuid": key, "axes": axes, "inputs": described}
         row = {"definition": self._name, "workload": workload, "solution": None, "evaluation": None}
         append_line(self._root / "workloads" / f"{stem}.jsonl", row)
@@ -114,7 +114,7 @@ class _Recorder:
 
 
 def _bind(values: list[Any], signature: Signature) -> tuple[dict[str, Any], dict[str, int]]:
-    """AtenName the inputs, and read the axes off them."""
+    """Name the inputs, and read the axes off them."""
     name = signature.definition.name
     if len(values) != len(signature.inputs):
         problem = f"{name} takes {list(signature.inputs)}, and the call had {len(values)} arguments"

@@ -16,9 +16,8 @@ from kernel_kiln.verify.worker.timing import copy_bandwidth
 
 def describe(options: CheckOptions, gpu_uuid: str | None, compare_to: str) -> Environment:
     if options.device == "cuda" and not torch.cuda.is_available():
-        raise KilnError(
-            "Torch cannot use the GPU; see `kiln doctor`, or use --device cpu", "no-gpu"
-        )
+        hint = "run `kiln doctor`, or pass --device cpu"
+        raise KilnError(f"Torch cannot use the GPU; {hint}", "no-gpu")
     versions = {"kiln": __version__, "python": platform.python_version()}
     versions["torch"] = str(torch.__version__)
     if torch.version.cuda:

@@ -3,6 +3,7 @@
 import linecache
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,8 @@ def full_precision() -> Iterator[None]:
     """Torch's switches are restored afterwards, since the kernel may have set them."""
     switches, saved = [], []
     for path, exact in _EXACT.items():
-        *parents, name = path.split(".")
-        owner: Any = torch.backends
-        for parent in parents:
-            owner = getattr(owner, parent)
+        parents, _, name = path.rpartition(".")
+        owner = attrgetter(parents)(torch.backends)
         switches.append((owner, name, exact))
         with suppress(RuntimeError):
             saved.append((owner, name, getattr(owner, name)))
