@@ -11,11 +11,10 @@ import pytest
 from kernels._rust import Build
 
 from helpers import Kernel, error_code, error_line, kiln, run
-from kernel_kiln.adopt.copying import DRAFT_MARK, LARGEST_COPIED
+from kernel_kiln.adopt.build_toml import section_keys, stable_abi
 from kernel_kiln.adopt.cpp import adopt_sources
-from kernel_kiln.adopt.flags import section_keys, stable_abi
-from kernel_kiln.adopt.python import Renaming, rewritten
-from kernel_kiln.adopt.python_todos import python_todos
+from kernel_kiln.adopt.draft import DRAFT_MARK, LARGEST_COPIED
+from kernel_kiln.adopt.python import Renaming, python_todos, rewritten
 from kernel_kiln.adopt.setup_py import Extension, Setup
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.reader import read_project

@@ -21,7 +21,7 @@ from helpers import (
 from kernel_kiln.cli.main import main
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.download import download
-from kernel_kiln.project.build_outputs import BUILD_OUTPUTS
+from kernel_kiln.project.patterns import BUILD_OUTPUTS
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import resources
 

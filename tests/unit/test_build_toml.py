@@ -4,7 +4,7 @@ import pytest
 from kernels._rust import Build
 
 from kernel_kiln.project import limits
-from kernel_kiln.project.config_errors import ConfigError
+from kernel_kiln.project.config_file import ConfigError
 from kernel_kiln.project.files import check_sources
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util.diagnostics import KilnError

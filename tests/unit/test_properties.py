@@ -19,8 +19,8 @@ from helpers import REPO
 from kernel_kiln.backends.cuda.architectures import Arch, merged, parse_arch_list, show
 from kernel_kiln.backends.cuda.targets import section_archs
 from kernel_kiln.hub.card import render_card
+from kernel_kiln.project.config_file import key_lines
 from kernel_kiln.project.json_schema import json_schema
-from kernel_kiln.project.key_lines import key_lines
 from kernel_kiln.project.model import BACKENDS, Section
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_kiln.adopt.build_toml import Tables
+from kernel_kiln.adopt.build_toml import Tables, is_outside
 from kernel_kiln.adopt.edits import Edit, applied
-from kernel_kiln.adopt.flags import is_outside
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.cxx.includes import Include, IncludePath, includes_in
 from kernel_kiln.cxx.lexer import blank_comments

@@ -1,11 +1,15 @@
 """Draft a kernel in a folder of its own. The old project is only read."""
 
+import os
+import shutil
+import tempfile
 import tomllib
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernel_kiln.adopt import build_toml, package
-from kernel_kiln.adopt.copying import DRAFT_MARK, copy_of, is_draft
 from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.python import Renaming
 from kernel_kiln.adopt.setup_py import Setup, record
@@ -18,6 +22,10 @@ from kernel_kiln.wheel.wheel_file import LICENSE_FILES
 TODO_FILE = "TODO.md"
 # Kiln must not put another's code under a licence of its own choosing.
 _NO_LICENSE = "unknown"
+DRAFT_MARK = b"# Drafted by `kiln init --from`.\n"
+# Larger files are weights or data.
+LARGEST_COPIED = 64 << 20
+_GENERATED_MARKS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
 
 
 def adopt_project(
@@ -40,7 +48,7 @@ def adopt_project(
     if root:
         _require_own_folder(source, root)
     todos = Todos(source)
-    with copy_of(source) as copy:
+    with _copy_of(source) as copy:
         found = record(copy.root, todos)
         copy.link_large_files()
         setups = {backend: found[backend] for backend in backends if backend in found}
@@ -59,7 +67,7 @@ def adopt_project(
 def _require_own_folder(source: Path, root: Path) -> None:
     """Not even --force writes among the project's files. An earlier draft is not one of them."""
     place = root.resolve()
-    is_new = not any(place.glob("*")) or is_draft(place)
+    is_new = not any(place.glob("*")) or _is_draft(place)
     if source.is_relative_to(place) or (place.is_relative_to(source) and not is_new):
         message = f"{place} holds files of the old project, which the draft would replace"
         hint = f"name a new folder, as in `kiln init {source}-kernel --from {source}`"
@@ -67,18 +75,14 @@ def _require_own_folder(source: Path, root: Path) -> None:
 
 
 def _draft(
-    copy: Path,
-    setups: dict[str, Setup],
-    repo_id: str | None,
-    license_name: str | None,
-    todos: Todos,
+    copy: Path, setups: dict[str, Setup], repo_id: str | None, license: str | None, todos: Todos
 ) -> tuple[str, dict[str, bytes]]:
     setup = _with_pyproject(list(setups.values())[-1], copy / "pyproject.toml")
     extensions = list(dict.fromkeys(e.name for each in setups.values() for e in each.extensions))
     tops = package.top_modules(copy, setup, extensions)
     name = kernel_name(repo_id, [*tops, setup.name, copy.name])
     python_name = name.replace("-", "_")
-    license_name = license_name or setup.license or _NO_LICENSE
+    license_name = license or setup.license or _NO_LICENSE
 
     general = {"name": name, "version": 1, "edition": 6, "license": license_name}
     tables: build_toml.Tables = {"general": {**general, "backends": list(setups)}}
@@ -132,3 +136,72 @@ def _with_pyproject(setup: Setup, path: Path) -> Setup:
         license=stated if isinstance(stated, str) and stated.isprintable() else "",
         requires=[*setup.requires, *map(str, requires if isinstance(requires, list) else ())],
     )
+
+
+@dataclass
+class _ProjectCopy:
+    """A copy in `root` of the project in `source`, without its hidden and generated folders."""
+
+    source: Path
+    root: Path
+    # By their paths in the project.
+    _large: list[Path] = field(default_factory=list)
+
+    def fill(self, folder: Path = Path()) -> None:
+        (self.root / folder).mkdir()
+        for original in (self.source / folder).iterdir():
+            if not _is_excluded(original, self.source):
+                self._add(original, folder / original.name)
+
+    def link_large_files(self) -> None:
+        """Only once setup.py has run, since it would write through the links."""
+        for path in self._large:
+            copy = self.root / path
+            if copy.parent.is_dir() and not os.path.lexists(copy):
+                copy.symlink_to(self.source / path)
+
+    def _add(self, original: Path, path: Path) -> None:
+        copy = self.root / path
+        if original.is_symlink():
+            target = Path(os.path.realpath(original))
+            is_inside = target.is_relative_to(self.source)
+            copy.symlink_to(self.root / target.relative_to(self.source) if is_inside else target)
+        elif original.is_dir():
+            self.fill(path)
+        elif original.stat().st_size <= LARGEST_COPIED:
+            # Reading a pipe would never end.
+            if original.is_file():
+                shutil.copy(original, copy)
+        elif ".git" in path.parts:
+            # `git describe` needs the packs, and git changes none in place.
+            copy.symlink_to(original)
+        else:
+            self._large.append(path)
+
+
+@contextmanager
+def _copy_of(source: Path) -> Iterator[_ProjectCopy]:
+    """In the copy, setup.py can write without reaching the original."""
+    with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
+        copy = _ProjectCopy(source, Path(folder).resolve() / source.name)
+        copy.fill()
+        # So that a glob of `../common` finds what it would, and can be reported.
+        for sibling in source.parent.glob("*"):
+            if sibling != source:
+                copy.root.with_name(sibling.name).symlink_to(sibling)
+        yield copy
+
+
+def _is_draft(folder: Path) -> bool:
+    path = folder / "build.toml"
+    return path.is_file() and path.read_bytes().startswith(DRAFT_MARK)
+
+
+def _is_excluded(path: Path, source: Path) -> bool:
+    if path.name == "__pycache__" or path in (source / "build", source / "dist"):
+        return True
+    if path.name == ".git":
+        # As a file or a link it leads to the real repository.
+        return path.is_symlink() or not path.is_dir()
+    is_generated = any(os.path.lexists(path / mark) for mark in _GENERATED_MARKS)
+    return is_generated or _is_draft(path) or (path.name.startswith(".") and path.is_dir())

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_kiln.adopt.python import Renaming, rewritten
-from kernel_kiln.adopt.python_todos import python_todos
+from kernel_kiln.adopt.python import Renaming, python_todos, rewritten
 from kernel_kiln.adopt.setup_py import Setup
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.files import HEADER_SUFFIXES

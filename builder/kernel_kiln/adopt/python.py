@@ -1,15 +1,18 @@
-"""Rewrite a Python file's imports and op names, where the meaning is certain."""
+"""Rewrite a Python file's imports and op names where that is certain, and list the rest."""
 
 import ast
 import re
 import warnings
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, takewhile
+from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.adopt.edits import Edit, applied
+from kernel_kiln.audit.op_names import op_names
 
 _PREFIXER = "add_op_namespace_prefix"
+_LOADERS = re.compile(r"(.*\.)?(load_library|CDLL|load_inline|cpp_extension\.load)")
 
 
 class Renaming(NamedTuple):
@@ -29,7 +32,7 @@ class Renaming(NamedTuple):
         return ".".join([self.package, *place]) if depth is None else "." * depth + ".".join(place)
 
 
-def parse(text: bytes) -> ast.Module | None:
+def _parse(text: bytes) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -39,7 +42,7 @@ def parse(text: bytes) -> ast.Module | None:
 
 def rewritten(text: bytes, renaming: Renaming, path: str | None) -> bytes:
     """`path` is the file's in the package. A test has none, and imports the package by name."""
-    module = parse(text)
+    module = _parse(text)
     if module is None:
         return text
     depth = None if path is None else path.count("/") + 1
@@ -56,13 +59,13 @@ def rewritten(text: bytes, renaming: Renaming, path: str | None) -> bytes:
         start = starts[_first_code_line(module)]
         edits.append(Edit(start, start, line.encode()))
     new_text = applied(text, edits)
-    return new_text if parse(new_text) else text
+    return new_text if _parse(new_text) else text
 
 
 def _parses_as(text: bytes, node: ast.stmt | ast.expr) -> bool:
     """ast miscounts columns inside f-strings, and in files that are not plain UTF-8."""
     statement = node if isinstance(node, ast.stmt) else ast.Expr(node)
-    found = parse(text if statement is node else b"(%s)" % text)
+    found = _parse(text if statement is node else b"(%s)" % text)
     return found is not None and list(map(ast.dump, found.body)) == [ast.dump(statement)]
 
 
@@ -108,3 +111,53 @@ def _first_code_line(module: ast.Module) -> int:
     if opening:
         return (opening[-1].end_lineno or 0) + 1
     return min(node.lineno for node in (rest[0], *getattr(rest[0], "decorator_list", ())))
+
+
+def python_todos(text: bytes, renaming: Renaming, *, is_test: bool) -> Iterator[tuple[int, str]]:
+    """Each line of a rewritten file that still assumes the old project, and what to do there."""
+    module = _parse(text)
+    if module is None:
+        yield 1, "this file is not valid Python, so Kiln left its imports and op names alone"
+        return
+    found = [] if is_test else op_names(Path(), {Path("module.py"): module})
+    fixed = {int(each.place.rpartition(":")[2]): each.text for each in found}
+    yield from fixed.items()
+    docstrings = {node.value for node in ast.walk(module) if isinstance(node, ast.Expr)}
+    for node in ast.walk(module):
+        if isinstance(node, ast.stmt | ast.expr) and node.lineno not in fixed:
+            if isinstance(node, ast.Constant) and node in docstrings:
+                continue
+            if todo := _op_todo(node, renaming) or _import_todo(node, renaming, is_test):
+                yield node.lineno, todo
+
+
+def _op_todo(node: ast.AST, renaming: Renaming) -> str | None:
+    match node:
+        case ast.Constant(str(text)) if any(f"{name}::" in text for name in renaming.namespaces):
+            return "if this names an op, use add_op_namespace_prefix from ._ops"
+        case ast.Attribute(owner, name) | ast.Call(args=[owner, ast.Constant(name), *_]) if (
+            name in renaming.namespaces and ast.unparse(owner) in ("torch.ops", "ops")
+        ):
+            return f"torch.ops.{name!s} is now `ops` from ._ops; use that"
+        case ast.Call(function) if _LOADERS.fullmatch(ast.unparse(function)):
+            return "if this loads the extension, remove it, and import ._ops instead"
+    return None
+
+
+def _import_todo(node: ast.AST, renaming: Renaming, is_test: bool) -> str | None:
+    names = []
+    match node:
+        case ast.Import(aliases):
+            names = [alias.name for alias in aliases]
+        case ast.ImportFrom(str(name), _, 0):
+            names = [name]
+        case ast.Call(function, [ast.Constant(str(name)), *_]):
+            if ast.unparse(function).endswith(("import_module", "find_spec")):
+                names = [name]
+    for name in names:
+        top = name.split(".")[0]
+        if top in renaming.places and not is_test:
+            return f"a loaded kernel has no name {top}; import {name} relatively"
+        if top in renaming.places and top != renaming.package:
+            return f"{top} is now {renaming.import_name(renaming.places[top])}; import that"
+    return None

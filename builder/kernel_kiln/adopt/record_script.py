@@ -136,6 +136,10 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
 
     folders = options.get("package_dir") or {}
     requires = options.get("install_requires") or ()
+    unsupported = [key for key in ("entry_points", "scripts", "data_files") if options.get(key)]
+    for command in (options.get("cmdclass") or {}).values():
+        if not command.__module__.startswith(("torch.", "setuptools.")):
+            unsupported.append(command.__name__)
     answer |= {
         "extensions": [describe(extension) for extension in options.get("ext_modules") or ()],
         "name": str(options.get("name") or ""),
@@ -144,14 +148,7 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
         "modules": words([*(options.get("packages") or ()), *(options.get("py_modules") or ())]),
         "package_dir": dict(zip(folders, words(folders.values()), strict=False)),
         "arch_list": os.environ.get("TORCH_CUDA_ARCH_LIST", ""),
-        "unsupported": [
-            *(key for key in ("entry_points", "scripts", "data_files") if options.get(key)),
-            *(
-                command.__name__
-                for command in (options.get("cmdclass") or {}).values()
-                if not command.__module__.startswith(("torch.", "setuptools."))
-            ),
-        ],
+        "unsupported": unsupported,
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernel_kiln.audit.findings import AuditResults
 from kernel_kiln.audit.variant_files import required_keys
-from kernel_kiln.project.config_errors import Key
+from kernel_kiln.project.config_file import Key
 from kernel_kiln.project.model import BACKENDS
 from kernel_kiln.project.schema import GIT_URL, KERNEL_DEPENDENCY, NAME_PATTERN
 from kernel_kiln.project.validators import (

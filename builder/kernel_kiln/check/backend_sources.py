@@ -36,7 +36,7 @@ class BackendSources:
     """One backend's sources and project headers. Each is parsed only when it is needed."""
 
     def __init__(self, project: Project, backend: str) -> None:
-        self._root = project.root
+        self.project, self.backend = project, backend
         self._known_macros = backend_macros(backend, project.framework)
         self.files: dict[str, ActiveCode] = {}
         self._parsed: dict[str, ParsedFile] = {}
@@ -74,7 +74,7 @@ class BackendSources:
     def _read_section(self, section: Section) -> set[str]:
         """Return the files that are certainly compiled."""
         sources = [path for path in section.src if Path(path).suffix in LANGUAGES]
-        search = IncludePath([*section.include, *self._shared_folders], self._root)
+        search = IncludePath([*section.include, *self._shared_folders], self.project.root)
         certain = defaultdict(set)
         for path, include, header in search.follow(sources, self._read_file):
             if header:
@@ -86,7 +86,7 @@ class BackendSources:
 
     def _read_file(self, path: str) -> list[Include]:
         if path not in self.files:
-            text = (self._root / path).read_text(errors="replace")
+            text = (self.project.root / path).read_text(errors="replace")
             self.files[path] = active_code(text, self._known_macros, self._unknown_macros)
         self.is_partial |= self.files[path].has_computed_include
         return self.files[path].includes

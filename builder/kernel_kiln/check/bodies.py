@@ -1,4 +1,4 @@
-"""What the body of a function calls and registers."""
+"""What the body of a function calls and registers, and which of that the compiler may drop."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,8 +7,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from kernel_kiln.check import nodes
-from kernel_kiln.check.dead_code import DeadCode
-from kernel_kiln.check.nodes import QUALIFIED_NAME, field_text, line_of, text_of
+from kernel_kiln.check.nodes import QUALIFIED_NAME, declared_name, field_text, line_of, text_of
 from kernel_kiln.check.signatures import Function, split_list
 from kernel_kiln.cxx.lexer import words_in
 
@@ -21,6 +20,18 @@ _STRING = r'"((?:\\.|[^"\\])*)"'
 _BRANCH = re.compile(rb"\b(if|switch|while|for)\b|\?|&&|\|\|")
 _DECLARATIONS = {"declaration", "for_range_loop"}
 _DECLARATIONS |= {"parameter_declaration", "optional_parameter_declaration"}
+_UNEVALUATED = {"decltype", "sizeof_expression", "requires_expression", "static_assert_declaration"}
+_BRANCHES = {"if_statement", "conditional_expression", "while_statement", "for_statement"}
+_BRANCHES |= {"switch_statement"}
+_BLOCKS = {"compound_statement", "expression_statement", "else_clause", "do_statement"}
+_JUMPS = {"return", "throw", "goto", "break", "continue"}
+_NEVER_RETURNS = re.compile(
+    r"(std::)?(abort|exit|terminate)|AT_ERROR|\w*THROW\w*|\w*(?i:unreachable)"
+)
+_ASSERTS = re.compile(r"\w*TORCH_(CHECK(_NOT_IMPLEMENTED)?|INTERNAL_ASSERT)")
+_CALLS_LAMBDA = re.compile(r"[A-Z_0-9]+$|(at|c10|std|torch)::|.*\.(def|impl)$")
+# Builds define NDEBUG, which removes the assertions.
+_DROPS_ARGUMENTS = re.compile(r"assert|noexcept|typeid|__builtin_\w+|\w*(DEBUG|DCHECK|DLOG)\w*")
 
 
 class Use(NamedTuple):
@@ -63,7 +74,7 @@ def read_body(
     """Each registration, and each use that is compiled whenever `owner` is."""
     parameters = set(words_in(owner.signature.partition("(")[2]))
     own_names = parameters | _local_names(body)
-    dead_code = DeadCode(body, parameters.difference(words_in(*owner.parameters)), exits)
+    dead_code = _DeadCode(body, parameters.difference(words_in(*owner.parameters)), exits)
     branch = _BRANCH.search(body.text or b"")
     first_branch = body.start_byte + branch.start() if branch else body.end_byte
     pending: list[tuple[Node, bool, tuple[str, ...]]] = [(body, owner.is_template, ())]
@@ -112,7 +123,7 @@ def _local_names(body: Node) -> set[str]:
     for node in nodes.descendants(body):
         if node.type in _DECLARATIONS:
             for declarator in node.children_by_field_name("declarator"):
-                names.add(text_of(nodes.declared_name(declarator)))
+                names.add(text_of(declared_name(declarator)))
         elif node.type == "structured_binding_declarator":
             names.update(nodes.words_of(node))
         elif node.type == "lambda_capture_initializer":
@@ -151,3 +162,75 @@ def _registration(
         by_address="&" in text_of(arguments[-1]),
         is_wrapped=is_wrapped,
     )
+
+
+class _DeadCode:
+    """The parts of a body that the compiler may drop, so that a call there needs no definition.
+
+    It errs towards "may be dropped", which at worst hides an error.
+    """
+
+    def __init__(self, body: Node, parameters: set[str], exits: Collection[str]) -> None:
+        self._body, self._exits = body, exits
+        # The names whose values the compiler cannot know.
+        self._variables = set(parameters)
+        for node in nodes.descendants(body):
+            if node.type == "init_declarator" and self.varies(node.child_by_field_name("value")):
+                self._variables.add(text_of(declared_name(node)))
+            elif node.type == "assignment_expression" and self.varies(node.children[-1]):
+                self._variables.update(nodes.words_of(node)[:1])
+
+    def may_drop(self, node: Node) -> bool:
+        """Whether what is inside may leave no call in the object."""
+        if node.type in _BRANCHES:
+            is_constexpr = any(child.type == "constexpr" for child in node.children)
+            return is_constexpr or self._may_be_constant(node.child_by_field_name("condition"))
+        if node.type == "binary_expression":
+            is_lazy = field_text(node, "operator") in ("&&", "||", "and", "or")
+            return is_lazy and self._may_be_constant(node.child_by_field_name("left"))
+        if node.type == "call_expression":
+            return bool(_DROPS_ARGUMENTS.fullmatch(field_text(node, "function")))
+        if node.type == "lambda_expression" and node.parent:
+            return self._may_be_unused(node.parent)
+        # The methods of a local class are inline.
+        return node.type in _UNEVALUATED or node.type == "field_declaration_list"
+
+    def may_end_block(self, statement: Node) -> bool:
+        """Whether the compiler may know that the statements after this one never run."""
+        pending = [statement]
+        while pending:
+            node = pending.pop()
+            if node.type.removesuffix("_statement") in _JUMPS or self._may_not_return(node):
+                return True
+            if node.type in _BLOCKS or (node.type == "if_statement" and self.may_drop(node)):
+                pending += node.named_children
+        return False
+
+    def _may_be_unused(self, holder: Node) -> bool:
+        """Whether the lambda in `holder` may never be called."""
+        if holder.type == "init_declarator":
+            return nodes.words_of(self._body).count(text_of(declared_name(holder))) == 1
+        if holder.type == "argument_list" and holder.parent:
+            return not _CALLS_LAMBDA.match(field_text(holder.parent, "function"))
+        return holder.type != "call_expression"
+
+    def _may_not_return(self, node: Node) -> bool:
+        if node.type != "call_expression":
+            return node.type == "identifier" and text_of(node) in self._exits
+        callee = field_text(node, "function")
+        listed = node.child_by_field_name("arguments")
+        if _ASSERTS.fullmatch(callee) and listed and listed.named_children:
+            return not self.varies(listed.named_children[0])
+        return callee.rpartition("::")[2] in self._exits or bool(_NEVER_RETURNS.fullmatch(callee))
+
+    def varies(self, node: Node | None) -> bool:
+        return not self._variables.isdisjoint(nodes.words_of(node))
+
+    def _may_be_constant(self, condition: Node | None) -> bool:
+        for operand in re.split(r"&&|\|\||\band\b|\bor\b", text_of(condition)):
+            # A flag that is a parameter becomes a constant where the function is inlined.
+            is_flag = re.fullmatch(r"[( !]*[\w:]+[ )]*", operand)
+            words = words_in(operand)
+            if is_flag or "sizeof" in words or self._variables.isdisjoint(words):
+                return True
+        return False

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from kernel_kiln.binary.symbols import SharedLibrary, demangled
 from kernel_kiln.check.signatures import Function, SimilarNames, by_name, differences, split_list
-from kernel_kiln.check.unlisted import unlisted_definitions
-from kernel_kiln.check.wording import definitions_found, listing
+from kernel_kiln.check.wording import definitions_found, listing, unlisted_definitions
 from kernel_kiln.project.model import Project
 from kernel_kiln.util import Diagnostic, KilnError, plural
 
@@ -116,9 +115,8 @@ def _symbol_differences(wanted: Function, near: Function) -> list[str]:
     if len(wanted.parameters) != len(near.parameters):
         return differences(wanted, near)
     reasons = differences(wanted._replace(parameters=()), near._replace(parameters=()))
-    for number, (ours, theirs) in enumerate(
-        zip(wanted.parameters, near.parameters, strict=True), 1
-    ):
+    pairs = zip(wanted.parameters, near.parameters, strict=True)
+    for number, (ours, theirs) in enumerate(pairs, 1):
         if ours != theirs:
             reasons.append(f"parameter {number} is {theirs}, not {ours}")
     if wanted.signature.endswith(" const") != near.signature.endswith(" const"):

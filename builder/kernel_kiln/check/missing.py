@@ -3,27 +3,33 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from kernel_kiln.check.backend_sources import BackendSources
-from kernel_kiln.check.lookup import LIBRARY_SCOPES, Lookup
+from kernel_kiln.check.bodies import Use
+from kernel_kiln.check.lookup import LIBRARY_SCOPES, Lookup, accepts
 from kernel_kiln.check.op_schemas import schema_problems
-from kernel_kiln.check.reachability import Reachability
 from kernel_kiln.check.signatures import UNKNOWN_SCOPE, Function, SimilarNames, by_name, differences
-from kernel_kiln.check.unlisted import unlisted_definitions
-from kernel_kiln.check.wording import definitions_found
+from kernel_kiln.check.wording import definitions_found, unlisted_definitions
+from kernel_kiln.cxx.lexer import words_in
 from kernel_kiln.project.model import Project
+from kernel_kiln.toolchain.torch import optional_torch
 from kernel_kiln.util import Diagnostic
 
 _EXTERNAL_SCOPES = {*LIBRARY_SCOPES, UNKNOWN_SCOPE}
+# The macros whose blocks run when the library loads.
+_ENTRY_POINT = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|TVM_FFI_")
+# A call with an argument from std, such as an iterator, finds these too.
+_IN_STD = {"copy", "copy_n", "fill", "fill_n", "find", "max", "min", "reduce", "reverse", "rotate"}
+_IN_STD |= {"accumulate", "count", "equal", "merge", "sort", "swap", "to_string", "transform"}
 
 
 class SourceCheck:
     """One backend's problems. Only what is certain is an error: a build decides the rest."""
 
     def __init__(self, project: Project, backend: str) -> None:
-        self._project, self._backend = project, backend
         self.sources = sources = BackendSources(project, backend)
         self._lookup = Lookup(sources)
         declared: dict[tuple[object, ...], Function] = {}
@@ -50,7 +56,7 @@ class SourceCheck:
 
     @cached_property
     def problems(self) -> list[Diagnostic]:
-        of_schemas = schema_problems(self._project, self._backend, self.sources, self._lookup)
+        of_schemas = schema_problems(self.sources, self._lookup)
         return [*self._undefined(), *self._undeclared(), *of_schemas]
 
     def schema_details(self, function: str) -> list[str]:
@@ -110,8 +116,8 @@ class SourceCheck:
         possibly_defined = self.sources.possibly_defined(self.absent)
         self.undecided |= possibly_defined
         similar = self._similar_definitions()
-        unlisted = unlisted_definitions(self._project, self.absent.keys() & self._uses.keys())
-        reachability = Reachability(self.sources, self._lookup, self._uses, self.declared)
+        unlisted = unlisted_definitions(self.sources.project, self.absent.keys() & self._uses)
+        calls = _CallGraph(self.sources, self._lookup, self._uses, self.declared)
         for name, absent in self.absent.items():
             if name in possibly_defined:
                 continue
@@ -128,7 +134,7 @@ class SourceCheck:
             text = definitions_found(expected - len(absent), expected)
             text += "" if name in self._uses else ", and the binding does not use it"
             problem = Diagnostic("missing-definition", text, subject=name, details=details)
-            is_needed = reachability.needs_one_of(absent) and not self.sources.is_partial
+            is_needed = calls.needs_one_of(absent) and not self.sources.is_partial
             yield problem if is_needed else problem.as_warning()
 
     def _similar_definitions(self) -> SimilarNames:
@@ -136,9 +142,8 @@ class SourceCheck:
         absent = SimilarNames(functions[0] for functions in self.absent.values())
         words = [word for word in self.sources.all_words() if absent.nearest(Function(word))]
         found = self._definitions_beside(words)
-        return SimilarNames(
-            f for f in found if f.name in self.absent or f.name not in self.declared
-        )
+        others = self.declared.keys() - self.absent.keys()
+        return SimilarNames(function for function in found if function.name not in others)
 
     def _undeclared(self) -> Iterator[Diagnostic]:
         places = {}
@@ -154,8 +159,71 @@ class SourceCheck:
             if not any({*f.scope} & _EXTERNAL_SCOPES for f in self._lookup.same_named(use)):
                 places[use.name] = each.place
         for name in sorted(places.keys() - self.sources.possibly_defined(places)):
-            text = (
-                f"{definitions_found(0, 1)}: {places[name]} registers it, and nothing declares it"
-            )
+            cause = f"{places[name]} registers it, and nothing declares it"
+            text = f"{definitions_found(0, 1)}: {cause}"
             details = self.schema_details(name)
             yield Diagnostic("undeclared-function", text, subject=name, details=details)
+
+
+@dataclass
+class _CallGraph:
+    """Whether code that the compiler emits is certain to call a function of the binding."""
+
+    sources: BackendSources
+    lookup: Lookup
+    # The binding's uses and declarations, by the function's name.
+    uses: dict[str, list[Use]]
+    declared: dict[str, list[Function]]
+
+    def needs_one_of(self, overloads: list[Function]) -> bool:
+        """Whether some use that is certain to be compiled can mean only these functions."""
+        identities = {function.identity for function in overloads}
+        for use in self.uses.get(overloads[0].name, ()):
+            called = {function.identity for function in self._candidates(use)}
+            if called and called <= identities and self._is_compiled(use):
+                return True
+        return False
+
+    def _candidates(self, use: Use) -> list[Function]:
+        candidates = self.lookup.candidates(use)
+        if not candidates or not use.arguments or use.qualifier:
+            return candidates
+        # Argument-dependent lookup also searches the namespaces of the arguments' types.
+        torch = optional_torch()
+        if use.name in _IN_STD or (torch and (torch.include / f"ATen/ops/{use.name}.h").is_file()):
+            return []
+        functions = self.lookup.same_named(use)
+        return [f for f in functions if accepts(f, use) or self._has_macros(*f.parameters)]
+
+    def _is_compiled(self, use: Use) -> bool:
+        """Whether a chain of uses leads to it from a function that the compiler must emit."""
+        pending, seen = [use], {use.caller}
+        while pending:
+            use = pending.pop()
+            if not self.sources.macros.keys().isdisjoint(use.enclosing_calls):
+                continue
+            if self._is_always_emitted(use.caller):
+                return True
+            for outer in self.uses.get(use.caller.name, ()):
+                if outer.caller in seen or (use.follows_branch and outer.has_constants):
+                    continue
+                if {f.identity for f in self._candidates(outer)} == {use.caller.identity}:
+                    seen.add(outer.caller)
+                    pending.append(outer)
+        return False
+
+    def _is_always_emitted(self, function: Function) -> bool:
+        if _ENTRY_POINT.search(function.name):
+            return True
+        # A macro before the parameters may say `static`, `inline` or `template`.
+        if function.is_internal or self._has_macros(function.signature.partition("(")[0]):
+            return False
+        if self.lookup.may_be_local_method(function):
+            return False
+        # An earlier declaration may say it too.
+        earlier = self.declared.get(function.name, ())
+        return not any(f.is_internal and f.scope == function.scope for f in earlier)
+
+    def _has_macros(self, *texts: str) -> bool:
+        words = words_in(*texts)
+        return any(w in self.sources.macros or (w.isupper() and len(w) > 2) for w in words)

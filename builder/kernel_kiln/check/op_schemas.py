@@ -3,13 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from kernel_kiln.check.backend_sources import BackendSources
 from kernel_kiln.check.lookup import Lookup
 from kernel_kiln.check.signatures import Function, split_list
 from kernel_kiln.cxx.lexer import words_in
 from kernel_kiln.project.files import list_files
-from kernel_kiln.project.model import Project
 from kernel_kiln.util import Diagnostic, plural
 
 _DEVICES = re.compile(r"(?<!_)(CPU|CUDA|HIP|MPS|XPU|Meta)\b")
@@ -21,10 +21,8 @@ _PYTHON_IMPL = re.compile(r"\b(?:impl|register_kernel)\(\s*(?P<argument>[^,\n]*)
 _SCHEMA = re.compile(r"(?x) [^(]* \( (?P<arguments> ( [^()] | \([^()]*\) )* ) \)")
 
 
-def schema_problems(
-    project: Project, backend: str, sources: BackendSources, lookup: Lookup
-) -> Iterator[Diagnostic]:
-    registrations = sources.registrations
+def schema_problems(sources: BackendSources, lookup: Lookup) -> Iterator[Diagnostic]:
+    backend, registrations = sources.backend, sources.registrations
     implemented = defaultdict(list)
     for each in registrations:
         if each.implements and (backend.upper() in each.key or not _DEVICES.search(each.key)):
@@ -32,7 +30,7 @@ def schema_problems(
     schemas = [each for each in registrations if each.schema]
     schema_counts = Counter(each.op for each in schemas)
     are_all_known = None not in implemented and not sources.has_unparsed_registrations()
-    implemented_ops = {*implemented, *_implemented_in_python(project)}
+    implemented_ops = {*implemented, *_implemented_in_python(sources.project.package)}
     has_one_library = len(sources.op_namespaces()) <= 1
     boxed_aliases = {name for name, target in sources.aliases if _BOXED.search(target)}
     opaque_words = {*boxed_aliases, *sources.macros}
@@ -80,9 +78,9 @@ def _argument_count(schema: str) -> int | None:
     return sum(argument != "*" for argument in arguments)
 
 
-def _implemented_in_python(project: Project) -> Iterator[str]:
+def _implemented_in_python(package: Path) -> Iterator[str]:
     """Each word that may name such an op, with and without an overload's name."""
-    for path in list_files(project.package, (), (".py",)) if project.package.is_dir() else ():
-        for argument in _PYTHON_IMPL.findall((project.package / path).read_text(errors="replace")):
+    for path in list_files(package, (), (".py",)):
+        for argument in _PYTHON_IMPL.findall((package / path).read_text(errors="replace")):
             words = words_in(argument)
             yield from (*words, ".".join(words[-2:]))

@@ -80,7 +80,7 @@ def parse(path: str, active: ActiveCode, exits: set[str], *, with_bodies: bool) 
             entries = body.named_children if body else []
             parsed.variables.update(field_text(each, "name") for each in entries)
         elif body is None:
-            _add_declaration(parsed, node, context, path, active)
+            _add_declaration(parsed, node, _function(node, context, path, active))
         elif function := _function(node, context, path, active):
             # A macro's block, such as TORCH_LIBRARY's, has no return type.
             is_macro = node.child_by_field_name("type") is None
@@ -103,10 +103,7 @@ def parse(path: str, active: ActiveCode, exits: set[str], *, with_bodies: bool) 
     return parsed
 
 
-def _add_declaration(
-    parsed: ParsedFile, node: Node, context: _Context, path: str, active: ActiveCode
-) -> None:
-    function = _function(node, context, path, active)
+def _add_declaration(parsed: ParsedFile, node: Node, function: Function | None) -> None:
     declarators = node.children_by_field_name("declarator")
     if function is None:
         parsed.variables.update(text_of(declared_name(each)) for each in declarators)

@@ -8,8 +8,8 @@ from pathlib import Path
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.backends.registry import all_backends
 from kernel_kiln.cxx.compiler_output import COLOUR
-from kernel_kiln.project.build_outputs import is_build_output
 from kernel_kiln.project.model import STABLE_ABI_SHIM, Project
+from kernel_kiln.project.patterns import is_build_output
 
 _STABLE_ONLY = r"error.*should not be included when.*TORCH_STABLE_ONLY"
 _PYBIND11 = r"^.*/pybind11/\S+\.h(?::\d+:\d+|\(\d+\)): error.*(?:_typeobject|PyTuple_GET_)"

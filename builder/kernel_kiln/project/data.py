@@ -50,11 +50,6 @@ class DataDigests(Digests):
             self._learned = True
             self.save()
 
-    def save(self) -> None:
-        # Without a cache that can be written, the next build hashes the files again.
-        with suppress(OSError):
-            super().save()
-
 
 @dataclass(frozen=True)
 class DataFile:

@@ -5,16 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
-from kernel_kiln.project.config_errors import ConfigError, first_errors
+from kernel_kiln.project.config_file import ConfigError, first_errors, parse, read_text
 from kernel_kiln.project.data import UNREADABLE_HINT, DataDigests, DataFile, data_file
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS
-from kernel_kiln.project.source_checks import (
-    BROKEN_LINK_HINT,
-    document_source_errors,
-    source_errors,
-)
-from kernel_kiln.project.syntax import parse, read_text
+from kernel_kiln.project.source_checks import BAD_LINK_HINT, document_source_errors, source_errors
 from kernel_kiln.util import KilnError
 
 # The files that go into a variant, by their path there. Only Python is held in memory.
@@ -78,7 +73,7 @@ def package_files(project: Project, *, left_out: bool = False) -> dict[str, Path
         # Editors keep their locks and swap files in hidden files, and Nix is given none.
         is_hidden = path.name.startswith(".")
         if not is_hidden and not path.exists():
-            raise KilnError(f"{path} links to nothing; {BROKEN_LINK_HINT}", "missing-source")
+            raise KilnError(f"{path} links to nothing; {BAD_LINK_HINT}", "missing-source")
         is_wanted = not is_hidden and (project.noarch or path.name.endswith(suffixes))
         # Reading a pipe or a device would never end.
         if is_wanted != left_out and path.is_file():

@@ -1,16 +1,22 @@
-"""Wildcards in `src`. `nix/patterns.nix` finds at least the same files."""
+"""Wildcards in `src`, and what they skip. `nix/patterns.nix` finds at least the same files."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kernel_kiln.project.build_outputs import is_build_output
 from kernel_kiln.util import STATE_FOLDER
 
+# What builds leave at the top of a kernel's folder. nix/util.nix reads the same list.
+BUILD_OUTPUTS: list[str] = json.loads(Path(__file__).with_name("build-outputs.json").read_text())
 # Nix leaves these and the build outputs out, so a wildcard that entered them would differ there.
 _SKIPPED_AT_THE_TOP = ("tests", "benchmarks", "docs")
 GENERATED_FOLDER_MARKS = {"CMakeCache.txt", "pyvenv.cfg", "conda-meta", STATE_FOLDER}
+
+
+def is_build_output(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in BUILD_OUTPUTS)
 
 
 def is_pattern(root: Path, path: str) -> bool:

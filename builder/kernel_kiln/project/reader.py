@@ -5,12 +5,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.project.config_errors import ConfigError, first_errors
+from kernel_kiln.project.config_file import ConfigError, first_errors, parse, read_text
 from kernel_kiln.project.model import HeaderLibrary, Project, Section
 from kernel_kiln.project.patterns import expand
 from kernel_kiln.project.schema import FRAMEWORKS, find_errors
 from kernel_kiln.project.source_checks import document_source_errors
-from kernel_kiln.project.syntax import parse, read_text
 from kernel_kiln.util import Version, storage
 from kernel_kiln.util.versions import Bounds
 
@@ -33,10 +32,8 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
         stable_abi = dict.fromkeys(backends, stable_abi)
 
     def for_each_backend(key: str) -> dict[str, tuple[Any, ...]]:
-        return {
-            backend: (*general.get(key, ()), *general.get(backend, {}).get(key, ()))
-            for backend in backends
-        }
+        common = general.get(key, ())
+        return {name: (*common, *general.get(name, {}).get(key, ())) for name in backends}
 
     tables = {framework: {**binding, "backend": "binding"}}
     tables |= {f"kernel.{name}": table for name, table in document.get("kernel", {}).items()}

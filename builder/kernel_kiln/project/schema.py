@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kernel_kiln.project.config_errors import Key, bad_value
+from kernel_kiln.project.config_file import Key, bad_value
 from kernel_kiln.project.editions import older_edition, optional_in_3
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME, MAX_SOURCES
 from kernel_kiln.project.model import BACKENDS, NOT_HEADERS

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.platforms import BACKEND_TABLE
-from kernel_kiln.project.config_errors import Key, bad_value, shown
+from kernel_kiln.project.config_file import Key, bad_value, shown
 from kernel_kiln.project.patterns import is_pattern, matches
 from kernel_kiln.project.validators import as_table, closest
 from kernel_kiln.util import Diagnostic
 
-BROKEN_LINK_HINT = "fix it (Nix cannot follow a link out of the kernel)"
+BAD_LINK_HINT = "fix it (Nix cannot follow a link out of the kernel)"
 _DEFAULT_HINT = "fix or remove it"
 # Comparing a name with every file of a very large folder would delay the report.
 _NEIGHBOURS = 50
@@ -57,7 +57,7 @@ def _pattern_errors(root: Path, key: Key, pattern: str) -> Iterator[Diagnostic]:
             yield _like_an_option(key, path)
         elif not os.path.exists(root / path):  # noqa: PTH110
             message = f"{shown(pattern)} meets {shown(path)}, which links to nothing"
-            yield _missing(key, message, BROKEN_LINK_HINT)
+            yield _missing(key, message, BAD_LINK_HINT)
 
 
 def _missing(key: Key, message: str, hint: str) -> Diagnostic:

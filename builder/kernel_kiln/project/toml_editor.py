@@ -4,27 +4,18 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tomlkit
+from tomlkit import items
 from tomlkit.container import Container
-from tomlkit.items import (
-    AbstractTable,
-    Array,
-    InlineTable,
-    Item,
-    Key,
-    Null,
-    SingleKey,
-    Table,
-    Whitespace,
-)
 
 Names = tuple[str, ...]
+_Body = list[tuple[items.Key | None, items.Item]]
 
 
 class _Place(NamedTuple):
-    body: list[tuple[Key | None, Item]]
+    body: _Body
     at: int
-    key: Key
-    item: Item
+    key: items.Key
+    item: items.Item
     is_inline: bool
 
 
@@ -46,7 +37,7 @@ class TomlEditor:
         for body, at, key, item, _ in list(_find(self._document, names)):
             if name is not None:
                 key = _renamed(key, name)
-                if isinstance(item, Table):
+                if isinstance(item, items.Table):
                     item.display_name = None
             if value is not None:
                 item, old = tomlkit.item(value), item.trivia
@@ -57,7 +48,7 @@ class TomlEditor:
 
     def replace_entry(self, names: Names, index: int, value: Any) -> None:
         array = next(_find(self._document, names)).item
-        assert isinstance(array, Array)
+        assert isinstance(array, items.Array)
         array[index] = value
 
     def insert(self, name: str, value: Any, *, beside: Names, before: bool = False) -> None:
@@ -65,9 +56,9 @@ class TomlEditor:
         item = tomlkit.item(value)
         item.trivia.indent = neighbour.trivia.indent
         item.trivia.trail = "" if is_inline else self._newline
-        entries: list[tuple[Key | None, Item]] = [(SingleKey(name, original=name), item)]
+        entries: _Body = [(items.SingleKey(name, original=name), item)]
         if is_inline:
-            entries.insert(before, (None, Whitespace(_inline_separator())))
+            entries.insert(before, (None, items.Whitespace(_inline_separator())))
         at += not before
         body[at:at] = entries
 
@@ -76,11 +67,8 @@ class TomlEditor:
         body, at, key, item, is_inline = next(_find(self._document, names))
         trivia = item.trivia
         entry = f"{key.as_string()}{key.sep}{item.as_string()}{trivia.comment_ws}{trivia.comment}"
-        comment = "# " + entry.replace("\n", f"\n{trivia.indent}# ")
-        body[at] = (
-            None,
-            Null() if is_inline else Whitespace(trivia.indent + comment + trivia.trail),
-        )
+        comment = f"{trivia.indent}# " + entry.replace("\n", f"\n{trivia.indent}# ")
+        body[at] = (None, items.Null() if is_inline else items.Whitespace(comment + trivia.trail))
 
     def append_table(self, names: Names, entries: dict[str, Any]) -> None:
         lines = ["", f"[{tomlkit.key(names).as_string()}]"]
@@ -105,13 +93,14 @@ def _find(container: Container, names: Names, is_inline: bool = False) -> Iterat
             continue
         if len(names) == 1:
             yield _Place(container.body, at, key, item, is_inline)
-        elif isinstance(item, AbstractTable):
-            yield from _find(item.value, names[1:], is_inline or isinstance(item, InlineTable))
+        elif isinstance(item, items.AbstractTable):
+            is_in_braces = is_inline or isinstance(item, items.InlineTable)
+            yield from _find(item.value, names[1:], is_in_braces)
 
 
-def _renamed(key: Key, name: str) -> Key:
+def _renamed(key: items.Key, name: str) -> items.Key:
     written = key.as_string()
-    renamed = SingleKey(name, sep=key.sep, original=name + written[len(written.rstrip()) :])
+    renamed = items.SingleKey(name, sep=key.sep, original=name + written[len(written.rstrip()) :])
     # tomlkit has no public way to make the first part of a dotted key.
     renamed._dotted = key.is_dotted()
     return renamed

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-from kernel_kiln.project.config_errors import Key, bad_value, shown
+from kernel_kiln.project.config_file import Key, bad_value, shown
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME
 from kernel_kiln.util import Diagnostic
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernel_kiln import __version__
-from kernel_kiln.project.build_outputs import BUILD_OUTPUTS
+from kernel_kiln.project.patterns import BUILD_OUTPUTS
 from kernel_kiln.util import KilnError
 from kernel_kiln.util.process import capture
 

@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 
 from kernel_kiln.audit.quick import package_warnings
+from kernel_kiln.check.linked import has_parser
 from kernel_kiln.check.wording import listing
 from kernel_kiln.cli.answer import Answer, add_json_option, answering
 from kernel_kiln.project.built_backends import COMPILED_BACKENDS, split_backends
@@ -57,8 +58,6 @@ def _check(arguments: argparse.Namespace, answer: Answer) -> None:
 
 
 def _sources_pass(project: Project, backend: str, strict: bool, answer: Answer) -> bool:
-    from kernel_kiln.check.linked import has_parser
-
     sections = [section for section in project.sections if section.backend == backend]
     check_sources(project, [project.binding, *sections])
     if not has_parser():

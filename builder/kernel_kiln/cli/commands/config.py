@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernel_kiln.cli.answer import answering, write
 from kernel_kiln.project.built_backends import split_backends
-from kernel_kiln.project.config_errors import ConfigError
+from kernel_kiln.project.config_file import ConfigError
 from kernel_kiln.project.editions import NEWEST_EDITION
 from kernel_kiln.project.json_schema import json_schema
 from kernel_kiln.project.model import Project, Section
