@@ -27,7 +27,7 @@ in
 rec {
   inherit folder toml framework;
   inherit (toml.general) name;
-  # As project/backends.py has it: without its Rust, a backend's library would be incomplete.
+  # As project/built_backends.py has it: without its Rust, a backend's library would be incomplete.
   backends = filter (backend: noarch || !builtins.elem backend (concatMap rustBackend tables)) toml.general.backends;
   noarch = toml ? torch-noarch || toml ? mlx-noarch;
   repoId = toml.general.hub.repo-id or name;

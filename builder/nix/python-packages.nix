@@ -5,11 +5,8 @@ let
   inherit (builtins) attrNames concatMap match;
 
   # Every environment has these.
-  present = [ "torch" "triton" ] ++ concatMap (layer: map (pin: pin.name) own.layers.${layer}) [
-    "runtime"
-    "build-tools"
-    "test-tools"
-  ];
+  sharedLayers = [ "runtime" "build-tools" "test-tools" ];
+  present = [ "torch" "triton" ] ++ concatMap (layer: map (pin: pin.name) own.layers.${layer}) sharedLayers;
   isPackage = layer: match "python-.*" layer != null;
   pinned = concatMap (match "python-(.*)") (builtins.filter isPackage (attrNames layers));
   byName =

@@ -15,25 +15,10 @@ let
 
   proxies = [ "ALL_PROXY" "HTTPS_PROXY" "HTTP_PROXY" "NO_PROXY" "all_proxy" "http_proxy" "https_proxy" "no_proxy" ];
   # The user's own settings, or with a daemon the daemon's. The hash makes that safe.
-  settings = [
-    "CONDARC"
-    "CONDA_CHANNEL_ALIAS"
-    "GIT_CONFIG_GLOBAL"
-    "HOME"
-    "KILN_TORCH_INDEX"
-    "PATH"
-    "PIP_CERT"
-    "PIP_CONFIG_FILE"
-    "PIP_EXTRA_INDEX_URL"
-    "PIP_FIND_LINKS"
-    "PIP_INDEX_URL"
-    "PIP_NO_INDEX"
-    "PIP_TRUSTED_HOST"
-    "SSL_CERT_DIR"
-    "SSL_CERT_FILE"
-    "XDG_CACHE_HOME"
-    "XDG_CONFIG_HOME"
-  ];
+  settings =
+    [ "CONDARC" "CONDA_CHANNEL_ALIAS" "GIT_CONFIG_GLOBAL" "HOME" "KILN_TORCH_INDEX" "PATH" ]
+    ++ [ "PIP_CERT" "PIP_CONFIG_FILE" "PIP_EXTRA_INDEX_URL" "PIP_FIND_LINKS" "PIP_INDEX_URL" "PIP_NO_INDEX" "PIP_TRUSTED_HOST" ]
+    ++ [ "SSL_CERT_DIR" "SSL_CERT_FILE" "XDG_CACHE_HOME" "XDG_CONFIG_HOME" ];
 
   # What the fetch program reads.
   request =

@@ -10,7 +10,7 @@ import pytest
 from rattler import VirtualPackage, install, solve
 
 from helpers import REPO, Kernel, error_code, error_line, explained, kiln
-from kernel_kiln.pins.rattler import conda_forge_url
+from kernel_kiln.pins.conda import conda_forge_url
 
 pytestmark = pytest.mark.compile
 

@@ -9,7 +9,7 @@ from helpers import error_code, error_line, kiln, warning_codes
 from kernel_kiln.clean import clean
 from kernel_kiln.cli.nix.copy import copy_to_build
 from kernel_kiln.compile.cmake.folder import CMakeFolder
-from kernel_kiln.pins.trees import tree_from_wheel
+from kernel_kiln.pins.download import tree_from_wheel
 from kernel_kiln.scaffold.init import init_project
 from kernel_kiln.util.diagnostics import KilnError
 

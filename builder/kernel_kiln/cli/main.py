@@ -36,4 +36,4 @@ def main(argv: list[str] | None = None) -> None:
         say(notice)
     arguments.passed_on = passed_on
     with reported():
-        sys.exit(arguments.handler(arguments))
+        sys.exit(arguments.handler(arguments) or 0)

@@ -1,6 +1,7 @@
-"""Small groups of options that the table of commands combines."""
+"""Small groups of options that several commands share, or that the table of commands combines."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 
@@ -38,9 +39,25 @@ def add_variant_filters(parser: argparse.ArgumentParser) -> None:
 
 
 def add_fetch(parser: argparse.ArgumentParser) -> None:
-    from kernel_kiln.cli.nix.fetch import add_fetch_options
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--variant", help="what this variant and its shells need")
+    add("--all", action="store_true", help="every toolchain, not only the bundle's")
+    add("--only-kiln", action="store_true", help="no toolchain: just what runs `kiln`")
 
-    add_fetch_options(parser)
+
+def add_ignored(
+    parser: argparse.ArgumentParser, flag: str, value: str | None, *, reason: str
+) -> None:
+    """Accept an option of kernel-builder's that means nothing in Kiln, as scripts may pass it.
+
+    Using it adds a line to `notices`. `value` names its value, if it takes one.
+    """
+    notice, summary = f"{flag} has no effect: {reason}", f"no effect: {reason}"
+    add = partial(parser.add_argument, flag, dest="notices", help=summary)
+    if value:
+        add(action="append", type=lambda _: notice, metavar=value)
+    else:
+        add(action="append_const", const=notice)
 
 
 def _count(text: str) -> int:

@@ -27,7 +27,7 @@ class Command(NamedTuple):
     name: str
     # At most 60 characters, to fit one line of `kiln --help`.
     summary: str
-    # None if one of the `options` functions sets it.
+    # The function that runs it, and may return an exit status. None if `options` set one.
     handler: str | None
     # The functions that add its options to its parser.
     options: Sequence[str | Callable[[argparse.ArgumentParser], None]] = ()
@@ -178,9 +178,8 @@ def _add_arguments(parser: argparse.ArgumentParser, command: Command) -> None:
         parser.set_defaults(handler=_imported(command.handler))
     if command.folder:
         default = None if command.folder == _NEW_KERNEL else Path()
-        parser.add_argument(
-            "dir", nargs="?", type=Path, default=default, metavar="DIR", help=command.folder
-        )
+        add = parser.add_argument
+        add("dir", nargs="?", type=Path, default=default, metavar="DIR", help=command.folder)
     for add_options in command.options:
         (_imported(add_options) if isinstance(add_options, str) else add_options)(parser)
 

@@ -1,4 +1,4 @@
-"""The header libraries that sections name in `depends`: pinning, fetching and checking them."""
+"""The header libraries that sections name in `depends`: fetching and checking them."""
 
 import os
 import re
@@ -29,31 +29,6 @@ def header_folders(project: Project, names: Iterable[str], state: BuildState) ->
             tree = _checked_tree(name, pin, project.root, state)
             folders += [str(tree / folder) for folder in pin["folders"]]
     return folders
-
-
-def lock_headers(library: HeaderLibrary) -> Pin:
-    from kernel_kiln.pins.trees import tree_from_git, tree_from_wheel
-    from kernel_kiln.pins.wheels import download_wheel, pin_of_wheel
-
-    with tempfile.TemporaryDirectory(prefix="kiln-lock-") as name:
-        scratch = Path(name)
-        if library.package:
-            wheel = download_wheel(library.package, scratch)
-            pin = pin_of_wheel(wheel)
-            pin["folders"] = list(library.include)
-            tree = tree_from_wheel(pin, wheel)
-        else:
-            assert library.git and library.commit
-            pin = Pin(
-                registry="git",
-                name=library.git,
-                version=library.commit,
-                file=f"headers-{library.commit[:12]}",
-                folders=list(library.include),
-            )
-            tree = tree_from_git(pin, scratch)
-        pin["narSha256"] = nar_sha256(tree)
-    return pin
 
 
 def pin_matches(pin: Pin, library: HeaderLibrary) -> bool:
@@ -90,9 +65,8 @@ def _pin_for(project: Project, name: str) -> Pin:
 
 
 def _checked_tree(name: str, pin: Pin, root: Path, state: BuildState) -> Path:
-    cache = UserCache().header_libraries
     # Nix leaves a link to the store here.
-    tree = (cache / Path(pin["narSha256"]).name).resolve()
+    tree = (UserCache().header_libraries / Path(pin["narSha256"]).name).resolve()
     if not tree.is_dir():
         _fetch(name, pin, root, tree)
     found = storage.memo(state.checked_headers / tree.name, _stats(tree), lambda: nar_sha256(tree))
@@ -105,8 +79,7 @@ def _checked_tree(name: str, pin: Pin, root: Path, state: BuildState) -> Path:
 
 
 def _fetch(name: str, pin: Pin, root: Path, tree: Path) -> None:
-    from kernel_kiln.pins.download import download
-    from kernel_kiln.pins.download_progress import format_size
+    from kernel_kiln.pins.download import download, format_size
 
     size = f" ({format_size(pin['size'])})" if "size" in pin else ""
     say(f"fetching the headers of {name}{size}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
+from kernel_kiln.pins.conda import conda_forge_url
 from kernel_kiln.pins.lockfile import OWN_PINS, Lock, all_pins, read_lock
 from kernel_kiln.pins.mirrors import (
     Mirrors,
@@ -20,7 +21,6 @@ from kernel_kiln.pins.mirrors import (
     without_credentials,
 )
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.pins.rattler import conda_forge_url
 from kernel_kiln.pins.wheels import versions_of
 from kernel_kiln.util import UserCache, say, storage
 
@@ -77,9 +77,9 @@ def _remote_only(pip: Mirrors) -> Mirrors:
 
 
 def _git_redirections(pins: list[Pin]) -> dict[str, str]:
-    urls = sorted({pin["name"] for pin in pins if pin["registry"] == "git"})
     if not shutil.which("git"):
         return {}
+    urls = sorted({pin["name"] for pin in pins if pin["registry"] == "git"})
     return {url: target for url in urls if (target := git_url(url)) != url}
 
 

@@ -37,7 +37,9 @@ def add_entries(lock: Lock, own: Lock, request: TorchRequest) -> dict[str, Matri
     wheels, version, cuda = _resolve_torch(request)
     torch, gcc = f"torch{version.digits}-{_flavour(cuda)}", f"gcc{request.gcc}"
     pinned = own["layers"] | lock["layers"]
-    layers = {torch: wheels, gcc: pinned.get(gcc) or _solve_gcc(request.gcc)}
+    subdir = SYSTEM.conda_subdir
+    gcc_specs = [f"gxx_impl_{subdir}={request.gcc}", f"sysroot_{subdir}={GLIBC}", "ccache"]
+    layers = {torch: wheels, gcc: pinned.get(gcc) or solve_packages(gcc_specs)}
     entries: list[MatrixEntry] = []
     release = str(version)
     if "cuda" in request.backends and cuda:
@@ -123,11 +125,6 @@ def _read_versions(wheel: Path) -> tuple[Version, Version | None]:
 def _flavour(cuda: Version | None) -> str:
     """PyTorch's name for the build. `_read_versions` admits no kind but these two."""
     return f"cu{cuda.digits}" if cuda else "cpu"
-
-
-def _solve_gcc(major: int) -> list[Pin]:
-    subdir = SYSTEM.conda_subdir
-    return solve_packages([f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}={GLIBC}", "ccache"])
 
 
 def _solve_toolkit(cuda: Version, gcc: int, pinned: list[Pin] | None) -> list[Pin]:

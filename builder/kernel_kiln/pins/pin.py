@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
 from kernel_kiln.platforms import SYSTEMS
+from kernel_kiln.util import KilnError
 
 # What every pin is for.
 PYTHON = "3.11"
@@ -49,6 +50,21 @@ class Pin(TypedDict):
 def normal_name(requirement: str) -> str:
     """The package's name as indexes compare it, without a version or extras."""
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+
+
+def checked(pin: Pin, path: Path) -> Path:
+    """Return `path`, which is a file or a tree, if it has the pinned hash."""
+    if path.is_dir():
+        found, pinned = nar_sha256(path), pin["narSha256"]
+    else:
+        found, pinned = file_sha256(path), pin["sha256"]
+    if found != pinned:
+        raise KilnError(
+            f"{path.name} ({pin['name']} {pin['version']}) has the hash {found}, but {pinned} is "
+            "pinned; check the lock file, and the mirror in your pip, conda or git settings",
+            "hash-mismatch",
+        )
+    return path
 
 
 def file_sha256(path: Path) -> str:

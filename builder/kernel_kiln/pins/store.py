@@ -4,21 +4,27 @@ The flake says what to fetch in a *manifest*: a list of layers, each with the st
 it would have when built, and the pins that it is built from.
 """
 
+import os
 import shutil
+import sys
 import tempfile
+import threading
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from kernel_kiln.pins.download import contents, download, download_archive
-from kernel_kiln.pins.download_progress import DownloadProgress
+from kernel_kiln.pins.download import contents, download, download_archive, format_size
 from kernel_kiln.pins.mirrors import Mirrors
 from kernel_kiln.pins.pin import Pin
-from kernel_kiln.util import KilnError
+from kernel_kiln.util import KilnError, plural, say
 from kernel_kiln.util.process import capture
 
 _PARALLEL_DOWNLOADS = 4
+# Seconds between reports on the files that are under way. A log gets fewer than a terminal.
+_INTERVAL = 2 if sys.stderr and sys.stderr.isatty() else 20
 
 
 class StorePin(TypedDict):
@@ -33,6 +39,53 @@ class StorePin(TypedDict):
 class Layer(TypedDict):
     path: str
     sources: list[StorePin]
+
+
+class _Progress:
+    """Reports each finished file, and the share of each large one that has arrived."""
+
+    def __init__(self, pins: Sequence[Pin]) -> None:
+        self._pins = pins
+        self._total = sum(pin.get("size", 0) for pin in pins)
+        self._done: list[Pin] = []
+        self._active: dict[Path, Pin] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        # A git commit has no size, nor has a pin in an older lock.
+        unknown = sum("size" not in pin for pin in self._pins)
+        size = f", {format_size(self._total)}" if self._total else ""
+        rest = f" ({unknown} of unknown size)" if unknown else ""
+        say(f"downloading {plural(len(self._pins), 'file')}{size}{rest}")
+        ended = threading.Event()
+        threading.Thread(target=self._report_until, args=[ended], daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    @contextmanager
+    def downloading(self, pin: Pin, folder: Path) -> Iterator[None]:
+        with self._lock:
+            self._active[folder] = pin
+        yield
+        with self._lock:
+            self._done.append(self._active.pop(folder))
+            done = sum(each.get("size", 0) for each in self._done)
+            share = f" ({format_size(done)} of {format_size(self._total)})" if done else ""
+            say(f"[{len(self._done)}/{len(self._pins)}] fetched {pin['file']}{share}")
+
+    def _report_until(self, ended: threading.Event) -> None:
+        while not ended.wait(_INTERVAL):
+            with self._lock:
+                shares = [
+                    f"{pin['name']} {100 * _largest_file(folder) // pin['size']}%"
+                    for folder, pin in self._active.items()
+                    if pin.get("size", 0) > 20e6
+                ]
+                if shares:
+                    say(f"downloading {', '.join(shares)}")
 
 
 def needed_sources(layers: list[Layer]) -> list[StorePin]:
@@ -51,19 +104,16 @@ def fetch_into_store(sources: list[StorePin], mirrors: Mirrors) -> None:
     # A file that is wanted both whole and unpacked is downloaded once.
     by_file = defaultdict(list)
     for path in sorted(_missing(list(by_path))):
-        pin = by_path[path]["pin"]
-        by_file[pin.get("sha256", path)].append(by_path[path])
+        source = by_path[path]
+        by_file[source["pin"].get("sha256", path)].append(source)
     if not by_file:
         return
     # The largest go first, so that no long one is left to run alone.
     groups = sorted(by_file.values(), key=lambda group: -group[0]["pin"].get("size", 0))
-    progress = DownloadProgress([group[0]["pin"] for group in groups])
-    with progress.reporting():
-        pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
-        try:
-            list(pool.map(lambda group: _fetch_group(group, mirrors, progress), groups))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    progress = _Progress([group[0]["pin"] for group in groups])
+    with progress.reporting(), ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+        # After an error or Ctrl-C, `map` cancels the downloads that have not begun.
+        list(pool.map(lambda group: _fetch_group(group, mirrors, progress), groups))
 
 
 def fetch_for_derivation(pin: Pin, mirrors: Mirrors, archive: Path | None, out: Path) -> None:
@@ -79,7 +129,7 @@ def _missing(paths: list[str]) -> set[str]:
     return set(capture(command, timeout=None).splitlines()) if paths else set()
 
 
-def _fetch_group(sources: list[StorePin], mirrors: Mirrors, progress: DownloadProgress) -> None:
+def _fetch_group(sources: list[StorePin], mirrors: Mirrors, progress: _Progress) -> None:
     pin = sources[0]["pin"]
     with tempfile.TemporaryDirectory(prefix="kiln-fetch-") as name:
         folder = Path(name)
@@ -99,3 +149,13 @@ def _add_to_store(path: Path, source: StorePin) -> None:
         raise KilnError(f"{path.name} does not match its pinned hash", "hash-mismatch")
     if recursive:
         shutil.rmtree(path)
+
+
+def _largest_file(folder: Path) -> int:
+    sizes = [0]
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            # The downloader renames and removes its files meanwhile.
+            with suppress(OSError):
+                sizes.append(Path(parent, name).lstat().st_size)
+    return max(sizes)

@@ -1,5 +1,6 @@
 """`kiln lock`: pin what a kernel, or Kiln itself, asks for."""
 
+import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,12 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.pins.conda import solve_packages
-from kernel_kiln.pins.headers import lock_headers, pin_matches
+from kernel_kiln.pins.download import tree_from_git, tree_from_wheel
+from kernel_kiln.pins.headers import pin_matches
 from kernel_kiln.pins.lock_mirrors import resolve_mirrors
 from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, Lock, all_pins, read_lock, write_lock
 from kernel_kiln.pins.matrix import TorchRequest, add_entries, by_name, cpu_only_request
-from kernel_kiln.pins.pin import SYSTEM, Pin, normal_name
-from kernel_kiln.pins.wheels import resolve_wheels, resolve_without_torch
+from kernel_kiln.pins.pin import SYSTEM, Pin, nar_sha256, normal_name
+from kernel_kiln.pins.wheels import (
+    download_wheel,
+    pin_of_wheel,
+    resolve_wheels,
+    resolve_without_torch,
+)
 from kernel_kiln.project.model import HeaderLibrary, Project
 from kernel_kiln.project.reader import header_libraries, read_project
 from kernel_kiln.util import KilnError, Version, say, some_of
@@ -69,11 +76,10 @@ def _forget_indexes(own: Lock) -> None:
 def _add_requested_entries(lock: Lock, own: Lock, request: TorchRequest) -> list[str]:
     """Unless an index is named, the CPU entry gets a CPU-only Torch if there is one."""
     requests = [request]
-    if "cpu" in request.backends and not request.index:
-        cpu_only = cpu_only_request(request.torch)
-        if cpu_only:
-            requests = [replace(cpu_only, gcc=request.gcc)]
-        if cpu_only and "cuda" in request.backends:
+    wants_cpu_only = "cpu" in request.backends and not request.index
+    if wants_cpu_only and (cpu_only := cpu_only_request(request.torch)):
+        requests = [replace(cpu_only, gcc=request.gcc)]
+        if "cuda" in request.backends:
             requests.append(replace(request, backends=("cuda",), may_lack_cuda=True))
     return [name for each in requests for name in add_entries(lock, own, each)]
 
@@ -142,8 +148,30 @@ def _add_headers(lock: Lock, libraries: Mapping[str, HeaderLibrary]) -> list[str
         if library.path is None:
             pin = lock["headers"].get(name)
             if not pin or not pin_matches(pin, library):
-                pin = lock_headers(library)
+                pin = _pin_headers(library)
                 new.append(name)
             headers[name] = pin
     lock["headers"] = headers
     return new
+
+
+def _pin_headers(library: HeaderLibrary) -> Pin:
+    with tempfile.TemporaryDirectory(prefix="kiln-lock-") as name:
+        scratch = Path(name)
+        if library.package:
+            wheel = download_wheel(library.package, scratch)
+            pin = pin_of_wheel(wheel)
+            pin["folders"] = list(library.include)
+            tree = tree_from_wheel(pin, wheel)
+        else:
+            assert library.git and library.commit
+            pin = Pin(
+                registry="git",
+                name=library.git,
+                version=library.commit,
+                file=f"headers-{library.commit[:12]}",
+                folders=list(library.include),
+            )
+            tree = tree_from_git(pin, scratch)
+        pin["narSha256"] = nar_sha256(tree)
+    return pin

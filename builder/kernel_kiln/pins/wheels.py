@@ -1,21 +1,21 @@
-"""Resolve Python requirements into pins, for the pinned Python and whatever Python runs this."""
+"""Resolve and download wheels with pip, for the pinned Python, whatever Python runs this."""
 
 import json
 import os
 import re
 import sys
 import tempfile
-import urllib.request
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from urllib.request import Request, urlopen
 
-from kernel_kiln.pins.mirrors import pip_variables
+from kernel_kiln.pins.mirrors import Mirrors, pip_mirrors, pip_variables, torch_index
 from kernel_kiln.pins.pin import GLIBC, PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
-from kernel_kiln.pins.pip import NO_CONSTRAINTS, pip_import_path
+from kernel_kiln.pins.pip import NO_CONSTRAINTS, pip_command, pip_import_path
 from kernel_kiln.util import KilnError, say
-from kernel_kiln.util.process import capture
+from kernel_kiln.util.process import capture, run
 
 # --python-version chooses wheels, but markers ask these two functions (PEP 508).
 _PIP_WITH_PINNED_MARKERS = f"""
@@ -64,7 +64,7 @@ def resolve_wheels(
 def _size_at(url: str) -> int | None:
     """Only progress reports use it, so an index that wants pip's credentials may stay silent."""
     try:
-        with urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=10) as head:
+        with urlopen(Request(url, method="HEAD"), timeout=10) as head:
             return int(head.headers.get("Content-Length", 0))
     except (OSError, ValueError):
         return None
@@ -140,3 +140,48 @@ def _empty_wheel(folder: Path, name: str) -> Pin:
         archive.writestr(f"{info}/METADATA", metadata)
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
     return pin_of_wheel(wheel)
+
+
+def download_pinned_wheel(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
+    # The hash makes pip pick the pinned file among the wheels of that release.
+    requirement = folder / "requirement.txt"
+    requirement.write_text(f"{pin['name']}=={pin['version']} --hash=sha256:{pin['sha256']}\n")
+    command = [*pip_command(), "download", "--quiet", "--no-deps", "--disable-pip-version-check"]
+    command += [*PIP_TARGET, "--dest", str(folder), "--requirement", str(requirement)]
+    # With its temporary files in `folder`, their size shows pip's progress.
+    env = os.environ | NO_CONSTRAINTS | {"TMPDIR": str(folder)}
+    reasons = []
+    for variables in _indexes_to_try(pin, mirrors):
+        status, stdout, stderr = run(command, env=env | variables, timeout=None)
+        if status == 0:
+            return folder / pin["file"]
+        reasons.append(_reason(stderr or stdout) or f"pip ended with status {status}")
+    raise KilnError(
+        f"cannot download {pin['file']}: {'; '.join(dict.fromkeys(reasons))}; check your network, "
+        "and the indexes in pip's settings and in kiln.lock",
+        "download-failed",
+    )
+
+
+def _indexes_to_try(pin: Pin, mirrors: Mirrors) -> Iterator[dict[str, str]]:
+    """pip's variables for each attempt. `{}` leaves the user's own settings in force."""
+    if mirrors.keys() & {"index-url", "extra-index-url", "find-links"}:
+        own = pip_mirrors()
+        has_main_index = own.keys() & {"index-url", "no-index"}
+        if has_main_index:
+            yield {}
+        yield pip_variables(mirrors)
+        if own and not has_main_index:
+            yield {}
+    else:
+        yield {}
+    if flavour := pin.get("flavour") or pin["version"].partition("+")[2]:
+        yield pip_variables({"index-url": pin.get("index") or torch_index(flavour, mirrors)})
+
+
+def _reason(output: str) -> str:
+    """pip's first error, and its last warning, which has the cause if that was the network."""
+    lines = output.splitlines()
+    errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
+    retries = [line.partition("broken by ")[2] for line in lines if "Retrying" in line]
+    return " after ".join([*errors[:1], *retries[-1:]]) or output.strip()

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from kernel_kiln.pins.lock_mirrors import resolve_mirrors
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, empty_lock, lock_text
 from kernel_kiln.project.built_backends import COMPILED_BACKENDS
 from kernel_kiln.project.schema import NAME_PATTERN
@@ -91,21 +92,14 @@ def template_files(
 
 
 def write_project(root: Path, files: dict[str, bytes], *, force: bool) -> None:
-    # A lock that is there already may hold pins, which must not be lost.
+    # A new lock only tells Nix where to download. An existing one may hold pins, so it stays.
     if not (root / PROJECT_LOCK).exists():
-        files = files | _new_lock()
+        lock = empty_lock()
+        try:
+            lock["mirrors"] = resolve_mirrors(lock)
+            files = files | {PROJECT_LOCK: lock_text(lock).encode()}
+        except KilnError as error:
+            problem = f"wrote no lock, so run `kiln lock` before Nix's own commands: {error}"
+            warn(problem, "not-pinned")
     write_files(root, files, force=force)
     show_to_nix(root, list(files), may_start_repository=True)
-
-
-def _new_lock() -> dict[str, bytes]:
-    """A lock that pins nothing, and only tells Nix where to download."""
-    from kernel_kiln.pins.lock_mirrors import resolve_mirrors
-
-    lock = empty_lock()
-    try:
-        lock["mirrors"] = resolve_mirrors(lock)
-    except KilnError as error:
-        warn(f"wrote no lock, so run `kiln lock` before Nix's own commands: {error}", "not-pinned")
-        return {}
-    return {PROJECT_LOCK: lock_text(lock).encode()}

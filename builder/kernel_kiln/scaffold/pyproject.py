@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from kernel_kiln.compile.cmake.folder import CMAKE_MARK
+from kernel_kiln.project.model import BACKENDS, Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import KilnError, resources, storage
 
@@ -35,6 +36,18 @@ def generated_files(folder: Path) -> dict[Path, bool]:
         for name, content in pyproject_files().items()
         if (path := folder / name).is_file()
     }
+
+
+def kernel_builder_files(project: Project, folder: Path) -> list[Path]:
+    """What only kernel-builder generates, by name. A file that build.toml lists is the author's."""
+    names = ["torch-ext/registration.h", *(f"metadata-{backend}.json" for backend in BACKENDS)]
+    # Kiln puts an `_ops.py` of its own in every other kind of variant.
+    if project.framework != "mlx-noarch":
+        names.append(f"{project.package.relative_to(project.root)}/_ops.py")
+    listed = {path for section in (project.binding, *project.sections) for path in section.src}
+    paths = [folder / name for name in names if name not in listed and (folder / name).is_file()]
+    # A link may lead out of the folder.
+    return [path for path in paths if path.parent.resolve().is_relative_to(folder.resolve())]
 
 
 def write_files(root: Path, files: dict[str, bytes], *, force: bool) -> None:

@@ -12,8 +12,7 @@ from kernel_kiln.cli.reporting import reported
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import say
 
-
-def main() -> None:
+if __name__ == "__main__":
     variant = spec()
     folder = Path(variant["name"]).absolute()
     copy_writable(variant["built"], folder)
@@ -25,7 +24,3 @@ def main() -> None:
         policy = Policy(load="always" if variant["loads"] else "never", source_ops=ops)
         require_passing([folder], policy)
     shutil.copytree(variant["built"], out())
-
-
-if __name__ == "__main__":
-    main()

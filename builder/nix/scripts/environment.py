@@ -2,12 +2,12 @@
 
 import re
 import shlex
+import sysconfig
 import venv
 from importlib.metadata import distributions
 from pathlib import Path
 
 from derivation import fail, out, site_packages, spec
-from foreign import offered_packages, refusal_of
 
 # Valid as shell and as Python. Unlike a `#!python` line, it takes any path.
 _SHEBANG = """#!/bin/sh
@@ -27,7 +27,7 @@ _PIP_SHEBANG = re.compile(
 
 def make_environment(folder: Path, layers: list[str]) -> None:
     """Create it, or point it at other layers. What pip has installed in it stays."""
-    layers = offered_packages(layers)
+    layers = _with_needs(layers)
     sites = [str(site_packages(layer)) for layer in layers]
     path_file = site_packages(folder) / "kiln-layers.pth"
     lines = "".join(f"import site; site.addsitedir({site!r})\n" for site in sites) + f"# {folder}\n"
@@ -87,8 +87,39 @@ def _add_script(path: Path, content: bytes) -> None:
         path.chmod(0o755)
 
 
+def _with_needs(packages: list[str]) -> list[str]:
+    """Add what they need, which nixpkgs lists in each. The Python that it lists is left out."""
+    offered = list(packages)
+    for package in offered:
+        listing = Path(package, "nix-support/propagated-build-inputs")
+        for needed in listing.read_text().split() if listing.is_file() else ():
+            if needed not in offered and not _has_python(Path(needed)):
+                offered.append(needed)
+    return offered
+
+
+def _refusal_of(package: Path, *, is_named: bool) -> str | None:
+    """Why a shell cannot offer all of a derivation in `pythonCheckInputs`, or one that it needs."""
+    version = sysconfig.get_python_version()
+    if _has_python(package):
+        return f"brings a Python of its own; list its packages, for Python {version}, one by one"
+    sites = list(package.glob("lib/python*/site-packages"))
+    if sites and site_packages(package) not in sites:
+        return (
+            f"has modules for {sites[0].parent.name}, and the shells have Python {version}; give "
+            "a build for that, pin it with `kiln lock --python`, or move a tool to shellPackages"
+        )
+    if is_named and not sites and not any(package.glob("bin/*")):
+        return f"has nothing in bin/ or lib/python{version}/site-packages/; remove it"
+    return None
+
+
+def _has_python(package: Path) -> bool:
+    return any((package / "bin" / name).exists() for name in ("python", "python3"))
+
+
 if __name__ == "__main__":
-    for package in offered_packages(spec()["foreign"]):
-        if refusal := refusal_of(Path(package), is_named=package in spec()["foreign"]):
+    for package in _with_needs(spec()["foreign"]):
+        if refusal := _refusal_of(Path(package), is_named=package in spec()["foreign"]):
             fail(f"in pythonCheckInputs, {package} {refusal}", "flake-setting")
     make_environment(out(), spec()["sites"])

@@ -8,28 +8,20 @@ from pathlib import Path
 
 from derivation import out, spec
 
-
-def main() -> None:
+if __name__ == "__main__":
     given = spec()
     gcc, old = Path(given["gcc"]), Path(given["old"], "lib")
     compiler = gcc / "bin/g++"
-
-    def ask(question: str) -> str:
-        return subprocess.check_output([compiler, question], text=True).strip()
-
     out().mkdir()
     archive = out() / "libstdc++_nonshared.a"
     flags = ["-O2", "-fPIC", "-fvisibility=hidden", "-c", "-o", "glue.o"]
     Path("glue.cpp").write_bytes(Path(given["glue"]).read_bytes())
     subprocess.run([compiler, *flags, "glue.cpp"], check=True)
     # In the archive, in place of its own member: the linker must never have the choice.
-    archive.write_bytes(Path(ask("-print-file-name=libstdc++.a")).read_bytes())
+    original = subprocess.check_output([compiler, "-print-file-name=libstdc++.a"], text=True)
+    archive.write_bytes(Path(original.strip()).read_bytes())
     archiver = next(gcc.glob("bin/*-gnu-ar"))
     subprocess.run([archiver, "dD", archive, "eh_terminate.o", "ios_init.o"], check=True)
     subprocess.run([archiver, "rsD", archive, "glue.o"], check=True)
     (out() / "libstdc++.so").write_text(f"INPUT({old}/libstdc++.so.6 {archive})\n")
     (out() / "libgcc_s.so").write_text(f"GROUP({old}/libgcc_s.so.1 -lgcc)\n")
-
-
-if __name__ == "__main__":
-    main()

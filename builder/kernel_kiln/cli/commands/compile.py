@@ -22,9 +22,8 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{option.flag}", help=meaning, **kind)
 
 
-def compile_kernel(arguments: argparse.Namespace) -> int:
+def compile_kernel(arguments: argparse.Namespace) -> None:
     build_with_flags(arguments.dir, arguments)
-    return 0
 
 
 def build_with_flags(root: Path, parsed: object) -> None:

@@ -27,7 +27,7 @@ def add_shell_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", choices=_SHELLS, metavar="SHELL", help="one of: %(choices)s")
 
 
-def completions(arguments: argparse.Namespace) -> int:
+def completions(arguments: argparse.Namespace) -> None:
     import shtab
 
     parser = make_parser(arguments.prog, with_hidden=False)
@@ -37,10 +37,9 @@ def completions(arguments: argparse.Namespace) -> int:
                 kind = shtab.DIRECTORY if action.metavar in _FOLDERS else shtab.FILE
                 vars(action)["complete"] = kind
     write(shtab.complete(parser, arguments.shell))
-    return 0
 
 
-def generate_docs(_: argparse.Namespace) -> int:
+def generate_docs(_: argparse.Namespace) -> None:
     parsers = {parser.prog: parser for parser in _with_subcommands(make_parser())}
     blocks = [_INTRODUCTION]
     for title, commands in GROUPS.items():
@@ -56,7 +55,6 @@ def generate_docs(_: argparse.Namespace) -> int:
     debugging = [[f"`{variable}`", effect] for variable, effect in DEBUG_VARIABLES.items()]
     blocks += ["## Debugging Kiln", _table(["Variable", "Effect"], debugging)]
     write("\n\n".join(blocks))
-    return 0
 
 
 def _with_subcommands(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:

@@ -3,7 +3,12 @@
 import argparse
 import os
 
+from kernel_kiln.cli.nix.flake import names_kiln
+from kernel_kiln.pins.matrix import DEFAULT_GCC, TorchRequest
+from kernel_kiln.pins.update import update_lock
 from kernel_kiln.project.built_backends import COMPILED_BACKENDS
+from kernel_kiln.scaffold.flake_input import kiln_input
+from kernel_kiln.scaffold.tracking import show_to_nix
 from kernel_kiln.util import KilnError
 
 
@@ -12,17 +17,12 @@ def add_lock_options(parser: argparse.ArgumentParser) -> None:
     add("--torch", metavar="VERSION", help="add or refresh the toolchains of this Torch release")
     add("--index", help="take that Torch from this index: a URL, or a flavour such as cu126")
     add("--backend", choices=COMPILED_BACKENDS, help="only this backend (default: all)")
-    add("--gcc", type=int, metavar="MAJOR", help="the toolchains' compiler (default: 12)")
+    compiler = f"the toolchains' compiler (default: {DEFAULT_GCC})"
+    add("--gcc", type=int, metavar="MAJOR", help=compiler)
     add("--python", nargs="+", action="extend", default=[], metavar="PACKAGE", help="for tests")
 
 
-def lock(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.cli.nix.flake import names_kiln
-    from kernel_kiln.pins.matrix import DEFAULT_GCC, TorchRequest
-    from kernel_kiln.pins.update import update_lock
-    from kernel_kiln.scaffold.flake_input import kiln_input
-    from kernel_kiln.scaffold.tracking import show_to_nix
-
+def lock(arguments: argparse.Namespace) -> None:
     request = None
     if arguments.torch is not None:
         backends = (arguments.backend,) if arguments.backend else COMPILED_BACKENDS
@@ -37,4 +37,3 @@ def lock(arguments: argparse.Namespace) -> int:
     print(f"commit {os.path.relpath(path)}" if pinned else "everything is pinned already")
     if (path.parent / "build.toml").exists() and not names_kiln(path.parent):
         print(f"Nix's own commands also need a flake.nix with: inputs.kiln = {{ {kiln_input()} }};")
-    return 0

@@ -45,7 +45,7 @@ def shell(arguments: argparse.Namespace) -> int:
     return flake.run("develop", attribute, *command)
 
 
-def list_variants(arguments: argparse.Namespace) -> int:
+def list_variants(arguments: argparse.Namespace) -> None:
     which = "bundleVariants" if arguments.bundle else "variants"
     if arguments.arch:
         which = "archVariants"
@@ -53,12 +53,10 @@ def list_variants(arguments: argparse.Namespace) -> int:
         answer.facts["variants"] = _flake(arguments).query(which)
         for name in answer.facts["variants"]:
             answer.tell(name)
-    return 0
 
 
-def fetch(arguments: argparse.Namespace) -> int:
+def fetch(arguments: argparse.Namespace) -> None:
     fetch_chosen(_flake(arguments).query("manifests"), arguments)
-    return 0
 
 
 def _flake(arguments: argparse.Namespace, *, builds: bool = False) -> Flake:

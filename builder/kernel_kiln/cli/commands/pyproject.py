@@ -4,10 +4,9 @@ import argparse
 from pathlib import Path
 
 from kernel_kiln.clean import clean
-from kernel_kiln.cli.ignored import add_ignored
+from kernel_kiln.cli.options import add_ignored
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.scaffold.builder_files import kernel_builder_files
-from kernel_kiln.scaffold.pyproject import create_pyproject, generated_files
+from kernel_kiln.scaffold.pyproject import create_pyproject, generated_files, kernel_builder_files
 from kernel_kiln.util import say, warn
 
 _CONTENT_ID = "the id is always a hash of the contents"
@@ -22,7 +21,7 @@ def add_create_options(parser: argparse.ArgumentParser) -> None:
     add_ignored(parser, "--kernel-dirty", None, reason=_FROM_GIT)
 
 
-def create(arguments: argparse.Namespace) -> int:
+def create(arguments: argparse.Namespace) -> None:
     target = arguments.target or arguments.dir
     create_pyproject(arguments.dir, force=arguments.force, target=target)
     if stale := kernel_builder_files(read_project(arguments.dir, has_sources=False), target):
@@ -32,7 +31,6 @@ def create(arguments: argparse.Namespace) -> int:
         print(f"prepared {target}; in it, run `python setup.py build_kernel`")
     else:
         print(f"prepared {target}; it builds once build.toml and the sources are there too")
-    return 0
 
 
 def add_remove_options(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +41,7 @@ def add_remove_options(parser: argparse.ArgumentParser) -> None:
     add_ignored(parser, "--ops-id", "ID", reason=_CONTENT_ID)
 
 
-def remove(arguments: argparse.Namespace) -> int:
+def remove(arguments: argparse.Namespace) -> None:
     target = arguments.target or arguments.dir
     stale = kernel_builder_files(read_project(arguments.dir, has_sources=False), target)
     to_remove = []
@@ -57,11 +55,11 @@ def remove(arguments: argparse.Namespace) -> int:
     if not arguments.dry_run:
         for path in to_remove:
             path.unlink()
-    return _list("would remove" if arguments.dry_run else "removed", to_remove)
+    _list("would remove" if arguments.dry_run else "removed", to_remove)
 
 
-def clean_builds(arguments: argparse.Namespace) -> int:
-    return _list("removed", clean(arguments.dir, force=arguments.force))
+def clean_builds(arguments: argparse.Namespace) -> None:
+    _list("removed", clean(arguments.dir, force=arguments.force))
 
 
 def _add_target(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +68,5 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(intermixed=parser)
 
 
-def _list(verb: str, paths: list[Path]) -> int:
+def _list(verb: str, paths: list[Path]) -> None:
     print("\n".join(f"{verb} {path}" for path in paths) or "nothing to remove")
-    return 0

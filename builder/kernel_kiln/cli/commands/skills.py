@@ -29,7 +29,7 @@ def add_skill_commands(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="replace an installed skill that differs")
 
 
-def add_skill(arguments: argparse.Namespace) -> int:
+def add_skill(arguments: argparse.Namespace) -> None:
     folders = [
         Path.home() / in_home if arguments.for_user else Path(in_project)
         for flag, (_, in_project, in_home) in _AGENTS.items()
@@ -42,4 +42,3 @@ def add_skill(arguments: argparse.Namespace) -> int:
     for folder in folders:
         write_files(folder, {f"{arguments.skill}/SKILL.md": content}, force=arguments.force)
         print(f"installed {folder / arguments.skill}")
-    return 0

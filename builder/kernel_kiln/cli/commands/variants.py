@@ -9,7 +9,7 @@ from typing import Any
 
 from kernel_kiln.audit.findings import AuditResults, Policy
 from kernel_kiln.cli.answer import answering
-from kernel_kiln.cli.ignored import add_ignored
+from kernel_kiln.cli.options import add_ignored
 from kernel_kiln.util import Diagnostic, Version
 from kernel_kiln.variant.folders import choose_builds, variants_in
 

@@ -8,31 +8,24 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
+from kernel_kiln.cli.options import add_fetch
 from kernel_kiln.cli.reporting import reported
-from kernel_kiln.pins.rattler import load_rattler
+from kernel_kiln.pins.conda import load_rattler
 from kernel_kiln.pins.store import fetch_for_derivation, fetch_into_store, needed_sources
 from kernel_kiln.util import KilnError, say
 
 _FETCH = "nix run .#fetch"
 # Where Nix puts the host's certificates in the sandbox of a download.
 _CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
-_SETTINGS_THAT_NAME_FILES = (
-    "GIT_CONFIG_GLOBAL",
-    "HOME",
-    "NIX_SSL_CERT_FILE",
-    "PIP_CERT",
-    "PIP_CONFIG_FILE",
-    "SSL_CERT_FILE",
-    "XDG_CACHE_HOME",
-    "XDG_CONFIG_HOME",
-)
+_CERTIFICATE_VARIABLES = ("NIX_SSL_CERT_FILE", "PIP_CERT", "SSL_CERT_FILE")
+_CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "PIP_CONFIG_FILE")
+_HOME_VARIABLES = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog=f"{_FETCH} --", description="Download pinned toolchains into the Nix store."
-    )
-    add_fetch_options(parser)
+    summary = "Download pinned toolchains into the Nix store."
+    parser = argparse.ArgumentParser(prog=f"{_FETCH} --", description=summary)
+    add_fetch(parser)
     parser.add_argument("--derivation", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     with reported():
@@ -50,7 +43,7 @@ def _build_derivation() -> NoReturn:
     for name in [name for name, value in os.environ.items() if not value]:
         del os.environ[name]
     # A daemon's builders get its HOME and its other settings, and may not read what those name.
-    for name in _SETTINGS_THAT_NAME_FILES:
+    for name in (*_CERTIFICATE_VARIABLES, *_CONFIG_VARIABLES, *_HOME_VARIABLES):
         if not os.access(os.environ.get(name, "/"), os.R_OK):
             del os.environ[name]
     os.environ.setdefault("HOME", str(Path.cwd()))
@@ -70,15 +63,6 @@ def _build_derivation() -> NoReturn:
         raise KilnError(error.diagnostic._replace(message=message)) from error
     # py-rattler's thread may still be in Python, which aborts if it shuts down meanwhile.
     os._exit(0)
-
-
-def add_fetch_options(parser: argparse.ArgumentParser) -> None:
-    which = parser.add_mutually_exclusive_group()
-    which.add_argument("--variant", help="what this variant and its shells need")
-    which.add_argument("--all", action="store_true", help="every toolchain, not only the bundle's")
-    which.add_argument(
-        "--only-kiln", action="store_true", help="no toolchain: just what runs `kiln`"
-    )
 
 
 def fetch_chosen(manifests: dict[str, Any], arguments: argparse.Namespace) -> None:

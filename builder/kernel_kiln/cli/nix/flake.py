@@ -29,9 +29,7 @@ _NIX = ["nix", "--extra-experimental-features", "nix-command flakes"]
 class Flake:
     """A kernel's flake. If it has none that uses Kiln, nix/standalone.nix takes its place."""
 
-    def __init__(
-        self, root: Path, nix_options: Sequence[str] = (), needed: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, root: Path, nix_options: Sequence[str], needed: Sequence[str]) -> None:
         """`needed` are the files without which the command would fail inside Nix."""
         machine = os.uname().machine
         hint = "`python setup.py build_kernel` needs no Nix"
@@ -46,7 +44,7 @@ class Flake:
         if self._uses_kiln:
             _check_tracked(root, ["flake.nix", "build.toml", PROJECT_LOCK, *needed])
         self.root = root
-        self._options = list(nix_options)
+        self._options = nix_options
 
     def query(self, name: str) -> Any:
         """One of the flake's lists of variants, or its `manifests`."""
