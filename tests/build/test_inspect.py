@@ -8,11 +8,10 @@ import struct
 import pytest
 
 from helpers import CUDA_WHEELS, compiled, error_code, error_line, kiln
-from kernel_kiln.binary.cubin import GpuKernel, ResourceUsage
-from kernel_kiln.binary.spills import spilled_bytes
+from kernel_kiln.binary.cubin import GpuKernel, ResourceUsage, spilled_bytes
 from kernel_kiln.inspection.cuda_tools import CudaTools
+from kernel_kiln.inspection.gpu_kernels import paired
 from kernel_kiln.inspection.history import build_before, keep_build
-from kernel_kiln.inspection.pairing import paired
 from kernel_kiln.settings import read_settings
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.util.state import BuildState

@@ -14,7 +14,7 @@ from forks import build, new_kernel
 from kernel_kiln import build as building
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.run import audit
-from kernel_kiln.audit.search import matches_in
+from kernel_kiln.audit.variant_files import matches_in
 from kernel_kiln.cli.commands.check import check
 from kernel_kiln.project.data import BLOCK_SIZE
 from kernel_kiln.project.reader import read_project

@@ -27,7 +27,6 @@ _ANY_DEVICE = (
     "CompositeExplicitAutogradNonFunctional",
     "CompositeImplicitAutograd",
 )
-_PREFIXER = "add_op_namespace_prefix"
 
 
 def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
@@ -64,7 +63,7 @@ def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
         kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
     # Other builders give a noarch kernel a namespace that is not its id.
     generated = sys.modules.get(f"{metadata['id']}._ops")
-    if prefixed := getattr(generated, _PREFIXER, None):
+    if prefixed := getattr(generated, "add_op_namespace_prefix", None):
         answer["prefix"] = prefixed("")
     prefix = answer.get("prefix", f"{metadata['id']}::")
     found = _ask_dispatcher(torch, prefix, metadata["backend"]["type"]) if torch else {}

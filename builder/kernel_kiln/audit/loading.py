@@ -4,17 +4,21 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit import dispatcher
 from kernel_kiln.audit.findings import Policy
-from kernel_kiln.audit.load_dependencies import obstacles, stale_imports, tree_of
+from kernel_kiln.project.model import Project
+from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import Diagnostic, KilnError, process, some_of, storage
-from kernel_kiln.variant.local_kernels import join_overrides, read_overrides
+from kernel_kiln.variant.dependencies import Tree
+from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
 from kernel_kiln.variant.metadata import METADATA_FILE, Metadata
-from kernel_kiln.variant.requirements import module_of
+from kernel_kiln.variant.requirements import module_of, unmet_requirements
+from kernel_kiln.variant.sources import changes
 
 _SCRIPT = Path(__file__).with_name("load_script.py")
 _NO_VARIANT = "FileNotFoundError: Cannot find a build variant"
@@ -28,8 +32,8 @@ def load(
     # The Hub is contacted only if the user sets HF_HUB_OFFLINE=0.
     offline = os.environ.get("HF_HUB_OFFLINE") or "1"
     may_use_hub = offline.upper() not in ("1", "ON", "YES", "TRUE")
-    tree = tree_of(variant, metadata, policy.root)
-    if reason := next(obstacles(tree, backend, may_use_hub=may_use_hub), None):
+    tree = _tree_of(variant, metadata, policy.root)
+    if reason := next(_obstacles(tree, backend, may_use_hub=may_use_hub), None):
         yield _not_loaded(reason, policy)
         return
     siblings = [f"takes {d.repo_id} from {d.place}" for d in tree.local if d.is_sibling]
@@ -44,7 +48,7 @@ def load(
         hint = "move slow or blocking work out of the import, into a function"
         yield Diagnostic("load", message, hint=hint, place="__init__.py")
         return
-    if reason := next(stale_imports(tree, backend, answer.get("imported", ())), None):
+    if reason := next(_stale_imports(tree, backend, answer.get("imported", ())), None):
         yield _not_loaded(reason, policy)
         return
     if "skipped" in answer:
@@ -101,3 +105,53 @@ def _fixed_namespaces(answer: Mapping[str, Any], variant_id: str) -> Iterator[Di
             if place.endswith(".py"):
                 hint = "use add_op_namespace_prefix(...) from ._ops"
             yield Diagnostic("op-names", message, hint=hint, place=place)
+
+
+def _tree_of(variant: Path, metadata: Metadata, root: Path | None) -> Tree:
+    """Without a `root`, the project is the one that holds the variant's folder, if any does."""
+    tree = Tree(metadata["backend"]["type"], read_overrides(os.environ))
+    if entries := metadata.get("kernel-depends"):
+        candidates = [root] if root else variant.absolute().parents[:2]
+        found = [each for each in candidates if (each / "build.toml").is_file()]
+        project = read_project(found[0], has_sources=False) if found else None
+        name = key_of(project) if project else metadata["name"]
+        tree.add(entries, [name], [project.root] if project else [])
+    return tree
+
+
+def _obstacles(tree: Tree, backend: str, *, may_use_hub: bool) -> Iterator[str]:
+    """Each reason why loading would fail for a dependency, and not for the variant itself."""
+    yield from tree.errors
+    if not may_use_hub:
+        for repo_id, wanted_by in tree.missing.items():
+            yield (
+                f"{wanted_by} depends on {repo_id}, which is not here; add {repo_id}=PATH to "
+                "LOCAL_KERNELS, or set HF_HUB_OFFLINE=0 to take it from the Hub"
+            )
+    for dependency in tree.local:
+        project, builds = dependency.project, dependency.builds(backend)
+        if project and all(_is_stale(project, build) for build in builds):
+            lacking = f"fresh {backend}" if builds else backend
+            yield (
+                f"its dependency {dependency.repo_id} has no {lacking} variant; "
+                f"run `python setup.py build_kernel` in {project.root}"
+            )
+        yield from filter(None, map(unmet_requirements, builds))
+
+
+def _stale_imports(tree: Tree, backend: str, imported: Collection[str]) -> Iterator[str]:
+    """The loader may prefer a dependency's stale variant to its fresh one."""
+    for dependency in tree.local:
+        taken = [build for build in dependency.builds(backend) if build.get("id") in imported]
+        if (project := dependency.project) and taken and all(_is_stale(project, b) for b in taken):
+            yield (
+                f"get_kernel takes a stale variant of its dependency {dependency.repo_id}; "
+                f"run `python setup.py build_kernel` in {project.root}, or remove that variant"
+            )
+
+
+def _is_stale(project: Project, metadata: Metadata) -> bool:
+    # Other builders leave no record of the sources.
+    with suppress(KeyError, TypeError):
+        return any(changes(project, metadata["kiln"]["sources"]))
+    return False

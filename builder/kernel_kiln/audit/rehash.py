@@ -15,7 +15,9 @@ def rehash(variants: list[Path]) -> list[Path]:
     """Return the variants whose metadata changed. If one is refused, none changes."""
     changed = {}
     for variant, metadata in require_valid_metadata(variants).items():
-        hashes = _hashes(variant)
+        if link := next((path for path in variant.rglob("*") if not path.exists()), None):
+            raise KilnError(f"{link} is a broken link, so loading fails; remove it", "cannot-hash")
+        hashes = hashes_of(files_of(variant), "sha256")
         digest = {"algorithm": "sha256", "files": hashes}
         if metadata.get("digest") != digest:
             _require_changeable(variant, metadata, hashes)
@@ -26,13 +28,6 @@ def rehash(variants: list[Path]) -> list[Path]:
         if (signature := variant / f"{METADATA_FILE}.sigstore").exists():
             warn(f"{signature} signs the old metadata; sign it again", "stale-signature")
     return list(changed)
-
-
-def _hashes(variant: Path) -> dict[str, str]:
-    for path in variant.rglob("*"):
-        if not path.exists():
-            raise KilnError(f"{path} is a broken link, so loading fails; remove it", "cannot-hash")
-    return hashes_of(files_of(variant), "sha256")
 
 
 def _require_changeable(variant: Path, metadata: Metadata, hashes: dict[str, str]) -> None:

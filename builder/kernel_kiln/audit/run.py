@@ -1,39 +1,28 @@
 """Run every audit on some variants, and report all that they find."""
 
 import ast
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from kernel_kiln.audit import abi, linking, python_imports, variant_files, zip_layout
-from kernel_kiln.audit.architectures import architectures
+from kernel_kiln.audit import libraries, python_imports, variant_files, zip_layout
 from kernel_kiln.audit.dispatcher import names_in_sources, op_calls
 from kernel_kiln.audit.findings import AuditResults, Policy
 from kernel_kiln.audit.loading import load
 from kernel_kiln.audit.op_names import op_names
-from kernel_kiln.binary.elf import read_library
-from kernel_kiln.binary.fatbin import entries_of_library
 from kernel_kiln.project.model import Project
-from kernel_kiln.util import Diagnostic, KilnError, Version, warn
-from kernel_kiln.variant.archive import LIBRARY
-from kernel_kiln.variant.metadata import BackendInfo, Metadata, read_metadata
+from kernel_kiln.util import Diagnostic, KilnError, warn
+from kernel_kiln.variant.metadata import Metadata, read_metadata
 
 # These depend on the toolchain alone, and only a pinned one is sure to pass them.
 _TOOLCHAIN_AUDITS = ("manylinux", "paths")
 # These say whether a variant works on this machine. The others are about portability.
 _BEHAVIOUR_AUDITS = ("archive", "dependencies", "dispatcher", "imports", "load", "op-names")
-# The version is written as `-2.10` or as `210`.
-_STABLE_ABI = re.compile(r"torch-stable-abi(?:-(?P<dotted>\d+)\.|(?P<major>\d))(?P<minor>\d+)-")
 
 
 def audit(variants: list[Path], policy: Policy) -> AuditResults:
     # Refuse an unknown policy at once, even if no variant has a library.
-    linking.manylinux_policy(policy.manylinux)
+    libraries.manylinux_policy(policy.manylinux)
     return AuditResults({path.name: list(_findings(path, policy)) for path in variants})
-
-
-def require_passing(variants: list[Path], policy: Policy) -> None:
-    audit(variants, policy).enforce()
 
 
 def require_passing_here(variant: Path, project: Project, *, strict: bool) -> None:
@@ -85,7 +74,7 @@ def _package_findings(
     package_folders = [folder, variant / name] if folder == variant else [folder]
     yield from variant_files.layout(variant, package_folders)
     yield from variant_files.store_paths(files)
-    yield from _library_findings(variant, files, metadata["backend"], policy)
+    yield from libraries.library_findings(variant, files, metadata["backend"], policy)
     modules, syntax_errors = _parse_python(folder, files, name)
     yield from syntax_errors
     yield from python_imports.imports(folder, modules, name)
@@ -98,41 +87,6 @@ def _package_findings(
         for finding in load(variant, metadata, op_calls(folder, modules), policy):
             if finding.code != "op-names" or finding.place not in reported:
                 yield finding
-
-
-def _library_findings(
-    variant: Path, files: Mapping[str, Path], backend: BackendInfo, policy: Policy
-) -> Iterator[Diagnostic]:
-    places = list(filter(LIBRARY.search, files))
-    if places and variant.name.endswith(("-darwin", "-windows")):
-        message = "its libraries are not for Linux, and were not read"
-        yield Diagnostic("libraries", message, is_error=False, place=places[0])
-        return
-    stable_abi = policy.torch_stable_abi
-    if not stable_abi and (named := _STABLE_ABI.match(variant.name)):
-        stable_abi = Version(int(named["dotted"] or named["major"]), int(named["minor"]))
-    manylinux = linking.manylinux_policy(policy.manylinux)
-    gpu_archs = {}
-    for place in places:
-        try:
-            library = read_library(files[place])
-            gpu_archs[place] = {entry.arch for entry in entries_of_library(library.path)}
-        except Exception as error:  # A damaged file fails in pyelftools in many ways.
-            message = f"is not a shared library ({error})"
-            yield Diagnostic("libraries", message, hint="build again", place=place)
-            continue
-        findings = [
-            *linking.symbol_versions(library, manylinux),
-            *abi.python_abi(library, policy.python_abi),
-            *(abi.torch_abi(library, stable_abi) if stable_abi else ()),
-            *linking.needed_libraries(library, manylinux, backend["type"]),
-            *linking.search_paths(library),
-            *linking.exports(library),
-            *linking.runtime_state(library),
-        ]
-        yield from (finding._replace(place=place) for finding in findings)
-    if gpu_archs and backend["type"] == "cuda":
-        yield from architectures(set().union(*gpu_archs.values()), backend.get("archs") or [])
 
 
 def _parse_python(

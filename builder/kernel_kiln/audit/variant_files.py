@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from kernel_kiln.audit.search import matches_in
+from kernel_kiln.project.data import BLOCK_SIZE
 from kernel_kiln.project.files import METADATA_FILES
 from kernel_kiln.util import Diagnostic, some_of
 from kernel_kiln.variant.archive import LIBRARY
@@ -22,6 +22,8 @@ _REQUIRED = {
     "backend": dict,
 }
 _STORE_PATH = re.compile(rb"store/[0-9a-df-np-sv-z]{32}-[\w.+/-]*")
+# Only this much of a longer match is sure to be returned.
+_LONGEST_MATCH = 4096
 
 
 def files_of(variant: Path) -> dict[str, Path]:
@@ -57,7 +59,8 @@ def required_keys(metadata: object) -> Iterator[Diagnostic]:
         if not has_archs or not isinstance(backend.get("type"), str):
             wrong.append("backend")
     entries = metadata.get("kernel-depends") or []
-    if not isinstance(entries, list) or not all(map(_names_a_repository, entries)):
+    is_tables = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
+    if not is_tables or not all(isinstance(entry.get("repo-id"), str) for entry in entries):
         wrong.append("kernel-depends")
     if wrong:
         yield _bad_metadata(f"has no valid {some_of(wrong)}")
@@ -65,10 +68,6 @@ def required_keys(metadata: object) -> Iterator[Diagnostic]:
 
 def _bad_metadata(message: str) -> Diagnostic:
     return Diagnostic("metadata", message, hint="build again", place=METADATA_FILE)
-
-
-def _names_a_repository(entry: object) -> bool:
-    return isinstance(entry, dict) and isinstance(entry.get("repo-id"), str)
 
 
 def folder_name(variant: Path, backend: str, files: Mapping[str, Path]) -> Iterator[Diagnostic]:
@@ -115,3 +114,21 @@ def store_paths(files: Mapping[str, Path]) -> Iterator[Diagnostic]:
             paths = some_of([match.decode() for match in found])
             text = f"names {paths} of the Nix store, which users do not have"
             yield Diagnostic("paths", text, place=name)
+
+
+def matches_in(path: Path, pattern: re.Pattern[bytes]) -> set[bytes]:
+    """Search a file of any size."""
+    found = set()
+    with path.open("rb") as stream:
+        window = stream.read(BLOCK_SIZE)
+        while window:
+            following = stream.read(BLOCK_SIZE)
+            # A match that starts later may be cut short, and the next window holds it whole.
+            limit = len(window) - _LONGEST_MATCH if following else len(window)
+            searched = max(limit, 0)
+            for match in pattern.finditer(window):
+                if match.start() < limit:
+                    found.add(match[0])
+                    searched = max(searched, match.end())
+            window = window[searched:] + following
+    return found

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from kernel_kiln.binary.elf import ElfSections
 from kernel_kiln.binary.fatbin import FatbinEntry
-from kernel_kiln.binary.spills import spilled_bytes
 from kernel_kiln.binary.symbols import SYMBOL, demangled
 
 # The numbers of the attributes that `cuobjdump -elf` calls EIATTR_<name>.
@@ -29,6 +28,14 @@ _ANNOTATES_SINCE = 128
 _RESERVED_MARK, _RESERVED_BYTES = ".nv.reservedSmem.offset0", 1024
 # nvcc's namespace for a file's static names, and the variant's id: both change between builds.
 _BUILD_SPECIFIC = re.compile(r"\b_INTERNAL_\w+::|(?<=_cuda)_[0-9a-f]{16}(?![0-9a-f])")
+# A mark that ptxas left on a spill: its kind, and the offset of its instruction.
+_MARK, _SPILL_OR_REFILL = struct.Struct("<II"), 1
+# From 7.0 on: an instruction's opcode is in its first 12 bits, and its width in bits 73 to 75.
+_INSTRUCTION = struct.Struct("<H7xB6x")
+_STL, _LDL, _STS, _LDS = 0x387, 0x983, 0x388, 0x984
+_WIDTHS = (1, 1, 2, 2, 4, 8, 16)
+# The size of the list of marks has 16 bits, and ptxas lets it wrap.
+_WRAPS_AT = (1 << 16) // _MARK.size
 
 _Attributes = dict[int, list[bytes]]
 
@@ -108,3 +115,23 @@ def _spills(own: _Attributes, code: bytes, stack: int | None, arch: str) -> tupl
     version = int.from_bytes(b"".join(own[_CUDA_API_VERSION][:1]), "little")
     is_readable = int(arch.partition(".")[0]) >= 7 and (marks or version >= _ANNOTATES_SINCE)
     return spilled_bytes(marks, code) if is_readable else None
+
+
+def spilled_bytes(marks: bytes, code: bytes) -> tuple[int, int] | None:
+    """The bytes stored and loaded, as `ptxas -v` gives them. None if the marks are unreliable."""
+    if len(marks) % _MARK.size:
+        return None
+    totals = dict.fromkeys((_STL, _LDL, _STS, _LDS), 0)
+    accesses = sum(low & 0xFFF in totals for low, _ in _INSTRUCTION.iter_unpack(code))
+    if accesses - len(marks) // _MARK.size >= _WRAPS_AT:
+        return None
+    for kind, offset in _MARK.iter_unpack(marks):
+        if kind != _SPILL_OR_REFILL:
+            return None
+        low, high = _INSTRUCTION.unpack_from(code, offset)
+        opcode, width = low & 0xFFF, high >> 1 & 7
+        if opcode not in totals or width >= len(_WIDTHS):
+            return None
+        totals[opcode] += _WIDTHS[width]
+    # What `enable_smem_spilling` moves is counted as shared memory, as ptxas does.
+    return totals[_STL], totals[_LDL]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_kiln.audit.findings import Policy
-from kernel_kiln.audit.run import require_passing
 from kernel_kiln.hub.card import read_card, render_card
 from kernel_kiln.hub.changes import File, Part
 from kernel_kiln.project.model import Project
@@ -28,6 +27,9 @@ class Release:
 
 
 def read_release(root: Path, builds: Path, project: Project | None, repo_id: str) -> Release:
+    # Only now, so that the Nix commands, which import this, start without pyelftools.
+    from kernel_kiln.audit.run import audit
+
     # A later `nix build` may point `result` elsewhere.
     builds = builds.resolve()
     # The audits report missing metadata.
@@ -35,7 +37,7 @@ def read_release(root: Path, builds: Path, project: Project | None, repo_id: str
     _refuse_development_builds(variants)
     # Hash before the audits, and compare on sending, so that only audited bytes are uploaded.
     parts = [_variant(folder) for folder in variants]
-    require_passing(list(variants), Policy(root=root))
+    audit(list(variants), Policy(root=root)).enforce()
     name, version = _identity(variants)
     _warn_of_provenance(root, variants)
     beside = builds.parent if builds in variants else builds

@@ -38,14 +38,14 @@ class CudaTools:
             return process.capture([nvdisasm, *options, cubin.name]).strip("\n") + "\n"
 
     def find(self, name: str, purpose: str) -> Path:
-        if name not in self._found:
-            for place in [*(str(folder / name) for folder in self._folders()), name]:
-                if path := self._probes.which(place):
-                    return self._found.setdefault(name, path)
-            # No version is pinned: a newer tool reads older code, and some releases have no wheel.
-            command = pip_install(f"nvidia-cuda-{name}")
-            raise KilnError(f"{purpose} needs {name}; run `{command}`", "tool-missing")
-        return self._found[name]
+        if name in self._found:
+            return self._found[name]
+        for place in [*(str(folder / name) for folder in self._folders()), name]:
+            if path := self._probes.which(place):
+                return self._found.setdefault(name, path)
+        # No version is pinned: a newer tool reads older code, and some releases have no wheel.
+        command = pip_install(f"nvidia-cuda-{name}")
+        raise KilnError(f"{purpose} needs {name}; run `{command}`", "tool-missing")
 
     def _cubin(self, entry: FatbinEntry) -> bytes:
         if entry.code.startswith(b"\x7fELF"):

@@ -1,18 +1,29 @@
 """Describe the GPU kernels of a variant that was just built, as `--json` prints them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
+from kernel_kiln.binary.cubin import GpuKernel
 from kernel_kiln.binary.fatbin import entries_of_library
 from kernel_kiln.inspection.cuda_tools import CudaTools
 from kernel_kiln.inspection.history import build_before, keep_build
 from kernel_kiln.inspection.listings import KernelListings
-from kernel_kiln.inspection.pairing import Change, KernelPair, paired
 from kernel_kiln.project.build_lock import locked
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import BuildState, KilnError, some_of
 from kernel_kiln.variant.metadata import read_metadata
+
+Change = Literal["new", "gone", "changed", "same"]
+
+
+class KernelPair(NamedTuple):
+    """For one that is gone, `kernel` is the old one. `change` is None if nothing compares."""
+
+    kernel: GpuKernel
+    change: Change | None
+    before: GpuKernel | None = None
 
 
 class KernelEntry(TypedDict):
@@ -83,6 +94,27 @@ def inspect_variant(
         previous_id=previous.stem if previous else None,
         kernels=entries,
     )
+
+
+def paired(now: list[GpuKernel], before: list[GpuKernel]) -> list[KernelPair]:
+    """Pair the kernels of two builds. Only architectures that both have are compared."""
+    compared = {kernel.arch for kernel in now} & {kernel.arch for kernel in before}
+    unchanged = {*now} & {*before}
+    # Static kernels of two sources may share a name. Those that changed pair in link order.
+    waiting: dict[tuple[str, str], list[GpuKernel]] = defaultdict(list)
+    for kernel in before:
+        if kernel not in unchanged and kernel.arch in compared:
+            waiting[kernel.name, kernel.arch].append(kernel)
+    pairs = []
+    for kernel in now:
+        if kernel in unchanged:
+            pairs.append(KernelPair(kernel, "same", kernel))
+        elif same_name := waiting[kernel.name, kernel.arch]:
+            pairs.append(KernelPair(kernel, "changed", same_name.pop(0)))
+        else:
+            pairs.append(KernelPair(kernel, "new" if kernel.arch in compared else None))
+    pairs += [KernelPair(kernel, "gone", kernel) for left in waiting.values() for kernel in left]
+    return sorted(pairs, key=lambda pair: pair.kernel.name)
 
 
 def _selected(pairs: list[KernelPair], part: str, archs: Sequence[str]) -> list[KernelPair]:

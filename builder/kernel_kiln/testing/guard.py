@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
@@ -45,13 +45,11 @@ class Guard:
 
     def install(self, patches: pytest.MonkeyPatch, aliased: list[KernelUnderTest]) -> None:
         wrap = partial(self._wrap, patches)
-        finders: list[object] = [AfterImport("kernels", wrap)]
         if "kernels" in sys.modules:
             wrap(sys.modules["kernels"])
         self._aliased = aliased
-        for tested in aliased:
-            finders.append(Alias(tested.project.python_name, partial(self._import, tested)))
-        patches.setattr(sys, "meta_path", [*finders, *sys.meta_path])
+        aliases = [Alias(each.project.python_name, partial(self._import, each)) for each in aliased]
+        patches.setattr(sys, "meta_path", [AfterImport("kernels", wrap), *aliases, *sys.meta_path])
 
     @contextmanager
     def stopping(self) -> Iterator[None]:
@@ -138,11 +136,11 @@ class Guard:
         @wraps(real_get_kernel)
         def get_kernel(repo_id: str, *arguments: Any, **options: Any) -> Any:
             tested = self._kernel_named(repo_id)
-            load = partial(real_get_kernel, repo_id, *arguments)
+            load = partial(real_get_kernel, repo_id, *arguments, **options)
             if tested is None or (repo_id != tested.key and repo_id in self._allowed):
-                return load(**options)
+                return load()
             with self.stopping():
-                return self._get(tested, repo_id, load, options)
+                return self._get(tested, repo_id, load)
 
         @wraps(real_kernelize)
         def kernelize(*arguments: Any, **options: Any) -> Any:
@@ -157,16 +155,10 @@ class Guard:
         patches.setattr(kernels, "get_kernel", get_kernel)
         patches.setattr(kernels, "kernelize", kernelize)
 
-    def _get(
-        self,
-        tested: KernelUnderTest,
-        repo_id: str,
-        load: Callable[..., Any],
-        options: dict[str, Any],
-    ) -> Any:
+    def _get(self, tested: KernelUnderTest, repo_id: str, load: partial[Any]) -> Any:
         self.loader()
-        _check_request(tested, repo_id, options.get("version"))
-        backend = options.get("backend") or tested.backend
+        _check_request(tested, repo_id, load.keywords.get("version"))
+        backend = load.keywords.get("backend") or tested.backend
         variant = tested.variant(backend)
         variant_id = tested.metadata(variant)["id"]
         _require_same_build(tested, variant, (read_metadata(variant) or {}).get("id"))
@@ -176,10 +168,8 @@ class Guard:
         self._loading.append(tested)
         try:
             # By default, a CUDA Torch takes the CUDA variant even where no GPU can run it.
-            if backend == "cpu":
-                module = get_on_backend(self._kernels, repo_id, backend, partial(load, **options))
-            else:
-                module = load(**options)
+            on_cpu = backend == "cpu"
+            module = get_on_backend(self._kernels, repo_id, backend, load) if on_cpu else load()
         except Exception:
             loaded_ids = [loaded.module.__name__ for loaded in self._kernels.get_loaded_kernels()]
             left_modules = any(name.startswith(f"{variant_id}.") for name in list(sys.modules))
@@ -195,17 +185,6 @@ class Guard:
             raise KilnError(f"get_kernel gave {folder}, not {variant}; {fix}", "wrong-kernel")
         _require_same_build(tested, folder, module.__name__)
         return module
-
-
-def aliasable(all_tested: list[KernelUnderTest]) -> list[KernelUnderTest]:
-    """The kernels that `import` can give without hiding a package that they may need."""
-    found = []
-    for tested in all_tested:
-        project = tested.project
-        needed = {name for names in project.python_depends.values() for name in names}
-        if project.name not in needed and project.python_name not in sys.stdlib_module_names:
-            found.append(tested)
-    return found
 
 
 def _needs_loader(problem: str, version: Version = _OLDEST_LOADER) -> KilnError:

@@ -10,14 +10,15 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing import fixtures, message_of
 from kernel_kiln.testing.crashes import CrashReporter
 from kernel_kiln.testing.fixtures import GUARD, KERNELS, kernel_at
-from kernel_kiln.testing.guard import Guard, aliasable
+from kernel_kiln.testing.guard import Guard
 from kernel_kiln.testing.kernel_under_test import KernelUnderTest
 from kernel_kiln.testing.markers import MARKERS, is_gpu_test, unmet_need
 from kernel_kiln.testing.shadowing_modules import ShadowingModules
-from kernel_kiln.testing.strict import StrictMode, label_report
 from kernel_kiln.util import Diagnostic, KilnError
 from kernel_kiln.variant.dependencies import with_dependencies
 from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
+
+_LABEL = "kiln_gpu"
 
 
 class KernelHooks:
@@ -38,7 +39,8 @@ class KernelHooks:
         self._all_tested = [KernelUnderTest(project, siblings, allowed) for project in projects]
         config.stash[KERNELS] = self._all_tested
         self._guard = config.stash[GUARD] = Guard(self._all_tested, allowed)
-        aliased = [] if getattr(options, "kiln_no_alias", False) else aliasable(self._all_tested)
+        may_alias = not getattr(options, "kiln_no_alias", False)
+        aliased = [tested for tested in self._all_tested if may_alias and tested.can_be_aliased]
         # First, so that the guard's finders are asked before this one.
         ShadowingModules(projects, [each.project for each in aliased], patches).install(config)
         self._guard.install(patches, aliased)
@@ -100,12 +102,43 @@ class KernelHooks:
             # Unlike pytest.exit, this reaches the controller of pytest-xdist.
             item.session.shouldfail = self._guard.error.partition("\n")[0]
         tested = kernel_at(item.config, item.path)
-        label_report(report, is_gpu_test(item), on_gpu=bool(tested and tested.on_gpu))
+        # Reports are all that the controller of pytest-xdist sees of a test.
+        setattr(report, _LABEL, [is_gpu_test(item), bool(tested and tested.on_gpu)])
         return report
 
     def _check(self) -> None:
         with self._guard.stopping():
             self._guard.check_loaded_kernels()
+
+
+class StrictMode:
+    """`--kiln-strict`: fails a run that passes only because it skipped its GPU tests."""
+
+    def __init__(self) -> None:
+        self._gpu_tests: set[str] = set()
+        self._ran_on_gpu: set[str] = set()
+        self._has_failed = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        is_gpu_test, on_gpu = getattr(report, _LABEL, (False, False))
+        if is_gpu_test:
+            self._gpu_tests.add(report.nodeid)
+        if on_gpu and report.when == "call" and not report.skipped:
+            self._ran_on_gpu.add(report.nodeid)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # In a suite that marks none, any test may be a GPU test.
+        ran = self._ran_on_gpu & self._gpu_tests if self._gpu_tests else self._ran_on_gpu
+        would_pass = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if would_pass and not ran and not session.config.getoption("collectonly"):
+            self._has_failed = True
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        if self._has_failed:
+            fix = "`pytest -rs` gives the reasons for skips, and `kiln doctor` checks the machine"
+            error = KilnError(f"--kiln-strict: no GPU test ran on a GPU; {fix}", "no-gpu-test")
+            terminalreporter.line(message_of(error), red=True)
 
 
 def _shown(variant: Path) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 
 class Alias(MetaPathFinder, Loader):
@@ -16,9 +17,7 @@ class Alias(MetaPathFinder, Loader):
         self.name = name
         self._load = load
 
-    def find_spec(
-        self, fullname: str, path: object = None, target: object = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         top, dot, rest = fullname.partition(".")
         if top != self.name:
             return None
@@ -47,9 +46,7 @@ class AfterImport(MetaPathFinder, Loader):
         self._name = name
         self._callback = callback
 
-    def find_spec(
-        self, fullname: str, path: object = None, target: object = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname != self._name:
             return None
         specs = (other.find_spec(fullname, None) for other in sys.meta_path if other is not self)

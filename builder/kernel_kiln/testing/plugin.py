@@ -16,13 +16,8 @@ _TOO_DEEP = pytest.StashKey[list[Path]]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("kiln", "kernels built by Kiln").addoption
     add("--kiln-strict", action="store_true", help="fail unless a GPU test ran on a GPU")
-    add(
-        ALLOW_HUB,
-        action="append",
-        default=[],
-        metavar="REPO",
-        help="let this dependency, or this copy of the kernel, come from the Hub",
-    )
+    about = "let this dependency, or this copy of the kernel, come from the Hub"
+    add(ALLOW_HUB, action="append", default=[], metavar="REPO", help=about)
     add("--kiln-no-alias", action="store_true", help="leave `import <kernel's name>` to Python")
 
 

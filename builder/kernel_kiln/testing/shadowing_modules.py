@@ -82,9 +82,7 @@ class ShadowingModules(MetaPathFinder):
             if folder in project_roots or folder.name.startswith("test"):
                 self._shadows_in(folder)
 
-    def find_spec(
-        self, fullname: str, path: object = None, target: object = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         is_shadowed = path is None and fullname in self._installed
         return self._find_installed(fullname) if is_shadowed else None
 

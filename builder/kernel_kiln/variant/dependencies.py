@@ -78,7 +78,7 @@ class Tree:
     def _find(self, entry: KernelDepend, wanted_by: str, roots: list[Path]) -> Dependency | None:
         repo_id = entry["repo-id"]
         if place := self._overrides.get(repo_id):
-            return Dependency(repo_id, place, project_around(place), is_sibling=False)
+            return Dependency(repo_id, place, _project_around(place), is_sibling=False)
         found = _siblings(roots, repo_id)
         found = [each for each in found if each.version == entry.get("version")] or found
         if len(found) == 1:
@@ -142,7 +142,7 @@ def with_dependencies(
     return places
 
 
-def project_around(place: Path) -> Project | None:
+def _project_around(place: Path) -> Project | None:
     """The project at `place`, or the one whose `build/` or `result` is or holds `place`."""
     roots = [each.parent for each in (place, place.parent) if each.name in ("build", "result")]
     root = next((root for root in (place, *roots) if (root / "build.toml").is_file()), None)

@@ -1,22 +1,25 @@
-"""Put a variant in `build/` atomically."""
+"""Put a variant in `build/` atomically, unless its folder holds the same files already."""
 
 import errno
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from kernel_kiln.project.data import DataDigests, DataFile, sha256_of
 from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util import KilnError, say, warn
 from kernel_kiln.util.storage import discard
 from kernel_kiln.variant import ownership
-from kernel_kiln.variant.contents import Variant
+from kernel_kiln.variant.contents import Content, Variant, metadata_json
+from kernel_kiln.variant.metadata import METADATA_FILE
 from kernel_kiln.variant.names import outranks
-from kernel_kiln.variant.writing import DigestOf, is_written, save_digests, write_variant
 
 # The loader skips folders whose names are not variant names.
 STAGING = ".kiln-staging"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+DigestOf = Callable[[Path], str | None]
 
 
 def install(
@@ -29,8 +32,8 @@ def install(
 ) -> bool:
     """Return whether anything had to change. `check` sees the variant first, and may refuse it."""
     target = build / variant.name
-    if is_written(variant, target, digest_of):
-        save_digests(variant)
+    if _is_written(variant, target, digest_of):
+        _save_digests(variant)
         if check:
             check(target)
         # A build that was killed just after the swap left the old variant here.
@@ -41,12 +44,12 @@ def install(
         ownership.require_replaceable(target, variant.metadata["name"])
 
     def write(staged: Path) -> None:
-        write_variant(variant, staged, target)
+        _write_variant(variant, staged, target)
         if check:
             check(staged)
 
     replace_folder(target, write)
-    save_digests(variant)
+    _save_digests(variant)
     return True
 
 
@@ -121,3 +124,67 @@ def _exchange(first: Path, second: Path) -> bool:
     if code not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
         raise OSError(code, os.strerror(code), str(second))
     return False
+
+
+def _is_written(variant: Variant, target: Path, digest_of: DigestOf) -> bool:
+    if set(ownership.files_in(target)) != {*variant.files, METADATA_FILE}:
+        return False
+    hashes = {}
+    for name, content in variant.files.items():
+        hashes[name] = _expected_hash(content, target / name, digest_of)
+        digests = _data_digests(content)
+        found = digests.of(target / name) if digests else digest_of(target / name)
+        if found != hashes[name]:
+            return False
+    return digest_of(target / METADATA_FILE) == sha256_of(metadata_json(variant, hashes))
+
+
+def _write_variant(variant: Variant, staged: Path, target: Path) -> None:
+    """Fill `staged`, which will become `target`. The digest covers the bytes as written."""
+    hashes = {}
+    for name, content in variant.files.items():
+        (staged / name).parent.mkdir(parents=True, exist_ok=True)
+        hashes[name] = _write(content, staged / name, target / name)
+        if digests := _data_digests(content):
+            digests.remember_written(staged / name, target / name, hashes[name])
+    (staged / METADATA_FILE).write_bytes(metadata_json(variant, hashes))
+
+
+def _save_digests(variant: Variant) -> None:
+    for digests in filter(None, {_data_digests(content) for content in variant.files.values()}):
+        digests.save()
+
+
+def _data_digests(content: Content) -> DataDigests | None:
+    return None if isinstance(content, bytes | Path) else content.digests
+
+
+def _write(content: Content, path: Path, final_place: Path) -> str:
+    """Return the SHA-256."""
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+        return sha256_of(content)
+    if isinstance(content, DataFile):
+        with path.open("wb") as stream:
+            stream.writelines(content.blocks())
+        return content.sha256
+    if isinstance(content, Path):
+        shutil.copy(content, path)
+        with path.open("rb") as copy:
+            return hashlib.file_digest(copy, "sha256").hexdigest()
+    with path.open("w+b") as archive:
+        return content.write_and_hash(archive, final_place)
+
+
+def _expected_hash(content: Content, place: Path, digest_of: DigestOf) -> str:
+    if isinstance(content, bytes | DataFile):
+        return sha256_of(content)
+    if isinstance(content, Path):
+        return digest_of(content) or ""
+    if known := content.known_hash(place):
+        return known
+    import tempfile
+
+    # Only writing an archive gives its hash. /tmp may be memory, so this goes to `build/`.
+    with tempfile.TemporaryFile(dir=place.parents[1]) as scratch:
+        return content.write_and_hash(scratch, place)

@@ -7,7 +7,7 @@ from pathlib import Path
 from derivation import copy_writable, out, spec
 from kernel_kiln.audit.dispatcher import names_in_sources
 from kernel_kiln.audit.findings import Policy
-from kernel_kiln.audit.run import require_passing
+from kernel_kiln.audit.run import audit
 from kernel_kiln.cli.reporting import reported
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import say
@@ -23,7 +23,7 @@ def main() -> None:
     with reported():
         ops = names_in_sources(read_project(Path(variant["source"])))
         policy = Policy(load="always" if variant["loads"] else "never", source_ops=ops)
-        require_passing([folder], policy)
+        audit([folder], policy).enforce()
     shutil.copytree(variant["built"], out())
 
 

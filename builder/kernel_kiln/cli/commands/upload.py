@@ -4,16 +4,14 @@ import argparse
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from kernel_kiln.hub.release import read_release
+from kernel_kiln.hub.repository import Repository
+from kernel_kiln.hub.upload import Upload
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import KilnError, say, warn
 from kernel_kiln.variant.folders import choose_builds
-
-if TYPE_CHECKING:
-    from kernel_kiln.hub.repository import Repository
-    from kernel_kiln.hub.upload import Upload
 
 # Git's rules. The Hub would apply them only after it has created the repository.
 _BAD_BRANCH_NAME = r"""(?x)
@@ -59,10 +57,8 @@ def upload(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def find_target(arguments: argparse.Namespace) -> tuple[Project | None, "Repository", str | None]:
+def find_target(arguments: argparse.Namespace) -> tuple[Project | None, Repository, str | None]:
     """Check what needs no build: the repository id, the branch and the token."""
-    from kernel_kiln.hub.repository import Repository
-
     root: Path = arguments.dir
     project = read_project(root) if (root / "build.toml").exists() else None
     # An empty option is probably an unset shell variable, so it does not mean the default.
@@ -81,10 +77,7 @@ def find_target(arguments: argparse.Namespace) -> tuple[Project | None, "Reposit
     return project, repository, branch
 
 
-def _prepare(arguments: argparse.Namespace) -> "Upload":
-    from kernel_kiln.hub.release import read_release
-    from kernel_kiln.hub.upload import Upload
-
+def _prepare(arguments: argparse.Namespace) -> Upload:
     project, repository, branch = find_target(arguments)
     builds = choose_builds(arguments.dir, arguments.builds)
     release = read_release(arguments.dir, builds, project, repository.id)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit.findings import AuditResults, Policy
+from kernel_kiln.audit.metadata import check_metadata
+from kernel_kiln.audit.rehash import rehash
 from kernel_kiln.cli.answer import answering
 from kernel_kiln.cli.ignored import add_ignored
 from kernel_kiln.util import Diagnostic, Version
@@ -38,14 +40,10 @@ def check_abi(arguments: argparse.Namespace) -> int:
 
 
 def check_builds(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.audit.metadata import check_metadata
-
     return _check(arguments, check_metadata, "valid")
 
 
 def hash_builds(arguments: argparse.Namespace) -> int:
-    from kernel_kiln.audit.rehash import rehash
-
     variants = variants_in(choose_builds(arguments.dir, arguments.builds))
     changed = rehash(variants)
     for variant in variants:
@@ -61,14 +59,10 @@ def _check(
         results = examine(variants)
         for variant in variants:
             findings = results.by_variant[variant.name]
-            answer.facts["variants"].append(
-                {
-                    "name": variant.name,
-                    "path": str(variant.absolute()),
-                    "passed": not any(finding.is_error for finding in findings),
-                    "findings": [_as_json(finding) for finding in findings],
-                }
-            )
+            entry: dict[str, Any] = {"name": variant.name, "path": str(variant.absolute())}
+            entry["passed"] = not any(finding.is_error for finding in findings)
+            entry["findings"] = [_as_json(finding) for finding in findings]
+            answer.facts["variants"].append(entry)
         results.enforce()
         for variant in variants:
             answer.tell(f"{verdict} {os.path.relpath(variant)}")
