@@ -13,6 +13,7 @@ ENTRY = """
 name = "rocm"
 tag = "rocm"
 languages = { ".toy" = "TOY" }
+toolkit_key = "rocmVersion"
 """
 BACKEND = """
 from kernel_kiln.backends.cpu.backend import CpuBackend
