@@ -2,22 +2,20 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernel_kiln.backends.discover import Toolchain, discover
-from kernel_kiln.backends.registry import check_settings, wanted_backends
+from kernel_kiln.backends.discover import Toolchain, check_settings, discover, wanted_backends
 from kernel_kiln.compile import reports
 from kernel_kiln.compile.cmake.data import noarch_data, plan_data
 from kernel_kiln.compile.cmake.folder import CMakeFolder
 from kernel_kiln.compile.link import Linker
 from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.pybind11 import pybind11_source
-from kernel_kiln.plan.planner import Plan, make_plan
-from kernel_kiln.plan.sections import wanted_libraries
+from kernel_kiln.plan.planner import Plan, make_plan, wanted_libraries
 from kernel_kiln.project.build_lock import locked
 from kernel_kiln.project.built_backends import split_backends
 from kernel_kiln.project.files import HEADER_SUFFIXES, Package, read_package
@@ -45,7 +43,9 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
         if project.noarch:
             installed = _build_noarch(project, settings, package)
         else:
-            installed = _build_compiled(project, settings, package, path, cmake_folder is not None)
+            by_user = cmake_folder is not None
+            folder = CMakeFolder(project.root, path, started_by_cmake=by_user, force=settings.force)
+            installed = _build_compiled(project, settings, package, folder)
         if any(installed.values()):
             _mention_once(project, settings, package)
         return [project.root / "build" / name for name in installed]
@@ -54,16 +54,16 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
 def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
     """Compile one section, for Nix. Return the files that let a whole build skip it."""
     project = _buildable_project(root, settings)
-    folder = CMakeFolder(project.root, project.root / settings.build_folder, started_by_cmake=False)
-    toolchain = discover(project, settings, folder.probes(settings))
-    plan = _plan(project, toolchain, settings, folder, only=title)
+    folder = CMakeFolder(project.root, project.root / settings.build_folder)
+    planner = _Planner(project, settings, folder)
+    plan = planner.plan(only=title)
     if not plan.units:
         return []
-    folder.configure(plan, toolchain, settings)
+    folder.configure(plan, planner.toolchain, settings)
     # Those need flags that only the whole build plans, and perhaps files that a section lacks.
     if folder.added_sources():
         return []
-    records, units = Objects(project, folder, plan, toolchain, settings).build()
+    records, units = Objects(project, folder, plan, planner.toolchain, settings).build()
     # A section lacks some files, and only headers are watched for coming and going.
     known = ("", *HEADER_SUFFIXES)
     units = [unit for unit in units if all(Path(p).suffix in known for p in unit["probed"])]
@@ -82,8 +82,8 @@ def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> 
     folder = CMakeFolder(project.root, cmake_folder, started_by_cmake=True)
     data = noarch_data()
     if not project.noarch:
-        toolchain = discover(project, settings, folder.probes(settings))
-        data = plan_data(_plan(project, toolchain, settings, folder), toolchain, settings)
+        planner = _Planner(project, settings, folder)
+        data = plan_data(planner.plan(), planner.toolchain, settings)
     folder.write_data(data, settings)
     folder.digests.save()
 
@@ -105,46 +105,47 @@ def _buildable_project(root: Path, settings: Settings) -> Project:
     return project
 
 
-def _configure(
-    project: Project, toolchain: Toolchain, settings: Settings, folder: CMakeFolder
-) -> Plan:
-    """Only CMake can say which sources CMakeLists.txt adds, and then they need their flags."""
-    added = folder.added_sources()
-    plan = _plan(project, toolchain, settings, folder, added=added)
-    for note in plan.notes:
-        say(note)
-    folder.configure(plan, toolchain, settings)
-    if folder.added_sources() != added:
-        plan = _plan(project, toolchain, settings, folder, added=folder.added_sources())
-        folder.configure(plan, toolchain, settings)
-    return plan
+class _Planner:
+    """Finds the toolchain for one build folder, and plans with it."""
 
+    def __init__(self, project: Project, settings: Settings, folder: CMakeFolder) -> None:
+        self._project, self._settings, self._folder = project, settings, folder
+        self.toolchain = discover(project, settings, folder.probes(settings))
 
-def _plan(
-    project: Project,
-    toolchain: Toolchain,
-    settings: Settings,
-    folder: CMakeFolder,
-    only: str | None = None,
-    added: Sequence[str] = (),
-) -> Plan:
-    libraries = []
-    if names := wanted_libraries(project, toolchain):
-        from kernel_kiln.pins.headers import header_folders
+    def configure(self) -> Plan:
+        """Only CMake can say which sources CMakeLists.txt adds, and then they need their flags."""
+        folder = self._folder
+        added = folder.added_sources()
+        plan = self.plan(added=added)
+        for note in plan.notes:
+            say(note)
+        folder.configure(plan, self.toolchain, self._settings)
+        if folder.added_sources() != added:
+            plan = self.plan(added=folder.added_sources())
+            folder.configure(plan, self.toolchain, self._settings)
+        return plan
 
-        libraries = header_folders(project, names, folder.state)
-    plan_with = partial(make_plan, project, toolchain, settings, only, libraries, added=added)
-    plan = plan_with()
-    source = plan.framework.name == "torch" and pybind11_source(plan, toolchain, settings, folder)
-    free_threading.check_build(is_abi3=plan.framework.name == "torch" and not source)
-    if source and settings.release:
-        raise KilnError(
-            f"{source} uses pybind11, which works with one Python version, and a release is for "
-            "all (abi3); include torch/all.h and torch/library.h in place of torch/extension.h, "
-            "and register ops with TORCH_LIBRARY_EXPAND in place of PYBIND11_MODULE",
-            "pybind11",
-        )
-    return plan_with(pybind11=True) if source else plan
+    def plan(self, only: str | None = None, added: Sequence[str] = ()) -> Plan:
+        project, toolchain, settings = self._project, self.toolchain, self._settings
+        libraries = []
+        if names := wanted_libraries(project, toolchain):
+            from kernel_kiln.pins.headers import header_folders
+
+            libraries = header_folders(project, names, self._folder.state)
+        plan_with = partial(make_plan, project, toolchain, settings, only, libraries, added=added)
+        plan = plan_with()
+        is_torch = plan.framework.name == "torch"
+        source = is_torch and pybind11_source(plan, toolchain, settings, self._folder)
+        free_threading.check_build(is_abi3=is_torch and not source)
+        if source and settings.release:
+            raise KilnError(
+                f"{source} uses pybind11, which works with one Python version, and a release is "
+                "for all (abi3); include torch/all.h and torch/library.h in place of "
+                "torch/extension.h, and register ops with TORCH_LIBRARY_EXPAND in place of "
+                "PYBIND11_MODULE",
+                "pybind11",
+            )
+        return plan_with(pybind11=True) if source else plan
 
 
 def _build_noarch(project: Project, settings: Settings, package: Package) -> _Installed:
@@ -152,20 +153,17 @@ def _build_noarch(project: Project, settings: Settings, package: Package) -> _In
     for backend in wanted_backends(project, settings):
         archs = project.noarch_archs.get(backend, ())
         draft = Draft(project, settings, noarch_name(project, backend), backend, archs, package)
-        variant = draft.finish(draft.id_for())
-        installed[draft.name] = _install(project, settings, variant, Digests(None).of, None)
+        installed[draft.name] = _install(draft, draft.finish(draft.id_for()), Digests(None), None)
     return installed
 
 
 def _build_compiled(
-    project: Project, settings: Settings, package: Package, path: Path, started_by_cmake: bool
+    project: Project, settings: Settings, package: Package, folder: CMakeFolder
 ) -> _Installed:
-    folder_at = partial(CMakeFolder, project.root, force=settings.force)
-    folder = folder_at(path, started_by_cmake=started_by_cmake)
     toolchain, installed = _build_arch(project, settings, package, folder)
     if _only_cpu_can_run(project, toolchain, settings):
         say("no GPU found, so the CPU variant is built too (--backend chooses one)")
-        beside = folder_at(path / "cpu", started_by_cmake=False)
+        beside = CMakeFolder(project.root, folder.path / "cpu", force=settings.force)
         installed |= _build_arch(project, replace(settings, backend="cpu"), package, beside)[1]
     return installed
 
@@ -174,18 +172,16 @@ def _build_arch(
     project: Project, settings: Settings, package: Package, folder: CMakeFolder
 ) -> tuple[Toolchain, _Installed]:
     try:
-        toolchain = discover(project, settings, folder.probes(settings))
-        plan = _configure(project, toolchain, settings, folder)
-        name, archs = arch_name(project, toolchain), sorted(plan.archs)
-        draft = Draft(
-            project, settings, name, toolchain.backend.name, archs, package, plan.framework
-        )
+        planner = _Planner(project, settings, folder)
+        toolchain, plan = planner.toolchain, planner.configure()
+        name, backend = arch_name(project, toolchain), toolchain.backend.name
+        draft = Draft(project, settings, name, backend, sorted(plan.archs), package, plan.framework)
         objects = Objects(project, folder, plan, toolchain, settings)
         linker = Linker(objects)
         variant_id, records, units = linker.build(draft.id_for)
         compiled = compiled_sources(objects, records, units)
         variant = draft.finish(variant_id, linker.path, compiled)
-        changed = _install(project, settings, variant, folder.digests.of, toolchain.torch)
+        changed = _install(draft, variant, folder.digests, toolchain.torch)
         if changed and toolchain.device:
             from kernel_kiln.inspection.history import keep_build
 
@@ -230,19 +226,12 @@ def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings
     )
 
 
-def _install(
-    project: Project,
-    settings: Settings,
-    variant: Variant,
-    digest_of: Callable[[Path], str | None],
-    torch: Torch | None,
-) -> bool:
-    build = project.root / "build"
+def _install(draft: Draft, variant: Variant, digests: Digests, torch: Torch | None) -> bool:
+    project, settings = draft.project, draft.settings
+    build, backends = project.root / "build", split_backends(project).built
     audit = partial(_audit, project, settings) if settings.audit else None
-    changed = install(variant, build, digest_of, audit, force=settings.force)
-    remove_shadowing_variants(
-        build, variant.name, variant.backend, split_backends(project).built, torch
-    )
+    changed = install(variant, build, digests.of, audit, force=settings.force)
+    remove_shadowing_variants(build, variant.name, variant.backend, backends, torch)
     state = "built" if changed else "up to date:"
     print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
     return changed

@@ -55,14 +55,9 @@ OPTIONS = (
 REPORTING_VARIABLES = ("KILN_EXPLAIN", "KILN_TRACE", "KILN_SHOW_COMMANDS")
 # A build folder keeps its settings for `local_install`, but not these.
 ONE_BUILD_VARIABLES = (*REPORTING_VARIABLES, "KILN_FORCE", "CCACHE_DISABLE")
+_RESOURCE_VARIABLES = ("MAX_JOBS", "KILN_MAX_MEMORY", "KILN_CACHE")
 # These do not affect the result, so `local_install` lets the environment override them.
-NEUTRAL_VARIABLES = (
-    *ONE_BUILD_VARIABLES,
-    "MAX_JOBS",
-    "KILN_MAX_MEMORY",
-    "KILN_CACHE",
-    "KILN_STRICT",
-)
+NEUTRAL_VARIABLES = (*ONE_BUILD_VARIABLES, *_RESOURCE_VARIABLES, "KILN_STRICT")
 # CMake reads these when it first configures a folder.
 CMAKE_VARIABLES = (
     "CXXFLAGS",
@@ -265,9 +260,8 @@ def _count(variables: Mapping[str, str], name: str) -> int | None:
 def _size(variables: Mapping[str, str], name: str) -> int | None:
     if name not in variables:
         return None
-    size = re.fullmatch(
-        r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MG])(?:I?B)?", variables[name].strip().upper()
-    )
+    text = variables[name].strip().upper()
+    size = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MG])(?:I?B)?", text)
     if not size or not float(size[1]):
         raise _bad(variables, name, "use a size such as 500M or 8G")
     return int(float(size[1]) * (1 << 20 if size[2] == "M" else 1 << 30))

@@ -7,8 +7,7 @@ import pytest
 from kernel_kiln.backends.cuda.architectures import parse_arch_list, show
 from kernel_kiln.backends.cuda.compiler import CudaCompiler
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
-from kernel_kiln.backends.discover import Toolchain
-from kernel_kiln.backends.registry import backend_named
+from kernel_kiln.backends.discover import Toolchain, backend_named
 from kernel_kiln.plan.ops_name import TORCH_MACRO, name_flag, needs_real_name
 from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.reader import read_project
@@ -33,7 +32,7 @@ def toolchain(cuda="13.0", torch="2.11.0", gpus="", torchs_cuda=None, **variable
     if cuda:
         codes = frozenset(CODES.get(cuda, "").split())
         toolkit = CudaToolkit(Path("/nvcc"), host, version, codes, (), Path("/cudart"), "nvcc")
-        device = CudaCompiler(toolkit, parse_arch_list(gpus), read_settings(variables), installed)
+        device = CudaCompiler(toolkit, parse_arch_list(gpus), read_settings(variables))
     backend = backend_named("cuda" if cuda else "cpu")
     return Toolchain(backend, device, host, installed, Path("/py"), None, Path("/cmake"))
 

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_kiln.backends.discover import Toolchain
-from kernel_kiln.backends.registry import all_backends
+from kernel_kiln.backends.discover import Toolchain, all_backends
 from kernel_kiln.cxx.compiler_output import COLOUR
 from kernel_kiln.project.build_outputs import is_build_output
 from kernel_kiln.project.model import STABLE_ABI_SHIM, Project

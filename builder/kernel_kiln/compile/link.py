@@ -55,10 +55,9 @@ class Linker:
             is_linked = digest is not None and digest == linked.recall()
             if not is_linked:
                 linked.forget()
+                has_linked = self._link(name, records, units)
                 # Only linking shows which static libraries the user's flags bring in.
-                if not (
-                    self._link(name, records, units) and self._did_read(input_hash, records, units)
-                ):
+                if not (has_linked and self._did_read(input_hash, records, units)):
                     continue
                 linked.remember(self._folder.digests.of(self.path) or "")
             if self._objects.settings.strict or not is_linked:
@@ -98,16 +97,12 @@ class Linker:
         added = self._objects.added
         flags = self._folder.cache_entries(_LINK_SETTINGS)
         flags += [added.graph["link"]["command"]] if added else []
-        files = {
-            *self._linker_inputs(r"\.(?:a|o|so|ld|lds)"),
-            *_FILE_IN_FLAGS.findall(" ".join(flags)),
-        }
+        files = set(self._linker_inputs(r"\.(?:a|o|so|ld|lds)"))
+        files.update(_FILE_IN_FLAGS.findall(" ".join(flags)))
         ours = ("CMakeFiles/", f"{STATE_FOLDER}/")
         files = {path for path in files if not path.startswith(ours)}
         files.update(added.link_inputs() if added else ())
-        return sorted(
-            path for path in files if not _RUNTIME.search(path) and not _FRAMEWORK.search(path)
-        )
+        return sorted(f for f in files if not (_RUNTIME.search(f) or _FRAMEWORK.search(f)))
 
     def _linker_inputs(self, suffix: str) -> list[str]:
         text = os.fsdecode(self._depfile.read_bytes()) if self._depfile.is_file() else ""
@@ -122,9 +117,8 @@ class Linker:
         arguments = [named.get(unit["source"], unit["object"]) for unit in units]
         arguments += [*self._objects.plan.link_flags, self._disarm_mode_setters()]
         if self._objects.toolchain.cxx.linker_lists_inputs:
-            arguments.append(
-                f"-Wl,--dependency-file={self._depfile.relative_to(self._folder.path)}"
-            )
+            depfile = self._depfile.relative_to(self._folder.path)
+            arguments.append(f"-Wl,--dependency-file={depfile}")
         storage.write_atomically(self._state.link_mark, b"")
         storage.write_atomically(self._state.stamp, self._stamp(name, units).encode())
 

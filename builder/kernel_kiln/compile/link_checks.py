@@ -1,7 +1,6 @@
 """After a link, and before anything is installed: is the library whole, and will it load?"""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from kernel_kiln.binary.symbols import SharedLibrary
@@ -22,9 +21,7 @@ def missing_provider(framework: Framework, library: SharedLibrary) -> Path | Non
     return provider if any(name.startswith(framework.vendor_prefixes) for name in imports) else None
 
 
-def check_library(
-    objects: Objects, library: SharedLibrary, linked: Sequence[Path], name: str
-) -> None:
+def check_library(objects: Objects, library: SharedLibrary, linked: list[Path], name: str) -> None:
     _refuse_unshipped(objects, library, linked)
     _refuse_undefined(objects, library, linked)
     _refuse_executable_stack(library)
@@ -45,14 +42,12 @@ def _refuse_misnamed_module(objects: Objects, library: SharedLibrary, name: str)
         )
 
 
-def _refuse_unshipped(objects: Objects, library: SharedLibrary, linked: Sequence[Path]) -> None:
+def _refuse_unshipped(objects: Objects, library: SharedLibrary, linked: list[Path]) -> None:
     """A variant holds one library, so a second one from the build folder would be missing."""
     link = objects.added.graph["link"]["inputs"] if objects.added else []
-    folder = objects.folder.path
+    folder, needed = objects.folder.path, library.needed()
     for path in (*linked, *(folder / name for name in link)):
-        is_needed = any(
-            name.startswith(path.name) or path.name.startswith(name) for name in library.needed()
-        )
+        is_needed = any(name.startswith(path.name) or path.name.startswith(name) for name in needed)
         if is_needed and Path(os.path.normpath(path)).is_relative_to(folder):
             raise KilnError(
                 f"the library needs {path.name}, which CMakeLists.txt builds as a shared library "
@@ -80,19 +75,16 @@ def _refuse_newer_runtime(objects: Objects, library: SharedLibrary) -> None:
         if missing := runtime.missing_versions(needed.get(name, ()), loaded):
             probes.forget()
             cxx = objects.toolchain.cxx
-            user = f"the library that {cxx} built"
-            raise ToolchainError(
-                runtime.too_old(user, missing, loaded, runtime.compilers_copy(cxx, name))
-            )
+            user, newer = f"the library that {cxx} built", runtime.compilers_copy(cxx, name)
+            raise ToolchainError(runtime.too_old(user, missing, loaded, newer))
 
 
-def _refuse_undefined(objects: Objects, library: SharedLibrary, linked: Sequence[Path]) -> None:
+def _refuse_undefined(objects: Objects, library: SharedLibrary, linked: list[Path]) -> None:
     """A shared library may leave any symbol undefined, so the linker does not object."""
     from kernel_kiln.check.unresolved import unresolved
 
-    symbols = unresolved(
-        library, objects.toolchain.torch, [*objects.plan.framework.libraries, *linked]
-    )
+    libraries = [*objects.plan.framework.libraries, *linked]
+    symbols = unresolved(library, objects.toolchain.torch, libraries)
     if symbols is None:
         warn("symbols were not checked, since a linked library cannot be found", "not-checked")
     elif symbols:
@@ -101,9 +93,7 @@ def _refuse_undefined(objects: Objects, library: SharedLibrary, linked: Sequence
         raise undefined_error(objects.project, objects.backend, library, symbols)
 
 
-def mention_unwritten(
-    objects: Objects, library: SharedLibrary, input_hashes: Sequence[str]
-) -> None:
+def mention_unwritten(objects: Objects, library: SharedLibrary, input_hashes: list[str]) -> None:
     """Warn of what is declared and not written. The sources are parsed only after they change."""
     from kernel_kiln.check import linked
 

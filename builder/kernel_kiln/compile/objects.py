@@ -1,6 +1,7 @@
 """Bring a kernel's objects up to date."""
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Collection
@@ -9,19 +10,28 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernel_kiln import __version__
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.compile.cmake.additions import objects_target
 from kernel_kiln.compile.cmake.data import first_order
 from kernel_kiln.compile.cmake.folder import CMakeFolder
-from kernel_kiln.compile.commands import hashed_command, split_command
-from kernel_kiln.compile.context import make_context
 from kernel_kiln.compile.progress import Progress, run_build_tool
-from kernel_kiln.compile.records import Record, Records
+from kernel_kiln.compile.records import (
+    Compiler,
+    Context,
+    Record,
+    Records,
+    hashed_command,
+    split_command,
+)
 from kernel_kiln.compile.reports import expected_cost
 from kernel_kiln.cxx.flags import split_words
 from kernel_kiln.plan.planner import Plan
-from kernel_kiln.project.model import Project
-from kernel_kiln.settings import Settings
+from kernel_kiln.platforms import DEVICE_LANGUAGES
+from kernel_kiln.project.files import list_headers
+from kernel_kiln.project.model import LANGUAGES, Project
+from kernel_kiln.settings import COMPILER_VARIABLES, Settings
+from kernel_kiln.toolchain.torch import TORCH_FOLDERS
 from kernel_kiln.util import KilnError, resources, say, storage
 from kernel_kiln.util.capacity import available_memory
 
@@ -98,8 +108,54 @@ class Objects:
         self.folder.digests.save()
 
     def _records(self) -> Records:
-        context = make_context(self.folder, self.plan, self.toolchain, self.settings, self.added)
-        return Records(self.folder.path, context, self.folder.digests)
+        return Records(self.folder.path, self._context(), self.folder.digests)
+
+    def _context(self) -> Context:
+        """Gather what all launchers of one build need to know."""
+        folder, plan, toolchain, settings = self.folder, self.plan, self.toolchain, self.settings
+        root, device, hosts = folder.root, toolchain.device, toolchain.host_compilers
+        variables = {name: settings.variables.get(name, "") for name in COMPILER_VARIABLES}
+        unreported = [root / path for path in plan.unreported_inputs]
+        flags = {*settings.variables.values(), *(f for unit in plan.units for f in unit.flags)}
+        if added := self.added:
+            unreported += [folder.path / path for path in added.graph["compile_inputs"]]
+            flags.add((folder.path / "build.ninja").read_text(errors="replace"))
+        machine = None
+        if any("=native" in flag for flag in flags):
+            machine = [_processor(), device.local_archs if device else []]
+        tools = [__version__, toolchain.identity, variables, machine]
+        # Debug information holds the folders that it was compiled in.
+        place = None if settings.profile == "optimised" else [str(root), str(folder.path)]
+        digests = [folder.digests.of(path) for path in unreported]
+        switches = [settings.trim, settings.precompile, settings.split_nvcc]
+
+        compilers = dict.fromkeys(LANGUAGES, Compiler(is_nvcc=False, is_gcc=toolchain.cxx.is_gcc))
+        if device:
+            for suffix in DEVICE_LANGUAGES:
+                compilers[suffix] = Compiler(is_nvcc=device.is_nvcc, is_gcc=device.host.is_gcc)
+        system = [plan.framework.root, *plan.framework.include, *toolchain.device_include]
+        system += [resources.CMAKE, resources.PACKAGE]
+        system += [Path(folder) for host in hosts for folder in host.system_include]
+        torch = None if toolchain.tvm_ffi else toolchain.torch
+        return Context(
+            root=str(root),
+            backend=toolchain.backend.name,
+            key=storage.fingerprint([tools, place, digests, switches]),
+            toolchain=storage.fingerprint(tools),
+            variables=variables,
+            headers=list_headers(root, plan.search_folders),
+            system_folders=_both_spellings(system),
+            compiler_folders=[folder for host in hosts for folder in host.searched],
+            compilers=compilers,
+            torch_include=str(torch.include) if torch else "",
+            trim=settings.trim,
+            precompile=settings.precompile and all(host.is_gcc for host in hosts),
+            split_nvcc=settings.split_nvcc and settings.nvcc_threads == 1,
+            jobs=plan.jobs,
+            memory=None,
+            cache=str(toolchain.cache) if toolchain.cache else None,
+            show_commands=settings.show_commands,
+        )
 
     def _compiled_graph(self) -> storage.Memo[bool]:
         """Whether the launchers have checked every command of CMake's as it is now."""
@@ -167,3 +223,18 @@ class Objects:
             room -= sum(path.stat().st_size for path in entry.rglob("*"))
             if room < 0:
                 shutil.rmtree(entry)
+
+
+def _both_spellings(folders: list[Path]) -> list[str]:
+    """A compiler may name a header by the path that it searched, or by the real one."""
+    # Some installations link each of Torch's folders, and not the one that holds them.
+    inner = [folder / name for folder in folders for name in TORCH_FOLDERS]
+    folders = [*folders, *filter(Path.is_symlink, inner)]
+    spellings = [os.path.normpath(folder) for folder in folders]
+    return list(dict.fromkeys([*spellings, *map(os.path.realpath, folders)]))
+
+
+def _processor() -> list[str]:
+    """What `-march=native` means here: another node of a cluster may share the build folder."""
+    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    return re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", first, re.MULTILINE)

@@ -52,9 +52,8 @@ class Progress:
         """Name the jobs that have run longest."""
         jobs = []
         for mark in self._state.unit_files(UnitFile.RUNNING):
-            name = (
-                "the headers of " if mark.with_suffix(f".{UnitFile.PRECOMPILING}").exists() else ""
-            )
+            is_precompiling = mark.with_suffix(f".{UnitFile.PRECOMPILING}").exists()
+            name = "the headers of " if is_precompiling else ""
             with suppress(OSError):
                 jobs.append((time.time() - mark.stat().st_mtime, name + mark.read_text()))
         names = [f"{name} ({seconds:.0f} s)" for seconds, name in sorted(jobs, reverse=True)]
@@ -85,11 +84,10 @@ def run_build_tool(
         ) as tool,
     ):
         assert tool.stdout is not None
+        watched = [*messages, tool.stdout.fileno()]
         unfinished, said = b"", bytearray()
         while True:
-            readable = select.select([*messages, tool.stdout.fileno()], [], [], progress.patience)[
-                0
-            ]
+            readable, _, _ = select.select(watched, [], [], progress.patience)
             if not readable:
                 progress.break_silence()
                 continue

@@ -53,7 +53,7 @@ def pybind11_source(
         files = {path: digest_of(path) for path in reached}
         if not _is_in_flags(unit) and suspects.isdisjoint(map(real_path, files)):
             return False, files
-        answer, read = _ask_preprocessor(command, root, folder.environment(settings))
+        answer, read = _preprocess(command, root, folder.environment(settings))
         # Flags such as -include and -isystem bring headers that no text leads to.
         return answer, files | {path: digest_of(path) for path in _own(read, plan, toolchain)}
 
@@ -61,7 +61,7 @@ def pybind11_source(
         # A source that CMakeLists.txt generates may not be there yet.
         if not (suspects or _is_in_flags(unit)) or not (root / unit.source).is_file():
             continue
-        command = _preprocessing(unit, toolchain, settings)
+        command = _command_for(unit, toolchain, settings)
         answer, _ = storage.memo(
             folder.state.pybind11_answers
             / storage.fingerprint([toolchain.backend.name, unit.source]),
@@ -89,7 +89,7 @@ def _mentioning(paths: Iterable[Path]) -> Iterable[str]:
             yield os.path.realpath(path)
 
 
-def _preprocessing(unit: Unit, toolchain: Toolchain, settings: Settings) -> list[str]:
+def _command_for(unit: Unit, toolchain: Toolchain, settings: Settings) -> list[str]:
     command = [str(toolchain.cxx.path), "-dD", *settings.flags_in("CXXFLAGS")]
     if toolchain.device and unit.is_device_code:
         command = toolchain.device.preprocessor()
@@ -106,13 +106,9 @@ def _own(paths: Iterable[str], plan: Plan, toolchain: Toolchain) -> Iterable[str
     return (path for path in paths if not os.path.normpath(path).startswith(foreign))
 
 
-def _ask_preprocessor(
-    command: list[str], root: Path, env: dict[str, str]
-) -> tuple[bool | None, list[str]]:
+def _preprocess(argv: list[str], root: Path, env: dict[str, str]) -> tuple[bool | None, list[str]]:
     """Return whether the source needs pybind11, and the files that were read."""
-    status, text, _ = process.run(
-        command, timeout=None, errors="surrogateescape", cwd=root, env=env
-    )
+    status, text, _ = process.run(argv, timeout=None, errors="surrogateescape", cwd=root, env=env)
     names = {piece.path for piece in pieces(text)}
     read = [str(root / name) for name in names if not name.startswith("<")]
     # A raw string may hold the source of a module that the kernel compiles when it runs.

@@ -1,27 +1,50 @@
 """What the doctor found, for people and for programs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from kernel_kiln import __version__
+from kernel_kiln.backends.discover import check_settings
+from kernel_kiln.project.model import Project
+from kernel_kiln.settings import VARIABLES, Settings, read_settings
 from kernel_kiln.toolchain.fixes import ToolchainError
-from kernel_kiln.util import Diagnostic, KilnError, diagnostic_of, plural
+from kernel_kiln.toolchain.probes import Probes
+from kernel_kiln.toolchain.torch import Torch
+from kernel_kiln.util import BuildState, Diagnostic, Digests, KilnError, diagnostic_of, plural
 
 
-@dataclass
 class Examination:
     """The facts that the doctor has gathered, and the problems."""
 
-    # The JSON's keys, and the same facts as labelled lines.
-    facts: dict[str, Any] = field(default_factory=dict)
-    lines: list[tuple[str, str]] = field(default_factory=list)
-    findings: list[Diagnostic] = field(default_factory=list)
+    def __init__(self, environment: Mapping[str, str], scratch: Path) -> None:
+        # The JSON's keys, and the same facts as labelled lines.
+        self.facts: dict[str, Any] = {}
+        self.lines: list[tuple[str, str]] = []
+        self.findings: list[Diagnostic] = []
+        # What the later checks go by.
+        self.environment = environment
+        self.settings = self._valid_settings()
+        self.probes = Probes(BuildState(scratch), Digests(None), self.settings.variables)
+        self.project: Project | None = None
+        self.torch: Torch | None = None
+
+    def _valid_settings(self) -> Settings:
+        """Report each bad setting, and go on without it."""
+        kept: dict[str, str] = {}
+        for name in filter(self.environment.__contains__, VARIABLES):
+            with self.checking("settings"):
+                check_settings(read_settings({**kept, name: self.environment[name]}))
+                kept[name] = self.environment[name]
+        return read_settings(kept)
 
     def add(self, key: str, fact: Any, title: str, *lines: str) -> None:
         self.facts[key] = fact
         self.lines += [("" if n else title, line) for n, line in enumerate(lines or ["none"])]
+
+    def warn(self, code: str, cause: str, run: str | None = None, hint: str | None = None) -> None:
+        self.findings.append(Diagnostic(code, cause, run, hint, is_error=False))
 
     @contextmanager
     def checking(self, check: str) -> Iterator[None]:
@@ -32,9 +55,6 @@ class Examination:
             self.findings.append(error.diagnostic)
         except (KilnError, OSError) as error:
             self.findings.append(Diagnostic(diagnostic_of(error).code, str(error), subject=check))
-
-    def has_failed(self, check: str) -> bool:
-        return any(finding.subject == check for finding in self.findings)
 
     @property
     def has_errors(self) -> bool:

@@ -10,8 +10,7 @@ from kernel_kiln.doctor.examination import Examination
 from kernel_kiln.doctor.surroundings import add_program
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.project.model import Project
-from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util import Diagnostic, KilnError, Version
+from kernel_kiln.util import KilnError, Version
 from kernel_kiln.util.process import capture
 
 # The first that can download the toolchain by itself; see nix/source.nix.
@@ -19,17 +18,15 @@ _SELF_SUFFICIENT = Version(2, 24)
 _NEW_COMMANDS = ("--extra-experimental-features", "nix-command")
 
 
-def examine_nix(
-    report: Examination, project: Project | None, probes: Probes, environment: Mapping[str, str]
-) -> None:
-    program = probes.which("nix")
+def examine_nix(report: Examination) -> None:
+    project, program = report.project, report.probes.which("nix")
     if not add_program(report, "nix", "Nix", program):
-        _warn(report, f"{program} does not run, and releases need it", hint="reinstall Nix")
+        report.warn("nix", f"{program} does not run, and releases need it", hint="reinstall Nix")
     elif program:
         try:
-            report.facts["nix"] |= _setup(report, program, environment)
+            report.facts["nix"] |= _setup(report, program)
         except (KilnError, ValueError) as error:
-            _warn(report, f"Nix cannot read its settings: {error}", hint="correct nix.conf")
+            report.warn("nix", f"Nix cannot read its settings: {error}", hint="correct nix.conf")
             return
         report.lines.append(("", _summary(report.facts["nix"])))
         if project and (project.root / "flake.nix").is_file():
@@ -37,15 +34,17 @@ def examine_nix(
                 _check_downloads(report, project)
 
 
-def _setup(report: Examination, program: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+def _setup(report: Examination, program: Path) -> dict[str, Any]:
+    environment = report.environment
     own = _settings(program, environment)
+    store = own.get("store", "auto")
     state = Path(environment.get("NIX_STATE_DIR", "/nix/var/nix"))
     socket_folder = state / "daemon-socket"
     # As Nix chooses. Asking it would create a local store where there is none.
-    is_daemon = own["store"].startswith(("daemon", "unix:")) or (
-        own["store"] == "auto" and not os.access(state, os.W_OK) and os.path.lexists(socket_folder)
+    is_daemon = store.startswith(("daemon", "unix:")) or (
+        store == "auto" and not os.access(state, os.W_OK) and os.path.lexists(socket_folder)
     )
-    trusted = _ask_daemon(report, program, socket_folder, environment) if is_daemon else True
+    trusted = _ask_daemon(report, program, socket_folder) if is_daemon else True
     sandbox = own["sandbox"]
     if is_daemon and not trusted:
         # Only the machine's nix.conf counts then.
@@ -55,38 +54,31 @@ def _setup(report: Examination, program: Path, environment: Mapping[str, str]) -
         "daemon": is_daemon,
         "sandbox": sandbox != "false",
         "trusted": trusted,
-        "flakes": "flakes" in own["features"],
+        "flakes": "flakes" in own.get("experimental-features", "").split(),
     }
 
 
-def _settings(program: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+def _settings(program: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """Each version writes `show-config --json` in its own way, and the plain listing alike."""
     listing = capture([program, *_NEW_COMMANDS, "show-config"], env=environment)
     settings = dict(re.findall(r"(?m)^([\w-]+) = (.*)", listing))
     if "sandbox" not in settings:
         raise ValueError("`nix show-config` lists no sandbox setting")
-    return {
-        "store": settings.get("store", "auto"),
-        "sandbox": settings["sandbox"],
-        "features": settings.get("experimental-features", "").split(),
-    }
+    return settings
 
 
-def _ask_daemon(
-    report: Examination, program: Path, socket_folder: Path, environment: Mapping[str, str]
-) -> bool | None:
+def _ask_daemon(report: Examination, program: Path, socket_folder: Path) -> bool | None:
     """Whether it trusts this user, or None if it does not say."""
+    ping = [str(program), *_NEW_COMMANDS, "store", "ping"]
     try:
-        answer = capture(
-            [program, *_NEW_COMMANDS, "store", "ping"], env=environment, stderr_too=True
-        )
+        answer = capture(ping, env=report.environment, stderr_too=True)
     except KilnError:
         if socket_folder.is_dir() and not os.access(socket_folder, os.X_OK):
             command = f'sudo usermod --append --groups {socket_folder.group()} "$USER"'
             cause = "only one group may use Nix's daemon; join it, and log in again"
         else:
             command, cause = "sudo systemctl start nix-daemon", "Nix's daemon does not answer"
-        _warn(report, cause, command)
+        report.warn("nix", cause, command)
         return None
     trusted = re.search(r"Trusted: (\d)", answer)
     return trusted[1] == "1" if trusted else None
@@ -107,10 +99,4 @@ def _check_downloads(report: Examination, project: Project) -> None:
         report.lines.append(("", "before Nix's own commands, this version needs `nix run .#fetch`"))
     elif "mirrors" not in read_lock(project.root / PROJECT_LOCK):
         cause = f"{PROJECT_LOCK} has no addresses, so `nix build` cannot download the toolchain"
-        _warn(report, cause, "kiln lock")
-
-
-def _warn(
-    report: Examination, cause: str, command: str | None = None, hint: str | None = None
-) -> None:
-    report.findings.append(Diagnostic("nix", cause, command, hint, is_error=False))
+        report.warn("nix", cause, "kiln lock")

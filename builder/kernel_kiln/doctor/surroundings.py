@@ -3,62 +3,45 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln.doctor.examination import Examination
-from kernel_kiln.project.model import Project
-from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain.build_tools import build_tool, find_cache
 from kernel_kiln.toolchain.fixes import export, pip_install
-from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util import Diagnostic, KilnError, UserCache
 from kernel_kiln.util.process import capture
 
 
-def build_tools(report: Examination, probes: Probes) -> dict[str, Path]:
+def build_tools(report: Examination) -> dict[str, Path]:
     found = {}
     for name, title in (("cmake", "CMake"), ("ninja", "Ninja")):
         with report.checking("build-tools"):
-            found[name] = build_tool(probes, name)
+            found[name] = build_tool(report.probes, name)
         if not add_program(report, name, title, found.get(name)):
-            command = pip_install("--force-reinstall", name)
-            report.findings.append(
-                Diagnostic("build-tools", f"{found[name]} does not run", command)
-            )
+            cause, command = f"{found[name]} does not run", pip_install("--force-reinstall", name)
+            report.findings.append(Diagnostic("build-tools", cause, command))
     return found
 
 
-def caches(
-    report: Examination,
-    project: Project | None,
-    settings: Settings,
-    probes: Probes,
-    environment: Mapping[str, str],
-) -> None:
+def caches(report: Examination) -> None:
     program = None
     with report.checking("cache"):
-        program = find_cache(probes, settings)
+        program = find_cache(report.probes, report.settings)
     if not add_program(report, "compiler_cache", "Compiler cache", program):
         cause = f"{program} does not run, so builds go on without it"
-        report.findings.append(
-            Diagnostic("cache", cause, export("KILN_CACHE", "none"), is_error=False)
-        )
-    folders = [
-        UserCache(environment).path,
-        *(sorted(project.root.glob("_cmake_build*")) if project else []),
-    ]
+        report.warn("cache", cause, export("KILN_CACHE", "none"))
+    folders = [UserCache(report.environment).path]
+    folders += sorted(report.project.root.glob("_cmake_build*")) if report.project else []
     sizes = {folder: _size(folder) for folder in folders if os.access(folder, os.R_OK)}
     facts = [{"path": str(folder), "bytes": size} for folder, size in sizes.items()]
     lines = [f"{size / 1e6:.0f} MB in {folder}" for folder, size in sizes.items()]
     report.add("caches", facts, "Kiln's caches", *lines)
 
 
-def local_kernels(
-    report: Examination, project: Project | None, environment: Mapping[str, str]
-) -> None:
+def local_kernels(report: Examination) -> None:
     """Read it as `kernels` does, which raises on any entry without `=`, even an empty one."""
-    value = environment.get("LOCAL_KERNELS")
+    project, value = report.project, report.environment.get("LOCAL_KERNELS")
     entries = [entry.partition("=") for entry in value.split(":")] if value is not None else []
     paths = {repo: path for repo, equals, path in entries if equals}
     facts = [{"repo_id": repo, "path": path} for repo, path in paths.items()]
@@ -73,17 +56,16 @@ def local_kernels(
         if not os.access(place, os.R_OK):
             cause = f"LOCAL_KERNELS maps {repo} to {shlex.quote(path)}, which is not there"
             hint = "build that kernel, or correct the path"
-        elif project and repo == project.repo_id and not _is_inside(path, project.root):
+        elif project and repo == project.repo_id and not _is_inside(place, project.root):
             cause = f"LOCAL_KERNELS maps this kernel, {repo}, to {place}, outside its folder"
             hint = f"to test this one, map it to {project.root / 'build'}"
         else:
             continue
-        report.findings.append(Diagnostic("local-kernels", cause, hint=hint, is_error=False))
+        report.warn("local-kernels", cause, hint=hint)
 
 
-def _is_inside(path: str, root: Path) -> bool:
+def _is_inside(place: Path, root: Path) -> bool:
     """A Nix shell gives a store path, to which `result` links."""
-    place = Path(os.path.realpath(path))
     return place.is_relative_to(root.resolve()) or place.is_relative_to("/nix/store")
 
 
@@ -107,8 +89,6 @@ def _size(folder: Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
-            try:
+            with suppress(OSError):
                 total += Path(parent, name).lstat().st_size
-            except OSError:
-                continue
     return total

@@ -7,6 +7,7 @@ from pathlib import Path
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.plan.ops_name import TORCH_MACRO, TVM_FFI_MACRO
 from kernel_kiln.project.model import Project
+from kernel_kiln.toolchain.free_threading import is_free_threaded
 from kernel_kiln.toolchain.tvm_ffi import TvmFfi
 
 _LIMITED_API = "Py_LIMITED_API=0x03090000"
@@ -53,6 +54,7 @@ def _torch(project: Project, toolchain: Toolchain) -> Framework:
     parts = toolchain.backend.torch_parts(torch)
     defines += parts.defines
     names = ["torch", "torch_cpu", "c10", *parts.libraries]
+    libraries = {name: torch.lib / f"lib{name}.so" for name in names}
     if stable_abi := project.stable_abi.get(toolchain.backend.name):
         defines.append(f"TORCH_TARGET_VERSION={stable_abi.major << 56 | stable_abi.minor << 48:#x}")
     return Framework(
@@ -63,20 +65,18 @@ def _torch(project: Project, toolchain: Toolchain) -> Framework:
         standard=20 if torch.version >= (2, 12) else 17,
         include=(*torch.include_folders, python),
         defines=tuple(defines),
-        libraries=tuple(torch.lib / f"lib{name}.so" for name in names),
-        core_library=torch.lib / "libc10.so",
+        libraries=tuple(libraries.values()),
+        core_library=torch.core_library,
         module_flags=(f"-D{_LIMITED_API}", "-isystem", str(python)),
         brings_openmp=True,
-        vendor_provider=torch.lib / f"lib{parts.vendor_provider}.so"
-        if parts.vendor_provider
-        else None,
+        vendor_provider=libraries.get(parts.vendor_provider or ""),
         vendor_prefixes=parts.vendor_prefixes,
     )
 
 
 def _with_pybind11(torch: Framework) -> Framework:
     defines = [define for define in torch.defines if define != _LIMITED_API]
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if is_free_threaded():
         # A free-threaded Python has no limited API, even for Kiln's own module.
         torch = replace(torch, module_flags=torch.module_flags[1:])
     return replace(
@@ -98,6 +98,6 @@ def _tvm_ffi(tvm_ffi: TvmFfi) -> Framework:
         standard=20,
         include=(tvm_ffi.root / "include",),
         defines=(),
-        libraries=(tvm_ffi.root / "lib/libtvm_ffi.so",),
-        core_library=tvm_ffi.root / "lib/libtvm_ffi.so",
+        libraries=(tvm_ffi.core_library,),
+        core_library=tvm_ffi.core_library,
     )

@@ -7,14 +7,17 @@ from pathlib import Path
 
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.cxx.flags import response_files
-from kernel_kiln.plan.ambient import ambient_flags
-from kernel_kiln.plan.flags import common_flags, cxx_flags, link_flags
+from kernel_kiln.plan.flags import (
+    ambient_flags,
+    common_flags,
+    cxx_flags,
+    link_flags,
+    with_torchs_standard,
+)
 from kernel_kiln.plan.frameworks import Framework, framework_of
-from kernel_kiln.plan.sections import check_versions, select_sections
-from kernel_kiln.plan.standard import with_torchs_standard
 from kernel_kiln.platforms import BACKEND_TABLE, DEVICE_LANGUAGES
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
-from kernel_kiln.project.model import LANGUAGES, Project, Section
+from kernel_kiln.project.model import LANGUAGES, NOT_HEADERS, Project, Section
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import KilnError
 
@@ -64,19 +67,17 @@ def make_plan(
     `added` are the sources that CMakeLists.txt adds.
     """
     backend, device = toolchain.backend.name, toolchain.device
-    check_versions(project, toolchain)
-    sections, notes = select_sections(project, toolchain)
+    _check_versions(project, toolchain)
+    sections, notes = _select_sections(project, toolchain)
     if only:
         sections = [_without_broken_links(project.root, section) for section in sections]
     check_sources(project, [section for section in sections if only in (None, section.title)])
 
     owners = _sections_by_source(sections, backend)
     if not (owners or only):
-        raise KilnError(
-            f"build.toml lists no C++ or CUDA source for {backend}; add one, "
-            "or use [torch-noarch] for a kernel in Python alone",
-            "missing-source",
-        )
+        problem = f"build.toml lists no C++ or CUDA source for {backend}"
+        fix = "add one, or use [torch-noarch] for a kernel in Python alone"
+        raise KilnError(f"{problem}; {fix}", "missing-source")
     archs: dict[str, Sequence[str]] = {}
     for section in sections:
         if device and any(map(_is_device_code, section.src)):
@@ -126,6 +127,52 @@ def make_plan(
         jobs=device.jobs if device and all_archs else settings.max_jobs,
         notes=tuple(dict.fromkeys(notes)),
     )
+
+
+def _check_versions(project: Project, toolchain: Toolchain) -> None:
+    torch = toolchain.torch
+    if torch and not project.torch_bounds.admits(torch.version):
+        raise KilnError(
+            f"build.toml asks for Torch {project.torch_bounds}, but {torch.full_version} is "
+            "installed; install one of those, or change minver and maxver in [torch]",
+            "version-bounds",
+        )
+    stable_abi = project.stable_abi.get(toolchain.backend.name)
+    if torch and stable_abi and stable_abi > torch.version:
+        raise KilnError(
+            f"build.toml targets the stable ABI of Torch {stable_abi}, but {torch.full_version} "
+            "is installed; upgrade Torch, or lower stable-abi",
+            "version-bounds",
+        )
+    if toolchain.device:
+        toolchain.device.check_project(project)
+
+
+def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Section], list[str]]:
+    """Return the binding and the backend's sections, and notes for the user."""
+    backend, device = toolchain.backend.name, toolchain.device
+    selected, left_out = [], []
+    for section in (section for section in project.sections if section.backend == backend):
+        if device and (reason := device.why_left_out(section)):
+            left_out.append(reason)
+        else:
+            selected.append(section)
+    if left_out and not selected:
+        raise KilnError(left_out[0])
+    notes = [reason.message for reason in left_out]
+    if project.sections and not selected:
+        notes.append(f"build.toml has no section for {backend}; building the binding alone")
+    for section in selected:
+        for path in (path for path in section.src if path.endswith(".c")):
+            notes.append(f"{section.title}: {path} is not compiled; rename it to .cpp")
+    return [project.binding, *selected], notes
+
+
+def wanted_libraries(project: Project, toolchain: Toolchain) -> list[str]:
+    """The header libraries that this build's sections depend on."""
+    sections, _ = _select_sections(project, toolchain)
+    names = dict.fromkeys(name for section in sections for name in section.depends)
+    return [name for name in names if name not in NOT_HEADERS]
 
 
 def _is_device_code(source: str) -> bool:

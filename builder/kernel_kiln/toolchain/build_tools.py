@@ -20,10 +20,9 @@ def python_include() -> Path:
     include = Path(sysconfig.get_path("include"))
     if not (include / "Python.h").is_file():
         command = f"sudo apt install python{sysconfig.get_python_version()}-dev"
+        cause = f"there is no Python.h in {include}"
         hint = "install Python's headers another way"
-        raise ToolchainError(
-            Diagnostic("python", f"there is no Python.h in {include}", command, hint)
-        )
+        raise ToolchainError(Diagnostic("python", cause, command, hint))
     return include
 
 
@@ -33,11 +32,8 @@ def find_cache(probes: Probes, settings: Settings) -> Path | None:
     if settings.cache == "auto":
         program = probes.which("ccache") or probes.which("sccache")
     elif not (program := probes.which(settings.cache)):
-        raise KilnError(
-            f"{label('KILN_CACHE')} is {settings.cache!r}, which is not on PATH; "
-            "install it, or use auto or none",
-            "tool-missing",
-        )
+        problem = f"{label('KILN_CACHE')} is {settings.cache!r}, which is not on PATH"
+        raise KilnError(f"{problem}; install it, or use auto or none", "tool-missing")
     # As ccache reads it: any value but these turns it off.
     is_disabled = settings.variables.get("CCACHE_DISABLE", "0").lower() not in ("0", "false", "no")
     return None if program and program.name == "ccache" and is_disabled else program

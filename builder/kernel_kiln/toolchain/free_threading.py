@@ -8,7 +8,7 @@ from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.util import Diagnostic, show
 
-_CHECK = "free-threaded"
+_CODE = "free-threaded"
 _PYBIND11 = re.compile(rb"pybind|PYBIND11_MODULE|torch/extension\.h")
 
 
@@ -49,13 +49,13 @@ def _no_abi3() -> Diagnostic:
         f"{sys.executable} is a free-threaded Python, which can neither build nor load the abi3 "
         "library of a [torch] kernel (noarch, tvm-ffi and pybind11 kernels do build)"
     )
-    return Diagnostic(_CHECK, cause, hint="use a Python with the GIL, or `kiln build`")
+    return Diagnostic(_CODE, cause, hint="use a Python with the GIL, or `kiln build`")
 
 
 def _not_loadable() -> Diagnostic:
     cause = "on a free-threaded Python, get_kernel takes a compiled variant for abi3 and refuses it"
     command = "pip install --no-build-isolation ."
-    return Diagnostic(_CHECK, cause, command, "use a Python with the GIL", is_error=False)
+    return Diagnostic(_CODE, cause, command, "use a Python with the GIL", is_error=False)
 
 
 def _mentions_pybind11(project: Project) -> bool:

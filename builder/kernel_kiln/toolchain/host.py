@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,57 +39,51 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
     name = probes.variables.get(variable)
     path = probes.which(name) if name else probes.which("g++") or probes.which("c++")
     if path is None and name:
-        raise KilnError(
-            f"{label(variable)} is {name!r}, which is not a program; name one compiler, "
-            "with its flags in CXXFLAGS and its cache in KILN_CACHE",
-            "compiler",
-        )
+        problem = f"{label(variable)} is {name!r}, which is not a program"
+        fix = "name one compiler, with its flags in CXXFLAGS and its cache in KILN_CACHE"
+        raise KilnError(f"{problem}; {fix}", "compiler")
     if path is None:
-        cause = "there is no C++ compiler on PATH"
-        raise ToolchainError(
-            Diagnostic("compiler", cause, "sudo apt install g++", "name one in CXX")
-        )
-
-    def probe() -> tuple[dict[str, Any], list[str]]:
-        env = {**os.environ, **probes.variables, "LC_ALL": "C"}
-        try:
-            report = capture([path, "-xc++", "-E", "-v", os.devnull], env=env, stderr_too=True)
-        except KilnError:
-            report = ""
-        search = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", report, re.DOTALL)
-        if not search:
-            problem = f"{path} is not a working C++ compiler; name one in {label(variable)}"
-            raise KilnError(problem, "compiler")
-        files = [str(path)]
-        # The driver behind a wrapper, and the programs that the driver runs.
-        files += re.findall(r"^COLLECT_GCC=(.*)", report, re.MULTILINE)
-        files += re.findall(r'^ "(.*)" -cc1 ', report, re.MULTILINE)
-        files += [
-            capture([path, f"-print-prog-name={tool}"], env=env).strip()
-            for tool in ("cc1plus", "as", "ld")
-        ]
-        linker_help = capture([probes.which(files[-1]) or files[-1], "--help"], env=env)
-        gold = probes.which(capture([path, "-print-prog-name=ld.gold"], env=env).strip())
-        # It must come from the same binutils as ld, and so know all that their assembler writes.
-        has_gold = gold and _version(gold, env) == _version(probes.which(files[-1]), env)
-        files += [str(gold)] if has_gold else []
-        ambient = ":".join(probes.variables.get(v, "") for v in ("CPATH", "CPLUS_INCLUDE_PATH"))
-        folders = [line.strip() for line in search[1].splitlines()]
-        version = re.search(r"(gcc|clang) version (\d[\d.]*)", report)
-        answer = {
-            "version": " ".join(version.groups()) if version else "",
-            "linker_lists_inputs": "--dependency-file" in linker_help,
-            "has_gold": bool(has_gold) and os.uname().machine in _GOLD_MACHINES,
-            "is_gcc": "gcc version" in report,
-            "system_include": [folder for folder in folders if folder not in ambient.split(":")],
-            "searched": [*folders, *re.findall(r'ignoring nonexistent directory "(.*)"', report)],
-        }
-        return answer, [str(probes.which(file) or file) for file in files]
-
-    answer = probes.ask(["c++", str(path)], probe)
+        cause, command = "there is no C++ compiler on PATH", "sudo apt install g++"
+        raise ToolchainError(Diagnostic("compiler", cause, command, "name one in CXX"))
+    answer = probes.ask(["c++", str(path)], partial(_probe, probes, path, variable))
     answer["system_include"] = tuple(answer["system_include"])
     answer["searched"] = tuple(answer["searched"])
     return HostCompiler(path, **answer, origin=variable if name else "PATH")
+
+
+def _probe(probes: Probes, path: Path, variable: str) -> tuple[dict[str, Any], list[str]]:
+    env = {**probes.environment, "LC_ALL": "C"}
+    try:
+        report = capture([path, "-xc++", "-E", "-v", os.devnull], env=env, stderr_too=True)
+    except KilnError:
+        report = ""
+    search = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", report, re.DOTALL)
+    if not search:
+        problem = f"{path} is not a working C++ compiler; name one in {label(variable)}"
+        raise KilnError(problem, "compiler")
+    files = [str(path)]
+    # The driver behind a wrapper, and the programs that the driver runs.
+    files += re.findall(r"^COLLECT_GCC=(.*)", report, re.MULTILINE)
+    files += re.findall(r'^ "(.*)" -cc1 ', report, re.MULTILINE)
+    for tool in ("cc1plus", "as", "ld"):
+        files.append(capture([path, f"-print-prog-name={tool}"], env=env).strip())
+    linker_help = capture([probes.which(files[-1]) or files[-1], "--help"], env=env)
+    gold = probes.which(capture([path, "-print-prog-name=ld.gold"], env=env).strip())
+    # It must come from the same binutils as ld, and so know all that their assembler writes.
+    has_gold = gold and _version(gold, env) == _version(probes.which(files[-1]), env)
+    files += [str(gold)] if has_gold else []
+    ambient = ":".join(probes.variables.get(v, "") for v in ("CPATH", "CPLUS_INCLUDE_PATH"))
+    folders = [line.strip() for line in search[1].splitlines()]
+    version = re.search(r"(gcc|clang) version (\d[\d.]*)", report)
+    answer = {
+        "version": " ".join(version.groups()) if version else "",
+        "linker_lists_inputs": "--dependency-file" in linker_help,
+        "has_gold": bool(has_gold) and os.uname().machine in _GOLD_MACHINES,
+        "is_gcc": "gcc version" in report,
+        "system_include": [folder for folder in folders if folder not in ambient.split(":")],
+        "searched": [*folders, *re.findall(r'ignoring nonexistent directory "(.*)"', report)],
+    }
+    return answer, [str(probes.which(file) or file) for file in files]
 
 
 def _version(linker: Path | None, env: dict[str, str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Find programs, and ask each about itself only when its files have changed."""
 
+import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ class Probes:
 
     def __init__(self, state: BuildState, digests: Digests, variables: Mapping[str, str]) -> None:
         self.variables = variables
+        self.environment = {**os.environ, **variables}
         self.state = state
         self._digests = digests
 

@@ -28,10 +28,9 @@ def loaded_runtimes(probes: Probes, framework_library: Path) -> dict[str, Path]:
     """Load that small library as importing the framework does, and see what came with it."""
 
     def probe() -> tuple[dict[str, Any], list[str]]:
+        command = [sys.executable, "-IS", "-c", _PRINT_LOADED, str(framework_library), *RUNTIMES]
         try:
-            maps = capture(
-                [sys.executable, "-IS", "-c", _PRINT_LOADED, framework_library, *RUNTIMES]
-            )
+            maps = capture(command)
         except KilnError:
             maps = ""
         paths = sorted(set(re.findall(r"(?m) (/.*)$", maps)))

@@ -48,6 +48,10 @@ class Torch:
     def lib(self) -> Path:
         return self.libraries or self.root / "lib"
 
+    @property
+    def core_library(self) -> Path:
+        return self.lib / "libc10.so"
+
     @cached_property
     def lowest_standard(self) -> int:
         """The oldest C++ that its headers take, such as 17."""
@@ -71,11 +75,6 @@ class Torch:
         return f"Torch {self.full_version} in {self.root.parent}"
 
 
-def wanted_cuda(torch: Torch | None, toolkit: Version) -> Version:
-    """The release that this environment runs: Torch's, or else the toolkit's own."""
-    return (torch.cuda if torch else None) or toolkit
-
-
 def wheel_folders(name: str, cuda: Version, torch: Torch | None) -> list[Path]:
     """The `include`, `lib` or `bin` folders of NVIDIA's wheels, beside Torch or from pip."""
     # CUDA 13 wheels share `nvidia/cu13`; CUDA 12 wheels have a folder each.
@@ -95,12 +94,10 @@ def wheel_folders(name: str, cuda: Version, torch: Torch | None) -> list[Path]:
 
 def is_from_conda(root: Path) -> bool:
     """Whether conda installed the Torch in `root`, so that pip must not replace it."""
-    return any(
-        any(parent.glob("conda-meta/pytorch-[0-9]*.json")) for parent in root.parents[:4]
-    ) and not any(
-        _text(path).strip() in ("pip", "uv")
-        for path in root.parent.glob("torch-*.dist-info/INSTALLER")
-    )
+    if not any(any(parent.glob("conda-meta/pytorch-[0-9]*.json")) for parent in root.parents[:4]):
+        return False
+    installers = root.parent.glob("torch-*.dist-info/INSTALLER")
+    return not any(_text(path).strip() in ("pip", "uv") for path in installers)
 
 
 def pip_site() -> Path:

@@ -18,6 +18,10 @@ class TvmFfi:
     full_version: str
 
     @property
+    def core_library(self) -> Path:
+        return self.root / "lib/libtvm_ffi.so"
+
+    @property
     def version(self) -> Version:
         return Version.leading(self.full_version)
 

@@ -4,8 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from kernel_kiln.backends.discover import Toolchain
-from kernel_kiln.backends.registry import backend_named
+from kernel_kiln.backends.discover import Toolchain, backend_named
 from kernel_kiln.platforms import BACKEND_TABLE
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.torch import Torch

@@ -3,7 +3,6 @@
 In a release, nothing here may differ between two checkouts of one commit.
 """
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -112,15 +111,12 @@ def _is_near(name: str, searched: list[str]) -> bool:
     return not name.startswith(("/", "../")) or name.startswith(tuple(searched))
 
 
-def _short(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:_DIGITS]
-
-
 def _cmake_additions(root: Path) -> str:
     path = root / _CMAKE_LISTS
     content = path.read_bytes() if path.is_file() else b""
     template = (resources.TEMPLATES / "pyproject" / _CMAKE_LISTS).read_bytes()
-    return _short(content) if CMAKE_MARK.encode() in content and content != template else ""
+    is_extended = CMAKE_MARK.encode() in content and content != template
+    return sha256_of(content)[:_DIGITS] if is_extended else ""
 
 
 def _outermost(folders: set[str]) -> list[str]:

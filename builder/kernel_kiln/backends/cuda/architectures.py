@@ -40,6 +40,11 @@ class Arch(NamedTuple):
             raise _not_an_architecture(text)
         return cls(Version.leading(match[1]), match[2], bool(match[3]))
 
+    @classmethod
+    def of_code(cls, code: str) -> "Arch":
+        digits = code.rstrip("af")
+        return cls(Version(*divmod(int(digits), 10)), code.removeprefix(digits))
+
     @property
     def code(self) -> str:
         """The part after `sm_` in nvcc's name for it."""
@@ -93,10 +98,6 @@ def _not_an_architecture(text: str) -> ValueError:
     return ValueError(f'{text!r} is not an architecture; write a list such as "8.0 9.0a+PTX"')
 
 
-def with_ptx_for_newest(archs: Sequence[Arch]) -> tuple[Arch, ...]:
-    return merged([*archs, max(archs)._replace(ptx=True)]) if archs else ()
-
-
 def show(archs: Iterable[Arch]) -> str:
     return " ".join(map(str, archs))
 
@@ -136,7 +137,7 @@ def narrowed(declared: Sequence[Arch], targets: Iterable[Arch]) -> tuple[Arch, .
 
 def nearest_compilable(device: Arch, codes: Collection[str]) -> Arch | None:
     """For a GPU that is newer than nvcc: one of its own family, or else PTX."""
-    known = [Version(int(code[:-1]), int(code[-1])) for code in codes if code.isdigit()]
+    known = [Arch.of_code(code).capability for code in codes if code.isdigit()]
     best = max((version for version in known if version <= device.capability), default=None)
     return Arch(best, ptx=best.major != device.capability.major) if best else None
 

@@ -1,9 +1,8 @@
 """CUDA as a `Backend`: find nvcc, and check it before anything is compiled."""
 
-from kernel_kiln.backends.cuda import checks
+from kernel_kiln.backends.cuda.checks import ToolkitChecks, check_driver
 from kernel_kiln.backends.cuda.compiler import CudaCompiler
 from kernel_kiln.backends.cuda.gpus import Driver, local_driver
-from kernel_kiln.backends.cuda.headers import check_includes
 from kernel_kiln.backends.cuda.packages import install_cuda_torch, package_of
 from kernel_kiln.backends.cuda.targets import ignores_local_gpus, requested_archs
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit, NoNvccError, find_toolkit
@@ -52,7 +51,7 @@ class CudaBackend:
                 raise
             raise UnneededBackendError(error.diagnostic) from None
         _check(search, toolkit, driver)
-        return CudaCompiler(toolkit, driver.archs, settings, torch)
+        return CudaCompiler(toolkit, driver.archs, settings)
 
     def owns_header(self, header: str) -> bool:
         return bool(package_of(header)) or header == "c10/cuda/impl/cuda_cmake_macros.h"
@@ -60,16 +59,14 @@ class CudaBackend:
 
 def _check(search: Search, cuda: CudaToolkit, driver: Driver) -> None:
     """Stop only for what nvcc itself has failed on, and warn of the rest."""
-    project, settings, probes, torch, _ = search
-    sections = checks.cuda_sections(project, cuda)
-    warnings = [*checks.check_minor(project, torch, cuda), *checks.check_driver(torch, driver)]
+    checks = ToolkitChecks(cuda, search.project, search.settings, search.probes)
+    warnings = [*checks.minor_version(), *check_driver(search.torch, driver)]
     # CMakeLists.txt may add an include folder, so the compiler has the last word on headers.
-    warnings += check_includes(project, sections, settings, torch, cuda)
-    if any(source.endswith(".cu") for section in sections for source in section.src):
-        trial = checks.run_trial(probes, settings, sections, cuda)
-        for diagnostic in checks.check_trial(probes, torch, cuda, trial):
+    warnings += checks.missing_includes()
+    if any(source.endswith(".cu") for source in checks.sources):
+        for diagnostic in checks.explain(checks.run_trial()):
             if diagnostic.is_error:
-                probes.forget()
+                search.probes.forget()
                 raise ToolchainError(diagnostic)
             warnings.append(diagnostic)
     for diagnostic in warnings:

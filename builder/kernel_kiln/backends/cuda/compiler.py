@@ -6,12 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kernel_kiln.backends.cuda.architectures import Arch, merged
-from kernel_kiln.backends.cuda.headers import missing_header
 from kernel_kiln.backends.cuda.targets import ignores_local_gpus, section_archs
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.settings import Settings
-from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util import Diagnostic, KilnError, storage
 
 _PROFILE_FLAGS = {"optimised": [], "debug": ["-G"], "lineinfo": ["-lineinfo", "-Xcompiler=-g1"]}
@@ -20,10 +18,8 @@ _PROFILE_FLAGS = {"optimised": [], "debug": ["-G"], "lineinfo": ["-lineinfo", "-
 class CudaCompiler:
     is_nvcc = True
 
-    def __init__(
-        self, toolkit: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings, torch: Torch | None
-    ) -> None:
-        self._toolkit, self._gpus, self._settings, self._torch = toolkit, gpus, settings, torch
+    def __init__(self, toolkit: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings) -> None:
+        self._toolkit, self._gpus, self._settings = toolkit, gpus, settings
         self.path, self.version, self.identity = toolkit.nvcc, toolkit.version, toolkit.identity
         self.host = toolkit.host
         self.include: Sequence[Path] = toolkit.include
@@ -118,7 +114,7 @@ class CudaCompiler:
         }
 
     def header_hints(self, header: str) -> Iterable[str]:
-        return map(str, missing_header(header, "the kernel", self._torch, self._toolkit))
+        return map(str, self._toolkit.missing_header(header, "the kernel"))
 
 
 def _refuse(pattern: str, path: str) -> None:

@@ -46,9 +46,7 @@ def local_driver(probes: Probes) -> Driver:
         sorted(str(device) for device in Path("/dev").glob("nvidia[0-9]*")),
         [os.environ.get(name) for name in _DRIVER_VARIABLES],
     ]
-    cuda, gpus = storage.memo(
-        probes.state.gpus, machine, ask, may_keep=lambda found: bool(found[1])
-    )
+    cuda, gpus = storage.memo(probes.state.gpus, machine, ask, may_keep=lambda new: bool(new[1]))
     # JSON has made lists of the versions.
     listed = tuple(Gpu(name, Version(*capability)) for name, capability in gpus)
     return Driver(Version(*cuda) if cuda else None, listed)
@@ -63,9 +61,8 @@ def ask_driver() -> Driver:
         return Driver()
     number, count, device, major, minor = (ctypes.c_int() for _ in range(5))
     cuda = None
-    if hasattr(driver, "cuDriverGetVersion") and not driver.cuDriverGetVersion(
-        ctypes.byref(number)
-    ):
+    get_version = getattr(driver, "cuDriverGetVersion", None)
+    if get_version and not get_version(ctypes.byref(number)):
         cuda = Version(number.value // 1000, number.value % 1000 // 10)
     if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         return Driver(cuda, (), status)

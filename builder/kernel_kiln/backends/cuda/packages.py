@@ -11,38 +11,31 @@ from kernel_kiln.util import Version
 
 class Package(NamedTuple):
     title: str
-    # One of its headers, and a pattern for all of them.
-    header: str
+    # A pattern for all of its headers.
     pattern: str
     # Its name as an extra of the `cuda-toolkit` wheel, and on conda-forge.
     extra: str
     conda: str
+    # For the usual ones, a header that shows whether it is installed.
+    header: str = ""
 
 
 # What Torch's headers, and most kernels, take for granted.
 USUAL = (
-    Package("cuBLAS", "cublas_v2.h", r"cublas\w*\.h", "cublas", "libcublas-dev"),
-    Package("cuRAND", "curand.h", r"curand\w*\.h", "curand", "libcurand-dev"),
-    Package("cuSOLVER", "cusolverDn.h", r"cusolver\w*\.h", "cusolver", "libcusolver-dev"),
-    Package("cuSPARSE", "cusparse.h", r"cusparse(_v2)?\.h", "cusparse", "libcusparse-dev"),
-    Package("CCCL", "nv/target", r"nv/target|(cub|thrust|cuda)/.+", "cccl", "cuda-cccl"),
+    Package("cuBLAS", r"cublas\w*\.h", "cublas", "libcublas-dev", "cublas_v2.h"),
+    Package("cuRAND", r"curand\w*\.h", "curand", "libcurand-dev", "curand.h"),
+    Package("cuSOLVER", r"cusolver\w*\.h", "cusolver", "libcusolver-dev", "cusolverDn.h"),
+    Package("cuSPARSE", r"cusparse(_v2)?\.h", "cusparse", "libcusparse-dev", "cusparse.h"),
+    Package("CCCL", r"nv/target|(cub|thrust|cuda)/.+", "cccl", "cuda-cccl", "nv/target"),
 )
 _OTHERS = (
-    Package(
-        "the CUDA runtime", "cuda.h", r"cuda(_runtime\w*|_\w*f\w+)?\.h", "cudart", "cuda-cudart-dev"
-    ),
-    Package("nvcc's runtime", "crt/host_config.h", r"crt/\w+\.h", "crt", "cuda-crt"),
-    Package("cuFFT", "cufft.h", r"cufft\w*\.h", "cufft", "libcufft-dev"),
-    Package("NVRTC", "nvrtc.h", r"nvrtc\.h", "nvrtc", "cuda-nvrtc-dev"),
-    Package("NVTX", "nvtx3/nvToolsExt.h", r"nvtx3/.+", "nvtx", "cuda-nvtx-dev"),
-    Package("NVML", "nvml.h", r"nvml\.h", "nvml", "cuda-nvml-dev"),
-    Package(
-        "the profiler API",
-        "cuda_profiler_api.h",
-        r"cuda_profiler_api\.h",
-        "profiler",
-        "cuda-profiler-api",
-    ),
+    Package("the CUDA runtime", r"cuda(_runtime\w*|_\w*f\w+)?\.h", "cudart", "cuda-cudart-dev"),
+    Package("nvcc's runtime", r"crt/\w+\.h", "crt", "cuda-crt"),
+    Package("cuFFT", r"cufft\w*\.h", "cufft", "libcufft-dev"),
+    Package("NVRTC", r"nvrtc\.h", "nvrtc", "cuda-nvrtc-dev"),
+    Package("NVTX", r"nvtx3/.+", "nvtx", "cuda-nvtx-dev"),
+    Package("NVML", r"nvml\.h", "nvml", "cuda-nvml-dev"),
+    Package("the profiler API", r"cuda_profiler_api\.h", "profiler", "cuda-profiler-api"),
 )
 
 
@@ -54,15 +47,11 @@ def package_of(header: str) -> Package | None:
 def install_headers(packages: Sequence[Package], cuda: Version) -> tuple[str, str]:
     """Return a command, and the other way."""
     names = " ".join(package.conda for package in packages)
-    return (
-        _wheels([package.extra for package in packages], cuda),
-        f"install {names} from conda-forge beside nvcc",
-    )
+    command = _wheels([package.extra for package in packages], cuda)
+    return command, f"install {names} from conda-forge beside nvcc"
 
 
-def install_nvcc(
-    cuda: Version, torch: Torch | None, *, with_runtime: bool = False
-) -> tuple[str, bool]:
+def install_nvcc(cuda: Version, torch: Torch | None, *, with_runtime: bool) -> tuple[str, bool]:
     """Return a command that gives an nvcc of this release, and whether it sets CUDA_HOME."""
     if cuda.major < 13:
         # Those wheels hold ptxas, but no nvcc.

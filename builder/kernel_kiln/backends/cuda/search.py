@@ -1,6 +1,5 @@
 """Where an nvcc may be, and how each one was found."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,7 +53,7 @@ def every_nvcc(probes: Probes, torch: Torch | None) -> list[Nvcc]:
 def version_of(probes: Probes, program: Path) -> Version | None:
     """The release that nvcc or one of its tools reports, or None if it does not run."""
     try:
-        return release_in(capture([program, "--version"], env={**os.environ, **probes.variables}))
+        return release_in(capture([program, "--version"], env=probes.environment))
     except KilnError:
         return None
 

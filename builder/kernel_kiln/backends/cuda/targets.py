@@ -10,6 +10,8 @@ from kernel_kiln.settings import Settings, label
 from kernel_kiln.util import KilnError
 
 _VARIABLE = "TORCH_CUDA_ARCH_LIST"
+# The architectures to compile, and notes for the user.
+_Choice = tuple[tuple[Arch, ...], list[str]]
 _ARCH_FLAG = r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b"
 
 
@@ -26,8 +28,7 @@ def ignores_local_gpus(settings: Settings) -> bool:
 
 def section_archs(
     section: Section, cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
-) -> tuple[tuple[Arch, ...], list[str]]:
-    """Return the architectures to compile, and notes for the user."""
+) -> _Choice:
     if section.cuda_capabilities:
         chosen, notes = _among_declared(section, cuda, gpus, settings)
     else:
@@ -42,15 +43,13 @@ def section_archs(
 
 def _among_declared(
     section: Section, cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
-) -> tuple[tuple[Arch, ...], list[str]]:
+) -> _Choice:
     declared = merged(map(Arch.parse, section.cuda_capabilities))
     compilable = [arch for arch in declared if arch.code in cuda.codes]
     if not compilable:
-        raise KilnError(
-            f"{section.title} lists {show(declared)}, but {_supported(cuda)}; list one of those, "
-            "give the section a cuda-minver, or use another toolkit",
-            "gpu-architecture",
-        )
+        problem = f"{section.title} lists {show(declared)}, but {_supported(cuda)}"
+        fix = "list one of those, give the section a cuda-minver, or use another toolkit"
+        raise KilnError(f"{problem}; {fix}", "gpu-architecture")
     notes = []
     if unknown := [arch for arch in declared if arch not in compilable]:
         notes.append(f"{section.title}: nvcc {cuda.version} cannot compile for {show(unknown)}")
@@ -70,17 +69,13 @@ def _among_declared(
     return chosen or (compilable[0],), notes
 
 
-def _without_declared(
-    cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings
-) -> tuple[tuple[Arch, ...], list[str]]:
+def _without_declared(cuda: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings) -> _Choice:
     if settings.release:
         return architectures.release_default(cuda.version), []
     requested = requested_archs(settings)
     if unknown := [arch for arch in requested if arch.code not in cuda.codes]:
-        raise KilnError(
-            f"{label(_VARIABLE)} has {show(unknown)}, but {_supported(cuda)}; choose among those",
-            "gpu-architecture",
-        )
+        problem = f"{label(_VARIABLE)} has {show(unknown)}, but {_supported(cuda)}"
+        raise KilnError(f"{problem}; choose among those", "gpu-architecture")
     if requested:
         return requested, []
     if not gpus:
@@ -97,8 +92,8 @@ def _without_declared(
 
 def _for_local_gpus(archs: tuple[Arch, ...], settings: Settings) -> tuple[Arch, ...]:
     """For `native`, Torch adds the PTX of the newest GPU."""
-    if architectures.is_native(settings.variables.get(_VARIABLE, "")):
-        return architectures.with_ptx_for_newest(archs)
+    if archs and architectures.is_native(settings.variables.get(_VARIABLE, "")):
+        return merged([*archs, max(archs)._replace(ptx=True)])
     return archs
 
 
@@ -107,9 +102,5 @@ def _no_gpu(chosen: tuple[Arch, ...]) -> str:
 
 
 def _supported(cuda: CudaToolkit) -> str:
-    codes = sorted(cuda.codes, key=lambda code: (int(code.rstrip("af")), code))
-    names = []
-    for code in codes:
-        digits = code.rstrip("af")
-        names.append(f"{digits[:-1]}.{code[len(digits) - 1 :]}")
-    return f"nvcc {cuda.version} compiles only for {' '.join(names)}"
+    archs = sorted(map(Arch.of_code, cuda.codes))
+    return f"nvcc {cuda.version} compiles only for {show(archs)}"

@@ -3,20 +3,15 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.backends.cuda.packages import install_nvcc
-from kernel_kiln.backends.cuda.search import (
-    NAMING_VARIABLES,
-    Nvcc,
-    candidates,
-    every_nvcc,
-    release_in,
-    version_of,
-)
+from kernel_kiln.backends.cuda import search
+from kernel_kiln.backends.cuda.packages import install_headers, install_nvcc, package_of
+from kernel_kiln.backends.cuda.search import NAMING_VARIABLES, Nvcc
 from kernel_kiln.settings import label
 from kernel_kiln.toolchain.fixes import ToolchainError, export
 from kernel_kiln.toolchain.host import HostCompiler
@@ -47,6 +42,16 @@ class CudaToolkit:
     origin: str = "PATH"
     ptxas: Path | None = None
     cicc: Path | None = None
+    # The Torch whose wheels complete it.
+    torch: Torch | None = None
+
+    def __str__(self) -> str:
+        return str(Nvcc(self.nvcc, self.origin))
+
+    @property
+    def wheel_release(self) -> Version:
+        """The release to install wheels of. They follow Torch, which shares them."""
+        return (self.torch.cuda if self.torch else None) or self.version
 
     @property
     def wheel_site(self) -> Path | None:
@@ -60,13 +65,24 @@ class CudaToolkit:
         paths = (folder / name for folder in folders)
         return next((path for path in paths if path.is_file()), None)
 
+    def missing_header(self, header: str, user: str) -> Iterator[Diagnostic]:
+        """Yield nothing for a header that no package of CUDA's has."""
+        if package := package_of(header):
+            wheels = f"beside {self.torch}" if self.torch else "in NVIDIA's wheels"
+            cause = (
+                f"{user} needs {header}, from {package.title}, which is neither in the CUDA "
+                f"{self.version} of {self.nvcc} nor {wheels}"
+            )
+            fixes = install_headers([package], self.wheel_release)
+            yield Diagnostic("missing-header", cause, *fixes)
+
 
 def find_toolkit(probes: Probes, torch: Torch | None, host: HostCompiler) -> CudaToolkit:
     """Without a CUDA Torch to suit, the first nvcc will do."""
     mismatched = []
-    for found in candidates(probes, torch):
+    for found in search.candidates(probes, torch):
         nvcc = found.path
-        answer = _ask_nvcc(probes, nvcc, host)
+        answer = probes.ask(["nvcc", str(nvcc)], partial(_probe, probes, nvcc, host))
         version = Version.leading(answer["version"])
         if not (torch and torch.cuda) or version.major == torch.cuda.major:
             break
@@ -94,34 +110,35 @@ def find_toolkit(probes: Probes, torch: Torch | None, host: HostCompiler) -> Cud
         origin=found.origin,
         ptxas=Path(answer["ptxas"]),
         cicc=Path(answer["cicc"]),
+        torch=torch,
     )
 
 
-def get_toolkit(
-    cuda: Version, torch: Torch | None, named: Sequence[str], *, must_be_named: bool = False
-) -> str:
+def get_toolkit(probes: Probes, cuda: Version, torch: Torch | None, *, by_name: bool) -> str:
     """A command that installs a toolkit of this release, and has builds take it.
 
-    `named` are the variables that point at another one.
+    With `by_name` it sets CUDA_HOME, since a build would still find the present toolkit first.
     """
-    command, sets_home = install_nvcc(cuda, torch, with_runtime=must_be_named)
+    command, sets_home = install_nvcc(cuda, torch, with_runtime=by_name)
     if sets_home:
         return command
-    if must_be_named:
+    if by_name:
         home = pip_site() / f"nvidia/cu{cuda.major}"
         return f"{command} && {export('CUDA_HOME', home)}"
+    named = [name for name in NAMING_VARIABLES if name in probes.variables]
     return f"{command} && {shlex.join(['unset', *named])}" if named else command
 
 
 def _no_fitting_nvcc(
     probes: Probes, torch: Torch | None, mismatched: list[tuple[Nvcc, Version]]
 ) -> ToolchainError:
-    named = [name for name in NAMING_VARIABLES if name in probes.variables]
     if not (torch and torch.cuda):
-        command, hint = get_toolkit(_SUGGESTED, None, named), "set CUDA_HOME to a CUDA toolkit"
+        command = get_toolkit(probes, _SUGGESTED, None, by_name=False)
+        hint = "set CUDA_HOME to a CUDA toolkit"
         return NoNvccError(Diagnostic("no-nvcc", "there is no nvcc", command, hint))
-    command = get_toolkit(torch.cuda, torch, named)
-    others = {nvcc.path: version_of(probes, nvcc.path) for nvcc in every_nvcc(probes, torch)}
+    command = get_toolkit(probes, torch.cuda, torch, by_name=False)
+    paths = [nvcc.path for nvcc in search.every_nvcc(probes, torch)]
+    others = {path: search.version_of(probes, path) for path in paths}
     fitting = [path for path, v in others.items() if v and v.major == torch.cuda.major]
     for path in sorted(fitting, key=lambda path: others[path] != torch.cuda):
         if path.match("bin/nvcc"):
@@ -136,42 +153,39 @@ def _no_fitting_nvcc(
     return ToolchainError(Diagnostic("cuda-major", cause, command, hint))
 
 
-def _ask_nvcc(probes: Probes, nvcc: Path, host: HostCompiler) -> dict[str, Any]:
-    def probe() -> tuple[dict[str, Any], list[str]]:
-        env = {**os.environ, **probes.variables}
-        release = release_in(capture([nvcc, "--version"], env=env))
-        problem = f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit"
-        if not release:
-            raise KilnError(problem, "nvcc")
-        # nvcc may be a wrapper script, so only its own report says where the toolkit is.
-        dry_run = [str(nvcc), "--dryrun", f"-ccbin={host.path}", "-x", "cu", "-c", os.devnull]
-        report = capture(dry_run, env=env, stderr_too=True)
-        places = dict(re.findall(r"^#\$ (\w+)=(.*)", report, re.MULTILINE))
-        if "_HERE_" not in places:
-            raise KilnError(problem, "nvcc")
-        here = Path(places["_HERE_"].strip())
-        top = here.parent
-        named = places.get("INCLUDES", "") + places.get("SYSTEM_INCLUDES", "")
-        include = [*re.findall(r'"(?:-I)?(/[^"]*)"', named), top / "include", top / "include/cccl"]
-        libraries = re.findall(r'"-L([^"]*)"', places.get("LIBRARIES", ""))
-        libraries += [top / "lib64", top / "lib", f"/usr/lib/{os.uname().machine}-linux-gnu"]
-        usage = capture([nvcc, "--help"], env=env)
-        cicc = Path(places.get("CICC_PATH", top / "nvvm/bin"), "cicc")
-        answer = {
-            "version": str(release),
-            "ptxas": str(here / "ptxas"),
-            "cicc": str(cicc),
-            "codes": sorted(set(re.findall(r"'sm_(\d+[af]?)'", usage))),
-            "takes_seed": "--frandom-seed" in usage,
-            "include": _existing_folders(include),
-            "libraries": _existing_folders(libraries),
-        }
-        tools = ("nvcc", "nvcc.profile", "cudafe++", "ptxas", "fatbinary")
-        files = [nvcc, *(here / tool for tool in tools), cicc]
-        files.append(Path(places.get("NVVMIR_LIBRARY_DIR", top), "libdevice.10.bc"))
-        return answer, [str(file) for file in files]
-
-    return probes.ask(["nvcc", str(nvcc)], probe)
+def _probe(probes: Probes, nvcc: Path, host: HostCompiler) -> tuple[dict[str, Any], list[str]]:
+    env = probes.environment
+    release = search.release_in(capture([nvcc, "--version"], env=env))
+    problem = f"{nvcc} is not nvcc; point {label('CUDA_HOME')} at a CUDA toolkit"
+    if not release:
+        raise KilnError(problem, "nvcc")
+    # nvcc may be a wrapper script, so only its own report says where the toolkit is.
+    dry_run = [str(nvcc), "--dryrun", f"-ccbin={host.path}", "-x", "cu", "-c", os.devnull]
+    report = capture(dry_run, env=env, stderr_too=True)
+    places = dict(re.findall(r"^#\$ (\w+)=(.*)", report, re.MULTILINE))
+    if "_HERE_" not in places:
+        raise KilnError(problem, "nvcc")
+    here = Path(places["_HERE_"].strip())
+    top = here.parent
+    named = places.get("INCLUDES", "") + places.get("SYSTEM_INCLUDES", "")
+    include = [*re.findall(r'"(?:-I)?(/[^"]*)"', named), top / "include", top / "include/cccl"]
+    libraries = re.findall(r'"-L([^"]*)"', places.get("LIBRARIES", ""))
+    libraries += [top / "lib64", top / "lib", f"/usr/lib/{os.uname().machine}-linux-gnu"]
+    usage = capture([nvcc, "--help"], env=env)
+    cicc = Path(places.get("CICC_PATH", top / "nvvm/bin"), "cicc")
+    answer = {
+        "version": str(release),
+        "ptxas": str(here / "ptxas"),
+        "cicc": str(cicc),
+        "codes": sorted(set(re.findall(r"'sm_(\d+[af]?)'", usage))),
+        "takes_seed": "--frandom-seed" in usage,
+        "include": _existing_folders(include),
+        "libraries": _existing_folders(libraries),
+    }
+    tools = ("nvcc", "nvcc.profile", "cudafe++", "ptxas", "fatbinary")
+    files = [nvcc, *(here / tool for tool in tools), cicc]
+    files.append(Path(places.get("NVVMIR_LIBRARY_DIR", top), "libdevice.10.bc"))
+    return answer, [str(file) for file in files]
 
 
 def _existing_folders(folders: list[str | Path]) -> list[str]:

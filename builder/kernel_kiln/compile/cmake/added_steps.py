@@ -3,21 +3,18 @@
 Ninja runs those commands. Kiln records what each read, and removes an output whose inputs changed.
 """
 
+import os
+import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict
 
+from kernel_kiln.compile.cmake import ninja_graph
 from kernel_kiln.compile.cmake.folder import CMakeFolder
-from kernel_kiln.compile.cmake.named_files import WrittenFiles, named_files
-from kernel_kiln.compile.cmake.ninja_graph import (
-    Graph,
-    Step,
-    discovered_inputs,
-    read_graph,
-    write_own_manifest,
-)
+from kernel_kiln.compile.cmake.ninja_graph import Graph, Step
 from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.lookups import Lookups
 from kernel_kiln.compile.records import Records
@@ -46,17 +43,16 @@ class AddedSteps:
         self._manifest = [folder.digests.of(path) for path in manifests]
         saved = storage.load(self._store) or {}
         self._has_same_commands = saved.get("manifest") == self._manifest
-        self.graph: Graph = (
-            saved["graph"]
-            if self._has_same_commands
-            else read_graph(self._ninja, folder.path, backend)
-        )
+        if not self._has_same_commands:
+            saved["graph"] = ninja_graph.read_graph(self._ninja, folder.path, backend)
+        self.graph: Graph = saved["graph"]
         self._records: dict[str, _StepRecord] = saved.get("records", {})
         self._outputs = {folder.path / output for output in self.graph["steps"]}
-        self._written = WrittenFiles()
+        # In how many runs each file that a command names has changed.
+        self._changes: Counter[str] = Counter()
         self._written_by_link: list[str] = saved.get("written_by_link", [])
         self._has_run = False
-        self.own_manifest = write_own_manifest(folder.path, backend)
+        self.own_manifest = ninja_graph.write_own_manifest(folder.path, backend)
 
     def update(self, records: Records, make: Callable[[list[str]], None]) -> None:
         steps = self.graph["steps"]
@@ -77,15 +73,15 @@ class AddedSteps:
     def link_inputs(self) -> list[str]:
         """What the link is declared to need, and the project's files that its commands name."""
         folder, link = self._folder, self.graph["link"]
-        named = set(named_files(link["command"], folder.root, folder.path))
+        named = set(_named_files(link["command"], folder.root, folder.path))
         named = {path for path in named if not Path(path).is_relative_to(folder.path)}
         return [*link["inputs"], *sorted(named - {*self._written_by_link})]
 
     def note_link(self, records: Records, mark: Path) -> None:
         """A POST_BUILD command may write a file that it names, which is then no input."""
         named = set(self.link_inputs()) - {*self.graph["link"]["inputs"]}
-        self._written.note_changed(path for path in named if records.edited_since([path], mark))
-        self._written_by_link += [path for path in named if path in self._written]
+        self._changes.update(path for path in named if records.edited_since([path], mark))
+        self._written_by_link += [path for path in named if self._is_written(path)]
         self._save()
 
     def are_current(self, records: Records) -> bool:
@@ -93,12 +89,13 @@ class AddedSteps:
 
     def sources(self) -> dict[str, str]:
         """The digest of each file that they read and none of them makes."""
-        made = self._outputs
         kept = [self._records[output] for output in self.graph["steps"]]
         read = {path: digest for record in kept for path, digest in record["inputs"].items()}
-        return {
-            path: digest for path, digest in read.items() if self._folder.root / path not in made
-        }
+        return {path: read[path] for path in read if self._folder.root / path not in self._outputs}
+
+    def _is_written(self, path: str) -> bool:
+        """A file that changes during one run may have been saved. In two, the command wrote it."""
+        return self._changes[path] > 1
 
     def _is_always_run(self, output: str) -> bool:
         return output in self._records and self._records[output]["output"] is None
@@ -114,9 +111,7 @@ class AddedSteps:
                 and not records.listings.change_in(record["lookups"])
             )
 
-        return {
-            output for output, step in self.graph["steps"].items() if not is_current(output, step)
-        }
+        return {key for key, step in self.graph["steps"].items() if not is_current(key, step)}
 
     def _run(self, stale: set[str], records: Records, make: Callable[[list[str]], None]) -> None:
         folder, steps = self._folder, self.graph["steps"]
@@ -130,10 +125,8 @@ class AddedSteps:
                 say("updating what CMakeLists.txt adds")
                 make(list(steps))
         # An output that Ninja left alone keeps its record, which may show it to be stale after all.
-        ran = [
-            key for key in steps if before[key] is None or before[key] != _status(folder.path / key)
-        ]
-        discovered = discovered_inputs(self._ninja, folder.path, ran) if ran else {}
+        ran = [key for key, old in before.items() if not old or old != _status(folder.path / key)]
+        discovered = ninja_graph.discovered_inputs(self._ninja, folder.path, ran) if ran else {}
         for output in ran:
             self._records.pop(output, None)
             if record := self._describe(output, discovered.get(output, []), records, mark):
@@ -146,10 +139,10 @@ class AddedSteps:
     ) -> _StepRecord | None:
         """None if an input changed while the command ran."""
         folder, step = self._folder, self.graph["steps"][output]
-        named = named_files(step["command"], folder.root, folder.path)
+        named = _named_files(step["command"], folder.root, folder.path)
         undeclared = set(filter(self._is_source, named)) - {*step["inputs"], *discovered}
-        self._written.note_changed(p for p in undeclared if records.edited_since([p], mark))
-        listed = [*step["inputs"], *discovered, *(p for p in named if p not in self._written)]
+        self._changes.update(p for p in undeclared if records.edited_since([p], mark))
+        listed = [*step["inputs"], *discovered, *(p for p in named if not self._is_written(p))]
         files = [path for path in listed if not (folder.path / path).is_dir()]
         words = split_words(step["command"])
         inputs = find_inputs(records, words, files, folder.path, is_compile=bool(discovered))
@@ -190,6 +183,21 @@ class AddedSteps:
         manifest = self._manifest if self._has_same_commands else None
         state = {"manifest": manifest, "graph": self.graph, "records": self._records}
         storage.save(self._store, state | {"written_by_link": self._written_by_link})
+
+
+def _named_files(command: str, root: Path, folder: Path) -> list[str]:
+    """The files that a command names, and so may read undeclared. It starts in `folder`."""
+    words = split_words(command)
+    cwd, found = folder, set()
+    for before, word in zip(["", *words], words, strict=False):
+        if before == "cd":
+            cwd = cwd / word
+        # A path may be a flag's value, or lie in the text of `sh -c`.
+        for name in {word, *re.split(r"[\s=,;<>|&@]", word), word.partition("=")[2]} - {""}:
+            path = Path(os.path.normpath(cwd / name))
+            if any(map(path.is_relative_to, (root, folder))) and os.path.isfile(path):  # noqa: PTH113
+                found.add(str(path))
+    return sorted(found)
 
 
 def _key(records: Records, step: Step) -> str:

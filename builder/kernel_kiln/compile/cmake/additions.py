@@ -79,11 +79,8 @@ def _local_archives(folder: Path) -> list[str]:
     texts = "\n".join(note.read_text(errors="replace") for note in notes)
     paths = re.findall(r"(?m)^url\(s\)=(?:file://)?(/.*)", texts)
     if folders := [path for path in paths if Path(path).is_dir()]:
-        raise KilnError(
-            f"FetchContent copies {folders[0]} only once, so Kiln would miss edits to it; "
-            "write SOURCE_DIR in place of URL",
-            "cmake-addition",
-        )
+        problem = f"FetchContent copies {folders[0]} only once, so Kiln would miss edits to it"
+        raise KilnError(f"{problem}; write SOURCE_DIR in place of URL", "cmake-addition")
     return paths
 
 
@@ -109,11 +106,9 @@ def _compiled_sources(objects: Any, backend: str) -> list[str]:
         if is_compiled and Path(path).suffix in LANGUAGES:
             compiled.append(path)
         elif path.endswith(".cu"):
-            raise KilnError(
-                f"CMakeLists.txt adds {path}, and this {backend} build does not use nvcc; add it "
-                "only `if(KILN_NVCC)`, and list at least one .cu file in build.toml",
-                "cmake-addition",
-            )
+            problem = f"CMakeLists.txt adds {path}, and this {backend} build does not use nvcc"
+            fix = "add it only `if(KILN_NVCC)`, and list at least one .cu file in build.toml"
+            raise KilnError(f"{problem}; {fix}", "cmake-addition")
         elif is_compiled or path.endswith(_CODE_SUFFIXES):
             raise KilnError(
                 f"CMakeLists.txt adds {path} to {objects['name']}, which takes only "

@@ -5,24 +5,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernel_kiln.backends.discover import Toolchain
-from kernel_kiln.plan.ambient import ambient_folders
-from kernel_kiln.plan.flags import system_folders
+from kernel_kiln.plan.flags import ambient_folders, system_folders
 from kernel_kiln.plan.planner import Plan
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import KilnError, resources
 
+_HOOK = [resources.interpreter(), str(resources.PACKAGE / "cmake_hook.py")]
 _UNFIT_FOR_PATHS = re.compile(r'[;"\\|\n\r]|\$[(<{]')
 # CMake leaves a word unquoted if all of it is an operator of the shell, such as `>` or `&&`.
 _UNFIT_FOR_FLAGS = re.compile(r"[\n\r]|\$\(|\\;|\\$|^[12]?[<>|&]+[12]?$")
 
 
 def noarch_data() -> str:
-    return _render({"HOOK": _hook()})
+    return _render({"HOOK": _HOOK})
 
 
 def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
     data: dict[str, Sequence[str]] = {
-        "HOOK": _hook(),
+        "HOOK": _HOOK,
         "BACKEND": [toolchain.backend.name],
         "BUILD_TYPE": ["Debug" if settings.profile == "debug" else "Release"],
         "CXX": [str(toolchain.cxx.path)],
@@ -31,9 +31,7 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         "ADDED_UNITS": [str(index) for index, unit in enumerate(plan.units) if unit.is_added],
     }
     if ambient_folders(settings):
-        data["FIRST_FOLDERS"] = [
-            str(folder) for folder in system_folders(plan.framework, toolchain)
-        ]
+        data["FIRST_FOLDERS"] = list(map(str, system_folders(plan.framework, toolchain)))
     if toolchain.device and plan.archs:
         data |= toolchain.device.cmake_variables(plan.archs)
     for index, unit in enumerate(plan.units):
@@ -56,17 +54,11 @@ def check_path(path: str | Path) -> None:
         raise KilnError(problem, "special-character")
 
 
-def _hook() -> list[str]:
-    return [resources.interpreter(), str(resources.PACKAGE / "cmake_hook.py")]
-
-
 def _flags(flags: Sequence[str]) -> list[str]:
     for flag in flags:
         if unfit := _UNFIT_FOR_FLAGS.search(flag) or _lone_bracket(flag):
-            raise KilnError(
-                f"CMake cannot take {unfit[0]!r} in the flag {flag!r}; put it in a header instead",
-                "special-character",
-            )
+            problem = f"CMake cannot take {unfit[0]!r} in the flag {flag!r}"
+            raise KilnError(f"{problem}; put it in a header instead", "special-character")
     return [flag.replace("$<", "$<1:$><") for flag in flags]
 
 

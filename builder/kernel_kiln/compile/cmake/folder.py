@@ -15,17 +15,8 @@ from kernel_kiln.plan.planner import Plan
 from kernel_kiln.settings import CMAKE_VARIABLES, ONE_BUILD_VARIABLES, VARIABLES, Settings
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.toolchain.probes import Probes
-from kernel_kiln.util import (
-    STATE_FOLDER,
-    BuildState,
-    Digests,
-    KilnError,
-    process,
-    resources,
-    say,
-    storage,
-)
-from kernel_kiln.util.state import FORMAT
+from kernel_kiln.util import BuildState, Digests, KilnError, process, resources, say, storage
+from kernel_kiln.util.state import FORMAT, STATE_FOLDER
 
 _ATTEMPTS = 3
 CMAKE_MARK = "kiln_add_kernel()"
@@ -35,7 +26,7 @@ class CMakeFolder:
     """One CMake build folder, and Kiln's state in it."""
 
     def __init__(
-        self, root: Path, path: Path, *, started_by_cmake: bool, force: bool = False
+        self, root: Path, path: Path, *, started_by_cmake: bool = False, force: bool = False
     ) -> None:
         for checked in (root, path):
             check_path(checked)
@@ -178,10 +169,8 @@ class CMakeFolder:
             ]
             if not saved:
                 return found
-        raise KilnError(
-            f"{saved[0]} changes each time that CMake reads it; keep its content the same",
-            "files-changed",
-        )
+        problem = f"{saved[0]} changes each time that CMake reads it"
+        raise KilnError(f"{problem}; keep its content the same", "files-changed")
 
     def _forget_cache(self) -> None:
         """Start CMake afresh, but keep the objects: their records say whether they still hold."""

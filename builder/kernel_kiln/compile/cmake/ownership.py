@@ -64,8 +64,6 @@ def refuse_copy_of(folder: Path) -> None:
     for started_in in (Path.cwd(), Path(os.environ.get("OLDPWD", folder))):
         configured = storage.load(BuildState(started_in).configured)
         if configured and started_in.resolve() != folder and str(folder) in configured["cached"][0]:
-            raise KilnError(
-                f"{started_in} is a copy of {folder}; run `python setup.py build_kernel`, "
-                "or `cmake --fresh`, in the copied project",
-                "build-folder",
-            )
+            problem = f"{started_in} is a copy of {folder}"
+            fix = "run `python setup.py build_kernel`, or `cmake --fresh`, in the copied project"
+            raise KilnError(f"{problem}; {fix}", "build-folder")

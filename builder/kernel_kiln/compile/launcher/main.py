@@ -5,11 +5,10 @@ import resource
 import time
 from pathlib import Path
 
-from kernel_kiln.compile.commands import hashed_command, split_command
 from kernel_kiln.compile.inputs import Inputs
 from kernel_kiln.compile.launcher.job import Job, Result
 from kernel_kiln.compile.launcher.pipeline import compile_source
-from kernel_kiln.compile.records import Record, Records
+from kernel_kiln.compile.records import Record, Records, hashed_command, split_command
 from kernel_kiln.compile.reports import COMPILED, CompileReport, save_report
 from kernel_kiln.plan.ops_name import deferred_macro, needs_real_name
 from kernel_kiln.util import UnitFile, storage

@@ -20,7 +20,7 @@ from kernel_kiln.cxx.preprocessed import pieces
 # Without one of these, a source compiles too fast for it to be worth the disk space.
 _TORCH_HEADER = re.compile(r"[</](ATen|c10|torch)/")
 # The source includes its headers again, which only their guards make harmless.
-_CAUSED_BY_HEADER = re.compile(r"PCH|\.gch|redefinition|multiple definition")
+_HEADER_ERROR = re.compile(r"PCH|\.gch|redefinition|multiple definition")
 
 
 def is_wanted(job: Job, request: Request) -> bool:
@@ -75,10 +75,8 @@ def _compile(
         return compile_with([])
     if header.is_current():
         result = compile_with(["-include", job.relative(header.path)])
-        output = result.output
-        if result.status == 0 or (
-            ERROR_LINE.search(output) and not _CAUSED_BY_HEADER.search(output)
-        ):
+        is_own_error = ERROR_LINE.search(result.output) and not _HEADER_ERROR.search(result.output)
+        if result.status == 0 or is_own_error:
             return result.using(Strategy.PRECOMPILED)
         header.discard()
         return compile_with([])

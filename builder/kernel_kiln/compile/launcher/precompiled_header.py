@@ -1,11 +1,11 @@
 """One precompiled header, which all sources with the same flags and first includes share."""
 
-import fcntl
 import os
 from pathlib import Path
 
 from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.launcher.job import Job
+from kernel_kiln.compile.launcher.slots import try_lock
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile
 from kernel_kiln.util import UnitFile, process, storage
@@ -50,11 +50,7 @@ class PrecompiledHeader:
         job, files = self._job, self._files
         files.folder.mkdir(parents=True, exist_ok=True)
         self._lock = files.lock.open("w")
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return
-        if self.is_current():
+        if not try_lock(self._lock) or self.is_current():
             return
         self.discard()
         # A new file, in case the compiler of a killed build still writes to the old one.

@@ -32,7 +32,7 @@ class Slots:
     def borrow(self) -> IO[str] | None:
         """Take a slot only if it is free and no job is waiting for one."""
         with self._gate.open("a") as gate:
-            return self._claim() if _try_lock(gate) else None
+            return self._claim() if try_lock(gate) else None
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -52,7 +52,7 @@ class Slots:
         free, reserved = None, 0
         for path in self._paths:
             slot = path.open("a")
-            is_free = _try_lock(slot)
+            is_free = try_lock(slot)
             reserved += 0 if is_free else int(path.read_text() or 0)
             if is_free and free is None:
                 free = slot
@@ -70,7 +70,7 @@ class Slots:
         return free
 
 
-def _try_lock(file: IO[str]) -> bool:
+def try_lock(file: IO[str]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

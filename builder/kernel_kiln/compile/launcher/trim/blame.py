@@ -40,10 +40,9 @@ def _errors(output: str) -> list[str]:
 
 
 def _place_and_message(line: str) -> tuple[str, str]:
-    found = ERROR_LINE.search(line)
-    return (
-        (line[: found.start()] + (found["line"] or ""), line[found.end() :]) if found else ("", "")
-    )
+    if found := ERROR_LINE.search(line):
+        return line[: found.start()] + (found["line"] or ""), line[found.end() :]
+    return "", ""
 
 
 def quick_blame(job: Job, output: str) -> Blame:

@@ -114,9 +114,8 @@ class Shims:
         elif factories:
             kept = _INLINE_FUNCTION.sub(lambda f: f[0] if f[1] in factories else "", real)
             self.files["kiln/factories.h"] = _without(kept, r"ATen/ops/.*|.*TensorDataContainer\.h")
-            self.files[_VARIABLE] = _without(
-                self._installed(_VARIABLE), r"ATen/NamedTensorUtils\.h"
-            )
+            variable = self._installed(_VARIABLE)
+            self.files[_VARIABLE] = _without(variable, r"ATen/NamedTensorUtils\.h")
             in_types += ["ATen/core/LegacyTypeDispatch.h", "kiln/factories.h"]
         enums = re.findall(r"TORCH_ENUM_DECLARE\((\w+)\)", self._installed(f"{_API}/enum.h"))
         if self._in_torch & {f"k{name}" for name in enums}:
