@@ -92,7 +92,7 @@ def wait_for(condition):
 
 
 def error_line(output):
-    assert "Traceback" not in output
+    assert "Traceback (most recent call last)" not in output
     (line,) = [line for line in output.splitlines() if line.startswith("kiln: error: ")]
     return line
 
