@@ -11,22 +11,22 @@ SUITE := test
 PYTEST = $(BIN)/python $(if $(COVERAGE),-m coverage run) -m pytest
 IN_PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: example test test-quick test-slow test-gpu test-matrix coverage lint
+.PHONY: example test test-quick test-extended test-gpu test-matrix coverage lint
 .PHONY: docs site bench bench-overheads pins packages
 
 example: .venv/ready
 	cd kernels-example/swiglu && $(BIN)/kiln compile --backend cpu
 	cd kernels-example/swiglu && $(BIN)/python -m pytest
 
+# WITHOUT names a marker whose tests have run already.
 test: .venv/dev-ready .venv-cuda/ready .tools/ready packages
-	$(PYTEST) $(IN_PARALLEL) $(PYTEST_ARGS)
+	$(PYTEST) $(IN_PARALLEL) -m "not extended$(if $(WITHOUT), and not $(WITHOUT))" $(PYTEST_ARGS)
 
-# These two share out the tests of `make test`.
 test-quick: .venv/dev-ready packages
 	$(PYTEST) $(IN_PARALLEL) tests/unit -m quick $(PYTEST_ARGS)
 
-test-slow: .venv/dev-ready .venv-cuda/ready .tools/ready packages
-	$(PYTEST) $(IN_PARALLEL) -m "not quick" $(PYTEST_ARGS)
+test-extended: .venv/dev-ready .venv-cuda/ready .tools/ready packages
+	$(PYTEST) $(IN_PARALLEL) -m extended $(PYTEST_ARGS)
 
 # Reports on a run that fails too. `make coverage SUITE=test-quick` measures only that.
 coverage: .venv/dev-ready

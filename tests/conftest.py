@@ -62,10 +62,15 @@ def limit_in_minutes(item):
 def schedule(items):
     """One worker takes each file, or all tests of the large store.
 
-    Those take longest, so they start at once. Beside them, the files that compile nothing go first.
+    Those, and the tests of the daemon, take longest, so they start at once. After them, the files
+    that compile nothing go first.
     """
     slow = {item.path for item in items if is_slow(item)}
-    items.sort(key=lambda item: ("store" not in item.fixturenames, item.path in slow))
+
+    def urgency(item):
+        return "store" in item.fixturenames, "user" in item.fixturenames, item.path not in slow
+
+    items.sort(key=urgency, reverse=True)
     for item in items:
         group = "store" if "store" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))

@@ -124,10 +124,18 @@ class Author:
 @pytest.mark.parametrize(
     ("seed", "steps", "fixture", "cache", "header", "call"),
     [
-        (1, 12, "tiny", "none", "c10/macros/Macros.h", "0"),
+        pytest.param(1, 12, "tiny", "none", "c10/macros/Macros.h", "0", marks=pytest.mark.extended),
         (2, 12, "tiny", "ccache", "c10/macros/Macros.h", "0"),
         (16, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0"),
-        (21, 2, "tiny", "none", "torch/all.h", "at::ones({3}).numel()"),
+        pytest.param(
+            21,
+            2,
+            "tiny",
+            "none",
+            "torch/all.h",
+            "at::ones({3}).numel()",
+            marks=pytest.mark.extended,
+        ),
     ],
 )
 def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache, header, call):

@@ -89,6 +89,7 @@ def test_scaffolding_replaces_only_a_page_and_only_by_force(backend):
     assert [path for path in before if path.read_bytes() != before[path]] == [page]
 
 
+@pytest.mark.extended
 def test_each_common_operator_shows_its_own_watermark(scaffolded):
     before = scaffolded.files()
     rows, _ = scaffolded.check("--watermark")

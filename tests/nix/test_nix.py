@@ -27,6 +27,7 @@ from nix_store import (
 pytestmark = pytest.mark.nix
 
 
+@pytest.mark.extended
 def test_the_root_builds_every_example(store, checkout):
     store.run("nix", "build", cwd=checkout)
     found = {
@@ -53,6 +54,7 @@ def test_the_root_builds_every_example(store, checkout):
         assert f".sm_{arch.removesuffix('+PTX').replace('.', '')}." in listing
 
 
+@pytest.mark.extended
 def test_the_roots_test_shell_passes_the_examples_tests(store, checkout):
     summary = store.run("nix", "develop", ".#test", "-c", "pytest", cwd=checkout).splitlines()[-1]
     assert "passed" in summary
@@ -207,6 +209,7 @@ def test_a_tvm_ffi_variant_has_a_shell(store, checkout, tmp_path):
     assert output.splitlines()[-1].startswith(str(store.folder))
 
 
+@pytest.mark.extended
 def test_a_cpu_toolchain_takes_a_cuda_torch_without_nvidias_wheels(store, checkout, tmp_path):
     kernel = new_project(tmp_path, checkout, "cpu")
     lock, layers = read_lock(kernel.root / "kiln.lock"), read_lock(OWN_PINS)["layers"]
@@ -245,6 +248,7 @@ def test_an_argument_that_kiln_lacks_is_named(bare_store, checkout, tiny):
     assert " rev" in output.splitlines()[-1]
 
 
+@pytest.mark.extended
 def test_kiln_fetches_unasked_and_only_what_is_needed(bare_store, checkout, noarch):
     with_flake(noarch, checkout, "doGetKernelCheck = false;")
     bare_store.run(*KILN, "build", noarch.root)
@@ -264,6 +268,7 @@ def test_the_root_asks_for_the_fetch_step(bare_store, checkout):
     assert re.fullmatch(r"error: \[not-fetched\] .* nix run \.#fetch", message)
 
 
+@pytest.mark.extended
 def test_the_oldest_nix_asks_for_that_step_only_in_its_sandbox(tmp_path_factory, checkout, mirror):
     kernel = new_project(tmp_path_factory.mktemp("project"), checkout, "cpu", **mirror.variables)
     folder = tmp_path_factory.mktemp("nix")

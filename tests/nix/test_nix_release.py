@@ -175,6 +175,7 @@ def test_a_new_project_from_its_ci_tests_to_the_hub(store, checkout, tmp_path, s
         assert run(kernel.python, "-c", code, **on_hub).splitlines()[-1] == "[0.0, 2.0]"
 
 
+@pytest.mark.extended
 def test_a_shell_offers_the_driver_and_triton_and_inductor_compile_in_it(portable, tmp_path):
     (tmp_path / "driver.c").write_text("int cuInit(int flags) { return 0; }\nint marker = 42;")
     host = tmp_path / "host"
@@ -194,6 +195,7 @@ def test_a_shell_offers_the_driver_and_triton_and_inductor_compile_in_it(portabl
     assert portable.run(*command, LD_LIBRARY_PATH=host, **caches).splitlines()[-1] == "all work"
 
 
+@pytest.mark.extended
 def test_a_remote_builder_builds_and_a_second_store_takes_it_from_a_cache(
     store, bare_store, checkout, tiny, tmp_path
 ):
