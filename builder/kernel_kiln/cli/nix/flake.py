@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.cli.nix.fetch import require_variant
+from kernel_kiln.cli.nix.jobs import job_options
 from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.pins.pin import SYSTEM
 from kernel_kiln.pins.store import fetch_into_store, needed_sources
+from kernel_kiln.project.model import LANGUAGES
 from kernel_kiln.util import KilnError, process, resources, some_of, warn
+from kernel_kiln.util.capacity import available_memory, usable_cores
 from kernel_kiln.variant.names import read_name
 from kernel_kiln.variant.provenance import git_source, untracked_files
 
@@ -45,6 +48,7 @@ class Flake:
             _check_tracked(root, ["flake.nix", "build.toml", PROJECT_LOCK, *needed])
         self.root = root
         self._options = nix_options
+        self._source_count = len({path for path in needed if Path(path).suffix in LANGUAGES})
 
     def query(self, name: str) -> Any:
         """One of the flake's lists of variants, or its `manifests`."""
@@ -76,7 +80,8 @@ class Flake:
         fetch_into_store(listed, self._mirrors)
 
     def run(self, action: str, attribute: str, *arguments: str) -> int:
-        command = [*_NIX, action, *self._options, *self._installable(attribute), *arguments]
+        options = [*self._options, *self._job_options()]
+        command = [*_NIX, action, *options, *self._installable(attribute), *arguments]
         env = dict(os.environ)
         # See provenance.nix. Only an impure evaluation can read the variable.
         if source := git_source(self.root):
@@ -84,6 +89,13 @@ class Flake:
             if source.dirty:
                 command.insert(len(_NIX) + 1, "--impure")
         return process.run(command, cwd=self.root, env=env, output="shown", timeout=None).status
+
+    def _job_options(self) -> list[str]:
+        if self._source_count < 2 or {"--max-jobs", "--cores"} & set(self._options):
+            return []
+        # Newer versions call it `nix config show`, and keep this name too.
+        settings = process.run([*_NIX, "show-config"], timeout=None).stdout
+        return job_options(settings, self._source_count, usable_cores(), available_memory())
 
     def _installable(self, attribute: str) -> list[str]:
         if self._uses_kiln:
