@@ -51,20 +51,27 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
         return [project.root / "build" / name for name in installed]
 
 
-def compile_section(root: Path, settings: Settings, title: str) -> list[Path]:
-    """Compile one section, for Nix. Return the files that let a whole build skip it."""
+def compile_alone(root: Path, settings: Settings, source: str) -> list[Path]:
+    """Compile one source, for Nix. Return the files that let a whole build skip it."""
     project = _buildable_project(root, settings)
     folder = CMakeFolder(project.root, project.root / settings.build_folder)
     planner = _Planner(project, settings, folder)
-    plan = planner.plan(only=title)
+    plan = planner.plan(only=source)
     if not plan.units:
         return []
     folder.configure(plan, planner.toolchain, settings)
-    # Those need flags that only the whole build plans, and perhaps files that a section lacks.
+    # Those need flags that only the whole build plans, and perhaps files that Nix left out.
     if folder.added_sources():
         return []
-    records, units = Objects(project, folder, plan, planner.toolchain, settings).build()
-    # A section lacks some files, and only headers are watched for coming and going.
+    try:
+        records, units = Objects(project, folder, plan, planner.toolchain, settings).build()
+    except KilnError:
+        # CMake's additions may have read any file, so only the whole build can tell a real error.
+        if not folder.is_extended:
+            raise
+        say(f"{source} is left to the last step, which has all the files")
+        return []
+    # Nix left out some files, and only headers are watched for coming and going.
     known = ("", *HEADER_SUFFIXES)
     units = [unit for unit in units if all(Path(p).suffix in known for p in unit["probed"])]
     files = [folder.state.format]

@@ -2,9 +2,8 @@
 # type error, so those values are checked first. All else is for Kiln's own reader.
 file:
 let
-  inherit (import ./util.nix) frameworks keyedBy;
+  inherit (import ./util.nix) byteOrderMark frameworks keyedBy;
   inherit (builtins) attrNames concatMap filter isAttrs isList isString match;
-  byteOrderMark = builtins.fromJSON ''"\ufeff"'';
   toml =
     if builtins.pathExists file then
       builtins.fromTOML (builtins.replaceStrings [ byteOrderMark ] [ "" ] (builtins.readFile file))

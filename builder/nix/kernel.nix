@@ -1,7 +1,7 @@
 # What Nix must know of a kernel before it builds.
 { root, folder }:
 let
-  inherit (import ./util.nix) cleanSource frameworks optional unique;
+  inherit (import ./util.nix) cleanSource compiledBackends frameworks keyedBy optional unique;
   inherit (builtins) attrValues concatMap filter;
   path = if folder == "." then root else root + "/${folder}";
   toml = import ./build-toml.nix (path + "/build.toml");
@@ -23,6 +23,8 @@ let
   isListed = name: builtins.any (file: builtins.match "(.*/)?${name}(/.*)?" file != null) listed;
   locks = [ "flake.lock" "kiln.lock" ];
   unusedFolders = filter (name: !isListed name) [ "tests" "benchmarks" "docs" ];
+  # By backend, so that its variants share one evaluation.
+  sources = keyedBy (backend: backend) (import ./sources.nix { inherit path toml framework isFor unusedFolders; }) compiledBackends;
 in
 rec {
   inherit folder toml framework;
@@ -34,7 +36,7 @@ rec {
   source = cleanSource "kernel-source" path (file: !builtins.elem file (unusedFolders ++ locks));
   hasTests = builtins.pathExists (path + "/tests");
   wholeSource = cleanSource "kernel-folder" path (file: !builtins.elem file locks);
-  sectionsFor = if noarch then _: [ ] else import ./sections.nix { inherit path toml framework isFor unusedFolders; };
+  sourcesFor = backend: if noarch then { } else sources.${backend};
 
   tablesFor = backend: filter (isFor backend) tables;
   dependsOf = tables: unique (concatMap (table: table.depends or [ ]) tables);

@@ -11,7 +11,7 @@
   shellPackages ? [ ],
 }:
 let
-  inherit (import ./util.nix) system compiledBackends described keyedBy needing optional unique;
+  inherit (import ./util.nix) system compiledBackends described hasToolkit keyedBy needing optional unique;
   inherit (builtins) attrValues concatMap filter head mapAttrs;
   isSingleKernel = folders == [ "." ];
   toolbox = import ./toolbox.nix {
@@ -47,6 +47,23 @@ let
     else
       throw "kiln: [unsupported-backend] Kiln compiles for ${builtins.concatStringsSep " and " compiledBackends}, and build.toml has no such backend; build this kernel with Hugging Face's builder";
 
+  # By name. Each variant may reuse the device code of the first one that has the same toolkit.
+  buildTogether =
+    kernel: variants:
+    let
+      builds = keyedBy (variant: variant.name) (variant: buildVariant kernel variant (earlierFor variant)) variants;
+      toolkitOf =
+        variant:
+        if !kernel.noarch && hasToolkit variant.backend then (variant.toolchain.compilers true).variables.CUDA_HOME else null;
+      earlierFor =
+        variant:
+        let
+          first = head (filter (other: toolkitOf other == toolkitOf variant) variants);
+        in
+        if toolkitOf variant == null || first.name == variant.name then null else builds.${first.name};
+    in
+    builds;
+
   # One folder with the variants that `choose` picks: <variant>, or <kernel>/<variant> for several.
   collectWith =
     withCard: choose:
@@ -54,7 +71,7 @@ let
       partOf = kernel: {
         folder = if isSingleKernel then "" else kernel.name;
         source = if withCard then kernel.wholeSource else null;
-        variants = keyedBy (variant: variant.name) (buildVariant kernel) (choose kernel);
+        variants = buildTogether kernel (choose kernel);
       };
       parts = filter (part: part.variants != { }) (map partOf kernels);
     in

@@ -27,16 +27,20 @@ let
   scripts = cleanSource "kiln-scripts" ./scripts (_: true);
 
   # Runs scripts/<script>.py, which reads `spec`.
-  runWith =
-    python: script: name: spec:
+  runWithOutputs =
+    outputs: python: script: name: spec:
     derivation {
-      inherit name system;
+      inherit name outputs system;
       builder = "${python}/bin/python3";
-      args = [ "-B" "${scripts}/${script}.py" (builtins.toJSON spec) ];
+      args = [ "-B" "${scripts}/${script}.py" ];
+      # Linux limits an argument to 128 kB, which the paths of a thousand objects exceed.
+      spec = builtins.toJSON spec;
+      passAsFile = [ "spec" ];
       # Nix starts a builder by its bare name, so Python must be able to look itself up.
       PATH = "${python}/bin";
       PYTHONUTF8 = "1";
     };
+  runWith = runWithOutputs [ "out" ];
   runScript = runWith layers.base;
 
   kiln = runScript "install_kiln" "kiln" { source = kilnSource; };
@@ -89,7 +93,7 @@ let
     };
 in
 {
-  inherit mirrors runScript runWith scripts;
+  inherit mirrors runScript runWith runWithOutputs scripts;
   # All that a build reads of the lock. Its other parts can change, and nothing compiles again.
   headerLock = emptyLock // { inherit (lock) headers; };
   inherit (layers) base;

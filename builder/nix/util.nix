@@ -19,6 +19,8 @@ rec {
     backendTable.${backend}.tag + digits (toolchain.${backendTable.${backend}.toolkit_key} or "");
   frameworks = [ "torch" "torch-noarch" "mlx-noarch" "tvm-ffi" ];
 
+  byteOrderMark = builtins.fromJSON ''"\ufeff"'';
+
   optional = condition: value: if condition then [ value ] else [ ];
   unique = builtins.foldl' (seen: item: seen ++ optional (!builtins.elem item seen) item) [ ];
   # Where two items have one name, the first wins.

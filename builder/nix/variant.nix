@@ -1,9 +1,11 @@
 # One release variant of one kernel, built by the same `build_kernel` as on a laptop.
-# Each section compiles in a derivation of its own, one more links, and the last one audits.
+# Each source compiles in a derivation of its own, one more links, and the last one audits.
 { toolbox, doGetKernelCheck }:
 kernel: variant:
+# Null, or the build of another variant, whose compiled device code this one's sources may reuse.
+earlier:
 let
-  inherit (import ./util.nix) hasToolkit needing;
+  inherit (import ./util.nix) hasToolkit needing optional;
   inherit (variant) toolchain backend;
   frameworkPackages = if kernel.framework == "tvm-ffi" then toolbox.packages.named "tvm-ffi" else [ ];
   python = if kernel.noarch then toolbox.cli else toolchain.buildPythonWith frameworkPackages;
@@ -21,8 +23,8 @@ let
   );
   title = "${kernel.name}-${variant.name}";
   run =
-    script: suffix: spec:
-    toolbox.runScript script "${title}${suffix}" (
+    outputs: script: suffix: spec:
+    toolbox.runWithOutputs outputs toolbox.base script "${title}${suffix}" (
       spec
       // {
         inherit (kernel) noarch;
@@ -34,15 +36,23 @@ let
         prefixes = [ python ] ++ compilers.layers ++ [ toolbox.base ];
       }
     );
+  # Nix limits the characters of a name, and its length.
   storeName =
-    title:
-    builtins.concatStringsSep "" (builtins.filter builtins.isString (builtins.split "[^a-zA-Z0-9._-]" title));
-  built = run "build_variant" "-unaudited" {
+    file:
+    builtins.substring 0 50 (
+      builtins.concatStringsSep "" (builtins.filter builtins.isString (builtins.split "[^a-zA-Z0-9._-]" (baseNameOf file)))
+    );
+  # Device code is an output of its own, because an object's record refers to its Torch.
+  objects = builtins.mapAttrs (
+    file: source:
+    run ([ "out" ] ++ optional source.isDeviceCode "deviceCode") "build_source" "-source-${storeName file}" (
+      source // { earlierDeviceCode = earlier.objects.${file}.deviceCode or null; }
+    )
+  ) (kernel.sourcesFor backend);
+  built = run [ "out" ] "build_variant" "-unaudited" {
     inherit (kernel) source;
     inherit (variant) name;
-    sections = map (section: run "build_section" "-section-${storeName section.title}" section) (
-      kernel.sectionsFor backend
-    );
+    objects = builtins.attrValues objects;
   };
 
   # The kernels that this one depends on are on the Hub, which a build cannot reach.
@@ -57,5 +67,8 @@ needing ([ python compilers auditor ] ++ headers) (
     inherit (kernel) source;
     inherit (variant) name;
     inherit (compilers) variables;
+  }
+  // {
+    inherit objects;
   }
 )

@@ -9,14 +9,12 @@ import pytest
 
 from helpers import Kernel, compiled, error_code, error_line, git, kiln, run, wheel
 from kernel_kiln.cli.main import main
-from kernel_kiln.pins.lockfile import OWN_PINS, empty_lock, lock_text, read_lock
-from kernel_kiln.project.files import HEADER_SUFFIXES
+from kernel_kiln.pins.lockfile import OWN_PINS, lock_text, read_lock
 from nix_store import (
     CPU_ROW,
     CUDA_ROW,
     KILN,
     OLD_NIX,
-    commit_all,
     empty_store,
     gpu_downloads,
     new_project,
@@ -143,56 +141,29 @@ def test_pip_adds_packages_and_leaves_the_pinned_torch_alone(store, checkout, tm
     assert output.splitlines()[-1].startswith(f"2.13.0+cpu {store.folder}")
 
 
-def test_only_the_section_of_an_edited_source_is_a_new_derivation(bare_store, checkout, tiny):
-    tiny.edit("build.toml", 'include = ["include"]', 'include = [".", "include"]')
-    tiny.edit("build.toml", '"src/answer.cu"', '"./src/../src/answer.cu"')
-    with_flake(tiny, checkout)
-
-    def sections():
-        shown = bare_store.run("nix", "derivation", "show", "-r", ".#default", cwd=tiny.root)
-        return set(re.findall(r'/(\w+-tiny-[\w.-]+-section-[\w.]+)(?<!\.drv)"', shown))
-
-    def new_after(name):
-        before = sections()
-        path = tiny.root / name
-        tiny.write(name, f"{path.read_text() if path.exists() else ''}\n")
-        commit_all(tiny.root)
-        return sorted(name.partition("-tiny-")[2] for name in sections() - before)
-
-    assert len(sections()) == 4
-    tiny.write("kiln.lock", lock_text(empty_lock() | {"mirrors": {"index-url": "http://a"}}))
-    for name in (
-        "kiln.lock",
-        "README.md",
-        "tests/data.h",
-        "torch-ext/tiny/__init__.py",
-        "new/unlisted.cpp",
-    ):
-        assert new_after(name) == []
-    assert new_after("src/answer.cu") == [f"{CUDA_ROW}-section-kernel.cuda"]
-    assert new_after("src/answer.cpp") == [f"{CPU_ROW}-section-kernel.cpu"]
-    for suffix in HEADER_SUFFIXES:
-        assert len(new_after(f"include/more{suffix}")) == 4
-
-
-def test_the_last_step_compiles_only_what_no_section_could(store, checkout, tiny):
+def test_the_last_step_compiles_only_what_no_other_derivation_could(store, checkout, tiny):
     def build():
         output = store.run("nix", "build", "-L", cwd=tiny.root)
         assert (tiny.root / "result" / CUDA_ROW).is_dir()
-        return compiled(output)
+        last_step = "\n".join(line for line in output.splitlines() if "-unaudited>" in line)
+        assert "built build/" in last_step
+        return compiled(output), compiled(last_step)
 
     tiny.edit("build.toml", "cuda-flags", 'cuda-capabilities = ["9.0"]\ncuda-flags')
+    # Records note these, which no source reads: a system header's name, and a source's.
+    tiny.write("other/stdio.h", "")
+    tiny.write("include/answer.cpp", "")
     with_flake(tiny, checkout, "doGetKernelCheck = false;")
-    assert build() == ["src/answer.cpp", "src/answer.cu", *["torch-ext/report.cpp"] * 2]
+    assert build() == (["src/answer.cpp", "src/answer.cu", *["torch-ext/report.cpp"] * 2], [])
     tiny.edit("torch-ext/tiny/__init__.py", "\n", "\nEDITED = True\n")
-    assert build() == []
+    assert build() == ([], [])
     assert "EDITED" in (tiny.root / "result" / CPU_ROW / "__init__.py").read_text()
-    tiny.write("src/part.txt", '"from a file that is no header"')
-    tiny.write("src/answer.cpp", 'const char* answer() { return\n#include "part.txt"\n; }')
-    commit_all(tiny.root)
-    assert build() == ["src/answer.cpp"]
+    # Nix does not know the other spelling of `#`, so it leaves the header out.
+    tiny.write("other/stdio.h", '"from a header that Nix missed"')
+    tiny.write("src/answer.cpp", 'const char* answer() { return\n%:include "../other/stdio.h"\n; }')
+    assert build() == (["src/answer.cpp"], ["src/answer.cpp"])
     (library,) = (tiny.root / "result" / CPU_ROW).glob("*.so")
-    assert b"from a file that is no header" in library.read_bytes()
+    assert b"from a header that Nix missed" in library.read_bytes()
 
 
 def test_a_kernel_that_no_toolchain_fits_is_told_so(bare_store, tiny):

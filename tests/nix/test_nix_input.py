@@ -1,11 +1,9 @@
 """What Nix, and Kiln's commands around it, make of a kernel in a bad state. Nothing is built."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from helpers import error_code, error_line, git
+from nix_sources import source_builds
 from nix_store import CPU_ROW, CUDA_ROW, KILN, nix_error_code, with_flake
 from vendored import vendor
 
@@ -80,7 +78,7 @@ def test_kiln_needs_neither_a_commit_nor_flakes_enabled(bare_store, checkout, ti
     assert ".drv" in bare_store.run(*EVALUATE, cwd=tiny.root)
 
 
-def test_a_section_sees_a_whole_vendored_library_whatever_its_name(bare_store, checkout, tiny):
+def test_a_source_sees_a_whole_vendored_library_whatever_its_name(bare_store, checkout, tiny):
     headers = vendor(tiny)
     tiny.write("src/c++ (2)/[é]/more.cc", "")
     tiny.edit("build.toml", '"src/answer.cpp"', '"src/*.cpp", "*/c++ (?)/**/*.cc"')
@@ -88,12 +86,9 @@ def test_a_section_sees_a_whole_vendored_library_whatever_its_name(bare_store, c
     text = (tiny.root / "build.toml").read_text()
     (tiny.root / "build.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     with_flake(tiny, checkout)
-    shown = bare_store.run("nix", "derivation", "show", "-r", ".#default", cwd=tiny.root)
-    derivations = json.loads(shown[shown.index("{") :])
-    (section,) = [v for k, v in derivations.items() if f"{CPU_ROW}-section-kernel.a" in k]
-    (source,) = [path for path in section["inputSrcs"] if path.endswith("section-source")]
-    assert all(Path(source, name).is_file() for name in headers)
-    assert {path.name for path in Path(source).rglob("*.c*")} == {"answer.cpp", "more.cc"}
+    builds = source_builds(bare_store, tiny.root)
+    assert builds[CPU_ROW, "src/answer.cpp"].files() > set(headers)
+    assert builds[CPU_ROW, "src/c++ (2)/[é]/more.cc"].files() == {"src/c++ (2)/[é]/more.cc"}
 
 
 REFERENCE_FLAKE = """{

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nix_sources import source_builds
 from nix_store import CPU_ROW, gpu_downloads, nix_error_code, whole_checkout, with_flake
 
 pytestmark = pytest.mark.nix
@@ -163,3 +164,19 @@ def test_a_lock_of_a_later_format_is_refused(bare_store, whole, tiny):
     tiny.write("kiln.lock", '{"format": 2}')
     with_flake(tiny, whole)
     assert nix_error_code(bare_store.run("nix", "build", cwd=tiny.root, status=1)) == "bad-lock"
+
+
+def test_the_bundle_passes_device_code_on_between_variants_of_one_toolkit(bare_store, whole, tiny):
+    everything = "torchVersions = map (entry: entry // { bundleBuild = true; });"
+    with_flake(tiny, whole, everything)
+    first, second = (f"torch{torch}-cxx11-cu132-x86_64-linux" for torch in (216, 215))
+    bundle = source_builds(bare_store, tiny.root)
+    taken = {key: build.spec["earlierDeviceCode"] for key, build in bundle.items()}
+    assert taken.pop((second, "src/answer.cu")) == bundle[first, "src/answer.cu"].device_code
+    assert set(taken.values()) == {None}
+
+    alone = source_builds(bare_store, tiny.root, f"redistributable.{first}")
+    assert alone.items() < bundle.items()
+    alone = source_builds(bare_store, tiny.root, f"redistributable.{second}")
+    assert {variant for variant, _ in alone} == {second}
+    assert alone[second, "torch-ext/report.cpp"] == bundle[second, "torch-ext/report.cpp"]

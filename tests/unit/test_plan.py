@@ -50,13 +50,19 @@ def assert_refused(kernel, code, facts, **variables):
         assert fact in str(raised.value)
 
 
-def test_a_section_leaves_what_lies_behind_a_link_to_the_whole_build(tiny):
-    tiny.edit("build.toml", '"src/answer.cpp"', '"src/*.cpp", "linked/a.cpp", "linked/*.cc"')
-    (tiny.root / "src/more.cpp").symlink_to("../other/more.cpp")
-    (tiny.root / "linked").symlink_to("other")
+def test_one_source_is_planned_the_same_without_the_others(tiny):
+    tiny.edit("build.toml", '"src/answer.cpp"', '"src/answer.cpp", "src/more.cpp", "other/*"')
+    others = ["src/more.cpp", "other/last.cpp"]
+    for name in others:
+        tiny.write(name, "")
+    whole = plan(tiny, cuda=None)
+    for name in others:
+        (tiny.root / name).unlink()
     arguments = (read_project(tiny.root), toolchain(cuda=None), read_settings({}))
-    assert [unit.source for unit in make_plan(*arguments, "kernel.cpu").units] == ["src/answer.cpp"]
-    assert_refused(tiny, "missing-source", ["src/more.cpp", "linked/a.cpp", "*.cc"], cuda=None)
+    alone = make_plan(*arguments, "src/answer.cpp")
+    assert alone.units == tuple(unit for unit in whole.units if unit.source == "src/answer.cpp")
+    assert alone.unreported_inputs == whole.unreported_inputs
+    assert_refused(tiny, "missing-source", ["src/more.cpp", "other/*"], cuda=None)
 
 
 def declare(kernel, capabilities):

@@ -118,7 +118,7 @@ def _year(name: str) -> int:
 
 
 def _uses_torch(root: Path, source: str, includes: list[str]) -> bool:
-    # Under Nix, a section does not see the sources of the others.
+    # Under Nix, a source's build does not see the other sources.
     if not (root / source).is_file():
         return False
     headers = SourceText(root, source, includes).foreign

@@ -1,6 +1,5 @@
 """Turn a project, a toolchain and the settings into a list of sources with their flags."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from kernel_kiln.plan.frameworks import Framework, framework_of
 from kernel_kiln.platforms import BACKEND_TABLE, DEVICE_LANGUAGES
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
 from kernel_kiln.project.model import LANGUAGES, NOT_HEADERS, Project, Section
+from kernel_kiln.project.patterns import is_pattern
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import KilnError
 
@@ -61,7 +61,7 @@ def make_plan(
     pybind11: bool = False,
     added: Sequence[str] = (),
 ) -> Plan:
-    """With `only`, plan just that section's sources; those of the others need not exist.
+    """With `only`, plan just that source; the others need not exist.
 
     `libraries` are the include folders of `wanted_libraries`, which every source sees.
     `added` are the sources that CMakeLists.txt adds.
@@ -70,8 +70,9 @@ def make_plan(
     _check_versions(project, toolchain)
     sections, notes = _select_sections(project, toolchain)
     if only:
-        sections = [_without_broken_links(project.root, section) for section in sections]
-    check_sources(project, [section for section in sections if only in (None, section.title)])
+        sections = [_without_unmatched_patterns(project.root, section) for section in sections]
+    else:
+        check_sources(project, sections)
 
     owners = _sections_by_source(sections, backend)
     if not (owners or only):
@@ -119,7 +120,7 @@ def make_plan(
     every_flag = [flag for unit in units for flag in unit.flags]
     return Plan(
         framework=framework,
-        units=tuple(unit for unit in units if only in (None, owners[unit.source][0].title)),
+        units=tuple(unit for unit in units if only in (None, unit.source)),
         link_flags=link_flags(framework, toolchain, settings, every_flag),
         search_folders=tuple(sorted(search_folders)),
         unreported_inputs=_unreported_inputs(sections, [*every_flag, *ambient_flags(settings)]),
@@ -195,13 +196,10 @@ def _sections_by_source(sections: list[Section], backend: str) -> dict[str, list
     return owners
 
 
-def _without_broken_links(root: Path, section: Section) -> Section:
-    """Nix gives a section links without their targets. Those are left to the whole build."""
-
-    def is_cut_off(path: Path) -> bool:
-        return not os.path.isfile(path) and os.path.realpath(path) != str(path)  # noqa: PTH113
-
-    return replace(section, src=tuple(path for path in section.src if not is_cut_off(root / path)))
+def _without_unmatched_patterns(root: Path, section: Section) -> Section:
+    """Without the other sources, `src/*` may match nothing. It must not pass for a data file."""
+    kept = (p for p in section.src if p.endswith(tuple(LANGUAGES)) or not is_pattern(root, p))
+    return replace(section, src=tuple(kept))
 
 
 def _unreported_inputs(sections: list[Section], flags: list[str]) -> tuple[str, ...]:

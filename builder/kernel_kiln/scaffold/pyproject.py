@@ -19,7 +19,7 @@ def pyproject_files() -> dict[str, bytes]:
 
 
 def create_pyproject(root: Path, *, force: bool, target: Path | None = None) -> None:
-    # Nix runs this for each section, on just that section's files.
+    # Nix runs this for each source, on just the files that it reads.
     read_project(root, has_sources=False)
     root = (target or root).resolve()
     files = pyproject_files()

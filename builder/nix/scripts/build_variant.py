@@ -1,16 +1,17 @@
-"""Build one release variant as an author would, given the objects of its sections."""
+"""Build one release variant as an author would, given the objects of its sources."""
 
 import shutil
 
 from derivation import copy_writable, fail, out, spec
-from workspace import Workspace
+from workspace import KERNEL, Workspace
 
 if __name__ == "__main__":
     variant = spec()
+    copy_writable(variant["source"], KERNEL)
     workspace = Workspace(variant)
     # The build checks each object's record against the whole kernel, as it does anywhere.
-    for section in variant["sections"]:
-        copy_writable(section, workspace.root)
+    for compiled in variant["objects"]:
+        copy_writable(compiled, workspace.root)
     workspace.run("setup.py", "build_kernel")
     built = workspace.root / "build" / variant["name"]
     if not built.is_dir():

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 
 def spec() -> Any:
-    return json.loads(sys.argv[1])
+    return json.loads(Path(os.environ["specPath"]).read_text())
 
 
 def out() -> Path:
@@ -29,6 +29,8 @@ def site_packages(prefix: str | Path) -> Path:
 
 def copy_writable(source: str | Path, target: Path) -> None:
     shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
-    for path in (target, *target.rglob("*")):
+    # Only what was copied, since hundreds of folders may be merged into one target.
+    copied = [target / path.relative_to(source) for path in Path(source).rglob("*")]
+    for path in (target, *copied):
         if not path.is_symlink():
             path.chmod(path.stat().st_mode | stat.S_IWUSR)

@@ -1,13 +1,14 @@
 """Print the variables of a shell that depend on where it is entered."""
 
 import fcntl
+import json
 import os
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
-from derivation import fail, site_packages, spec
+from derivation import fail, site_packages
 from driver import driver_variables
 from environment import make_environment
 
@@ -66,7 +67,7 @@ def development_variables(shell: dict[str, Any], root: Path) -> dict[str, str]:
 
 
 def main() -> None:
-    shell = spec()
+    shell = json.loads(sys.argv[1])
     kernels = shell["kernels"]
     single = kernels[0]["folder"] == "."
     variables = {}

@@ -1,4 +1,4 @@
-"""A writable copy of a kernel, and the environment of its release build."""
+"""The environment of a kernel's release build."""
 
 import json
 import os
@@ -7,11 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from derivation import copy_writable, fail
+from derivation import fail
+
+# Both are in the build's folder, which is also its home.
+KERNEL = Path("kernel").absolute()
+CACHE = Path(".cache/kiln").absolute()
 
 
 class Workspace:
-    """Making one copies the kernel into the build's folder, ready for `build_kernel`."""
+    """Making one gets the writable files in `KERNEL` ready for `build_kernel`."""
 
     def __init__(self, spec: Any) -> None:
         if not spec["noarch"] and not Path("/bin/sh").exists():
@@ -20,7 +24,7 @@ class Workspace:
                 "busybox-static and add `sandbox-paths = /bin/sh=/bin/busybox` to nix.conf",
                 "tool-missing",
             )
-        self.root = Path("kernel").absolute()
+        self.root = KERNEL
         self.python = f"{spec['prefixes'][0]}/bin/python"
         self.env = {
             **spec["variables"],
@@ -39,11 +43,10 @@ class Workspace:
             "MAX_JOBS": os.environ.get("NIX_BUILD_CORES", "").lstrip("0"),
             "KILN_MAX_MEMORY": "auto",
         }
-        cache = Path(".cache/kiln/headers")
+        cache = CACHE / "headers"
         cache.mkdir(parents=True)
         for digest, tree in {each["narSha256"]: each["tree"] for each in spec["headers"]}.items():
             (cache / digest).symlink_to(tree)
-        copy_writable(spec["source"], self.root)
         (self.root / "kiln.lock").write_text(json.dumps(spec["lock"]))
         self.run("-P", "-m", "kernel_kiln", "create-pyproject", "--force")
 
