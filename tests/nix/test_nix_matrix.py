@@ -147,8 +147,8 @@ def test_the_outputs_of_kernel_builder_are_there(bare_store, whole, tiny):
     assert "error" not in bare_store.run("nix", "flake", "check", "--no-build", cwd=tiny.root)
 
     def holds(attribute):
-        arguments = bare_store.evaluate(f".#{attribute}.args", tiny.root)
-        (part,) = json.loads(arguments[-1])["parts"]
+        spec = bare_store.evaluate(f".#{attribute}.spec", tiny.root)
+        (part,) = json.loads(spec)["parts"]
         return [name.replace("-cxx11", "").split("-x86")[0] for name in part["variants"]]
 
     assert holds("bundle") == ["torch215-cpu", "torch215-cu132", "torch216-cpu", "torch216-cu132"]
