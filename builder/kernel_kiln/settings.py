@@ -48,6 +48,11 @@ OPTIONS = (
     Option("KILN_NO_TRIM", "no-trim", "use Torch's whole headers", is_switch=True),
     Option("KILN_NO_PCH", "no-pch", "make no precompiled headers", is_switch=True),
     Option("KILN_NO_SPLIT", "no-split", "let nvcc run its own steps", is_switch=True),
+    Option(
+        "KILN_SHARDS",
+        "shards",
+        "share a slow file's kernels among cores: auto (the default), off, or a number of shards",
+    ),
     Option("KILN_EXPLAIN", "explain", "say why each file was compiled, and how", is_switch=True),
     Option("KILN_TRACE", "trace", "write the compiles to this file, for Perfetto"),
     Option("KILN_SHOW_COMMANDS", "show-commands", "print each compiler command", is_switch=True),
@@ -132,6 +137,8 @@ class Settings:
     trim: bool
     precompile: bool
     split_nvcc: bool
+    # None lets each compile decide, and 1 is off.
+    shards: int | None
     explain: bool
     trace: Path | None
     show_commands: bool
@@ -190,6 +197,7 @@ def read_settings(
         trim=not _switch(variables, "KILN_NO_TRIM"),
         precompile=not _switch(variables, "KILN_NO_PCH"),
         split_nvcc=not _switch(variables, "KILN_NO_SPLIT"),
+        shards=_shards(variables),
         explain=_switch(variables, "KILN_EXPLAIN"),
         trace=Path(variables["KILN_TRACE"]).absolute() if "KILN_TRACE" in variables else None,
         show_commands=_switch(variables, "KILN_SHOW_COMMANDS"),
@@ -278,6 +286,13 @@ def _cache(variables: Mapping[str, str]) -> str:
     if variables.get("KILN_CACHE", "").strip().lower() in ("off", "0"):
         return "none"
     return _choice(variables, "KILN_CACHE", ("auto", "ccache", "sccache", "none")) or "auto"
+
+
+def _shards(variables: Mapping[str, str]) -> int | None:
+    value = variables.get("KILN_SHARDS", "auto").strip().lower()
+    if not re.fullmatch(r"auto|off|[0-9]{1,3}", value):
+        raise _bad(variables, "KILN_SHARDS", "use auto, off, or a whole number below 1000")
+    return None if value == "auto" else 1 if value == "off" else max(1, int(value))
 
 
 def _cmake_args(variables: Mapping[str, str]) -> tuple[str, ...]:

@@ -95,8 +95,12 @@ class Objects:
     def files_of(self, target: str) -> list[Path]:
         return list((self.folder.path / "CMakeFiles" / f"{target}.dir").rglob("*.o"))
 
-    def prepare_launchers(self, records: Records) -> None:
+    def prepare_launchers(self, records: Records, queued: Collection[str] = ()) -> None:
         state = self.folder.state
+        storage.discard(state.queue)
+        state.queue.mkdir()
+        for source in queued:
+            records.queue_mark(source).touch()
         memory = self.settings.max_memory
         if memory is None and self.settings.fits_free_memory:
             memory = available_memory()
@@ -127,7 +131,7 @@ class Objects:
         # Debug information holds the folders that it was compiled in.
         place = None if settings.profile == "optimised" else [str(root), str(folder.path)]
         digests = [folder.digests.of(path) for path in unreported]
-        switches = [settings.trim, settings.precompile, settings.split_nvcc]
+        switches = [settings.trim, settings.precompile, settings.split_nvcc, settings.shards == 1]
 
         compilers = dict.fromkeys(LANGUAGES, Compiler(is_nvcc=False, is_gcc=toolchain.cxx.is_gcc))
         if device:
@@ -151,6 +155,8 @@ class Objects:
             trim=settings.trim,
             precompile=settings.precompile and all(host.is_gcc for host in hosts),
             split_nvcc=settings.split_nvcc and settings.nvcc_threads == 1,
+            shards=settings.shards,
+            release=settings.release,
             jobs=plan.jobs,
             memory=None,
             cache=str(toolchain.cache) if toolchain.cache else None,
@@ -190,7 +196,7 @@ class Objects:
                 path.unlink()
             elif not has_same_commands:
                 os.utime(path, ns=(1, 1))
-        self.prepare_launchers(records)
+        self.prepare_launchers(records, stale)
         self.make(target, "compiling", stale)
         self._compiled_graph().remember(True)
         self._limit_header_caches()

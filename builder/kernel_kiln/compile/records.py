@@ -38,6 +38,9 @@ class Context(TypedDict):
     trim: bool
     precompile: bool
     split_nvcc: bool
+    # As in the settings.
+    shards: int | None
+    release: bool
     jobs: int
     memory: int | None
     cache: str | None
@@ -90,6 +93,9 @@ class Records:
 
     def unit_file(self, source: str, kind: UnitFile) -> Path:
         return self.state.unit_file(self.context["backend"], source, kind)
+
+    def queue_mark(self, source: str) -> Path:
+        return self.state.queue / self.unit_file(source, UnitFile.RECORD).stem
 
     def compiler_of(self, source: str) -> Compiler:
         return self.context["compilers"][Path(source).suffix]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from kernel_kiln.compile.records import Records
+from kernel_kiln.compile.time_spent import TimeSpent, describe
 from kernel_kiln.util import BuildState, UnitFile, storage
 
 # Starts the line with which a launcher ends.
@@ -17,6 +18,9 @@ class Strategy(StrEnum):
     CACHE_HIT = "cache hit"
     SCCACHE = "sccache"
     SPLIT = "split nvcc"
+    SHARDED = "sharded kernels"
+    THREADED_PTXAS = "threaded ptxas"
+    REUSED = "reused device code"
     PRECOMPILED = "precompiled header"
     MADE_PRECOMPILED = "made a precompiled header"
 
@@ -34,6 +38,7 @@ class CompileReport(Cost):
     started: float
     ways: list[Strategy]
     fell_back: list[str]
+    time_spent: TimeSpent | None
 
 
 def save_report(records: Records, report: CompileReport) -> None:
@@ -69,6 +74,8 @@ def explain(reports: list[CompileReport]) -> str:
         cost = [f"{report['seconds']:.1f} s", f"{report['peak_bytes'] >> 20} MB", *report["ways"]]
         lines += [f"{report['source']}: {', '.join(cost)}", f"  because {report['why']}"]
         lines += [f"  fell back: {reason}" for reason in report["fell_back"]]
+        if spent := report["time_spent"]:
+            lines += [f"  {line}" for line in describe(spent)]
     hits = sum(Strategy.CACHE_HIT in report["ways"] for report in reports)
     summary = f"{hits} of them cache hits"
     if any(Strategy.SCCACHE in report["ways"] for report in reports):

@@ -30,6 +30,7 @@ class UnitFile(StrEnum):
     CACHE_KEY = "cache-key"  # What ccache and sccache must hash too.
     CACHE_REQUEST = "request"  # From the launcher to its stages below ccache, and back.
     UNSPLITTABLE = "unsplittable"  # Why nvcc must run whole.
+    SLOW = "slow"  # For each architecture, whether its kernels are worth sharding.
     UNTRIMMABLE = "untrimmable"  # Why it needs Torch's whole headers.
     SAME_MEANING = "same-meaning"  # That trimmed headers leave its meaning unchanged.
     PREPROCESSED = "macros"
@@ -64,6 +65,7 @@ class BuildState:
         self.context = path / "context.json"
         self.units = path / "units"
         self.slots = path / "slots"
+        self.queue = path / "queue"
         self.messages = path / "messages"
         self.cache_failed = path / "cache-failed"
         self.cache_miss_script = path / "bin/kiln-cache-miss"
@@ -121,6 +123,7 @@ class UserCache:
         home = environment.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
         self.path = path = Path(home, "kiln")
         self.data_digests = path / "digests"
+        self.device_code = path / "device-code"
         self.header_libraries = path / "headers"
         self.conda_channel = path / "conda-forge.json"
         self.sccache_doubts = path / "sccache-doubts"

@@ -6,14 +6,18 @@ another. Only the known order of steps is taken apart.
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 _KNOWN_ORDER = re.compile(r"(preprocess )+cudafe\+\+ (cicc (ptxas )*)+fatbinary host ")
 _STEERS_STEPS = re.compile(r"--?(keep|save-temps|t$|threads|time|verbose|v$)")
 # nvcc hands its steps to a shell, which would do more with these than split words.
 _SHELL_SYNTAX = re.compile(r"[$`\\|;&<>*?~']")
-_MODULE_ID = "--module_id_file_name"
+MODULE_ID, STUB, LOWERED = "--module_id_file_name", "--stub_file_name", "--gen_device_file_name"
+_OUTPUTS = ("-o", "--gen_c_file_name", MODULE_ID, STUB, LOWERED)
+_NAME_FILES = (*_OUTPUTS, "--include_file_name", "--orig_src_file_name", "--orig_src_path_name")
 
 
 class UnsplittableError(Exception):
@@ -33,6 +37,32 @@ class Step:
 
     def value(self, flag: str) -> str | None:
         return self.words[self.words.index(flag) + 1] if flag in self.words else None
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace") if self.log.exists() else ""
+
+    def options(self) -> list[str]:
+        """Its words, without the program and the names of files."""
+        inputs = [step.value("-o") for step in self.after]
+        return [
+            word
+            for before, word in pairwise(self.words)
+            if before not in _NAME_FILES and word not in inputs
+        ]
+
+    def writing(self, output: Path) -> "Step":
+        words = list(self.words)
+        words[words.index("-o") + 1] = str(output)
+        return replace(self, words=words)
+
+    def writing_apart(self, name: str, *flags: str) -> "Step":
+        """Another run of cicc, whose files do not get in the way of this one's."""
+        log = self.log.with_suffix(f".{name}.log")
+        words = [
+            str(log.with_suffix(f".{before.strip('-')}")) if before in _OUTPUTS else word
+            for before, word in pairwise(["", *self.words])
+        ]
+        return replace(self, words=[*words, *flags], log=log)
 
 
 def require_plain_flags(command: list[str]) -> None:
@@ -60,17 +90,23 @@ class Steps:
         *self.parallel, self.host = steps
         for index, step in enumerate(self.parallel):
             _connect(step, self.parallel[:index])
+        readers = self.of_kind("cudafe++", "cicc")
+        if Counter(first for step in readers for first in step.after) != Counter(
+            self.of_kind("preprocess")
+        ):
+            raise UnsplittableError("its passes do not each preprocess once")
+        # The host's half includes the stub of one architecture.
+        stub = Path(readers[0].value(STUB) or "").name
+        writers = [step for step in readers[1:] if Path(step.value(STUB) or "").name == stub]
+        if len(writers) != 1:
+            raise UnsplittableError("its stub is not known")
+        (self.stub_writer,) = writers
 
     def of_kind(self, *kinds: str) -> list[Step]:
         return [step for step in self.parallel if step.kind in kinds]
 
     def module_id_files(self) -> list[str]:
-        return [step.value(_MODULE_ID) or "" for step in self.of_kind("cicc", "cudafe++")]
-
-    def starting_order(self) -> list[Step]:
-        """The host's parse comes first, as in nvcc, so that a mistake shows as early."""
-        host, device = self.of_kind("cudafe++")[0], self.of_kind("cicc")[0]
-        return list(dict.fromkeys([*host.after, host, *device.after, device, *self.parallel]))
+        return [step.value(MODULE_ID) or "" for step in self.of_kind("cicc", "cudafe++")]
 
 
 def _read_step(text: str, log: Path) -> Step:
@@ -90,9 +126,9 @@ def _connect(step: Step, earlier: list[Step]) -> None:
         step.words += ["-MD", "-MF", str(step.depfile)]
     else:
         step.after = [other for other in earlier if other.value("-o") in step.words]
-        if not step.after or (step.kind != "ptxas" and _MODULE_ID not in step.words):
+        if not step.after or (step.kind != "ptxas" and MODULE_ID not in step.words):
             raise UnsplittableError(f"the inputs of {step.kind} are not known")
     # cicc would wait for the id that cudafe++ writes. It can work out the same one itself.
     if step.kind == "cicc":
-        step.words[step.words.index(_MODULE_ID) + 1] = str(step.log.with_suffix(".id"))
+        step.words[step.words.index(MODULE_ID) + 1] = str(step.log.with_suffix(".id"))
         step.words.insert(1, "--gen_module_id_file")

@@ -4,9 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from kernel_kiln.compile.launcher import precompile, split
+from kernel_kiln.compile.launcher import precompile
 from kernel_kiln.compile.launcher.compiler import full_command
 from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
+from kernel_kiln.compile.launcher.split import stage as split
 from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.util import Diagnostic, UnitFile, UserCache, storage
@@ -89,6 +90,7 @@ def _through_ccache(job: Job, ccache: str, request: Request) -> Result:
             strategies=tuple(map(Strategy, reply["strategies"])),
             fallbacks=tuple(reply["fallbacks"]),
             inputs_changed=reply["inputs_changed"],
+            time_spent=reply["time_spent"],
         )
     return _without_receipt(result)
 

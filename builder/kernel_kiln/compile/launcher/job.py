@@ -12,6 +12,7 @@ from kernel_kiln.compile.inputs import Inputs, find_inputs
 from kernel_kiln.compile.launcher.slots import Slots
 from kernel_kiln.compile.records import Records
 from kernel_kiln.compile.reports import Strategy, expected_cost
+from kernel_kiln.compile.time_spent import TimeSpent
 from kernel_kiln.cxx.compiler_output import was_killed
 from kernel_kiln.cxx.depfiles import read_depfile
 from kernel_kiln.cxx.includes import SourceText
@@ -40,6 +41,7 @@ class Result(NamedTuple):
     # With trimmed headers: their hash, and the files that they were cut from.
     trimmed_hash: str = ""
     more_inputs: tuple[str, ...] = ()
+    time_spent: TimeSpent | None = None
 
     @property
     def was_killed(self) -> bool:
@@ -93,8 +95,7 @@ class Job:
     @cached_property
     def slots(self) -> Slots:
         context, cost = self.records.context, expected_cost(self.records, self.source)
-        folder = self.records.state.slots
-        return Slots(folder, context["jobs"], context["memory"], cost["peak_bytes"])
+        return Slots(self.records.state, context["jobs"], context["memory"], cost["peak_bytes"])
 
     @cached_property
     def environment(self) -> dict[str, str]:

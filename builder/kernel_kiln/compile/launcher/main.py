@@ -21,6 +21,7 @@ def launch(folder: Path, arguments: list[str]) -> int:
     """Carry out one compile command of CMake's."""
     records = Records.of_folder(folder)
     source, command, outputs = split_command(arguments, records.context["root"])
+    records.queue_mark(source).unlink(missing_ok=True)
     status = _bring_up_to_date(records, source, command, folder / outputs["-o"])
     # Kiln tracks the headers itself, so the build tool gets an empty list.
     if status == 0 and "-MF" in outputs:
@@ -64,6 +65,7 @@ def _bring_up_to_date(records: Records, source: str, command: list[str], target:
         peak_bytes=resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024,
         ways=list(result.strategies),
         fell_back=list(result.fallbacks),
+        time_spent=result.time_spent,
     )
     save_report(records, report)
     print(f"{COMPILED}{source} ({seconds:.1f} s)")

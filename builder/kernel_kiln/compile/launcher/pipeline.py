@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from kernel_kiln.compile.launcher import cache, precompile, split
+from kernel_kiln.compile.launcher import cache, precompile
 from kernel_kiln.compile.launcher.compiler import compile_plainly
 from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
+from kernel_kiln.compile.launcher.split import stage as split
 from kernel_kiln.compile.launcher.trim import stage as trim
 
 

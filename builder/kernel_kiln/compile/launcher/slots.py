@@ -1,23 +1,29 @@
 """Share cores and memory among the launchers of one build.
 
 A job holds a lock on a slot's file, in which it has written the memory that it expects to use.
-The lock ends with the process, so no crash can leak a slot.
+The lock ends with the process, so no crash can leak a slot. A job that could use more cores holds
+the lock on one more file, with its number of kernels.
 """
 
 import fcntl
+import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+from kernel_kiln.util import BuildState
 
 POLL_SECONDS = 0.05
 
 
 class Slots:
-    def __init__(self, folder: Path, count: int, memory: int | None, expected: int) -> None:
+    def __init__(self, state: BuildState, count: int, memory: int | None, expected: int) -> None:
         """`memory` is what all jobs may use together, and `expected` what this one will."""
+        folder = self._folder = state.slots
         folder.mkdir(exist_ok=True)
+        self._queue = state.queue
         self._paths = [folder / str(index) for index in range(count)]
         self._gate = folder / "gate"
         self._memory, self._expected = memory, expected
@@ -33,6 +39,28 @@ class Slots:
         """Take a slot only if it is free and no job is waiting for one."""
         with self._gate.open("a") as gate:
             return self._claim() if try_lock(gate) else None
+
+    def has_queue(self) -> bool:
+        """Whether the build has sources that it has yet to start."""
+        return any(self._queue.glob("*"))
+
+    @contextmanager
+    def want_cores(self, name: str, kernels: int) -> Iterator[Callable[[], int]]:
+        """Yield a function for this job's fair number of slots, among all that want more."""
+
+        def share() -> int:
+            wishes = [wish for path in self._folder.glob("wish-*") if (wish := _held_number(path))]
+            spare = len(self._paths) - len(wishes)
+            return 1 + round(spare * kernels / sum(wishes)) if kernels and spare > 0 else 1
+
+        path = self._folder / f"wish-{os.getpid()}-{name}"
+        with path.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(kernels, file=file, flush=True)
+            try:
+                yield share
+            finally:
+                path.unlink()
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -68,6 +96,16 @@ class Slots:
         free.write(str(self._expected))
         free.flush()
         return free
+
+
+def _held_number(path: Path) -> int:
+    """0 if the process that wrote it has ended."""
+    with suppress(FileNotFoundError), path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(file.read() or 0)
+    return 0
 
 
 def try_lock(file: IO[str]) -> bool:

@@ -1,0 +1,1 @@
+"""Run the steps of nvcc side by side, and share the slow ones among cores."""

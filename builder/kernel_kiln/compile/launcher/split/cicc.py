@@ -1,0 +1,178 @@
+"""Make one architecture's PTX: by one run of cicc, by shards, or from a release's store.
+
+How slow a file is shows only as it compiles. So cicc starts as nvcc would start it, and shards race
+it on cores that would be idle. Only a file that was slow last time goes straight to its shards.
+"""
+
+import asyncio
+import time
+from typing import TypedDict
+
+from kernel_kiln.backends.cuda.shards import UnshardableError
+from kernel_kiln.backends.cuda.shards.lowered import count_kernels
+from kernel_kiln.backends.cuda.steps import LOWERED, MODULE_ID, STUB, Step, UnsplittableError
+from kernel_kiln.compile.launcher.split.cores import Urgency
+from kernel_kiln.compile.launcher.split.runner import Runner, all_of, in_background
+from kernel_kiln.compile.launcher.split.shards import Shards
+from kernel_kiln.compile.launcher.split.store import Store
+from kernel_kiln.compile.reports import Strategy
+from kernel_kiln.util import UnitFile, storage
+
+_POLL_SECONDS = 0.1
+# Every shard repeats the front end. They pay if the rest takes this many times as long.
+_SLOW_RATIO, _SLOW_SECONDS = 2.5, 2
+# A file with more kernels than this is likely to be slow, and its shards start sooner.
+_MANY_KERNELS = 128
+# Debug information, relocatable code and nvcc's own splitting.
+_UNUSUAL = ("-g", "-generate-line-info", "--device-c", "-olto", "-lto", "-split-compile")
+
+
+class _History(TypedDict):
+    # The number of kernels if the last compile was slow, and else 0.
+    slow_kernels: int
+    was_refused: bool
+
+
+class Cicc:
+    def __init__(self, runner: Runner, step: Step) -> None:
+        self._runner, self.step = runner, step
+        job, context = runner.job, runner.job.records.context
+        self._plain = step.writing_apart("plain")
+        # The survey stops after the front end. It gives the stub, the diagnostics and the
+        # intermediate code of the unchanged source, which a run that is cut short would not.
+        self._survey = step.writing_apart("survey", "-lto")
+        self._surveyed = asyncio.Lock()
+        self._survey_seconds = 0.0
+        self._store = Store(runner, step, runner.file(self._survey))
+        self._is_usual = not any(word.startswith(_UNUSUAL) for word in step.words)
+        # A release never depends on a race.
+        self._may_shard = self._is_usual and context["shards"] != 1 and not context["release"]
+        past = job.file(UnitFile.SLOW).with_suffix(f".{step.value('-arch')}.{UnitFile.SLOW}")
+        self._memo = storage.Memo[_History](past, [context["key"], job.command])
+        self._history = self._memo.recall() or _History(slow_kernels=0, was_refused=False)
+        self._kernels, self._front_end_seconds = 0, 0.0
+        self._is_worth_storing = False
+        # Set once the stub is written, if the device code will take long after that.
+        self.has_slow_code = asyncio.Event()
+
+    async def run(self) -> None:
+        async with self._runner.cores.one():
+            for step in self.step.after:
+                await self._runner.run(step)
+        if not (await self._fetch() or await self._shard_at_once()):
+            await self._race()
+        self._memo.remember(self._history)
+
+    async def store(self) -> None:
+        if self._is_worth_storing and self._store.is_used and self._is_usual:
+            await self._run_survey(Urgency.NEEDED)
+            # The front end's messages will be the next build's own.
+            self._store.keep(log=_new_lines(self.step.output(), self._survey.output()).encode())
+
+    async def _fetch(self) -> bool:
+        if not self._store.may_have():
+            return False
+        await self._run_survey(Urgency.NEEDED)
+        if not self._store.fetch():
+            return False
+        self._set_log(self.step.output())
+        return True
+
+    async def _shard_at_once(self) -> bool:
+        forced, kernels = self._runner.job.records.context["shards"], self._history["slow_kernels"]
+        if not (self._may_shard and (forced or (kernels and not self._history["was_refused"]))):
+            return False
+        with self._runner.job.slots.want_cores(self.step.log.name, kernels) as share:
+            # Let the other slow files of this build say that they want cores too.
+            await asyncio.sleep(2 * _POLL_SECONDS)
+            count = forced or min(share(), kernels, 2 * max(1, self._runner.cores.count_idle()))
+            return count > 1 and await self._run_shards(count, Urgency.NEEDED)
+
+    async def _race(self) -> None:
+        async with in_background(self._run_plain()) as plain, in_background(self._help()) as helper:
+            await asyncio.wait([plain, helper], return_when=asyncio.FIRST_COMPLETED)
+            # If the help fails, the plain run will say why.
+            if not (helper.done() and not helper.exception() and helper.result()):
+                await plain
+
+    async def _run_plain(self) -> None:
+        async with self._runner.cores.one():
+            started = time.monotonic()
+            async with in_background(self._watch_front_end(started)):
+                rest = await self._runner.run(self._plain) - self._front_end_seconds
+        is_slow = self._kernels > 0 and rest > _SLOW_SECONDS
+        is_slow = is_slow and rest > _SLOW_RATIO * self._front_end_seconds
+        self._history["slow_kernels"] = self._kernels if is_slow else 0
+        self._is_worth_storing = is_slow
+        self._publish_stub(self._plain)
+        self._runner.file(self._plain).replace(self._runner.file(self.step))
+        self._plain.log.replace(self.step.log)
+
+    async def _watch_front_end(self, started: float) -> None:
+        """It has ended when it opens the stub."""
+        while not self._runner.file(self._plain, STUB).exists():
+            await asyncio.sleep(_POLL_SECONDS)
+        self._front_end_seconds = time.monotonic() - started
+        self._kernels = count_kernels(self._runner.file(self._plain, LOWERED).read_bytes())
+
+    async def _help(self) -> bool:
+        """Use idle cores while the plain run goes on. Return whether the PTX is made."""
+        if not self._is_usual:
+            return False
+        while not self._kernels:
+            await asyncio.sleep(_POLL_SECONDS)
+        weight = self._kernels if self._may_shard else 0
+        with self._runner.job.slots.want_cores(self.step.log.name, weight) as share:
+            patience = self._front_end_seconds * min(1, _MANY_KERNELS / self._kernels)
+            await asyncio.sleep(max(1, patience))
+            async with in_background(self._run_survey(Urgency.OPTIONAL)) as survey:
+                while self._may_shard:
+                    await asyncio.sleep(_POLL_SECONDS)
+                    # The plain run has one core of the share.
+                    count = min(share() - 1, self._kernels, 2 * self._runner.cores.count_idle())
+                    if count > 1:
+                        return await self._run_shards(count, Urgency.OPTIONAL)
+                await survey
+        return False
+
+    async def _run_shards(self, count: int, urgency: Urgency) -> bool:
+        shards = Shards(self._runner, self.step, count)
+        try:
+            await all_of(self._run_survey(urgency), shards.compile(urgency))
+            shards.merge(self._runner.file(self._survey, LOWERED), self._runner.file(self.step))
+        except UnshardableError as error:
+            self._runner.fallbacks.append(f"one run of cicc compiled all kernels: {error}")
+            self._history["was_refused"] = True
+            return False
+        is_slow = shards.seconds - count * self._survey_seconds > self._survey_seconds
+        self._history = _History(slow_kernels=shards.kernels if is_slow else 0, was_refused=False)
+        self._set_log(shards.output())
+        self._runner.strategies.add(Strategy.SHARDED)
+        return True
+
+    async def _run_survey(self, urgency: Urgency) -> None:
+        """At most once."""
+        async with self._surveyed:
+            if not self._survey_seconds:
+                async with self._runner.cores.one(urgency):
+                    self._survey_seconds = await self._runner.run(self._survey)
+                self._publish_stub(self._survey)
+                self.has_slow_code.set()
+
+    def _publish_stub(self, run: Step) -> None:
+        """The host compiler may be reading the first one already."""
+        for flag in (STUB, MODULE_ID):
+            written, wanted = self._runner.file(run, flag), self._runner.file(self.step, flag)
+            if not wanted.exists():
+                written.replace(wanted)
+            elif wanted.read_bytes() != written.read_bytes():
+                raise UnsplittableError("two runs of cicc wrote different stubs")
+
+    def _set_log(self, later_messages: str) -> None:
+        first = self._survey.output()
+        self.step.log.write_text(first + _new_lines(later_messages, first))
+
+
+def _new_lines(text: str, known: str) -> str:
+    seen = set(known.splitlines())
+    return "".join(f"{line}\n" for line in dict.fromkeys(text.splitlines()) if line not in seen)

@@ -1,0 +1,74 @@
+"""Keep a release's device code by its content, for the same kernel's build with another Torch.
+
+An entry is what one step wrote. Its key is a hash of the program, its options and its input: the
+PTX for ptxas, and for cicc the intermediate code that its front end makes of the source.
+"""
+
+import hashlib
+import io
+import re
+import zipfile
+import zlib
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from shutil import which
+
+from kernel_kiln.backends.cuda.steps import Step
+from kernel_kiln.compile.launcher.split.runner import Runner
+from kernel_kiln.compile.reports import Strategy
+from kernel_kiln.util import UserCache, storage
+
+# Only the front end reads it, and Torch's releases differ in it.
+_STANDARD = re.compile(r"--c\+\+\d+")
+
+
+class Store:
+    def __init__(self, runner: Runner, step: Step, content: Path) -> None:
+        self._runner, self._step, self._content = runner, step, content
+        self._folder = UserCache(runner.env).device_code
+        self.is_used = runner.job.records.context["release"] and step.value("-o") is not None
+
+    def may_have(self) -> bool:
+        """Whether it holds anything for this text of the source. `content` need not exist yet."""
+        return self.is_used and any(self._folder.glob(f"{self._prefix}-*"))
+
+    def fetch(self) -> bool:
+        if not self.may_have():
+            return False
+        try:
+            with zipfile.ZipFile(self._entry()) as entry:
+                self._runner.file(self._step).write_bytes(entry.read("output"))
+                self._step.log.write_bytes(entry.read("log"))
+        except (OSError, zipfile.BadZipFile, zlib.error, KeyError):
+            return False
+        with suppress(OSError):
+            self._entry().touch()
+        self._runner.strategies.add(Strategy.REUSED)
+        return True
+
+    def keep(self, log: bytes | None = None) -> None:
+        if not self.is_used:
+            return
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as entry:
+            entry.writestr("output", self._runner.file(self._step).read_bytes())
+            entry.writestr("log", self._step.log.read_bytes() if log is None else log)
+        # Without a cache folder, the next build only takes longer.
+        with suppress(OSError):
+            storage.write_atomically(self._entry(), archive.getvalue())
+
+    def _entry(self) -> Path:
+        with self._content.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        return self._folder / f"{self._prefix}-{digest}"
+
+    @cached_property
+    def _prefix(self) -> str:
+        job, env = self._runner.job, self._runner.env
+        tools = [Path(which(self._step.words[0], path=env.get("PATH")) or "")]
+        tools += Path(env.get("NVVMIR_LIBRARY_DIR", "/nowhere")).glob("*.bc")
+        options = [word for word in self._step.options() if not _STANDARD.fullmatch(word)]
+        settings = [job.records.context["shards"] == 1, [job.records.digests.of(t) for t in tools]]
+        own_text = sorted(job.text.files.values())
+        return storage.fingerprint([job.source, own_text, options, settings])[:32]
