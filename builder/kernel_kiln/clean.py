@@ -1,11 +1,12 @@
-"""Remove what Kiln's builds left in a project, and nothing else."""
+"""Remove what Kiln's builds left in a project and in the cache, and nothing else."""
 
 import shutil
 from pathlib import Path
 
+from kernel_kiln.compile.caches import shared_entries_of
 from kernel_kiln.compile.cmake.ownership import foreign_entries, is_our_link, is_ours
 from kernel_kiln.project.build_lock import locked
-from kernel_kiln.util import STATE_FOLDER, KilnError, some_of, warn
+from kernel_kiln.util import STATE_FOLDER, BuildState, KilnError, some_of, warn
 from kernel_kiln.util.storage import discard
 from kernel_kiln.variant.install import STAGING, remove_variant
 from kernel_kiln.variant.ownership import foreign_files, is_development_build
@@ -29,6 +30,7 @@ def clean(root: Path, *, force: bool = False) -> list[Path]:
     with locked(root):
         for folder in filter(is_ours, sorted(root.glob("_cmake_build*"))):
             if may_remove(folder, foreign_entries(folder)):
+                removed += _remove_shared_entries(folder)
                 _remove_cmake_folder(folder)
                 removed.append(folder)
         for variant in filter(is_development_build, sorted(root.glob("build/*"))):
@@ -42,6 +44,14 @@ def clean(root: Path, *, force: bool = False) -> list[Path]:
             link.unlink()
             removed.append(link)
     return sorted(removed)
+
+
+def _remove_shared_entries(folder: Path) -> list[Path]:
+    """Those of the user's cache that this folder's builds made or used."""
+    entries = {e for path in (folder, folder / "cpu") for e in shared_entries_of(BuildState(path))}
+    for entry in entries:
+        discard(entry)
+    return list(entries)
 
 
 def _remove_cmake_folder(folder: Path) -> None:

@@ -43,7 +43,7 @@ OPTIONS = (
     Option(
         "KILN_CACHE_SIZE",
         "cache-size",
-        "limit on a build folder's precompiled and trimmed headers (default: 2G)",
+        "limit on the precompiled headers and device code that Kiln keeps (default: 2G)",
     ),
     Option("KILN_NO_TRIM", "no-trim", "use Torch's whole headers", is_switch=True),
     Option("KILN_NO_PCH", "no-pch", "make no precompiled headers", is_switch=True),

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,9 +11,11 @@ from typing import TYPE_CHECKING
 
 from kernel_kiln import __version__
 from kernel_kiln.backends.discover import Toolchain
+from kernel_kiln.compile import caches
 from kernel_kiln.compile.cmake.additions import objects_target
 from kernel_kiln.compile.cmake.data import first_order
 from kernel_kiln.compile.cmake.folder import CMakeFolder
+from kernel_kiln.compile.guesses import guess_seconds
 from kernel_kiln.compile.progress import Progress, run_build_tool
 from kernel_kiln.compile.records import (
     Compiler,
@@ -26,13 +27,13 @@ from kernel_kiln.compile.records import (
 )
 from kernel_kiln.compile.reports import expected_cost
 from kernel_kiln.cxx.flags import split_words
-from kernel_kiln.plan.planner import Plan
+from kernel_kiln.plan.planner import Plan, Unit
 from kernel_kiln.platforms import DEVICE_LANGUAGES
 from kernel_kiln.project.files import list_headers
 from kernel_kiln.project.model import LANGUAGES, Project
 from kernel_kiln.settings import COMPILER_VARIABLES, Settings
 from kernel_kiln.toolchain.torch import TORCH_FOLDERS
-from kernel_kiln.util import KilnError, resources, say, storage
+from kernel_kiln.util import KilnError, UnitFile, resources, say, storage
 from kernel_kiln.util.capacity import available_memory
 
 if TYPE_CHECKING:
@@ -199,7 +200,7 @@ class Objects:
         self.prepare_launchers(records, stale)
         self.make(target, "compiling", stale)
         self._compiled_graph().remember(True)
-        self._limit_header_caches()
+        caches.trim_to(self.settings.cache_size, self.folder.state)
 
     def _with_new_commands(self, fresh: list[Record]) -> list[str]:
         """For the count on the screen. The launchers decide by themselves."""
@@ -214,21 +215,22 @@ class Objects:
 
     def _start_longest_first(self, records: Records, stale: list[str]) -> None:
         """The build tool goes by the order of CMake's sources."""
-        if len(stale) <= self.plan.jobs:
+        jobs = self.plan.jobs
+        if len(stale) <= jobs:
             return
-        seconds = [expected_cost(records, unit.source)["seconds"] for unit in self.plan.units]
+        # If all GPU sources can start at once, their order does not matter.
+        is_crowded = sum(u.is_device_code and u.source in stale for u in self.plan.units) > jobs
+
+        def expected(unit: Unit) -> float:
+            is_new = not records.unit_file(unit.source, UnitFile.COST).exists()
+            if is_crowded and is_new and unit.is_device_code:
+                return guess_seconds(self.folder.root, unit)
+            return expected_cost(records, unit.source)["seconds"]
+
+        seconds = list(map(expected, self.plan.units))
         order = sorted(range(len(seconds)), key=lambda index: -seconds[index])
         is_default = order == first_order(self.plan)
         self.folder.set_order([] if is_default else order, self.toolchain, self.settings)
-
-    def _limit_header_caches(self) -> None:
-        """Drop the entries that were used longest ago, until the rest fit the limit."""
-        state, room = self.folder.state, self.settings.cache_size
-        entries = [*state.precompiled.glob("*"), *state.trimmed.glob("*")]
-        for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime_ns, reverse=True):
-            room -= sum(path.stat().st_size for path in entry.rglob("*"))
-            if room < 0:
-                shutil.rmtree(entry)
 
 
 def _both_spellings(folders: list[Path]) -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.compile.cmake.folder import CMakeFolder
 from kernel_kiln.cxx.flags import for_preprocessing
-from kernel_kiln.cxx.includes import SourceText
+from kernel_kiln.cxx.includes import SourceText, unconditional_includes
 from kernel_kiln.cxx.lexer import code_only, without_comments
 from kernel_kiln.cxx.preprocessed import pieces
 from kernel_kiln.plan.planner import Plan, Unit
@@ -22,6 +22,7 @@ from kernel_kiln.settings import COMPILER_VARIABLES, Settings
 from kernel_kiln.util import process, storage
 
 _WORDS = (b"pybind", b"PYBIND11_MODULE", b"torch/extension.h", b"python")
+_EXTENSION = "torch/extension.h"
 _MENTION = re.compile(
     r"include[\s\"<=]*\S*(?:pybind|torch/extension\.h|torch/\S*python)|\bPYBIND11_MODULE\b"
 )
@@ -49,10 +50,12 @@ def pybind11_source(
     digest_of, real_path = cache(folder.digests.of), cache(os.path.realpath)
 
     def decide(unit: Unit, command: list[str]) -> _Answer:
-        reached = SourceText(root, unit.source, list(unit.flags)).files
-        files = {path: digest_of(path) for path in reached}
+        text = SourceText(root, unit.source, list(unit.flags))
+        files = {path: digest_of(path) for path in text.files}
         if not _is_in_flags(unit) and suspects.isdisjoint(map(real_path, files)):
             return False, files
+        if _surely_has_pybind11(text, root / unit.source, command):
+            return True, files
         answer, read = _preprocess(command, root, folder.environment(settings))
         # Flags such as -include and -isystem bring headers that no text leads to.
         return answer, files | {path: digest_of(path) for path in _own(read, plan, toolchain)}
@@ -74,6 +77,14 @@ def pybind11_source(
         if answer:
             return unit.source
     return None
+
+
+def _surely_has_pybind11(text: SourceText, source: Path, command: list[str]) -> bool:
+    """Preprocessing Torch's whole headers takes seconds, and the commonest case is plain."""
+    includes = unconditional_includes(source.read_text(errors="replace"))
+    mentions = [word for word in (*command, *text.files.values()) if "Py_LIMITED_API" in word]
+    # Only Kiln's own definition. A source that undoes it gets Python's whole API by itself.
+    return _EXTENSION in includes and _EXTENSION in text.foreign and len(mentions) == 1
 
 
 def _is_in_flags(unit: Unit) -> bool:

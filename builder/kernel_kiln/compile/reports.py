@@ -22,6 +22,7 @@ class Strategy(StrEnum):
     THREADED_PTXAS = "threaded ptxas"
     REUSED = "reused device code"
     PRECOMPILED = "precompiled header"
+    SHARED_PRECOMPILED = "shared precompiled header"
     MADE_PRECOMPILED = "made a precompiled header"
 
 

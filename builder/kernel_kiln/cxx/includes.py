@@ -11,7 +11,8 @@ from kernel_kiln.cxx.lexer import blank_comments, code_only, without_comments
 from kernel_kiln.util import resources
 from kernel_kiln.util.paths import can_normalise
 
-_REGISTRATION = str(resources.CMAKE / "include/torch-ext/registration.h")
+_KILN_HEADERS = f"{resources.CMAKE}/include/"
+_REGISTRATION = f"{_KILN_HEADERS}torch-ext/registration.h"
 _INCLUDE = re.compile(r'(?mx)^[ \t]* \# [ \t]* include [ \t]* (?P<mark>["<])(?P<name>[^">\n]+)[">]')
 _CONDITION = re.compile(r"(?mx) ^[ \t]* \# [ \t]* (?:if|ifdef|ifndef|elif)\b (?P<expression>.*)")
 _INCLUDE_GUARD = r"\w+_(?:H|HPP|CUH)_*"
@@ -95,18 +96,24 @@ class SourceText:
     @cached_property
     def code(self) -> str:
         """Without includes and literals: only the names that the compiler looks up."""
-        own = [text for path, text in self.files.items() if path != _REGISTRATION]
+        own = [text for path, text in self.files.items() if not path.startswith(_KILN_HEADERS)]
         return code_only(_INCLUDE.sub("", "\n".join([*own, *self._macros])))
 
     def tested_macros(self) -> list[str]:
         """The names in `#if` lines whose values may come from a header."""
         return sorted(_changeable_names(" ".join(_CONDITION.findall(self.code))))
 
-    def preamble(self) -> str:
-        """The foreign includes that come before anything that could change their meaning."""
+    def preamble(self, until: Callable[[str], list[str] | None] = lambda _: None) -> str:
+        """The foreign includes that come before anything that could change their meaning.
+
+        If `until` gives a list for a header, the result ends with those in that header's place.
+        """
         lines = []
         for line in self._leading_lines(self._source, ()):
             if line is None:
+                break
+            if (includes := includes_in(line)) and (last := until(includes[0].name)) is not None:
+                lines += [f"#include <{name}>" for name in last]
                 break
             lines.append(line)
         lines += ["#endif"] * sum(map(_nesting, lines))

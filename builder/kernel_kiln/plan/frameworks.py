@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_kiln.backends.discover import Toolchain
-from kernel_kiln.plan.ops_name import TORCH_MACRO, TVM_FFI_MACRO
+from kernel_kiln.plan.ops_name import TORCH_MACRO, TVM_FFI_MACRO, WRAPPERS
 from kernel_kiln.project.model import Project
 from kernel_kiln.toolchain.free_threading import is_free_threaded
 from kernel_kiln.toolchain.tvm_ffi import TvmFfi
@@ -63,7 +63,7 @@ def _torch(project: Project, toolchain: Toolchain) -> Framework:
         library_suffix=".abi3.so",
         root=torch.root,
         standard=20 if torch.version >= (2, 12) else 17,
-        include=(*torch.include_folders, python),
+        include=(WRAPPERS, *torch.include_folders, python),
         defines=tuple(defines),
         libraries=tuple(libraries.values()),
         core_library=torch.core_library,

@@ -1,22 +1,26 @@
 """Keep the op namespace off the command lines, so that a new id recompiles nothing.
 
 `registration.h` reads the name from a symbol that is defined at link time, and `stamp.cpp` gives
-a pybind11 module its name. A source that uses the name's macro in any other way is compiled a
-second time, with the real name.
+a pybind11 module its name. Kiln's wrappers of Torch's `library.h` do the same for Torch's own
+macros. A source that uses the name's macro in any other way is compiled again, with the real name.
 """
 
 import re
 from collections.abc import Collection
 
 from kernel_kiln.cxx.lexer import COMMENT_OR_LITERAL
+from kernel_kiln.util import resources
 
 TORCH_MACRO, TVM_FFI_MACRO = "TORCH_EXTENSION_NAME", "TVM_FFI_EXTENSION_NAME"
 PLACEHOLDER = "kiln_deferred_name"
 
 _REGISTRATION = r"(?:(?:STABLE_)?TORCH_LIBRARY(?:_IMPL)?_EXPAND|REGISTER_EXTENSION|PYBIND11_MODULE)"
-# The name as the first argument of one of those macros.
-_HANDLED_USE = rf"\b{_REGISTRATION}\s*\(\s*{TORCH_MACRO}\s*[,)]"
-_OWN_REGISTRATION = rf"#\s*define\s+{_REGISTRATION}\b"
+WRAPPERS = resources.CMAKE / "include/wrappers"
+# Each of these is handled only in a source that did read its wrapper.
+_WRAPPED = {
+    f"{WRAPPERS}/torch/library.h": r"TORCH_LIBRARY_(?:FRAGMENT|IMPL)",
+    f"{WRAPPERS}/torch/csrc/stable/library.h": r"STABLE_TORCH_LIBRARY_(?:FRAGMENT|IMPL)",
+}
 
 
 def name_flag(macro: str, name: str = PLACEHOLDER) -> str:
@@ -28,8 +32,10 @@ def deferred_macro(command: Collection[str]) -> str | None:
     return next((m for m in (TORCH_MACRO, TVM_FFI_MACRO) if name_flag(m) in command), None)
 
 
-def needs_real_name(flags: Collection[str], texts: Collection[str]) -> bool:
-    """Decide from a unit's flags and the text of its own sources. When in doubt, say yes."""
+def needs_real_name(
+    flags: Collection[str], texts: Collection[str], read: Collection[str] = ()
+) -> bool:
+    """Decide from a unit's flags, its own texts and the files that it read. In doubt, say yes."""
     macro = deferred_macro(flags)
     if not macro or any(macro in flag and flag != name_flag(macro) for flag in flags):
         return True
@@ -38,7 +44,12 @@ def needs_real_name(flags: Collection[str], texts: Collection[str]) -> bool:
     code = "\n".join(COMMENT_OR_LITERAL.sub(_drop_if_sure_comment, text) for text in texts)
     if macro not in code:
         return False
-    return bool(re.search(_OWN_REGISTRATION, code)) or macro in re.sub(_HANDLED_USE, "", code)
+    handled = "|".join(
+        [_REGISTRATION, *(names for path, names in _WRAPPED.items() if path in read)]
+    )
+    if re.search(rf"#\s*define\s+(?:{handled})\b", code):
+        return True
+    return macro in re.sub(rf"\b(?:{handled})\s*\(\s*{TORCH_MACRO}\s*[,)]", "", code)
 
 
 def _drop_if_sure_comment(found: re.Match[str]) -> str:

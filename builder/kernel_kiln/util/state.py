@@ -70,6 +70,7 @@ class BuildState:
         self.cache_failed = path / "cache-failed"
         self.cache_miss_script = path / "bin/kiln-cache-miss"
         self.precompiled = path / "precompiled"
+        self.shared_entries = path / "shared"
         self.trimmed = path / "trimmed"
         # For linking.
         self.module_source = path / "module.cpp"
@@ -109,6 +110,7 @@ class PrecompiledFiles:
         self.folder = folder
         self.header = folder / "kiln-preamble.h"
         self.compiled = folder / "kiln-preamble.h.gch"
+        self.partial = folder / "partial"
         self.record = folder / "inputs.json"
         self.depfile = folder / "d"
         self.log = folder / "log"
@@ -123,6 +125,7 @@ class UserCache:
         home = environment.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
         self.path = path = Path(home, "kiln")
         self.data_digests = path / "digests"
+        self.precompiled = path / "precompiled"
         self.device_code = path / "device-code"
         self.header_libraries = path / "headers"
         self.conda_channel = path / "conda-forge.json"

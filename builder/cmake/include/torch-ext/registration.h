@@ -8,6 +8,8 @@
 
 #include <Python.h>
 
+#include "../kiln_register.h"
+
 #define _CONCAT(A, B) A##B
 #define CONCAT(A, B) _CONCAT(A, B)
 #define _STRINGIFY(A) #A
@@ -22,10 +24,7 @@
 #define REGISTER_EXTENSION(NAME) KILN_CHOOSE(NAME, KILN_MODULE)(NAME)
 
 // Gives KILN_DEFERRED_<MACRO> if NAME is the placeholder, and MACRO otherwise.
-#define KILN_CHOOSE(NAME, MACRO) KILN_SECOND(KILN_PROBE_##NAME(KILN_DEFERRED_##MACRO), MACRO, ~)
-#define KILN_PROBE_kiln_deferred_name(DEFERRED) ~, DEFERRED
-#define KILN_SECOND(...) KILN_SECOND_OF(__VA_ARGS__)
-#define KILN_SECOND_OF(FIRST, SECOND, ...) SECOND
+#define KILN_CHOOSE(NAME, MACRO) KILN_IF_DEFERRED(NAME, KILN_DEFERRED_##MACRO, MACRO)
 
 #define KILN_MODULE(NAME)                                                                   \
   PyMODINIT_FUNC PyInit_##NAME() {                                                          \
@@ -36,33 +35,9 @@
 // The file that defines the name defines the module too.
 #define KILN_DEFERRED_KILN_MODULE(NAME)
 
-extern "C" __attribute__((visibility("hidden"))) const char kiln_ops_name[];
-
-namespace kiln_detail {
-template <typename Library>
-struct Registration {
-  template <typename... Arguments>
-  Registration(void (*fill)(Library&), Arguments... arguments) : library(arguments...) {
-    fill(library);
-  }
-  Library library;
-};
-}  // namespace kiln_detail
-
-#define KILN_REGISTER(LIBRARY, KIND, KEY, M) \
-  KILN_REGISTER_AS(CONCAT(kiln_register_, __COUNTER__), LIBRARY, KIND, KEY, M)
-#define KILN_REGISTER_AS(FILL, LIBRARY, KIND, KEY, M)                                  \
-  static void FILL(LIBRARY&);                                                          \
-  static const ::kiln_detail::Registration<LIBRARY> CONCAT(FILL, _library)(            \
-      &FILL, LIBRARY::Kind::KIND, kiln_ops_name, KEY, __FILE__, uint32_t{__LINE__});   \
-  void FILL(LIBRARY& M)
-
-#define KILN_DEFERRED_TORCH_LIBRARY(NAME, M) KILN_REGISTER(::torch::Library, DEF, ::std::nullopt, M)
-#define KILN_DEFERRED_TORCH_LIBRARY_IMPL(NAME, DEVICE, M) \
-  KILN_REGISTER(::torch::Library, IMPL, ::std::make_optional(::c10::DispatchKey::DEVICE), M)
-#define KILN_DEFERRED_STABLE_TORCH_LIBRARY(NAME, M) \
-  KILN_REGISTER(::torch::stable::detail::StableLibrary, DEF, nullptr, M)
-#define KILN_DEFERRED_STABLE_TORCH_LIBRARY_IMPL(NAME, DEVICE, M) \
-  KILN_REGISTER(::torch::stable::detail::StableLibrary, IMPL, #DEVICE, M)
+#define KILN_DEFERRED_TORCH_LIBRARY(NAME, M) KILN_LIBRARY(DEF, NAME, M)
+#define KILN_DEFERRED_TORCH_LIBRARY_IMPL KILN_LIBRARY_IMPL
+#define KILN_DEFERRED_STABLE_TORCH_LIBRARY(NAME, M) KILN_STABLE_LIBRARY(DEF, NAME, M)
+#define KILN_DEFERRED_STABLE_TORCH_LIBRARY_IMPL KILN_STABLE_LIBRARY_IMPL
 
 #endif  // KILN_REGISTRATION_H

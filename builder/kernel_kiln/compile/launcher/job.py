@@ -25,6 +25,8 @@ class Request(NamedTuple):
     command: list[str]
     # Torch's whole headers would make too large a precompiled header.
     may_precompile: bool
+    # With trimmed headers, the part of the source's first includes that other sources have too.
+    shared_preamble: str | None = None
 
 
 class Result(NamedTuple):

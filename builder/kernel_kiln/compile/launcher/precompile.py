@@ -1,7 +1,8 @@
-"""The stage that precompiles the headers that a source starts with, once it is being edited.
+"""The stage that precompiles the headers that a source starts with.
 
-Making one takes longer than a compile, so a first build never does. It holds only headers from
-outside the project, and only those that come before the source's own first line of code.
+It holds only headers from outside the project, and only those that come before the source's own
+first line of code. Making one takes longer than a compile, so only an edit does. A binding's is
+shared with other sources and projects, whose first builds use it too.
 """
 
 import os
@@ -12,6 +13,7 @@ from contextlib import nullcontext
 from kernel_kiln.compile.launcher.compiler import recording_flags
 from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
 from kernel_kiln.compile.launcher.precompiled_header import PrecompiledHeader
+from kernel_kiln.compile.launcher.shared_header import SharedHeader
 from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import write_depfile
@@ -20,7 +22,9 @@ from kernel_kiln.cxx.preprocessed import pieces
 # Without one of these, a source compiles too fast for it to be worth the disk space.
 _TORCH_HEADER = re.compile(r"[</](ATen|c10|torch)/")
 # The source includes its headers again, which only their guards make harmless.
-_HEADER_ERROR = re.compile(r"PCH|\.gch|redefinition|multiple definition")
+_HEADER_ERROR = re.compile(r"PCH|\.gch|kiln-preamble|redefinition|multiple definition")
+# Compiles the source with that header, or with none.
+_Compile = Callable[[PrecompiledHeader | None], Result]
 
 
 def is_wanted(job: Job, request: Request) -> bool:
@@ -29,21 +33,35 @@ def is_wanted(job: Job, request: Request) -> bool:
 
 def applies(job: Job, request: Request) -> bool:
     """nvcc takes no precompiled header. The split stage uses one for nvcc's last step."""
-    return is_wanted(job, request) and not job.is_nvcc
+    return job.records.context["precompile"] and request.may_precompile and not job.is_nvcc
 
 
 def run(job: Job, request: Request, below: Below) -> Result:
-    command = request.command
+    command, preamble = request.command, job.text.preamble()
     flags = [*command[: command.index("-c")], *recording_flags(job)]
-    header = PrecompiledHeader(job, flags, job.text.preamble(), job.environment)
+    shared_preamble = preamble if request.shared_preamble is None else request.shared_preamble
+    own = PrecompiledHeader(job, flags, preamble, job.environment, job.records.state.precompiled)
+    shared = SharedHeader(job, flags, shared_preamble)
 
-    def compile_with(more_flags: list[str]) -> Result:
+    def compile_with(header: PrecompiledHeader | None) -> Result:
+        more_flags = ["-include", job.relative(header.path)] if header else []
         result = below(request._replace(command=[*command, *more_flags]))
-        if more_flags and result.status == 0:
+        if header and result.status == 0:
             write_depfile(job.depfile, [*header.others_in(job.depfile), *header.inputs])
         return result
 
-    return _compile(job, header, compile_with)
+    def compile_with_best(header: PrecompiledHeader | None) -> Result:
+        if header is None and shared.is_usable():
+            return _compile_using(shared, compile_with)
+        return compile_with(header)
+
+    if not job.is_edit:
+        return compile_with_best(None)
+    if shared.serves_for(preamble) and shared.is_usable():
+        return _compile_using(shared, compile_with)
+    if shared.serves_for(preamble) and shared.prepare():
+        return _compile(job, shared, compile_with)
+    return _compile(job, own, compile_with_best)
 
 
 def compile_host_half(job: Job, command: list[str], env: dict[str, str]) -> Result:
@@ -58,36 +76,39 @@ def compile_host_half(job: Job, command: list[str], env: dict[str, str]) -> Resu
     # gcc does not keep these in a precompiled header.
     pragmas = "".join(re.findall(r"#pragma GCC diagnostic .*\n", text[:cut]))
 
-    def compile_with(more_flags: list[str]) -> Result:
+    def compile_with(header: PrecompiledHeader | None) -> Result:
+        more_flags = ["-include", job.relative(header.path)] if header else []
         # Under the same name either way, since that enters the object.
         (job.root / source).write_bytes(os.fsencode(pragmas + text[cut:] if more_flags else text))
         return job.run([*command, *more_flags], env)
 
-    return _compile(job, PrecompiledHeader(job, flags, text[:cut], env), compile_with)
+    header = PrecompiledHeader(job, flags, text[:cut], env, job.records.state.precompiled)
+    return _compile(job, header, compile_with)
 
 
-def _compile(
-    job: Job, header: PrecompiledHeader, compile_with: Callable[[list[str]], Result]
-) -> Result:
+def _compile(job: Job, header: PrecompiledHeader, compile_with: _Compile) -> Result:
     if header.has_failed():
-        return compile_with([]).falling_back("no precompiled header: gcc could not make one")
+        return compile_with(None).falling_back("no precompiled header: gcc could not make one")
     if not _TORCH_HEADER.search(header.preamble):
-        return compile_with([])
+        return compile_with(None)
     if header.is_current():
-        result = compile_with(["-include", job.relative(header.path)])
-        is_own_error = ERROR_LINE.search(result.output) and not _HEADER_ERROR.search(result.output)
-        if result.status == 0 or is_own_error:
-            return result.using(Strategy.PRECOMPILED)
-        header.discard()
-        return compile_with([])
-
+        return _compile_using(header, compile_with)
     # Beside the compile if a core is free, so that neither a typo nor the edit waits twice.
     with job.slots.borrow() or nullcontext() as slot:
         if slot:
             header.start()
-        result = compile_with([])
+        result = compile_with(None)
         if result.status != 0:
             header.cancel()
         elif header.finish():
             return result.using(Strategy.MADE_PRECOMPILED)
         return result
+
+
+def _compile_using(header: PrecompiledHeader, compile_with: _Compile) -> Result:
+    result = compile_with(header)
+    is_own_error = ERROR_LINE.search(result.output) and not _HEADER_ERROR.search(result.output)
+    if result.status == 0 or is_own_error:
+        return result.using(header.strategy)
+    header.discard()
+    return compile_with(None)

@@ -6,6 +6,7 @@ from pathlib import Path
 from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.launcher.job import Job
 from kernel_kiln.compile.launcher.slots import try_lock
+from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile
 from kernel_kiln.util import UnitFile, process, storage
@@ -13,14 +14,21 @@ from kernel_kiln.util.state import PrecompiledFiles
 
 
 class PrecompiledHeader:
-    def __init__(self, job: Job, flags: list[str], preamble: str, env: dict[str, str]) -> None:
+    strategy = Strategy.PRECOMPILED
+    purpose = "to speed up its next edits"
+
+    def __init__(
+        self, job: Job, flags: list[str], preamble: str, env: dict[str, str], folder: Path
+    ) -> None:
         self._job, self._flags, self._env = job, flags, env
         self.preamble = preamble
         key = storage.fingerprint([job.records.context["key"], flags, preamble])[:16]
-        self._files = PrecompiledFiles(job.records.state.precompiled / key)
+        self._files = PrecompiledFiles(folder / key)
         self.path = self._files.header
-        # The files that it was made from, once `is_current` has said yes.
+        # The files that it was made from, and their namesakes in later include folders, once
+        # `is_current` has said yes.
         self.inputs: list[str] = []
+        self.unread: list[str] = []
         self._making: process.Process | None = None
 
     def has_failed(self) -> bool:
@@ -29,14 +37,17 @@ class PrecompiledHeader:
     def is_current(self) -> bool:
         records, compiled = self._job.records, self._files.compiled
         saved = storage.load(self._files.record)
-        if not saved or not compiled.is_file() or saved["size"] != compiled.stat().st_size:
+        try:
+            if not saved or saved["size"] != compiled.stat().st_size:
+                return False
+            os.utime(self._files.folder)
+        except OSError:
             return False
         if records.changed_input(saved["inputs"]) or records.listings.change_in(saved["lookups"]):
             return False
-        if saved["shadowing"] != records.shadowing_headers(list(saved["inputs"])):
+        if saved["shadowing"] != self._shadowing(list(saved["inputs"])):
             return False
-        os.utime(self._files.folder)
-        self.inputs = saved["listed"]
+        self.inputs, self.unread = saved["listed"], saved["lookups"]["unread"]
         return True
 
     def others_in(self, depfile: Path) -> list[str]:
@@ -54,11 +65,12 @@ class PrecompiledHeader:
             return
         self.discard()
         # A new file, in case the compiler of a killed build still writes to the old one.
+        files.partial.unlink(missing_ok=True)
         files.compiled.unlink(missing_ok=True)
         self.path.write_bytes(os.fsencode(self.preamble))
-        job.show(f"kiln: precompiling the headers of {job.source}, to speed up its next edits\n")
+        job.show(f"kiln: precompiling the headers of {job.source}, {self.purpose}\n")
         command = [*self._flags, "-x", "c++-header", "-c", job.relative(self.path)]
-        command += ["-MD", "-MF", str(files.depfile), "-o", str(files.compiled)]
+        command += ["-MD", "-MF", str(files.depfile), "-o", str(files.partial)]
         with files.log.open("wb") as log:
             self._making = process.start(
                 command, cwd=job.root, env=self._env, stdout=log, stderr=log
@@ -79,7 +91,7 @@ class PrecompiledHeader:
         paths = self.others_in(files.depfile) if self._making.wait() == 0 else None
         job.file(UnitFile.PRECOMPILING).unlink(missing_ok=True)
         if paths is None or records.own_files(paths):
-            files.compiled.unlink(missing_ok=True)
+            files.partial.unlink(missing_ok=True)
             # A lack of memory or disk space may pass, and so is not remembered.
             if paths or ERROR_LINE.search(files.log.read_text(errors="replace")):
                 files.failed.touch()
@@ -87,12 +99,16 @@ class PrecompiledHeader:
         inputs = find_inputs(records, self._flags, paths)
         if not inputs.are_unchanged_since(records, job.mark):
             return False
+        files.partial.replace(files.compiled)
         record = {
             "listed": paths,
             "inputs": inputs.digests,
-            "shadowing": records.shadowing_headers(list(inputs.digests)),
+            "shadowing": self._shadowing(list(inputs.digests)),
             "lookups": inputs.lookups,
             "size": files.compiled.stat().st_size,
         }
         storage.save(files.record, record)
         return True
+
+    def _shadowing(self, inputs: list[str]) -> list[str]:
+        return self._job.records.shadowing_headers(inputs)

@@ -15,6 +15,7 @@ from pathlib import Path
 from shutil import which
 
 from kernel_kiln.backends.cuda.steps import Step
+from kernel_kiln.compile.caches import note_use
 from kernel_kiln.compile.launcher.split.runner import Runner
 from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.util import UserCache, storage
@@ -42,8 +43,7 @@ class Store:
                 self._step.log.write_bytes(entry.read("log"))
         except (OSError, zipfile.BadZipFile, zlib.error, KeyError):
             return False
-        with suppress(OSError):
-            self._entry().touch()
+        note_use(self._runner.job.records.state, self._entry())
         self._runner.strategies.add(Strategy.REUSED)
         return True
 
@@ -57,6 +57,7 @@ class Store:
         # Without a cache folder, the next build only takes longer.
         with suppress(OSError):
             storage.write_atomically(self._entry(), archive.getvalue())
+            note_use(self._runner.job.records.state, self._entry())
 
     def _entry(self) -> Path:
         with self._content.open("rb") as content:

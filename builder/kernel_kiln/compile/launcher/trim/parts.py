@@ -2,18 +2,23 @@
 
 import re
 
-UMBRELLAS = ("torch/all.h", "torch/torch.h", "torch/types.h", "ATen/ATen.h")
+PYTHON_UMBRELLAS = ("torch/extension.h", "torch/python.h")
+UMBRELLAS = (
+    *("torch/all.h", "torch/torch.h", "torch/types.h", "torch/script.h", "ATen/ATen.h"),
+    *PYTHON_UMBRELLAS,
+)
 # Other headers of the C++ front end count on the umbrellas being whole.
 UNSUPPORTED = re.compile(
-    r"pybind11/.*|torch/(?!(all|torch|types|library|cuda|version)\.h|headeronly/).*"
+    r"""(?x) torch/ (?! (all|torch|types|script|extension|python|library|cuda|version)\.h
+                      | headeronly/ | csrc/utils/pybind\.h ) .*"""
 )
 
 ALWAYS = ("ATen/core/Tensor.h", "ATen/core/Formatting.h", "c10/core/DeviceGuard.h")
 _TENSOR_LISTS = r"TensorList|<\s*[\w:]*Tensor\s*>"
 _TORCH_UTILS = r"\btorch\s*::\s*(NoGradGuard|AutoGradMode|manual_seed|[gs]et_num_\w+)"
 ATEN_PARTS = {
-    "ATen/Context.h": r"globalContext|\bContext\b|\bhas[A-Z]\w+|manual_seed|Hooks\b|Generator"
-    f"|{_TORCH_UTILS}",
+    "ATen/Context.h": r"globalContext|\bContext\b|manual_seed|Hooks\b|Generator"
+    rf"|\bhas([A-Z][A-Z]|Cu|OpenMP|Kleidi|Eigen)|\bat\s*::\s*has[A-Z]|{_TORCH_UTILS}",
     "ATen/Device.h": r"\bDevice",
     "kiln/device_of.h": r"\bdevice_of\b",
     "ATen/DeviceGuard.h": rf"(?s)\A(?=.*\bdevice_of\b).*({_TENSOR_LISTS})",
@@ -52,5 +57,5 @@ LEND_CONTEXT = ("ATen/cuda/CUDAContext.h", "ATen/cuda/Exceptions.h")
 # And these do not count on that.
 SELF_CONTAINED = re.compile(
     r"(?!ATen/|torch/).*|torch/library\.h|ATen/(cuda/CUDAContext|Dispatch|Parallel|core/Tensor)\.h"
-    r"|ATen/native/(TensorIterator\.h|cuda/Loops\.cuh)"
+    r"|torch/csrc/utils/pybind\.h|ATen/(AccumulateType|OpMathType)\.h|ATen/native/(TensorIterator\.h|cuda/Loops\.cuh)"
 )

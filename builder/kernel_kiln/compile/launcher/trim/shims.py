@@ -8,8 +8,8 @@ What could go wrong without an error is ruled out here, or in `same_meaning`.
 import re
 from pathlib import Path
 
-from kernel_kiln.compile.launcher.trim import parts
-from kernel_kiln.cxx.includes import SourceText
+from kernel_kiln.compile.launcher.trim import binding, parts
+from kernel_kiln.cxx.includes import SourceText, includes_in
 
 _API = "torch/csrc/api/include/torch"
 _FACTORIES = "torch/csrc/autograd/generated/variable_factories.h"
@@ -17,7 +17,8 @@ _VARIABLE = "torch/csrc/autograd/variable.h"
 _INLINE_FUNCTION = re.compile(r"^inline [^\n(]* (\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
 # After any of these, a name could mean something in `torch::` without saying so.
 _HIDES_TORCH_NAMES = re.compile(
-    r"""\bnamespace \s+ (\w+\s*=\s*)? (::\s*)? torch\b   # Opened, used or given another name.
+    r"""\bnamespace \s+ (\w+\s*=\s*)? (::\s*)? torch\b   # Opened, used or given another name,
+        (?! \s*::\s*indexing\s*; )                       # but not only to reach at::indexing.
       | \btorch\b (?!\s*::)                              # Alone, as in a macro's argument.
     """,
     re.VERBOSE,
@@ -41,17 +42,19 @@ class Shims:
             raise UntrimmableError("it opens or renames namespace torch")
         if other := next(filter(parts.UNSUPPORTED.fullmatch, text.foreign), None):
             raise UntrimmableError(f"it includes {other}")
-        if "torch/torch.h" in text.foreign and "TORCH_API_INCLUDE_EXTENSION_H" in self._code:
-            raise UntrimmableError("its torch/torch.h brings pybind11's type casters")
         self._functions = self._installed("ATen/Functions.h")
         self._known_ops = set(re.findall(r"#include <ATen/ops/(\w+)\.h>", self._functions))
         self._in_torch = set(re.findall(r"\btorch\s*::\s*(\w*)", self._code))
         self._cut_aten()
         self._cut_torch()
+        self._cut_python(text)
         others = (header for header in text.foreign if header not in parts.UMBRELLAS)
         if all(map(parts.SELF_CONTAINED.fullmatch, others)):
             for header in parts.LEND_CONTEXT:
                 self.files[header] = _without(self._installed(header), r"ATen/Context\.h")
+            # It takes seconds, and is often included by a source that registers nothing.
+            if "torch/library.h" in set(text.foreign) - set(self._mentioned(parts.TORCH_PARTS)):
+                self.files["torch/library.h"] = _header()
 
     def _cut_aten(self) -> None:
         # Any call that is not a method's could be an op's, by argument-dependent lookup.
@@ -124,6 +127,28 @@ class Shims:
         self.files["torch/types.h"] = types + _header(*in_types)
         self.files[f"{_API}/types.h"] = _header("torch/types.h")
         self.files["torch/all.h"] = _header("torch/types.h", "torch/version.h", *in_all)
+        in_script = [header for header in in_all if header == "c10/util/Logging.h"]
+        self.files["torch/script.h"] = _header("torch/types.h", *in_script)
+
+    def _cut_python(self, text: SourceText) -> None:
+        # With this macro, torch/torch.h includes torch/extension.h.
+        in_torch_h = "torch/torch.h" in text.foreign and "_INCLUDE_EXTENSION_H" in self._code
+        if not (in_torch_h or any(header in text.foreign for header in parts.PYTHON_UMBRELLAS)):
+            return
+        python = binding.python_header(text)
+        self._installed(python)
+        if python == binding.CASTERS and (
+            lost := binding.lost_conversion(self._include, self._include / _API / "..")
+        ):
+            raise UntrimmableError(f"its binding may need {lost}")
+        self.files["torch/python.h"] = _header(python, "torch/types.h")
+        self.files["torch/extension.h"] = _header(python, "torch/all.h")
+
+    def first_headers(self, umbrella: str) -> list[str]:
+        """The installed headers that it starts with, whichever ops the source uses."""
+        is_python = umbrella in parts.PYTHON_UMBRELLAS
+        python = [includes_in(self.files[umbrella])[0].name] if is_python else []
+        return [*python, *parts.ALWAYS]
 
     def _ops_of(self, function: str) -> set[str]:
         """The ops whose headers could declare it."""

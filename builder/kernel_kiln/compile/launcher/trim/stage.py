@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,7 +64,8 @@ def _try_trimmed(job: Job, request: Request, below: Below, shims: Shims) -> Resu
     _write_once(folder, shims.files)
     compiler, *flags = request.command
     command = [compiler, *_trimming_flags(job, job.relative(folder)), *flags]
-    result = below(Request(command, may_precompile=True))
+    shared = job.text.preamble(until=partial(_shared_part_of, shims))
+    result = below(Request(command, may_precompile=True, shared_preamble=shared))
     if result.status == 0:
         if reason := find_unseen_header(job) or find_difference(job, command):
             return _Retry(reason)
@@ -85,6 +87,13 @@ def _try_trimmed(job: Job, request: Request, below: Below, shims: Shims) -> Resu
         return result._replace(output="")
     job.show(f"kiln: checking whether {job.source} compiles with Torch's whole headers\n")
     return _Retry(reason, shown=result.output)
+
+
+def _shared_part_of(shims: Shims, header: str) -> list[str] | None:
+    """What is the same for every source ends inside the first header that is trimmed."""
+    if header in UMBRELLAS:
+        return shims.first_headers(header)
+    return [] if header in shims.files else None
 
 
 def _without_repeated_errors(result: Result, shown: str) -> Result:
@@ -109,14 +118,14 @@ def _write_once(folder: Path, files: dict[str, str]) -> None:
     if folder.is_dir():
         os.utime(folder)
         return
-    partial = folder.with_name(f".{folder.name}.{os.getpid()}")
+    draft = folder.with_name(f".{folder.name}.{os.getpid()}")
     for name, text in files.items():
-        (partial / name).parent.mkdir(parents=True, exist_ok=True)
-        (partial / name).write_text(text)
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).write_text(text)
     try:
-        partial.rename(folder)
+        draft.rename(folder)
     except OSError:
-        shutil.rmtree(partial)
+        shutil.rmtree(draft)
 
 
 def _words(text: str) -> set[str]:
