@@ -27,6 +27,11 @@ class Edit:
         path.write_text(re.sub(self.opening, lambda found: found[0] + line, text, count=1))
 
 
+def binding_edit(subject: Subject) -> Edit:
+    source = next(path for path in subject.project.binding.src if path in subject.sources)
+    return Edit(source, rf"{_REGISTRATION}|PYBIND11_MODULE\([^)]*\)\s*\{{")
+
+
 def find_edits(subject: Subject) -> dict[str, Edit]:
     """A kernel's own sources are preferred to its binding."""
     listed = [path for section in reversed(subject.sections) for path in section.src]

@@ -8,13 +8,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from edits import Edit, find_edits
+from edits import Edit, binding_edit, find_edits
 from kernel_kiln.project.reader import read_project
 from measure import PeakMemory, seconds
 from report import FLOOR, MEMORY, Results, tables
 from tools import KILN, PEERS, Subject, Tool
 
-CASES = ("cold", "no change", "Python edit", "C++ edit", "host edit", "device edit", "release")
+SECOND = "second project"
+CASES = (
+    *("cold", SECOND, "no change", "Python edit"),
+    *("C++ edit", "host edit", "device edit", "release"),
+)
 _QUICK_RUNS = 21
 
 
@@ -23,13 +27,14 @@ class Contest:
 
     def __init__(self, subject: Subject, options: argparse.Namespace) -> None:
         self.subject, self.options = subject, options
-        names = [KILN] if options.saved_peers else [KILN, *PEERS]
+        names = [KILN] if options.saved_peers else [KILN, *options.peers]
         self.tools = [Tool(name, subject) for name in names]
         self.samples: dict[str, dict[str, list[float]]] = {}
         self._edits = 0
 
     def cold(self, case: str) -> None:
         def build(tool: Tool) -> float:
+            self.subject.empty_cache()
             commands = tool.start_afresh()
             with PeakMemory() as peak:
                 taken = seconds(commands, tool.root, self.subject.env)
@@ -37,6 +42,22 @@ class Contest:
             return taken
 
         self._alternate(case, build)
+
+    def second_project(self) -> None:
+        """A first build, after Kiln has built another project and an edit of its binding."""
+        other = Subject(
+            self.options.first_project.resolve(), self.subject.scratch / "other", self.subject.env
+        )
+        first, env = Tool(KILN, other), self.subject.env
+        seconds(first.start_afresh(), first.root, env)
+        binding_edit(other).apply(first.root, 0)
+        seconds([first.rebuild], first.root, env)
+        kiln = self.tools[0]
+        self.samples[SECOND] = {
+            p: [*times] for p, times in self.samples["cold"].items() if p != KILN
+        }
+        for _ in range(self.options.runs):
+            self._note(SECOND, KILN, seconds(kiln.start_afresh(), kiln.root, env))
 
     def edit(self, case: str, edit: Edit) -> None:
         # Kiln's first edit of a file also makes its precompiled header.
@@ -89,11 +110,14 @@ def _measure(root: Path, options: argparse.Namespace, results: Results, *, relea
                 continue
             if case == ("release" if release else "cold"):
                 contest.cold(case)
+            elif case == SECOND:
+                contest.second_project()
             elif case in ("no change", "Python edit"):
                 contest.quick(case, edits.get(case))
             elif case in edits:
                 contest.edit(case, edits[case])
-            saved = results.setdefault(f"{root.name} ({subject.toolchain.backend})", {})
+            title = f"{root.name} ({subject.toolchain.backend.name}, {subject.jobs} cores)"
+            saved = results.setdefault(title, {})
             for name, samples in contest.samples.items():
                 saved[name] = saved.get(name, {}) | samples
             options.results.write_text(json.dumps(results))
@@ -106,6 +130,9 @@ def main() -> None:
     add("--backend", choices=["cpu", "cuda"], help="default: the installed Torch's")
     add("--arch", default="9.0", help="the GPU architecture (default: %(default)s)")
     add("--cases", nargs="+", choices=CASES, default=CASES[:-1], help="default: all but release")
+    add("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: both")
+    example = Path(__file__).parents[1] / "kernels-example/swiglu"
+    add("--first-project", type=Path, default=example, help=f"built before a {SECOND}")
     add("--runs", type=int, default=3, help="default: %(default)s")
     add("--patience", type=float, default=600, help="seconds on a case after which a peer rests")
     add("--results", type=Path, default=Path("bench.json"), help="added to, as the cases end")

@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 
 from kernel_kiln.backends.discover import discover
-from kernel_kiln.plan.planner import make_plan
+from kernel_kiln.pins.headers import header_folders
+from kernel_kiln.plan.planner import make_plan, wanted_libraries
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.scaffold.pyproject import create_pyproject
 from kernel_kiln.settings import read_settings
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util import resources
 from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import BuildState
+from kernel_kiln.util.state import BuildState, UserCache
 
 KILN, CPP_EXTENSION, CMAKE = "Kiln", "cpp_extension", "CMake"
 PEERS = (CPP_EXTENSION, CMAKE)
@@ -29,11 +30,16 @@ class Subject:
         self.root, self.scratch = root, scratch
         self.env = {**os.environ, **variables, "KILN_CACHE": "none", "CCACHE_DISABLE": "1"}
         self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
+        self.cache = scratch / "cache"
+        self.env["XDG_CACHE_HOME"] = str(self.cache)
         settings = read_settings(self.env)
         self.project = read_project(root)
         probes = Probes(BuildState(scratch), Digests(None), settings.variables)
         self.toolchain = discover(self.project, settings, probes)
         plan = make_plan(self.project, self.toolchain, settings)
+        names = wanted_libraries(self.project, self.toolchain)
+        self.libraries = header_folders(self.project, names, probes.state) if names else []
+        self.jobs = plan.jobs
         self.torch_root = plan.framework.root
         self.sources = [unit.source for unit in plan.units]
         self.standard = 20 if "-std=gnu++20" in plan.units[0].flags else 17
@@ -45,6 +51,13 @@ class Subject:
             self.env["PATH"] = f"{home}/bin:{self.env['PATH']}"
         chosen = (s for s in self.project.sections if s.backend == self.toolchain.backend.name)
         self.sections = [self.project.binding, *chosen]
+
+    def empty_cache(self) -> None:
+        """Kiln's own. Header libraries stay, since no tool's time includes a download."""
+        shutil.rmtree(self.cache, ignore_errors=True)
+        ours = UserCache(self.env).header_libraries
+        ours.parent.mkdir(parents=True)
+        ours.symlink_to(UserCache().header_libraries)
 
 
 class Tool:
@@ -91,6 +104,7 @@ class Tool:
         sections = self.subject.sections
         defines = ["-DNDEBUG", f"-D{self.subject.toolchain.backend.name.upper()}_KERNEL"]
         folders = [self.root / folder for section in sections for folder in section.include]
+        folders += [self.root / folder for folder in self.subject.libraries]
         folders.append(resources.CMAKE / "include/torch-ext")
         return {
             "sources": self.subject.sources,

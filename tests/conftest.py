@@ -116,6 +116,15 @@ def tiny_cuda(tmp_path):
     return Kernel.copy(TINY, tmp_path / "tiny", CUDA_PYTHON, **variables)
 
 
+@pytest.fixture(scope="session")
+def cuda_12(tmp_path_factory):
+    from toolkits import install_cuda_12
+
+    folder = tmp_path_factory.mktemp("cuda-12")
+    yield install_cuda_12(folder)
+    shutil.rmtree(folder)
+
+
 @pytest.fixture
 def noarch(tmp_path):
     return Kernel.copy(REPO / "kernels-example/soft-cap", tmp_path / "soft-cap")

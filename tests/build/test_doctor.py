@@ -19,18 +19,11 @@ from helpers import (
     warning_codes,
 )
 from nix_store import with_flake
-from toolkits import fake_driver, install_cuda_12, linked_toolkit, rewrite, torch_for
+from toolkits import fake_driver, linked_toolkit, rewrite, torch_for
 
 pytestmark = pytest.mark.compile
 
 TOOLS = f"{sysconfig.get_path('scripts')}:/usr/bin:/bin"
-
-
-@pytest.fixture(scope="session")
-def cuda_12(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cuda-12")
-    yield install_cuda_12(folder)
-    shutil.rmtree(folder)
 
 
 def doctor(kernel, status=0, **variables):

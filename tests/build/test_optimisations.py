@@ -44,8 +44,9 @@ def test_undoing_an_edit_gives_the_same_library_by_every_strategy(tiny_cuda, pro
     code = (tiny_cuda.root / CU).read_text()
     tiny_cuda.write(CU, f'#include <c10/util/bit_cast.h>\n{code}#line 7 "absent.in"\nint last;')
     used, made = [], set()
-    for value, jobs in [("a", 1), ("b", 2), ("a", 2)]:
-        used.append(strategies(edit_value(tiny_cuda, CU, value, f"--max-jobs={jobs}", *profile)))
+    for value, threads in [("a", 2), ("b", 1), ("a", 1)]:
+        flags = ["--max-jobs=2", f"--nvcc-threads={threads}", *profile]
+        used.append(strategies(edit_value(tiny_cuda, CU, value, *flags)))
         made.add((tiny_cuda.id, tiny_cuda.library.read_bytes()))
     assert "split nvcc" not in used[0]
     assert "split nvcc" in used[2]
@@ -57,9 +58,9 @@ def test_several_architectures_split_to_the_same_device_code(tiny_cuda):
     tiny_cuda.variables |= {"TORCH_CUDA_ARCH_LIST": "8.0+PTX 9.0a 12.0", "MAX_JOBS": 2}
     assert "split nvcc" in explained(CU, tiny_cuda.build("--explain"))
     split, split_id = device_code(tiny_cuda), tiny_cuda.id
-    # With one job there is nothing to gain, so nvcc runs whole.
+    # With threads of its own, nvcc runs whole.
     tiny_cuda.run("rm", "-r", "_cmake_build")
-    assert "split nvcc" not in explained(CU, tiny_cuda.build("--explain", MAX_JOBS=1))
+    assert "split nvcc" not in explained(CU, tiny_cuda.build("--explain", NVCC_THREADS=2))
     assert (device_code(tiny_cuda), tiny_cuda.id) == (split, split_id)
 
 

@@ -6,7 +6,8 @@ import sysconfig
 import pytest
 
 from helpers import REPO, Kernel, compiled, error_code, error_line, kiln
-from kernel_kiln.compile.launcher.trim.shims import Shims, UntrimmableError
+from kernel_kiln.compile.launcher.trim.binding import CASTERS
+from kernel_kiln.compile.launcher.trim.shims import Shims
 from kernel_kiln.cxx import includes as source_text
 from kernel_kiln.cxx.includes import SourceText
 from kernel_kiln.toolchain.torch import find_torch
@@ -92,11 +93,11 @@ def test_nvcc_decides_for_a_cuda_source(tiny_cuda):
 
 
 def test_trimming_keeps_the_casters_that_torch_h_brings(tmp_path):
-    (tmp_path / "a.cpp").write_text("#include <torch/torch.h>\n")
+    (tmp_path / "a.cpp").write_text("#include <torch/torch.h>\nPYBIND11_MODULE(a, m) {}")
     include = find_torch().root / "include"
-    assert Shims(SourceText(tmp_path, "a.cpp", []), include).files
-    with pytest.raises(UntrimmableError, match="type casters"):
-        Shims(SourceText(tmp_path, "a.cpp", ["-DTORCH_API_INCLUDE_EXTENSION_H"]), include)
+    assert "torch/extension.h" not in Shims(SourceText(tmp_path, "a.cpp", []), include).files
+    bound = Shims(SourceText(tmp_path, "a.cpp", ["-DTORCH_API_INCLUDE_EXTENSION_H"]), include)
+    assert CASTERS in bound.files["torch/extension.h"]
 
 
 def test_check_finds_a_bound_function_that_nothing_defines(tmp_path):

@@ -7,11 +7,13 @@ import pytest
 
 from helpers import error_code, explained
 from kernel_kiln.compile.launcher.job import Job
+from kernel_kiln.compile.launcher.trim.binding import CASTERS, lost_conversion
 from kernel_kiln.compile.launcher.trim.parts import UMBRELLAS
 from kernel_kiln.compile.launcher.trim.same_meaning import find_difference
 from kernel_kiln.compile.launcher.trim.shims import Shims, UntrimmableError
 from kernel_kiln.compile.records import Records
 from kernel_kiln.cxx.includes import SourceText
+from optimisations import strategies
 
 ANSWER = "src/answer.cpp"
 TORCH_INCLUDE = Path(sysconfig.get_path("purelib"), "torch/include")
@@ -77,13 +79,60 @@ def test_the_projects_headers_and_the_flags_are_read_too(tmp_path):
         ("namespace t = torch;", "namespace torch"),
         ("#define NS torch", "namespace torch"),
         ("torch::nn::Linear layer;", "torch::nn"),
-        ("#include <pybind11/pybind11.h>", "pybind11"),
-        ("#include <torch/extension.h>", "torch/extension.h"),
+        ("using namespace torch::autograd;", "namespace torch"),
+        ("namespace torch::indexing { int mine; }", "namespace torch"),
+        ("#include <torch/script.h>\ntorch::jit::load(path);", "torch::jit"),
+        ("#include <torch/extension.h>\ntorch::python::bind_module<M>(m);", "torch::python"),
+        ("#include <torch/nn/module.h>", "torch/nn/module.h"),
     ],
 )
 def test_what_could_silently_mean_something_else_is_refused(tmp_path, code, reason):
     with pytest.raises(UntrimmableError, match=reason):
         shims_for(tmp_path, code)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_binding"),
+    [
+        ("float py = 1; // PYBIND11_MODULE", False),
+        ("PYBIND11_MODULE(name, m) {}", True),
+        ("py :: object f();", True),
+        ("#include <pybind11/stl.h>", True),
+    ],
+)
+def test_only_a_binding_gets_pybind11(tmp_path, code, is_binding):
+    offered = shims_for(tmp_path, f"#include <torch/extension.h>\n{code}")["torch/extension.h"]
+    assert (CASTERS in offered) == is_binding
+
+
+def test_a_torch_with_conversions_elsewhere_is_noticed(tmp_path):
+    for name, text in {
+        "torch/extension.h": f"#include <{CASTERS}>\n#include <torch/more.h>",
+        "torch/more.h": "#include <pybind11/pybind11.h>",
+        CASTERS: "#include <pybind11/pybind11.h>\nstruct type_caster<Tensor> {};",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert lost_conversion(tmp_path, tmp_path) is None
+    for text, lost in [
+        ("#include <pybind11/complex.h>", "complex.h"),
+        ("struct type_caster<X>", "more.h"),
+    ]:
+        (tmp_path / "torch/more.h").write_text(text)
+        assert lost_conversion(tmp_path, tmp_path).endswith(lost)
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("header", ["torch/extension.h", "torch/script.h"])
+def test_the_headers_that_extensions_include_are_trimmed_and_keep_their_meaning(tiny, header):
+    sliced = "torch::ones({9}).index({Slice(None, 5)}).numel()"
+    # With the C library's `abs` alone, this would be 0.
+    overloaded = "int(4 * abs(-0.5f))" if "extension" in header else "2"
+    answers(tiny, f"{sliced} + {overloaded}", header, "using namespace torch::indexing;")
+    assert strategies(explained(ANSWER, tiny.build("--explain"))) == {"trimmed"}
+    assert tiny.loaded("''") == "7"
+    inputs = Records.of_folder(tiny.root / "_cmake_build").current(ANSWER)["inputs"]
+    assert not [path for path in inputs if "/pybind11/" in path or "/torch/nn/" in path]
 
 
 @pytest.mark.compile
@@ -148,7 +197,7 @@ def test_a_header_of_the_projects_can_shadow_an_umbrella(tiny):
 @pytest.mark.parametrize("umbrella", UMBRELLAS)
 def test_with_every_part_it_still_offers_no_more_than_the_real_header(tiny, monkeypatch, umbrella):
     monkeypatch.setattr(Shims, "_mentioned", lambda _, table: list(table))
-    code = f"#include <{umbrella}>\ntorch::zeros at::native::cumsum torch::kMean"
+    code = f"#include <{umbrella}>\ntorch::zeros at::native::cumsum torch::kMean py::object"
     job, trimmed = job_for(tiny, code)
 
     def headers(command):

@@ -15,6 +15,12 @@ from helpers import DEVELOPMENT_EXAMPLES, EXAMPLES, ON_GPU, REPO, TOOLKIT, Kerne
 from optimisations import build_optimised_and_plain
 
 RESULT = os.environ.get("KILN_RESULT")
+# A library exports only names that start with PyInit_.
+REPORT_ON_DEMAND = """
+    #include <cstdio>
+    const char* answer();
+    extern "C" int PyInit_report() { return std::printf("%s ", answer()), std::fflush(stdout); }
+"""
 
 
 def passes_its_tests(kernel, local=None):
@@ -95,6 +101,22 @@ def test_results_agree_with_every_optimisation_and_with_none(tmp_path):
     assert fast == plain
     expected = (3 * torch.arange(500.0).sin() + 0.25).expand(3, -1)
     torch.testing.assert_close(torch.tensor(fast), expected, atol=4e-3, rtol=0)
+
+
+def test_the_kernels_of_all_shards_share_their_variables(tmp_path):
+    kernel = Kernel.copy(
+        REPO / "tests/support/kernels/tiny", tmp_path / "tiny", **ON_GPU, **TOOLKIT
+    )
+    kernel.write("src/answer.cu", (REPO / "tests/support/kernels/sharded.cu").read_text())
+    # While the library loads, its kernels are not registered yet.
+    kernel.write("torch-ext/report.cpp", REPORT_ON_DEMAND)
+    assert "sharded kernels" in kernel.build("--shards=3", "--explain")
+    value = total = 0
+    for n in reversed(range(8)):
+        total += 31 + 2 * value + 10 ** (n % 4) + (n if n % 3 == 0 else 0)
+        value += n
+    call = f"__import__('ctypes').CDLL('{kernel.library}').PyInit_report()"
+    assert kernel.loaded(call) == f"{value} {total} 8 0"
 
 
 def test_the_shells_lookup_finds_a_driver_that_triton_can_use(tmp_path):

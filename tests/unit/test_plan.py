@@ -8,7 +8,7 @@ from kernel_kiln.backends.cuda.architectures import parse_arch_list, show
 from kernel_kiln.backends.cuda.compiler import CudaCompiler
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
 from kernel_kiln.backends.discover import Toolchain, backend_named
-from kernel_kiln.plan.ops_name import TORCH_MACRO, name_flag, needs_real_name
+from kernel_kiln.plan.ops_name import TORCH_MACRO, WRAPPERS, name_flag, needs_real_name
 from kernel_kiln.plan.planner import make_plan
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
@@ -268,6 +268,16 @@ def test_which_other_variants_the_loader_would_prefer(other, wins):
 )
 def test_which_sources_need_the_real_name(text, needed):
     assert needs_real_name([name_flag(TORCH_MACRO)], [text]) == needed
+
+
+@pytest.mark.parametrize("macro", ["TORCH_LIBRARY_FRAGMENT", "TORCH_LIBRARY_IMPL"])
+def test_torchs_own_macros_need_the_real_name_only_without_kilns_wrapper(macro):
+    flags, text = [name_flag(TORCH_MACRO)], f"{macro}(TORCH_EXTENSION_NAME, m) {{}}"
+    read = [f"{WRAPPERS}/torch/library.h"]
+    assert not needs_real_name(flags, [text], read)
+    assert needs_real_name(flags, [text], [])
+    assert needs_real_name(flags, [f"STABLE_{text}"], read)
+    assert needs_real_name(flags, [f"#define {macro} mine\n{text}"], read)
 
 
 def test_a_flag_can_need_the_real_name():

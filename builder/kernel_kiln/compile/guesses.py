@@ -16,6 +16,7 @@ _INSTANCES = re.compile(
       | \btemplate \s+ (?:void|__global__)\b""",
     re.VERBOSE,
 )
+_UNROLL = re.compile(r"\bunroll\b|_UNROLL\b")
 _HEAVY_LIBRARIES = ("cutlass/", "cute/", "cub/", "thrust/")
 # A vendored library has too many includes to follow for each of hundreds of sources.
 _MOST_INCLUDES = 150
@@ -23,13 +24,13 @@ _LEAST_SECONDS, _MOST_SECONDS = 20, 600
 
 
 class _File(NamedTuple):
-    kilobytes: float
+    unrolled_loops: int
     instances: int
     includes: list[Include]
 
 
 def guess_seconds(root: Path, unit: Unit) -> float:
-    """Only the order of the results means much: more code, made more often, takes longer."""
+    """Only the order of the results means much: unrolled code, made often, takes longest."""
     files: list[_File] = []
 
     def read(path: str) -> list[Include]:
@@ -39,11 +40,11 @@ def guess_seconds(root: Path, unit: Unit) -> float:
     search = IncludePath(root / flag[2:] for flag in unit.flags if flag.startswith("-I"))
     for _ in islice(search.follow([str(root / unit.source)], read), _MOST_INCLUDES):
         pass
-    work = sum(file.kilobytes for file in files) * (1 + sum(file.instances for file in files))
+    work = (1 + sum(f.unrolled_loops for f in files)) * (1 + sum(f.instances for f in files))
     if any(each.name.startswith(_HEAVY_LIBRARIES) for file in files for each in file.includes):
         work *= 3
     # It nears the most, and never reaches it, so that the heaviest sources stay in order.
-    return _LEAST_SECONDS + _MOST_SECONDS * work / (work + 10_000)
+    return _LEAST_SECONDS + _MOST_SECONDS * work / (work + 5000)
 
 
 @cache
@@ -52,4 +53,4 @@ def _read(path: str) -> _File:
         code = without_comments(Path(path).read_text(errors="replace"))
     except OSError:
         return _File(0, 0, [])
-    return _File(len(code) / 1024, len(_INSTANCES.findall(code)), includes_in(code))
+    return _File(len(_UNROLL.findall(code)), len(_INSTANCES.findall(code)), includes_in(code))

@@ -7,6 +7,9 @@ it, so the kernel meets just the variables and functions that it was compiled ag
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise, product
 
 from kernel_kiln.backends.cuda.shards import UnshardableError
 from kernel_kiln.backends.cuda.shards.lowered import Lowered
@@ -20,6 +23,8 @@ _DEMOTED = re.compile(r"\t// demoted variable\n\t(?P<line>.* (?P<name>[\w$]+)(?:
 # These hold the function's place in the module, and the number of calls before it.
 _FUNCTION_NUMBER = re.compile(r"(\$L__BB|__local_depot)(\d+)")
 _CALL_NUMBER = re.compile(r"(?<=// callseq )\d+")
+# Pairs of names, of which the first must come before the second.
+_Rules = list[tuple[str, str]]
 
 
 def merge(shards: Sequence[Module], lowered: Lowered) -> str:
@@ -29,9 +34,9 @@ def merge(shards: Sequence[Module], lowered: Lowered) -> str:
     _restore_shared(shards)
     whole = Module(
         header=shards[0].header,
-        prototypes=_united([shard.prototypes for shard in shards], {}),
-        variables=_united([shard.variables for shard in shards], _variable_order(shards, lowered)),
-        functions=_united(_functions(shards), lowered.order),
+        prototypes=_united([shard.prototypes for shard in shards], []),
+        variables=_united([shard.variables for shard in shards], _variable_rules(shards, lowered)),
+        functions=_united(_functions(shards), _function_rules(shards, lowered)),
         ending=shards[0].ending,
     )
     _number(whole)
@@ -112,34 +117,47 @@ def _functions(shards: Sequence[Module]) -> list[dict[str, str]]:
     ]
 
 
-def _variable_order(shards: Sequence[Module], lowered: Lowered) -> dict[str, int]:
-    """String literals follow the source's variables."""
-    order = dict(lowered.order)
-    for name in (name for shard in shards for name in shard.variables):
-        if string := _STRING.fullmatch(name):
-            order[name] = len(lowered.order) + int(string["number"] or 0)
-    return order
+def _variable_rules(shards: Sequence[Module], lowered: Lowered) -> _Rules:
+    """The source's variables come first, and those of CUDA's math library last.
+
+    Between them, strings and `extern __shared__` arrays stand in the order of their first uses.
+    """
+    lines = {name: line for shard in shards for name, line in shard.variables.items()}
+    defined = [name for name, line in lines.items() if not line.startswith(".extern")]
+    numbers = {name: int(s["number"] or 0) for name in lines if (s := _STRING.fullmatch(name))}
+    library = [name for name in lines if name.startswith("__cudart_")]
+    rules = _source_first(lines, [name for name in defined if name in lowered.order], lowered)
+    rules += pairwise(sorted(numbers, key=numbers.__getitem__))
+    return rules + list(product(lines.keys() - library, library))
 
 
-def _united(tables: list[dict[str, str]], order: dict[str, int]) -> dict[str, str]:
-    """The order decides addresses, and so is part of the machine code."""
+def _function_rules(shards: Sequence[Module], lowered: Lowered) -> _Rules:
+    names = {name for shard in shards for name in shard.functions}
+    return _source_first(names, names & lowered.order.keys(), lowered)
+
+
+def _source_first(names: Iterable[str], own: Iterable[str], lowered: Lowered) -> _Rules:
+    first = sorted(own, key=lowered.order.__getitem__)
+    return [*pairwise(first), *product(first[-1:], set(names) - set(first))]
+
+
+def _united(tables: list[dict[str, str]], rules: _Rules) -> dict[str, str]:
+    """The order decides addresses, so the rules and the shards together must leave no choice."""
     items: dict[str, str] = {}
     for table in tables:
         for name, text in table.items():
             first = items.setdefault(name, text)
             if first != text and _unnumbered(first) != _unnumbered(text):
                 raise UnshardableError(f"its shards compile {show_symbols([name])} differently")
-    # What the compiler adds itself comes last, and only a shard that has it all shows its order.
-    added = max(([name for name in table if name not in order] for table in tables), key=len)
-    names = [*sorted(items.keys() & order.keys(), key=order.__getitem__), *added]
-    if len(names) != len(items) or not all(_is_in_order(table, names) for table in tables):
-        raise UnshardableError("its shards do not show the order of its symbols")
-    return {name: items[name] for name in names}
-
-
-def _is_in_order(some: Iterable[str], names: list[str]) -> bool:
-    rest = iter(names)
-    return all(name in rest for name in some)
+    pairs = {*rules, *(pair for table in tables for pair in pairwise(table))}
+    earlier: dict[str, list[str]] = {name: [] for name in items}
+    for before, after in pairs:
+        earlier[after].append(before)
+    with suppress(CycleError):
+        names = list(TopologicalSorter(earlier).static_order())
+        if pairs.issuperset(pairwise(names)):
+            return {name: items[name] for name in names}
+    raise UnshardableError("its shards do not show the order of its symbols")
 
 
 def _unnumbered(function: str) -> str:

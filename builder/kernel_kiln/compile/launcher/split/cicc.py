@@ -5,11 +5,12 @@ it on cores that would be idle. Only a file that was slow last time goes straigh
 """
 
 import asyncio
+import os
 import time
 from typing import TypedDict
 
 from kernel_kiln.backends.cuda.shards import UnshardableError
-from kernel_kiln.backends.cuda.shards.lowered import count_kernels
+from kernel_kiln.backends.cuda.shards.lowered import count_kernels, without_positions
 from kernel_kiln.backends.cuda.steps import LOWERED, MODULE_ID, STUB, Step, UnsplittableError
 from kernel_kiln.compile.launcher.split.cores import Urgency
 from kernel_kiln.compile.launcher.split.runner import Runner, all_of, in_background
@@ -23,6 +24,8 @@ _POLL_SECONDS = 0.1
 _SLOW_RATIO, _SLOW_SECONDS = 2.5, 2
 # A file with more kernels than this is likely to be slow, and its shards start sooner.
 _MANY_KERNELS = 128
+# Before the front end has counted them.
+_GUESSED_KERNELS = 32
 # Debug information, relocatable code and nvcc's own splitting.
 _UNUSUAL = ("-g", "-generate-line-info", "--device-c", "-olto", "-lto", "-split-compile")
 
@@ -39,19 +42,19 @@ class Cicc:
         job, context = runner.job, runner.job.records.context
         self._plain = step.writing_apart("plain")
         # The survey stops after the front end. It gives the stub, the diagnostics and the
-        # intermediate code of the unchanged source, which a run that is cut short would not.
+        # lowered code of the unchanged source, which a run that is cut short would not.
         self._survey = step.writing_apart("survey", "-lto")
         self._surveyed = asyncio.Lock()
         self._survey_seconds = 0.0
-        self._store = Store(runner, step, runner.file(self._survey))
+        self._store = Store(runner, step)
         self._is_usual = not any(word.startswith(_UNUSUAL) for word in step.words)
         # A release never depends on a race.
         self._may_shard = self._is_usual and context["shards"] != 1 and not context["release"]
         past = job.file(UnitFile.SLOW).with_suffix(f".{step.value('-arch')}.{UnitFile.SLOW}")
         self._memo = storage.Memo[_History](past, [context["key"], job.command])
         self._history = self._memo.recall() or _History(slow_kernels=0, was_refused=False)
-        self._kernels, self._front_end_seconds = 0, 0.0
-        self._is_worth_storing = False
+        # Of the plain run: when it started, and what its front end showed.
+        self._started, self._front_end_seconds, self._kernels = 0.0, 0.0, 0
         # Set once the stub is written, if the device code will take long after that.
         self.has_slow_code = asyncio.Event()
 
@@ -63,20 +66,17 @@ class Cicc:
             await self._race()
         self._memo.remember(self._history)
 
-    async def store(self) -> None:
-        if self._is_worth_storing and self._store.is_used and self._is_usual:
-            await self._run_survey(Urgency.NEEDED)
-            # The front end's messages will be the next build's own.
-            self._store.keep(log=_new_lines(self.step.output(), self._survey.output()).encode())
-
     async def _fetch(self) -> bool:
-        if not self._store.may_have():
+        if not (self._is_usual and self._store.may_have()):
             return False
         await self._run_survey(Urgency.NEEDED)
-        if not self._store.fetch():
+        if not self._store.fetch(self._device_code(self._survey)):
             return False
         self._set_log(self.step.output())
         return True
+
+    def _device_code(self, run: Step) -> bytes:
+        return without_positions(self._runner.file(run, LOWERED).read_bytes())
 
     async def _shard_at_once(self) -> bool:
         forced, kernels = self._runner.job.records.context["shards"], self._history["slow_kernels"]
@@ -97,43 +97,54 @@ class Cicc:
 
     async def _run_plain(self) -> None:
         async with self._runner.cores.one():
-            started = time.monotonic()
-            async with in_background(self._watch_front_end(started)):
-                rest = await self._runner.run(self._plain) - self._front_end_seconds
-        is_slow = self._kernels > 0 and rest > _SLOW_SECONDS
-        is_slow = is_slow and rest > _SLOW_RATIO * self._front_end_seconds
+            self._started = time.monotonic()
+            async with in_background(self._watch_front_end()):
+                seconds = await self._runner.run(self._plain)
+        front_end = self._front_end_seconds or seconds
+        rest = seconds - front_end
+        is_slow = rest > max(_SLOW_SECONDS, _SLOW_RATIO * front_end)
         self._history["slow_kernels"] = self._kernels if is_slow else 0
-        self._is_worth_storing = is_slow
         self._publish_stub(self._plain)
         self._runner.file(self._plain).replace(self._runner.file(self.step))
         self._plain.log.replace(self.step.log)
+        # To use an entry takes a survey, which must cost less than it saves.
+        if self._store.is_used and self._is_usual and rest > max(_SLOW_SECONDS, front_end):
+            self._store.keep(self._device_code(self._plain), self.step.output())
 
-    async def _watch_front_end(self, started: float) -> None:
+    async def _watch_front_end(self) -> None:
         """It has ended when it opens the stub."""
         while not self._runner.file(self._plain, STUB).exists():
             await asyncio.sleep(_POLL_SECONDS)
-        self._front_end_seconds = time.monotonic() - started
+        self._front_end_seconds = time.monotonic() - self._started
         self._kernels = count_kernels(self._runner.file(self._plain, LOWERED).read_bytes())
 
     async def _help(self) -> bool:
         """Use idle cores while the plain run goes on. Return whether the PTX is made."""
         if not self._is_usual:
             return False
-        while not self._kernels:
+        while not (self._kernels or self._has_heavy_templates()):
             await asyncio.sleep(_POLL_SECONDS)
-        weight = self._kernels if self._may_shard else 0
+        kernels = self._kernels or _GUESSED_KERNELS
+        weight = kernels if self._may_shard else 0
         with self._runner.job.slots.want_cores(self.step.log.name, weight) as share:
-            patience = self._front_end_seconds * min(1, _MANY_KERNELS / self._kernels)
+            patience = self._front_end_seconds * min(1, _MANY_KERNELS / kernels)
             await asyncio.sleep(max(1, patience))
             async with in_background(self._run_survey(Urgency.OPTIONAL)) as survey:
                 while self._may_shard:
                     await asyncio.sleep(_POLL_SECONDS)
                     # The plain run has one core of the share.
-                    count = min(share() - 1, self._kernels, 2 * self._runner.cores.count_idle())
+                    count = min(share() - 1, kernels, 2 * self._runner.cores.count_idle())
                     if count > 1:
                         return await self._run_shards(count, Urgency.OPTIONAL)
                 await survey
         return False
+
+    def _has_heavy_templates(self) -> bool:
+        """Whether the front end takes far longer than the host's, which skips kernels' bodies."""
+        host_seconds = self._runner.seconds.get("cudafe++")
+        if not (host_seconds and self._started) or self._front_end_seconds:
+            return False
+        return time.monotonic() - self._started > 2 * host_seconds + _SLOW_SECONDS
 
     async def _run_shards(self, count: int, urgency: Urgency) -> bool:
         shards = Shards(self._runner, self.step, count)
@@ -162,10 +173,13 @@ class Cicc:
     def _publish_stub(self, run: Step) -> None:
         """The host compiler may be reading the first one already."""
         for flag in (STUB, MODULE_ID):
-            written, wanted = self._runner.file(run, flag), self._runner.file(self.step, flag)
+            # A stub may hold its own name.
+            own_name, name = (os.fsencode(step.value(flag) or "") for step in (run, self.step))
+            text = self._runner.file(run, flag).read_bytes().replace(own_name, name)
+            wanted = self._runner.file(self.step, flag)
             if not wanted.exists():
-                written.replace(wanted)
-            elif wanted.read_bytes() != written.read_bytes():
+                wanted.write_bytes(text)
+            elif wanted.read_bytes() != text:
                 raise UnsplittableError("two runs of cicc wrote different stubs")
 
     def _set_log(self, later_messages: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 
 from kernel_kiln.backends.cuda.shards.ptx import kernel_sizes
-from kernel_kiln.backends.cuda.steps import Step, Steps, UnsplittableError
+from kernel_kiln.backends.cuda.steps import Steps, UnsplittableError
 from kernel_kiln.compile.launcher.job import Job, Request, Result
 from kernel_kiln.compile.launcher.split import ptxas
 from kernel_kiln.compile.launcher.split.cicc import Cicc
@@ -75,10 +75,8 @@ class _Graph:
         self.kernels.append(sizes)
         if ptxas.is_large(sizes):
             cicc.has_slow_code.set()
-        assembling: list[Step] = [s for s in self._steps.of_kind("ptxas") if cicc.step in s.after]
-        await all_of(
-            *(ptxas.assemble(self._runner, step, sizes) for step in assembling), cicc.store()
-        )
+        assembling = [s for s in self._steps.of_kind("ptxas") if cicc.step in s.after]
+        await all_of(*(ptxas.assemble(self._runner, step, sizes) for step in assembling))
 
     async def _start_host_early(self) -> None:
         """The host compiler can take as long as ptxas, and needs only one architecture's stub."""

@@ -27,9 +27,8 @@ def is_large(kernel_sizes: dict[str, int]) -> bool:
 
 
 async def assemble(runner: Runner, step: Step, kernel_sizes: dict[str, int]) -> None:
-    (source,) = step.after
-    store = Store(runner, step, runner.file(source))
-    if store.fetch():
+    store, ptx = Store(runner, step), runner.file(step.after[0])
+    if store.may_have() and store.fetch(ptx.read_bytes()):
         return
     is_allowed = runner.job.records.context["shards"] != 1 and step.value("-o") is not None
     has_own_threads = any("split-compile" in word for word in step.words)
@@ -37,7 +36,8 @@ async def assemble(runner: Runner, step: Step, kernel_sizes: dict[str, int]) -> 
         is_threaded = is_large(kernel_sizes) and is_allowed and not has_own_threads
         if not (is_threaded and await _run_with_threads(runner, step)):
             await runner.run(step)
-    store.keep()
+    if store.is_used:
+        store.keep(ptx.read_bytes(), step.output())
 
 
 async def _run_with_threads(runner: Runner, step: Step) -> bool:

@@ -1,7 +1,7 @@
 """Keep a release's device code by its content, for the same kernel's build with another Torch.
 
 An entry is what one step wrote. Its key is a hash of the program, its options and its input: the
-PTX for ptxas, and for cicc the intermediate code that its front end makes of the source.
+PTX for ptxas, and for cicc the device code as its front end lowers it, with the project's own text.
 """
 
 import hashlib
@@ -25,44 +25,39 @@ _STANDARD = re.compile(r"--c\+\+\d+")
 
 
 class Store:
-    def __init__(self, runner: Runner, step: Step, content: Path) -> None:
-        self._runner, self._step, self._content = runner, step, content
+    def __init__(self, runner: Runner, step: Step) -> None:
+        self._runner, self._step = runner, step
         self._folder = UserCache(runner.env).device_code
         self.is_used = runner.job.records.context["release"] and step.value("-o") is not None
 
     def may_have(self) -> bool:
-        """Whether it holds anything for this text of the source. `content` need not exist yet."""
+        """Whether it holds anything for this text of the source."""
         return self.is_used and any(self._folder.glob(f"{self._prefix}-*"))
 
-    def fetch(self) -> bool:
-        if not self.may_have():
-            return False
+    def fetch(self, content: bytes) -> bool:
+        path = self._entry(content)
         try:
-            with zipfile.ZipFile(self._entry()) as entry:
+            with zipfile.ZipFile(path) as entry:
                 self._runner.file(self._step).write_bytes(entry.read("output"))
                 self._step.log.write_bytes(entry.read("log"))
         except (OSError, zipfile.BadZipFile, zlib.error, KeyError):
             return False
-        note_use(self._runner.job.records.state, self._entry())
+        note_use(self._runner.job.records.state, path)
         self._runner.strategies.add(Strategy.REUSED)
         return True
 
-    def keep(self, log: bytes | None = None) -> None:
-        if not self.is_used:
-            return
-        archive = io.BytesIO()
+    def keep(self, content: bytes, log: str) -> None:
+        archive, path = io.BytesIO(), self._entry(content)
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as entry:
             entry.writestr("output", self._runner.file(self._step).read_bytes())
-            entry.writestr("log", self._step.log.read_bytes() if log is None else log)
+            entry.writestr("log", log)
         # Without a cache folder, the next build only takes longer.
         with suppress(OSError):
-            storage.write_atomically(self._entry(), archive.getvalue())
-            note_use(self._runner.job.records.state, self._entry())
+            storage.write_atomically(path, archive.getvalue())
+            note_use(self._runner.job.records.state, path)
 
-    def _entry(self) -> Path:
-        with self._content.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256").hexdigest()
-        return self._folder / f"{self._prefix}-{digest}"
+    def _entry(self, content: bytes) -> Path:
+        return self._folder / f"{self._prefix}-{hashlib.sha256(content).hexdigest()}"
 
     @cached_property
     def _prefix(self) -> str:
