@@ -36,7 +36,7 @@ def test_a_bindings_header_serves_other_projects_until_it_is_cleaned_away(tmp_pa
     first = project(tmp_path / "first", cache, "neg")
     assert used(first) == {"trimmed"}
     (plain,) = (path.read_bytes() for path in first.root.glob("_cmake_build/**/answer.cpp.o"))
-    first.edit(BINDING, "neg", "abs")
+    first.edit(BINDING, "neg", "relu")
     assert used(first) == {"trimmed", "made a precompiled header"}
 
     second = project(tmp_path / "second", cache, "neg")

@@ -19,24 +19,10 @@ _DEFINITION = re.compile(
 # The front end's variable for `__func__` or `__PRETTY_FUNCTION__`, which has no name in PTX.
 _FUNCTION_NAME = re.compile(r'__var_used__ const char (?P<name>__T\d+)\[\d+\] = "(?P<text>.*)";\n')
 
-_LINE_MARKER = re.compile(rb"\n# \d+.*")
-# Local variables are named after their line, and the rest are counted through the host's code too.
-_NUMBERED_NAME = re.compile(rb"(?P<kind>__cuda_local_var_|__[TC])\d+(?:_\d+)?")
-
 
 def count_kernels(lowered: bytes) -> int:
     """Each is declared and then defined. The file may still lack its last lines."""
     return (lowered.count(b"__global__ __var_used__ ") + 1) // 2
-
-
-def without_positions(lowered: bytes) -> bytes:
-    """The same for any two sources whose device code is the same, wherever its headers lie."""
-    numbers: dict[bytes, int] = {}
-
-    def renumbered(found: re.Match[bytes]) -> bytes:
-        return found["kind"] + b"%d" % numbers.setdefault(found[0], len(numbers))
-
-    return _NUMBERED_NAME.sub(renumbered, _LINE_MARKER.sub(b"", lowered))
 
 
 class Lowered:

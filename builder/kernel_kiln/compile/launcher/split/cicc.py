@@ -9,8 +9,9 @@ import os
 import time
 from typing import TypedDict
 
+from kernel_kiln.backends.cuda.device_code import device_code
 from kernel_kiln.backends.cuda.shards import UnshardableError
-from kernel_kiln.backends.cuda.shards.lowered import count_kernels, without_positions
+from kernel_kiln.backends.cuda.shards.lowered import count_kernels
 from kernel_kiln.backends.cuda.steps import LOWERED, MODULE_ID, STUB, Step, UnsplittableError
 from kernel_kiln.compile.launcher.split.cores import Urgency
 from kernel_kiln.compile.launcher.split.runner import Runner, all_of, in_background
@@ -76,7 +77,7 @@ class Cicc:
         return True
 
     def _device_code(self, run: Step) -> bytes:
-        return without_positions(self._runner.file(run, LOWERED).read_bytes())
+        return device_code(self._runner.file(run, LOWERED).read_text("latin-1")).encode()
 
     async def _shard_at_once(self) -> bool:
         forced, kernels = self._runner.job.records.context["shards"], self._history["slow_kernels"]
@@ -85,7 +86,7 @@ class Cicc:
         with self._runner.job.slots.want_cores(self.step.log.name, kernels) as share:
             # Let the other slow files of this build say that they want cores too.
             await asyncio.sleep(2 * _POLL_SECONDS)
-            count = forced or min(share(), kernels, 2 * max(1, self._runner.cores.count_idle()))
+            count = forced or self._count_shards(share(), kernels)
             return count > 1 and await self._run_shards(count, Urgency.NEEDED)
 
     async def _race(self) -> None:
@@ -133,11 +134,16 @@ class Cicc:
                 while self._may_shard:
                     await asyncio.sleep(_POLL_SECONDS)
                     # The plain run has one core of the share.
-                    count = min(share() - 1, kernels, 2 * self._runner.cores.count_idle())
+                    count = self._count_shards(share() - 1, kernels)
                     if count > 1:
                         return await self._run_shards(count, Urgency.OPTIONAL)
                 await survey
         return False
+
+    def _count_shards(self, share: int, kernels: int) -> int:
+        """Some of the share may be busy with quick sources, which will soon leave it."""
+        idle = self._runner.cores.count_idle()
+        return min(share, kernels, max(2 * idle, share // 2)) if idle else 0
 
     def _has_heavy_templates(self) -> bool:
         """Whether the front end takes far longer than the host's, which skips kernels' bodies."""

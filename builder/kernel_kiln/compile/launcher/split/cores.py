@@ -45,17 +45,19 @@ class Cores:
             self._give_back()
 
     @contextmanager
-    def all_idle(self) -> Iterator[int]:
-        """Take as many as nothing else wants now, and yield their number."""
+    def idle(self, most: int) -> Iterator[int]:
+        """Take those that nothing else wants now, and yield their number."""
         with ExitStack() as taken:
             count = 0
-            while self._is_first(Urgency.OPTIONAL) and self._take(Urgency.OPTIONAL):
+            while (
+                count < most and self._is_first(Urgency.OPTIONAL) and self._take(Urgency.OPTIONAL)
+            ):
                 taken.callback(self._give_back)
                 count += 1
             yield count
 
     def count_idle(self) -> int:
-        with self.all_idle() as count:
+        with self.idle(self._job.records.context["jobs"]) as count:
             return count
 
     def _is_first(self, urgency: Urgency) -> bool:

@@ -19,6 +19,7 @@ from kernel_kiln.compile.reports import Strategy
 
 # ptxas takes a few seconds for this much.
 _LARGE_BYTES, _LARGE_KERNELS = 2 << 20, 4
+_BYTES_PER_THREAD = 1 << 19
 _FIRST_WITH_JOBSERVER = 13
 
 
@@ -34,21 +35,24 @@ async def assemble(runner: Runner, step: Step, kernel_sizes: dict[str, int]) -> 
     has_own_threads = any("split-compile" in word for word in step.words)
     async with runner.cores.one():
         is_threaded = is_large(kernel_sizes) and is_allowed and not has_own_threads
-        if not (is_threaded and await _run_with_threads(runner, step)):
+        if not (is_threaded and await _run_with_threads(runner, step, kernel_sizes)):
             await runner.run(step)
     if store.is_used:
         store.keep(ptx.read_bytes(), step.output())
 
 
-async def _run_with_threads(runner: Runner, step: Step) -> bool:
+async def _run_with_threads(runner: Runner, step: Step, kernel_sizes: dict[str, int]) -> bool:
+    # A thread keeps its core until ptxas ends, so each must have enough to do.
+    useful = min(len(kernel_sizes), sum(kernel_sizes.values()) // _BYTES_PER_THREAD)
+    most = min(useful, runner.job.records.context["jobs"])
     with runner.file(step.after[0]).open("rb") as ptx:
         release = re.search(rb"release (\d+)\.", ptx.read(1000))
     try:
         if release and int(release[1]) >= _FIRST_WITH_JOBSERVER:
-            threads = max(2, runner.job.records.context["jobs"])
-            await _run_with_jobserver(runner, _with_threads(step, threads, "--jobserver"), threads)
+            threads = max(2, most)
+            await _run_with_jobserver(runner, _with_threads(step, threads, "--jobserver"), most)
         else:
-            with runner.cores.all_idle() as idle:
+            with runner.cores.idle(most - 1) as idle:
                 threads = max(2, 1 + idle)
                 await runner.run(_with_threads(step, threads))
         cubin = runner.file(step)
