@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.1
 _SLOW_RATIO, _SLOW_SECONDS = 2.5, 2
 # A file with more kernels than this is likely to be slow, and its shards start sooner.
 _MANY_KERNELS = 128
+_MANY_SHARDS = 5
 # Before the front end has counted them.
 _GUESSED_KERNELS = 32
 # Debug information, relocatable code and nvcc's own splitting.
@@ -143,6 +144,9 @@ class Cicc:
     def _count_shards(self, share: int, kernels: int) -> int:
         """Some of the share may be busy with quick sources, which will soon leave it."""
         idle = self._runner.cores.count_idle()
+        # Among many, one fewer costs less than one that must wait for the survey's core.
+        if share >= _MANY_SHARDS:
+            share -= 1
         return min(share, kernels, max(2 * idle, share // 2)) if idle else 0
 
     def _has_heavy_templates(self) -> bool:
