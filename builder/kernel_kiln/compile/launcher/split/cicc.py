@@ -7,6 +7,7 @@ it on cores that would be idle. Only a file that was slow last time goes straigh
 import asyncio
 import os
 import time
+from contextlib import suppress
 from typing import TypedDict
 
 from kernel_kiln.backends.cuda.device_code import device_code
@@ -14,7 +15,7 @@ from kernel_kiln.backends.cuda.shards import UnshardableError
 from kernel_kiln.backends.cuda.shards.lowered import count_kernels
 from kernel_kiln.backends.cuda.steps import LOWERED, MODULE_ID, STUB, Step, UnsplittableError
 from kernel_kiln.compile.launcher.split.cores import Urgency
-from kernel_kiln.compile.launcher.split.runner import Runner, all_of, in_background
+from kernel_kiln.compile.launcher.split.runner import Runner, StepFailedError, all_of, in_background
 from kernel_kiln.compile.launcher.split.shards import Shards
 from kernel_kiln.compile.launcher.split.store import Store
 from kernel_kiln.compile.reports import Strategy
@@ -91,10 +92,18 @@ class Cicc:
             return count > 1 and await self._run_shards(count, Urgency.NEEDED)
 
     async def _race(self) -> None:
-        async with in_background(self._run_plain()) as plain, in_background(self._help()) as helper:
+        async def try_to_help() -> bool:
+            # If the survey fails, the plain run will say why.
+            with suppress(StepFailedError):
+                return await self._help()
+            return False
+
+        async with (
+            in_background(self._run_plain()) as plain,
+            in_background(try_to_help()) as helper,
+        ):
             await asyncio.wait([plain, helper], return_when=asyncio.FIRST_COMPLETED)
-            # If the help fails, the plain run will say why.
-            if not (helper.done() and not helper.exception() and helper.result()):
+            if not (helper.done() and helper.result()):
                 await plain
 
     async def _run_plain(self) -> None:
@@ -114,11 +123,18 @@ class Cicc:
             self._store.keep(self._device_code(self._plain), self.step.output())
 
     async def _watch_front_end(self) -> None:
-        """It has ended when it opens the stub."""
-        while not self._runner.file(self._plain, STUB).exists():
+        """It has ended when it has written the lowered code, which takes a moment itself."""
+        lowered, before, size = self._runner.file(self._plain, LOWERED), 0, 0
+        while not size or size != before:
             await asyncio.sleep(_POLL_SECONDS)
+            before, size = size, lowered.stat().st_size if lowered.exists() else 0
         self._front_end_seconds = time.monotonic() - self._started
-        self._kernels = count_kernels(self._runner.file(self._plain, LOWERED).read_bytes())
+        # On a busy machine, the writing may only have paused.
+        while True:
+            self._kernels = count_kernels(lowered.read_bytes())
+            while lowered.stat().st_size == size:
+                await asyncio.sleep(_POLL_SECONDS)
+            size = lowered.stat().st_size
 
     async def _help(self) -> bool:
         """Use idle cores while the plain run goes on. Return whether the PTX is made."""
@@ -131,6 +147,7 @@ class Cicc:
         with self._runner.job.slots.want_cores(self.step.log.name, weight) as share:
             patience = self._front_end_seconds * min(1, _MANY_KERNELS / kernels)
             await asyncio.sleep(max(1, patience))
+            kernels = self._kernels or kernels
             async with in_background(self._run_survey(Urgency.OPTIONAL)) as survey:
                 while self._may_shard:
                     await asyncio.sleep(_POLL_SECONDS)
@@ -142,12 +159,13 @@ class Cicc:
         return False
 
     def _count_shards(self, share: int, kernels: int) -> int:
-        """Some of the share may be busy with quick sources, which will soon leave it."""
+        """A shard that must wait for a core ends last, so there are seldom more than idle ones."""
         idle = self._runner.cores.count_idle()
-        # Among many, one fewer costs less than one that must wait for the survey's core.
-        if share >= _MANY_SHARDS:
-            share -= 1
-        return min(share, kernels, max(2 * idle, share // 2)) if idle else 0
+        # Unless the survey has started, it needs one of them.
+        if idle >= _MANY_SHARDS and not self._surveyed.locked():
+            idle -= 1
+        # But if few are idle, the rest of the share is busy with sources that will soon leave it.
+        return min(share, kernels, max(idle, share // 2)) if idle else 0
 
     def _has_heavy_templates(self) -> bool:
         """Whether the front end takes far longer than the host's, which skips kernels' bodies."""

@@ -18,8 +18,6 @@ class Urgency(IntEnum):
     NEEDED = 1
     # Work that only saves time, and so takes no core that another source could use.
     OPTIONAL = 2
-    # The threads of ptxas, which would otherwise take every core from that.
-    SPARE = 3
 
 
 class Cores:
@@ -49,9 +47,7 @@ class Cores:
         """Take those that nothing else wants now, and yield their number."""
         with ExitStack() as taken:
             count = 0
-            while (
-                count < most and self._is_first(Urgency.OPTIONAL) and self._take(Urgency.OPTIONAL)
-            ):
+            while count < most and not self._waiting and self._take(Urgency.OPTIONAL):
                 taken.callback(self._give_back)
                 count += 1
             yield count
@@ -60,12 +56,9 @@ class Cores:
         with self.idle(self._job.records.context["jobs"]) as count:
             return count
 
-    def _is_first(self, urgency: Urgency) -> bool:
-        return all(other > urgency for other, _ in self._waiting)
-
     def _take(self, urgency: Urgency) -> bool:
         if self._in_use > len(self._borrowed):
-            if urgency >= Urgency.OPTIONAL and self._job.slots.has_queue():
+            if urgency is Urgency.OPTIONAL and self._job.slots.has_queue():
                 return False
             if not (slot := self._job.slots.borrow()):
                 return False
