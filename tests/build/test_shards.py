@@ -1,10 +1,11 @@
 """A file's kernels, shared among cores: the very object that plain nvcc makes, or plain nvcc."""
 
 import json
+import shutil
 
 import pytest
 
-from helpers import CUDA_WHEELS, REPO, explained
+from helpers import CUDA_WHEELS, REPO, compiled, explained
 from optimisations import strategies
 from toolkits import linked_toolkit, torch_for
 
@@ -155,7 +156,11 @@ def test_a_release_reuses_device_code_only_if_its_content_is_the_same(kernel, tm
     kernel.write(CU, "#include <theirs.h>\n" + LIGHT.replace("= N;", "= N * factor;"))
     kernel.edit("build.toml", "cuda-flags = []", 'cuda-capabilities = ["9.0"]')
     kernel.variables |= {"CPATH": header.parent, "PLAIN_SECONDS": 5, "MAX_JOBS": 1}
+    assert "sharded kernels" in build(kernel, "--shards=3")[0]
+    runs()
     release = ("--release", "--no-audit", "--shards=3")
+    assert compiled(kernel.build(*release)) == [CU, "torch-ext/report.cpp"]
+    shutil.rmtree(tmp_path / "cache")
     explanation, first = build(kernel, *release)
     assert (strategies(explanation), runs()) == ({"split nvcc"}, {"plain"})
 

@@ -52,6 +52,12 @@ def test_a_bindings_header_serves_other_projects_until_it_is_cleaned_away(tmp_pa
     assert (compiled(output), "needs the id" in output) == ([], False)
     assert second.loaded(both) == "-1.0 7"
 
+    # A mistake whose notes name Torch's headers does not cost everyone the precompiled one.
+    second.edit(BINDING, "neg(x)", 'neg(x).size("a")')
+    assert "no matching function" in second.build(status=1)
+    second.edit(BINDING, '.size("a")', " ")
+    assert used(second) == {"trimmed", SHARED}
+
     second.write("include/c10/core/Layout.h", "#error shadowed")
     assert "shadowed" in second.build(status=1)
 

@@ -133,6 +133,8 @@ class Objects:
         place = None if settings.profile == "optimised" else [str(root), str(folder.path)]
         digests = [folder.digests.of(path) for path in unreported]
         switches = [settings.trim, settings.precompile, settings.split_nvcc, settings.shards == 1]
+        # A release takes no object that shards made.
+        switches.append(bool(device) and settings.release)
 
         compilers = dict.fromkeys(LANGUAGES, Compiler(is_nvcc=False, is_gcc=toolchain.cxx.is_gcc))
         if device:

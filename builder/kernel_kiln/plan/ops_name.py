@@ -19,7 +19,7 @@ WRAPPERS = resources.CMAKE / "include/wrappers"
 # Each of these is handled only in a source that did read its wrapper.
 _WRAPPED = {
     f"{WRAPPERS}/torch/library.h": r"TORCH_LIBRARY_(?:FRAGMENT|IMPL)",
-    f"{WRAPPERS}/torch/csrc/stable/library.h": r"STABLE_TORCH_LIBRARY_(?:FRAGMENT|IMPL)",
+    f"{WRAPPERS}/torch/csrc/stable/kiln_macros.h": r"STABLE_TORCH_LIBRARY_(?:FRAGMENT|IMPL)",
 }
 
 

@@ -113,6 +113,7 @@ def _make_record(job: Job, result: Result, inputs: Inputs) -> Record:
     # With the object's own bytes, one id means one library, even for a source that has __TIME__.
     hashed = [context["key"], command, inputs.digests, result.trimmed_hash, object_digest]
     flags = [*command, *context["variables"].values()]
+    read = [os.path.join(job.root, path) for path in inputs.digests]  # noqa: PTH118
     return Record(
         source=job.source,
         context=context["key"],
@@ -121,7 +122,7 @@ def _make_record(job: Job, result: Result, inputs: Inputs) -> Record:
         probed=inputs.probed,
         shadowing_headers=records.shadowing_headers([*inputs.digests, *inputs.probed]),
         lookups=inputs.lookups,
-        needs_real_name=needs_real_name(flags, inputs.own_texts, inputs.digests),
+        needs_real_name=needs_real_name(flags, inputs.own_texts, read),
         object=str(job.target.relative_to(records.folder)),
         object_digest=object_digest,
         input_hash=storage.fingerprint(hashed),

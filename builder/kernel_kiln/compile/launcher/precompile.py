@@ -22,7 +22,7 @@ from kernel_kiln.cxx.preprocessed import pieces
 # Without one of these, a source compiles too fast for it to be worth the disk space.
 _TORCH_HEADER = re.compile(r"[</](ATen|c10|torch)/")
 # The source includes its headers again, which only their guards make harmless.
-_HEADER_ERROR = re.compile(r"PCH|\.gch|kiln-preamble|redefinition|multiple definition")
+_HEADER_ERROR = re.compile(r"PCH|\.gch|preamble\.h: No such|redefinition|multiple definition")
 # Compiles the source with that header, or with none.
 _Compile = Callable[[PrecompiledHeader | None], Result]
 

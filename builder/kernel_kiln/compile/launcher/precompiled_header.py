@@ -1,6 +1,7 @@
 """One precompiled header, which all sources with the same flags and first includes share."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln.compile.inputs import find_inputs
@@ -32,7 +33,8 @@ class PrecompiledHeader:
         self._making: process.Process | None = None
 
     def has_failed(self) -> bool:
-        return self._files.failed.exists()
+        # Unlike Path's, it takes a folder that cannot be entered for one that is not there.
+        return os.path.exists(self._files.failed)  # noqa: PTH110
 
     def is_current(self) -> bool:
         records, compiled = self._job.records, self._files.compiled
@@ -54,9 +56,15 @@ class PrecompiledHeader:
         return [path for path in read_depfile(depfile) if self.path.name not in path]
 
     def discard(self) -> None:
-        self._files.record.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._files.record.unlink()
 
     def start(self) -> None:
+        """The cache may be full, or another project may clean it. That costs only time."""
+        with suppress(OSError):
+            self._start()
+
+    def _start(self) -> None:
         """Do nothing if another source's launcher is making it, or has just made it."""
         job, files = self._job, self._files
         files.folder.mkdir(parents=True, exist_ok=True)
@@ -86,10 +94,16 @@ class PrecompiledHeader:
             self.start()
         if not self._making:
             return False
+        self._job.file(UnitFile.PRECOMPILING).touch()
+        status = self._making.wait()
+        self._job.file(UnitFile.PRECOMPILING).unlink(missing_ok=True)
+        with suppress(OSError):
+            return self._keep(status)
+        return False
+
+    def _keep(self, status: int) -> bool:
         job, records, files = self._job, self._job.records, self._files
-        job.file(UnitFile.PRECOMPILING).touch()
-        paths = self.others_in(files.depfile) if self._making.wait() == 0 else None
-        job.file(UnitFile.PRECOMPILING).unlink(missing_ok=True)
+        paths = self.others_in(files.depfile) if status == 0 else None
         if paths is None or records.own_files(paths):
             files.partial.unlink(missing_ok=True)
             # A lack of memory or disk space may pass, and so is not remembered.

@@ -15,7 +15,8 @@ from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.cxx.includes import includes_in
 from kernel_kiln.util import UserCache
 
-_BINDING = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE")
+_HEADER_OF = {"TORCH_LIBRARY": "/library.h>", "PYBIND11_MODULE": "/pybind.h>"}
+_BINDING = re.compile("|".join(_HEADER_OF))
 
 
 class SharedHeader(PrecompiledHeader):
@@ -49,7 +50,10 @@ class SharedHeader(PrecompiledHeader):
         names = {include.name for include in includes_in(whole_preamble)}
         names -= {include.name for include in includes_in(self.preamble)}
         is_rest_light = all(name in UMBRELLAS or "/" not in name for name in names)
-        return is_rest_light and bool(_BINDING.search(self._job.text.code))
+        macros = set(_BINDING.findall(self._job.text.code))
+        # It must hold the heavy header that each of those needs, which an umbrella may bring late.
+        has_headers = all(_HEADER_OF[macro] in self.preamble for macro in macros)
+        return is_rest_light and bool(macros) and has_headers
 
     def prepare(self) -> bool:
         """Whether it is missing and can be made."""

@@ -179,7 +179,8 @@ class Cicc:
         try:
             await all_of(self._run_survey(urgency), shards.compile(urgency))
             shards.merge(self._runner.file(self._survey, LOWERED), self._runner.file(self.step))
-        except UnshardableError as error:
+        except (UnshardableError, OSError) as error:
+            shards.remove_files()
             self._runner.fallbacks.append(f"one run of cicc compiled all kernels: {error}")
             self._history["was_refused"] = True
             return False

@@ -30,9 +30,10 @@ async def assemble(runner: Runner, step: Step, kernel_sizes: dict[str, int]) -> 
     has_own_threads = any("split-compile" in word for word in step.words)
     async with runner.cores.one():
         is_threaded = is_large(kernel_sizes) and is_allowed and not has_own_threads
-        if not (is_threaded and await _run_with_threads(runner, step, kernel_sizes)):
+        has_failed = is_threaded and not await _run_with_threads(runner, step, kernel_sizes)
+        if has_failed or not is_threaded:
             await runner.run(step)
-    if store.is_used:
+    if store.is_used and not has_failed:
         store.keep(ptx.read_bytes(), step.output())
 
 
@@ -49,8 +50,10 @@ async def _run_with_threads(runner: Runner, step: Step, kernel_sizes: dict[str, 
         cubin = runner.file(step)
         cubin.write_bytes(without_options(cubin.read_bytes(), [b"-split-compile %d" % threads]))
     except (StepFailedError, ValueError) as error:
-        # It needs more memory with threads.
-        if isinstance(error, StepFailedError) and not error.result.was_killed:
+        # It needs more memory with threads. A release's bytes must not depend on what was free,
+        # so there the whole source is tried again, alone.
+        was_killed = isinstance(error, StepFailedError) and error.result.was_killed
+        if was_killed and runner.job.records.context["release"]:
             raise
         runner.fallbacks.append("ptxas ran on one core, after it had failed on several")
         return False

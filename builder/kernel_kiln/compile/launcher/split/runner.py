@@ -1,6 +1,7 @@
 """Start the steps of one compile, and keep what the user will be told of them."""
 
 import asyncio
+import signal
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Coroutine
@@ -46,6 +47,9 @@ class Runner:
         finally:
             process.stop(child)
             self.seconds[step.kind] += time.monotonic() - started
+        # Ctrl-C reaches the step first, and must not pass for a failure that has a fallback.
+        if child.returncode == -signal.SIGINT:
+            raise KeyboardInterrupt
         if child.returncode:
             raise StepFailedError(Result(child.returncode, step.output()))
         return time.monotonic() - started

@@ -29,6 +29,12 @@ class Shards:
     def merge(self, lowered: Path, ptx: Path) -> None:
         ptx.write_text(merge(self._modules, Lowered(lowered.read_text("latin-1"))), "latin-1")
 
+    def remove_files(self) -> None:
+        """They may have filled the disk."""
+        for step in self._steps:
+            for path in step.log.parent.glob(f"{step.log.stem}.*"):
+                path.unlink()
+
     @property
     def kernels(self) -> int:
         return sum(map(is_kernel, self._modules[0].functions.values()))

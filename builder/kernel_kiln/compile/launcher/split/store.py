@@ -32,7 +32,9 @@ class Store:
 
     def may_have(self) -> bool:
         """Whether it holds anything for this text of the source."""
-        return self.is_used and any(self._folder.glob(f"{self._prefix}-*"))
+        with suppress(OSError):
+            return self.is_used and any(self._folder.glob(f"{self._prefix}-*"))
+        return False
 
     def fetch(self, content: bytes) -> bool:
         path = self._entry(content)

@@ -1,10 +1,7 @@
-// Torch's header, with two macros that also take a name that is known only at link time.
+// Torch's header, with Kiln's macros. Those need the classes of Torch 2.10, which added version.h.
 #pragma once
 #include_next <torch/csrc/stable/library.h>
 
-#include "../../../../kiln_register.h"
-
-#undef STABLE_TORCH_LIBRARY_FRAGMENT
-#undef STABLE_TORCH_LIBRARY_IMPL
-#define STABLE_TORCH_LIBRARY_FRAGMENT(NAME, M) KILN_STABLE_LIBRARY(FRAGMENT, NAME, M)
-#define STABLE_TORCH_LIBRARY_IMPL(NAME, DEVICE, M) KILN_STABLE_LIBRARY_IMPL(NAME, DEVICE, M)
+#if __has_include(<torch/csrc/stable/version.h>)
+#include "kiln_macros.h"
+#endif
