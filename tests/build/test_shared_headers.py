@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import REPO, Kernel, compiled, explained
+from helpers import REPO, Kernel, compiled, error_code, explained
 from optimisations import strategies
 
 pytestmark = pytest.mark.compile
@@ -54,7 +54,7 @@ def test_a_bindings_header_serves_other_projects_until_it_is_cleaned_away(tmp_pa
 
     # A mistake whose notes name Torch's headers does not cost everyone the precompiled one.
     second.edit(BINDING, "neg(x)", 'neg(x).size("a")')
-    assert "no matching function" in second.build(status=1)
+    assert error_code(second.build(status=1)) == "compile-failed"
     second.edit(BINDING, '.size("a")', " ")
     assert used(second) == {"trimmed", SHARED}
 

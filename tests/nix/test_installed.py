@@ -64,6 +64,7 @@ def installed_from(site, url, commit):
 
 @pytest.mark.compile
 @pytest.mark.nix
+@pytest.mark.extended
 def test_the_tutorial_works_with_kiln_from_a_git_url(store, checkout, tmp_path):
     variables = new_environment(tmp_path / "venv", store)
     folder, output = tmp_path, ""
@@ -83,6 +84,7 @@ def test_the_tutorial_works_with_kiln_from_a_git_url(store, checkout, tmp_path):
 
 @pytest.mark.compile
 @pytest.mark.nix
+@pytest.mark.extended
 def test_a_wheel_builds_and_tests_and_the_flake_outlives_it(store, checkout, tmp_path):
     variables = new_environment(tmp_path / "venv", store)
     wheel = build_wheel(checkout, tmp_path)

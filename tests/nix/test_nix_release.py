@@ -145,6 +145,7 @@ def test_a_header_library_is_fetched_by_its_pin(store, checkout, tiny, tmp_path)
     assert "0" * 64 in output
 
 
+@pytest.mark.extended
 def test_a_new_project_from_its_ci_tests_to_the_hub(store, checkout, tmp_path, serve):
     kernel = new_project(tmp_path, checkout, "cpu")
     kernel.variables = store.variables
