@@ -32,13 +32,14 @@ class Runner:
         # By the name of the program, over all its runs.
         self.seconds: dict[str, float] = defaultdict(float)
 
-    async def run(self, step: Step, **options: Any) -> float:
+    async def run(self, step: Step) -> float:
         """Return how long it took, or raise. The caller holds a core for it."""
         started = time.monotonic()
-        options = {"cwd": self.job.root, "env": self.env, **options}
         with step.log.open("wb") as log:
             try:
-                child = process.start(step.words, stdout=log, stderr=log, **options)
+                child = process.start(
+                    step.words, cwd=self.job.root, env=self.env, stdout=log, stderr=log
+                )
             except KilnError as error:
                 raise UnsplittableError(str(error)) from None
         try:
