@@ -63,6 +63,7 @@ site: .venv/dev-ready
 bench: .venv/dev-ready .venv-cuda/ready
 	$(BIN)/python benchmarks/rebuilds.py $(KERNELS) --backend cpu $(BENCH_ARGS)
 	$(ON_CUDA) benchmarks/rebuilds.py $(KERNELS) --backend cuda $(BENCH_ARGS)
+	$(ON_CUDA) benchmarks/watch.py
 
 bench-overheads: .venv/dev-ready .venv-cuda/ready
 	$(ON_CUDA) benchmarks/overheads.py

@@ -1,12 +1,14 @@
 """`--explain`, `--trace`, `kiln test` and `kiln clean`."""
 
+import fcntl
 import json
-import signal
-import sys
+import time
 
+import psutil
 import pytest
 
-from helpers import error_code, explained, kiln
+from helpers import error_code, explained, kiln, script, wait_for
+from watching import watching
 
 ANSWER, REPORT = "src/answer.cpp", "torch-ext/report.cpp"
 TEST = """\
@@ -78,29 +80,33 @@ def test_kiln_test_is_not_pytest(tiny, words, status, facts):
 
 
 @pytest.mark.compile
-def test_watching_runs_on_each_save_and_outlives_mistakes(tested):
-    watch = tested.start(sys.executable, "-m", "kernel_kiln", "test", "--watch", "--", "-kanswer")
+def test_a_save_stops_a_compile_only_if_that_reads_the_file(tested, tmp_path):
+    gate, pids, outside = tmp_path / "gate", tmp_path / "pids", tmp_path / "outside.inc"
+    body = f'case "$*" in *"-c {ANSWER}"*) echo $$ >> {pids}; flock {gate} true;; esac\n'
+    compiler = script(tmp_path / "bin/g++", f'{body}exec g++ "$@"\n')
+    outside.write_text("")
+    tested.edit(ANSWER, '#include "value.h"', f'#include "value.h"\n#include "{outside}"')
 
-    def next_round():
-        output = ""
-        while not (line := watch.stdout.readline()).startswith("kiln: watching"):
-            assert line, f"it stopped watching:\n{output}"
-            output += line
-        return output
+    def held_compile(count):
+        wait_for(lambda: pids.exists() and len(pids.read_text().split()) == count)
+        return psutil.Process(int(pids.read_text().split()[-1]))
 
-    try:
-        assert "1 passed" in next_round()
-        for name, old, new, expected in [
-            ("include/value.h", "one", "two", "1 failed"),
-            ("build.toml", "[torch]", "[torch", "[config-syntax]"),
-            ("build.toml", "[torch\n", "[torch]\n", "1 failed"),
-            ("tests/test_tiny.py", "one", "two", "1 passed"),
-        ]:
-            tested.edit(name, old, new)
-            assert expected in next_round()
-    finally:
-        watch.send_signal(signal.SIGINT)
-    assert "Traceback" not in watch.communicate()[0]
+    with gate.open("w") as lock, watching(tested, "-kanswer", CXX=compiler) as watch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        unwanted = held_compile(1)
+        tested.edit("include/value.h", "one", "two")
+        held_compile(2)
+        assert not unwanted.is_running()
+        tested.edit("tests/test_tiny.py", "one", "two")
+        # Time for the watch to stop this one too, if it were going to.
+        time.sleep(0.3)
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        output = watch.next_round()
+        assert ("1 passed" in output, "error" in output) == (True, False)
+        assert len(pids.read_text().split()) == 2
+
+        outside.write_text("typo")
+        assert error_code(watch.next_round()) == "compile-failed"
 
 
 @pytest.mark.compile

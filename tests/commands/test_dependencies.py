@@ -2,8 +2,8 @@
 
 import json
 import shutil
-import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +14,7 @@ from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.run import audit
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.variant.dependencies import resolve
+from watching import watching
 
 LAST = "torch-ext/last/twice.py"
 TEST = """\
@@ -119,22 +120,13 @@ def test_kiln_test_builds_the_tree_from_the_bottom_and_watches_it(diamond, tmp_p
     last.root = shutil.move(last.root, tmp_path / "elsewhere/last")
     for kernel in diamond:
         shutil.rmtree(kernel.root / "build")
-    command = (sys.executable, "-m", "kernel_kiln", "test", "--watch")
-    watch = top.start(*command, LOCAL_KERNELS="acme/last=../elsewhere/last/build")
-
-    def next_round():
-        lines = iter(watch.stdout.readline, "kiln: watching for changes; Ctrl-C stops\n")
-        return "".join(line or pytest.fail("it stopped watching") for line in lines)
-
-    try:
-        output = next_round()
+    with watching(top, LOCAL_KERNELS="acme/last=../elsewhere/last/build") as watch:
+        output = watch.next_round()
         assert output.index(f"in {last.root}\n") < output.index(f"in {left.root}\n")
         assert "1 passed" in output
+        assert "libtorch" not in Path(f"/proc/{watch.process.pid}/maps").read_text()
         last.edit(LAST, "2", "3")
-        assert "assert 12 == 8" in next_round()
-    finally:
-        watch.send_signal(signal.SIGINT)
-        watch.communicate()
+        assert "assert 12 == 8" in watch.next_round()
 
 
 def test_a_conftest_that_drops_a_dependency_stops_the_run(diamond, run_pytest):

@@ -55,6 +55,9 @@ class AfterImport(MetaPathFinder, Loader):
             self._real_loader, spec.loader = spec.loader, self
         return spec
 
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._real_loader.create_module(spec)
+
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._real_loader

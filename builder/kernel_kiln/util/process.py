@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -101,6 +102,17 @@ def start(command: Command, *, on_parent_death: int | None = None, **options: An
     return process
 
 
+def fork() -> int:
+    """As `os.fork`, for a process with no threads but those of a BLAS, which survives it."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()
+    if pid:
+        log(f"process {pid} forked")
+    return pid
+
+
 def parent_death_setter(number: int) -> Callable[[], object]:
     """Return a function whose caller gets this signal when its parent dies."""
     import ctypes
@@ -113,7 +125,7 @@ def parent_death_setter(number: int) -> Callable[[], object]:
 def stop(process: Process, number: int = signal.SIGTERM) -> None:
     """End a process and its descendants. gcc's driver, for one, passes no signal on."""
     if process.poll() is None:
-        for descendant in _descendants(process.pid):
+        for descendant in descendants(process.pid):
             with suppress(OSError):
                 os.kill(descendant, number)
         process.send_signal(number)
@@ -142,13 +154,16 @@ def log(message: str) -> None:
         warn(f"cannot write {LOG_VARIABLE}'s {destination}: {error.strerror}", "bad-setting")
 
 
-def _descendants(pid: int) -> list[int]:
-    found = []
+def children(pid: int) -> list[int]:
+    found: list[int] = []
     with suppress(OSError):
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in map(int, listing.read_text().split()):
-                found += [child, *_descendants(child)]
+            found += map(int, listing.read_text().split())
     return found
+
+
+def descendants(pid: int) -> list[int]:
+    return [each for child in children(pid) for each in (child, *descendants(child))]
 
 
 def _shown(command: Command) -> str:
