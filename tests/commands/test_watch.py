@@ -7,6 +7,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 import termios
 import time
 from contextlib import suppress
@@ -14,9 +15,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from helpers import environment, error_code, wait_for
+from helpers import environment, error_code, run, wait_for
 from kernel_kiln.watch import events
 from kernel_kiln.watch.saves import Saves
+from kernel_kiln.watch.warm.remembered import recall, remember
 from watching import KILN_TEST, watching
 
 TEST = "tests/test_it.py"
@@ -100,15 +102,21 @@ def test_each_run_is_a_fresh_fork_until_the_environment_changes(project, tmp_pat
         assert facts(watch.next_round())["warm"] != first["warm"]
 
 
-def test_a_conftest_sets_variables_before_torch_reads_them(project):
+def test_a_conftest_sets_variables_before_torch_reads_them(project, tmp_path):
     project.write("tests/conftest.py", "import os; os.environ['OMP_NUM_THREADS'] = '1'")
-    with watching(project, "-s", OMP_NUM_THREADS=2) as watch:
-        output = watch.next_round()
-        assert "OMP_NUM_THREADS" in output
-        assert facts(output)["threads"] == 1
-        save_again(project)
-        again = facts(watch.next_round())
-        assert (again["threads"], psutil.pid_exists(again["warm"])) == (1, True)
+    variables = {"OMP_NUM_THREADS": 2, "XDG_CACHE_HOME": tmp_path}
+    output = project.run(*KILN_TEST, "--", "-s", **variables)
+    assert ("OMP_NUM_THREADS" in output, facts(output)["threads"]) == (True, 1)
+    # The next time, the warm process knows.
+    output = project.run(*KILN_TEST, "--", "-s", **variables)
+    assert ("OMP_NUM_THREADS" in output, facts(output)["threads"]) == (False, 1)
+
+
+def test_a_secret_that_a_conftest_sets_is_not_remembered(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    harmless = {"CUDA_VISIBLE_DEVICES": "0,1", "MY_SWITCH": "1"}
+    remember(tmp_path, {}, {"torch": harmless | {"HF_TOKEN": "hf_abc"}})
+    assert recall(tmp_path, {}) == {"torch": harmless}
 
 
 def test_a_file_of_the_project_hides_a_preloaded_module_as_with_plain_pytest(without_torch):
@@ -129,7 +137,7 @@ def test_a_changed_module_is_imported_again_and_an_idle_watch_sleeps(without_tor
 
         kiln = psutil.Process(watch.process.pid)
         both = [kiln, *kiln.children()]
-        wait_for(lambda: all(each.status() == psutil.STATUS_SLEEPING for each in both))
+        wait_for(lambda: all(each.status() in ("sleeping", "zombie") for each in both))
         switches = [each.num_ctx_switches() for each in both]
         without_torch.write("node_modules/package/setup.py", "changed")
         time.sleep(0.5)
@@ -198,9 +206,21 @@ def test_no_process_is_left_behind(without_torch, send, number, options):
     ) as process:
         assert b"hanging\n" in process.stdout
         started = psutil.Process(process.pid).children(recursive=True)
-        assert len(started) == 4
         send(process.pid, number)
-        wait_for(lambda: have_ended(started))
+    assert len(started) >= 4
+    wait_for(lambda: have_ended(started))
+
+
+def test_what_a_build_leaves_running_ends_with_the_watch():
+    code = (
+        "import os, subprocess, psutil; from kernel_kiln.watch.builds import Builds\n"
+        "builds, wait = Builds(), lambda channel: channel.poll(None)\n"
+        "pid = builds.run(lambda: subprocess.Popen(['sleep', '600'], process_group=0).pid, wait)\n"
+        "assert builds.run(lambda: 42, wait) == 42 and psutil.pid_exists(pid)\n"
+        "print(pid, flush=True); os.kill(os.getpid(), 9)"
+    )
+    pid = int(run(sys.executable, "-c", code, status=-signal.SIGKILL))
+    wait_for(lambda: not psutil.pid_exists(pid))
 
 
 def test_a_network_file_system_is_polled(project, monkeypatch, capsys):

@@ -33,7 +33,8 @@ class Events:
         try:
             from inotify_simple import INotify, flags
 
-            self._inotify = INotify()
+            # It lasts as long as the process.
+            self._inotify = INotify(closefd=False)
         except (ImportError, OSError) as error:
             self._start_polling(f"inotify is not available ({error})")
             return

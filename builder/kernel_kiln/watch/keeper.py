@@ -32,10 +32,11 @@ class Keeper:
         if group:
             os.setpgid(0, 0)
 
-    def fork(self) -> int | None:
+    def fork(self, *, lingers: bool = False) -> int | None:
         """Return None in the fork. Here, return its status once all its processes have ended.
 
         A message on the channel stops the fork. So does the channel's end, which is Kiln's death.
+        With `lingers`, what a successful fork leaves running goes on until then.
         """
         signals, wakeup = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         heard = [each for each in _STOP_SIGNALS if signal.getsignal(each) != signal.SIG_IGN]
@@ -49,7 +50,7 @@ class Keeper:
                 if self._group:
                     os.setpgid(0, self._group)
                 return None
-            self._wait(signals)
+            self._wait(signals, lingers)
             self._end_descendants()
             return -signal.SIGKILL if self._status is None else self._status
         finally:
@@ -59,8 +60,8 @@ class Keeper:
             os.close(signals)
             os.close(wakeup)
 
-    def _wait(self, signals: int) -> None:
-        while self._status is None:
+    def _wait(self, signals: int, lingers: bool) -> None:
+        while self._status is None or (lingers and self._status == 0 and self._living(set())):
             ready, _, _ = select.select([signals, self._channel.fileno()], [], [])
             if ready != [signals] or set(os.read(signals, 512)) != {signal.SIGCHLD}:
                 return

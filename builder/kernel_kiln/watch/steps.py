@@ -25,7 +25,7 @@ class Steps:
 
     def run(self, one_round: Callable[["Steps"], int]) -> int:
         try:
-            self._warm.start(os.environ)
+            self._warm.start()
             return one_round(self)
         finally:
             self._warm.close()
@@ -46,7 +46,7 @@ class Steps:
         """Unless the user has chosen, only Torch can tell, and asking it may start CUDA."""
         if os.environ.get("KILN_BACKEND", "").strip():
             return backend_to_test(project)
-        request = Request(partial(backend_to_test, project), dict(os.environ), is_users=False)
+        request = Request(partial(backend_to_test, project), self._warm.environment, is_users=False)
         status, backend = self._warm.call(request)
         if not isinstance(backend, str):
             problem = f"asking Torch for its backend ended with status {status}"

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from kernel_kiln.util import KilnError, diagnostic_of, say, show, some_of
-from kernel_kiln.watch.builds import in_fork, is_unwanted
+from kernel_kiln.watch.builds import Builds
 from kernel_kiln.watch.saves import Saves
 from kernel_kiln.watch.steps import Steps
+from kernel_kiln.watch.unwanted import is_unwanted
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ class WatchingSteps(Steps):
     def __init__(self, root: Path) -> None:
         super().__init__(root, is_reused=True)
         self._saves = Saves(root)
+        self._builds = Builds()
 
     def run(self, one_round: Callable[[Steps], int]) -> NoReturn:
         try:
@@ -36,9 +38,10 @@ class WatchingSteps(Steps):
                 self._round(one_round)
         finally:
             self._warm.close()
+            self._builds.close()
 
     def _round(self, one_round: Callable[[Steps], int]) -> None:
-        self._warm.start(os.environ)
+        self._warm.start()
         self._saves.begin_round()
         try:
             one_round(self)
@@ -51,7 +54,8 @@ class WatchingSteps(Steps):
             say(f"{some_of(names, 3)} changed; starting again")
             return
         # If the warm process proved unfit, the next one gets ready while the user reads.
-        self._warm.start(os.environ)
+        self._warm.start()
+        self._builds.reap()
         say("watching for changes; Ctrl-C stops")
         while not self._saves.has_any():
             self._saves.wait()
@@ -69,7 +73,7 @@ class WatchingSteps(Steps):
                     raise _OutdatedError
                 saves.wait(channel, _RECONSIDER_SECONDS if edits else None)
 
-        result = in_fork(step, wait)
+        result = self._builds.run(step, wait)
         saves.add_files_that_were_read()
         if saves.edits():
             raise _OutdatedError

@@ -46,7 +46,7 @@ class Unfit(NamedTuple):
     """A plain start of Python would have imported something else, or under other variables."""
 
     reason: str
-    # For the next warm process. None if another would do no better.
+    # For the next warm process. Empty if this one failed, and None if another would do no better.
     variables: dict[str, Variables] | None = None
 
 

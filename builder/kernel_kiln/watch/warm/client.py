@@ -22,6 +22,7 @@ from kernel_kiln.watch.warm import (
     significant,
 )
 from kernel_kiln.watch.warm.installation import has_changed
+from kernel_kiln.watch.warm.remembered import recall, remember
 
 # Returns when the channel has a message. It may raise, which stops the run.
 Wait = Callable[[Connection], object]
@@ -31,7 +32,6 @@ _START = (
     "import sys; sys.flags.safe_path or sys.path.pop(0); "
     "__import__('kernel_kiln.watch.warm.server').watch.warm.server.main()"
 )
-_PACKAGES = ("pytest", "kernel_kiln.testing.hooks", "numpy", "torch")
 # For pytest to tear down its fixtures and print its summary after Ctrl-C.
 _SECONDS_TO_FINISH = 5
 
@@ -47,40 +47,51 @@ class WarmProcess:
 
     def __init__(self, folder: Path, wait: Wait, *, is_reused: bool) -> None:
         self._folder, self._wait = folder, wait
-        # Worth importing early only for many runs. `torch.testing.assert_close` imports sympy.
-        self._extras = ["kernels", "sympy"] if is_reused else []
-        self._variables: dict[str, Variables] = {}
+        # They pay off only over several runs.
+        self._imports_extras = is_reused
+        # That of the last request, which the next is likely to have too.
+        self.environment = dict(os.environ)
+        self._variables = recall(folder, significant(self.environment))
         self._server: _Server | None = None
         self._has_explained = False
 
-    def start(self, environment: Mapping[str, str]) -> "_Server":
+    def start(self) -> "_Server":
         """Begin the imports, unless a process that is up to date has done so. This never waits."""
-        if self._server and self._server.variables != significant(environment):
-            self._variables = {}
+        if self._server and self._server.has_died():
             self.close()
         elif self._server and self._server.is_outdated():
             say("the Python environment changed, so its packages are imported again")
             self.close()
         if not self._server:
-            preload = Preload([*_PACKAGES, *self._extras], self._variables)
-            self._server = _Server(self._folder, environment, preload)
+            preload = Preload(self._packages(), self._variables)
+            self._server = _Server(self._folder, self.environment, preload)
         return self._server
 
+    def _packages(self) -> list[str]:
+        packages = ["pytest", "kernel_kiln.testing.hooks", "numpy", "torch"]
+        if self._imports_extras:
+            # `torch.testing.assert_close` imports it.
+            packages.append("sympy")
+            # pytest's plugins may import parts of it before the tests set their variables.
+            if not self._variables:
+                packages.append("kernels")
+        return packages
+
     def call(self, request: Request) -> Outcome:
-        environment = request.environment
-        answer = self.start(environment).ask(request, self._wait)
+        usual = significant(request.environment)
+        if usual != significant(self.environment):
+            self.close()
+            self._variables = recall(self._folder, usual)
+        self.environment = request.environment
+        answer = self.start().ask(request, self._wait)
         if isinstance(answer, Outcome):
             return answer
         if not self._has_explained:
             say(f"{answer.reason}, so pytest starts afresh")
         self._has_explained = True
         if answer.variables is not None:
-            # The next one imports under the tests' variables. It leaves out `kernels`, since
-            # pytest's plugins may import what that needs before they are set.
-            self.close()
-            self._variables |= answer.variables
-            self._extras = [name for name in self._extras if name != "kernels"]
-        plain = _Server(self._folder, environment, Preload([], {}))
+            self._learn(answer.variables)
+        plain = _Server(self._folder, self.environment, Preload([], {}))
         try:
             answer = plain.ask(request, self._wait)
         finally:
@@ -88,6 +99,16 @@ class WarmProcess:
         if isinstance(answer, Unfit):
             raise KilnError(f"cannot start {sys.executable} for pytest", "tool-failed")
         return answer
+
+    def _learn(self, variables: dict[str, Variables]) -> None:
+        self.close()
+        if variables:
+            self._variables |= variables
+        else:
+            # The process failed, so the next one imports as little and as plainly as it can.
+            self._variables, self._imports_extras = {}, False
+        kept = {name: each for name, each in self._variables.items() if name != "kernels"}
+        remember(self._folder, significant(self.environment), kept)
 
     def close(self) -> None:
         if server := self._server:
@@ -99,7 +120,6 @@ class _Server:
     """One process that runs `server.py`."""
 
     def __init__(self, folder: Path, environment: Mapping[str, str], preload: Preload) -> None:
-        self.variables = significant(environment)
         self._ready: Ready | None = None
         self._is_busy = False
         self._channel, theirs = Pipe()
@@ -112,6 +132,10 @@ class _Server:
                 on_parent_death=signal.SIGTERM,
             )
             self._channel.send(preload)
+
+    def has_died(self) -> bool:
+        """One that never got ready would only fail again."""
+        return bool(self._ready) and self._process.poll() is not None
 
     def is_outdated(self) -> bool:
         with suppress(EOFError, ConnectionError):
