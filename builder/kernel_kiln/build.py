@@ -14,6 +14,7 @@ from kernel_kiln.compile.cmake.data import noarch_data, plan_data
 from kernel_kiln.compile.cmake.folder import CMakeFolder
 from kernel_kiln.compile.link import Linker
 from kernel_kiln.compile.objects import Objects
+from kernel_kiln.compile.preparation import prepare_next_edits
 from kernel_kiln.compile.pybind11 import pybind11_source
 from kernel_kiln.plan.planner import Plan, make_plan, wanted_libraries
 from kernel_kiln.project.build_lock import locked
@@ -24,7 +25,7 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings
 from kernel_kiln.toolchain import free_threading
 from kernel_kiln.toolchain.torch import Torch
-from kernel_kiln.util import Digests, KilnError, UnitFile, say, show
+from kernel_kiln.util import BuildState, Digests, KilnError, UnitFile, say, show
 from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import install, remove_shadowing_variants
 from kernel_kiln.variant.names import arch_name, noarch_name
@@ -38,7 +39,8 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
     """Bring `build/` up to date, and return its variants. `local_install` names its own folder."""
     project = _buildable_project(root, settings)
     path = cmake_folder or project.root / settings.build_folder
-    with locked(project.root), _reporting(settings, [path, path / "cpu"]):
+    folders = [path, path / "cpu"]
+    with locked(project.root), _reporting(settings, folders):
         package = read_package(project)
         if project.noarch:
             installed = _build_noarch(project, settings, package)
@@ -48,7 +50,9 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
             installed = _build_compiled(project, settings, package, folder)
         if any(installed.values()):
             _mention_once(project, settings, package)
-        return [project.root / "build" / name for name in installed]
+    for each in folders:
+        prepare_next_edits(each, settings)
+    return [_variants_folder(project, settings) / name for name in installed]
 
 
 def compile_alone(root: Path, settings: Settings, source: str) -> list[Path]:
@@ -189,7 +193,7 @@ def _build_arch(
         compiled = compiled_sources(objects, records, units)
         variant = draft.finish(variant_id, linker.path, compiled)
         changed = _install(draft, variant, folder.digests, toolchain.torch)
-        if changed and toolchain.device:
+        if changed and toolchain.device and not settings.focus:
             from kernel_kiln.inspection.history import keep_build
 
             keep_build(folder.state, variant_id, linker.path)
@@ -233,14 +237,21 @@ def _only_cpu_can_run(project: Project, toolchain: Toolchain, settings: Settings
     )
 
 
+def _variants_folder(project: Project, settings: Settings) -> Path:
+    if settings.focus:
+        return BuildState(project.root / settings.build_folder).focused_variants
+    return project.root / "build"
+
+
 def _install(draft: Draft, variant: Variant, digests: Digests, torch: Torch | None) -> bool:
     project, settings = draft.project, draft.settings
-    build, backends = project.root / "build", split_backends(project).built
+    build, backends = _variants_folder(project, settings), split_backends(project).built
     audit = partial(_audit, project, settings) if settings.audit else None
     changed = install(variant, build, digests.of, audit, force=settings.force)
     remove_shadowing_variants(build, variant.name, variant.backend, backends, torch)
     state = "built" if changed else "up to date:"
-    print(f"{state} {os.path.relpath(build / variant.name)} ({variant.metadata['id']})", flush=True)
+    place = f"a focused {variant.name}" if settings.focus else os.path.relpath(build / variant.name)
+    print(f"{state} {place} ({variant.metadata['id']})", flush=True)
     return changed
 
 

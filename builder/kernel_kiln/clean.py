@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernel_kiln.compile.caches import shared_entries_of
 from kernel_kiln.compile.cmake.ownership import foreign_entries, is_our_link, is_ours
+from kernel_kiln.compile.preparation import stop_preparing
 from kernel_kiln.project.build_lock import locked
 from kernel_kiln.util import STATE_FOLDER, BuildState, KilnError, some_of, warn
 from kernel_kiln.util.storage import discard
@@ -30,6 +31,8 @@ def clean(root: Path, *, force: bool = False) -> list[Path]:
     with locked(root):
         for folder in filter(is_ours, sorted(root.glob("_cmake_build*"))):
             if may_remove(folder, foreign_entries(folder)):
+                for path in (folder, folder / "cpu"):
+                    stop_preparing(path)
                 removed += _remove_shared_entries(folder)
                 _remove_cmake_folder(folder)
                 removed.append(folder)

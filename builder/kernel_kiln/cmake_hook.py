@@ -19,6 +19,11 @@ def main(action: str, folder: Path, arguments: list[str]) -> None:
         from kernel_kiln.compile.launcher.cache_miss import compile_for_ccache
 
         sys.exit(compile_for_ccache(folder))
+    if action == "prepare":
+        from kernel_kiln.compile.launcher.prepare import fill_orders
+
+        fill_orders(folder, cache_size=int(arguments[0]))
+        return
 
     from kernel_kiln.build import build_kernel, prepare_cmake_folder
     from kernel_kiln.cli.reporting import reported

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kernel_kiln.project.model import BACKENDS
 from kernel_kiln.util import KilnError
 from kernel_kiln.util.capacity import usable_cores
+from kernel_kiln.util.focus import Wanted
 
 
 class Option(NamedTuple):
@@ -43,10 +44,16 @@ OPTIONS = (
     Option(
         "KILN_CACHE_SIZE",
         "cache-size",
-        "limit on the precompiled headers and device code that Kiln keeps (default: 2G)",
+        "limit on the precompiled headers and compiled code that Kiln keeps (default: 2G)",
     ),
     Option("KILN_NO_TRIM", "no-trim", "use Torch's whole headers", is_switch=True),
     Option("KILN_NO_PCH", "no-pch", "make no precompiled headers", is_switch=True),
+    Option(
+        "KILN_NO_BACKGROUND",
+        "no-background",
+        "leave no process to make precompiled headers after the build",
+        is_switch=True,
+    ),
     Option("KILN_NO_SPLIT", "no-split", "let nvcc run its own steps", is_switch=True),
     Option(
         "KILN_SHARDS",
@@ -60,7 +67,7 @@ OPTIONS = (
 REPORTING_VARIABLES = ("KILN_EXPLAIN", "KILN_TRACE", "KILN_SHOW_COMMANDS")
 # A build folder keeps its settings for `local_install`, but not these.
 ONE_BUILD_VARIABLES = (*REPORTING_VARIABLES, "KILN_FORCE", "CCACHE_DISABLE")
-_RESOURCE_VARIABLES = ("MAX_JOBS", "KILN_MAX_MEMORY", "KILN_CACHE")
+_RESOURCE_VARIABLES = ("MAX_JOBS", "KILN_MAX_MEMORY", "KILN_CACHE", "KILN_NO_BACKGROUND")
 # These do not affect the result, so `local_install` lets the environment override them.
 NEUTRAL_VARIABLES = (*ONE_BUILD_VARIABLES, *_RESOURCE_VARIABLES, "KILN_STRICT")
 # CMake reads these when it first configures a folder.
@@ -136,16 +143,20 @@ class Settings:
     cache_size: int
     trim: bool
     precompile: bool
+    background: bool
     split_nvcc: bool
     # None lets each compile decide, and 1 is off.
     shards: int | None
     explain: bool
     trace: Path | None
     show_commands: bool
+    # Only `--focus` sets this. It is no variable, so that it can reach no other build.
+    focus: Wanted | None = None
 
     @property
     def build_folder(self) -> str:
-        return "_cmake_build" if self.profile == "optimised" else f"_cmake_build_{self.profile}"
+        name = "_cmake_build_focus" if self.focus else "_cmake_build"
+        return name if self.profile == "optimised" else f"{name}_{self.profile}"
 
     def flags_in(self, variable: str) -> list[str]:
         """Empty if they are badly quoted, which the compile itself will report."""
@@ -196,6 +207,7 @@ def read_settings(
         cache_size=_size(variables, "KILN_CACHE_SIZE") or 2 << 30,
         trim=not _switch(variables, "KILN_NO_TRIM"),
         precompile=not _switch(variables, "KILN_NO_PCH"),
+        background=not (_switch(variables, "KILN_NO_BACKGROUND") or release),
         split_nvcc=not _switch(variables, "KILN_NO_SPLIT"),
         shards=_shards(variables),
         explain=_switch(variables, "KILN_EXPLAIN"),

@@ -1,9 +1,10 @@
 """Precompiled headers and nvcc's split steps: the same result as a plain compile."""
 
+import psutil
 import pytest
 
-from helpers import CUDA_WHEELS, compiled, explained, run, script
-from optimisations import build_optimised_and_plain, strategies
+from helpers import CUDA_WHEELS, Kernel, compiled, explained, run, script, wait_for
+from optimisations import build_optimised_and_plain, strategies, wait_until_prepared
 
 pytestmark = pytest.mark.compile
 
@@ -26,11 +27,17 @@ def edit_value(kernel, source, value, *flags):
     return explained(source, output)
 
 
+def headers(kernel):
+    return list(kernel.root.glob("_cmake_build*/**/*.gch"))
+
+
 @pytest.fixture
 def precompiled(tiny):
     tiny.edit(CPP, '#include "value.h"', LIGHT_HEADER)
     assert "precompiled" not in edit_value(tiny, CPP, "first")
-    assert "made a precompiled header" in edit_value(tiny, CPP, "second")
+    assert not headers(tiny)
+    assert "precompiled" not in edit_value(tiny, CPP, "second")
+    assert headers(tiny)
     return tiny
 
 
@@ -50,7 +57,7 @@ def test_undoing_an_edit_gives_the_same_library_by_every_strategy(tiny_cuda, pro
         made.add((tiny_cuda.id, tiny_cuda.library.read_bytes()))
     assert "split nvcc" not in used[0]
     assert "split nvcc" in used[2]
-    assert used[2] & {"precompiled header", "made a precompiled header"}
+    assert "precompiled header" in used[2]
     assert len(made) == 2
 
 
@@ -110,12 +117,55 @@ def test_a_header_that_shadows_a_precompiled_one_is_read(precompiled):
 
 
 def test_a_damaged_precompiled_header_is_made_again(precompiled):
-    (header,) = precompiled.root.glob("_cmake_build/**/*.gch")
+    (header,) = headers(precompiled)
     header.write_bytes(b"damaged")
-    assert "made a precompiled header" in edit_value(precompiled, CPP, "third")
+    assert "precompiled" not in edit_value(precompiled, CPP, "third")
+    assert "MB, precompiled header" in edit_value(precompiled, CPP, "fourth")
+
+
+def test_the_first_edit_finds_a_header_that_was_made_in_the_background(tiny):
+    tiny.edit(CPP, '#include "value.h"', LIGHT_HEADER)
+    tiny.build(KILN_NO_BACKGROUND=None)
+    wait_until_prepared(tiny)
+    assert "MB, precompiled header" in edit_value(tiny, CPP, "second")
+
+
+def test_the_background_holds_up_no_build_and_ends_with_a_clean(tiny, tmp_path):
+    body = f"""\
+        case "$*" in *c++-header*preamble*) echo $$ > {tmp_path}/pid; exec sleep 600 ;; esac
+        exec g++ "$@"
+    """
+    tiny.variables |= {"CXX": script(tmp_path / "g++", body), "KILN_NO_BACKGROUND": None}
+    tiny.edit(CPP, '#include "value.h"', LIGHT_HEADER)
+    tiny.build()
+    wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+    compiler = psutil.Process(int((tmp_path / "pid").read_text()))
+    assert compiler.nice() == 19
+    assert "precompiled" not in edit_value(tiny, CPP, "second")
+    tiny.run(tiny.python, "-m", "kernel_kiln", "clean")
+    assert not compiler.is_running()
+    assert not (tiny.root / "_cmake_build").exists()
+
+
+def test_a_second_project_spares_cmake_its_look_at_the_compilers(tiny_cuda, tmp_path):
+    tiny_cuda.variables["XDG_CACHE_HOME"] = tmp_path / "cache"
+    second = Kernel.copy(
+        tiny_cuda.root, tmp_path / "second", tiny_cuda.python, **tiny_cuda.variables
+    )
+
+    def has_looked(kernel, **variables):
+        kernel.build(**variables)
+        return bool(list(kernel.root.glob("_cmake_build/CMakeFiles/*/CompilerIdCUDA")))
+
+    assert (has_looked(tiny_cuda), has_looked(second)) == (True, False)
+    assert (second.id, second.library.read_bytes()) == (
+        tiny_cuda.id,
+        tiny_cuda.library.read_bytes(),
+    )
+    assert has_looked(second, CXX=script(tmp_path / "g++", 'exec g++ "$@"'))
 
 
 def test_the_caches_keep_to_their_size_limit(precompiled):
     edit_value(precompiled, CPP, "third", "--cache-size=0.1M")
-    assert not list(precompiled.root.glob("_cmake_build/**/*.gch"))
+    assert not headers(precompiled)
     assert compiled(precompiled.build()) == []

@@ -35,11 +35,10 @@ def test_a_long_silence_gives_few_short_lines(tmp_path, capsys):
     state.units.mkdir(parents=True)
     for number in range(16):
         state.unit_file("cpu", f"{number}.cpp", UnitFile.RUNNING).write_text(f"{number}.cpp")
-        state.unit_file("cpu", f"{number}.cpp", UnitFile.PRECOMPILING).touch()
     progress, seconds = Progress(state, "compiling"), 0
     while (seconds := seconds + progress.patience) < 600:
         progress.break_silence()
     lines = capsys.readouterr().err.splitlines()
     assert len(lines) == 5
-    assert lines[0].count("the headers of") == 3
+    assert lines[0].count(".cpp") == 3
     assert lines[0].endswith("and 13 more")

@@ -40,6 +40,7 @@ def environment(**variables):
     env |= {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "KILN_CACHE": "none",
+        "KILN_NO_BACKGROUND": "1",
         "HF_HUB_OFFLINE": "1",
         "CUDA_VISIBLE_DEVICES": "",
         # As most users have it, and each of thousands of starts is quicker.
@@ -84,8 +85,8 @@ def explained(source, output):
     return entry
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

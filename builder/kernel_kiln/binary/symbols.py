@@ -102,8 +102,11 @@ class SharedLibrary:
     def exported(self, names: Iterable[str]) -> set[str]:
         if _GNU_HASH in self._by_kind:
             return set(filter(self._look_up, names))
+        return self.all_exported() & {*names}
+
+    def all_exported(self) -> set[str]:
         symbols = self._entries(_DYNSYM, SYMBOL.format)
-        return {self._string(_DYNSYM, n) for n, _, _, section in symbols if section} & {*names}
+        return {self._string(_DYNSYM, name) for name, _, _, section in symbols if section}
 
     def _look_up(self, name: str) -> bool:
         """Follow the name's chain in the GNU hash table. Bit 0 of a link marks the last one."""

@@ -5,6 +5,7 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_kiln.cli.options import add_focus
 from kernel_kiln.verify import DEFAULT_TIMEOUT, DEVICE_TYPES
 
 
@@ -30,6 +31,7 @@ def add_selection_options(command: argparse.ArgumentParser) -> None:
     add("--solution", default="", metavar="TEXT", help="only solutions with this in their name")
     add("--workload", default="", metavar="TEXT", help="only those with this in DEFINITION/UUID")
     add("--capture-root", type=Path, metavar="FOLDER", help="take a capture from this folder")
+    add_focus(command)
 
 
 def positive(text: str) -> int:

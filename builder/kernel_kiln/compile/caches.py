@@ -1,4 +1,4 @@
-"""Keep the precompiled headers, trimmed headers and stored device code within their size limit.
+"""Keep the precompiled headers, trimmed headers and compiled code within their size limit.
 
 Some are in the build folder, and the rest in the user's cache, which all projects share.
 """
@@ -26,7 +26,9 @@ def shared_entries_of(state: BuildState) -> list[Path]:
 def trim_to(room: int, state: BuildState) -> None:
     """Drop the entries that were used longest ago, until the rest fit."""
     entries = []
-    for entry in (*state.precompiled.glob("*"), *state.trimmed.glob("*"), *_shared_entries()):
+    folders = (state.precompiled, state.trimmed, state.host_halves)
+    own = [entry for folder in folders for entry in folder.glob("*")]
+    for entry in (*own, *_shared_entries()):
         # Another project's build may be dropping a shared one.
         with suppress(OSError):
             size = sum(path.stat().st_size for path in (entry, *entry.rglob("*")))
@@ -41,5 +43,6 @@ def trim_to(room: int, state: BuildState) -> None:
 def _shared_entries() -> list[Path]:
     cache = UserCache()
     with suppress(OSError):
-        return [*cache.precompiled.glob("*"), *cache.device_code.glob("*")]
+        folders = (cache.precompiled, cache.device_code, cache.cmake_detections)
+        return [entry for folder in folders for entry in folder.glob("*")]
     return []

@@ -90,6 +90,10 @@ class Linker:
             flags.append(added.graph["link"]["command"].replace(f"{folder.root}/", ""))
         contents = [folder.digests.of(folder.path / path) for path in self._files()]
         objects = [unit["input_hash"] for unit in units]
+        if self._objects.settings.focus:
+            from kernel_kiln.compile.focused_link import focus_key
+
+            objects.append(focus_key(self._objects, units))
         return storage.fingerprint([objects, flags, sorted(map(str, scripts)), contents])
 
     def _files(self) -> list[str]:
@@ -114,13 +118,19 @@ class Linker:
         named = self._compile_with_name(name, records, [u for u in units if u["needs_real_name"]])
         if named is None:
             return False
-        arguments = [named.get(unit["source"], unit["object"]) for unit in units]
+        linked = [named.get(unit["source"], unit) for unit in units]
+        arguments, stamp = [record["object"] for record in linked], self._stamp(name, units)
+        if self._objects.settings.focus:
+            from kernel_kiln.compile.focused_link import link_focused
+
+            more_arguments, more_text = link_focused(self._objects, linked)
+            arguments, stamp = arguments + more_arguments, stamp + more_text
         arguments += [*self._objects.plan.link_flags, self._disarm_mode_setters()]
         if self._objects.toolchain.cxx.linker_lists_inputs:
             depfile = self._depfile.relative_to(self._folder.path)
             arguments.append(f"-Wl,--dependency-file={depfile}")
         storage.write_atomically(self._state.link_mark, b"")
-        storage.write_atomically(self._state.stamp, self._stamp(name, units).encode())
+        storage.write_atomically(self._state.stamp, stamp.encode())
 
         # The module's object outlasts a new id, but not a new toolchain or new flags.
         key = [records.context["key"], self._folder.graph()]
@@ -161,8 +171,8 @@ class Linker:
 
     def _compile_with_name(
         self, name: str, records: Records, units: list[Record]
-    ) -> dict[str, str] | None:
-        """Compile again the sources that spell out the op name, and return their objects."""
+    ) -> dict[str, Record] | None:
+        """Compile again the sources that spell out the op name, and return their records."""
         if not units:
             return {}
         from concurrent.futures import ThreadPoolExecutor
@@ -185,4 +195,4 @@ class Linker:
         self._objects.prepare_launchers(records)
         with ThreadPoolExecutor(self._objects.plan.jobs) as pool:
             done = [record for record in pool.map(compile_named, units) if record]
-        return {r["source"]: r["object"] for r in done} if len(done) == len(units) else None
+        return {r["source"]: r for r in done} if len(done) == len(units) else None

@@ -160,6 +160,7 @@ class Objects:
             split_nvcc=settings.split_nvcc and settings.nvcc_threads == 1,
             shards=settings.shards,
             release=settings.release,
+            focus=settings.focus,
             jobs=plan.jobs,
             memory=None,
             cache=str(toolchain.cache) if toolchain.cache else None,

@@ -52,10 +52,8 @@ class Progress:
         """Name the jobs that have run longest."""
         jobs = []
         for mark in self._state.unit_files(UnitFile.RUNNING):
-            is_precompiling = mark.with_suffix(f".{UnitFile.PRECOMPILING}").exists()
-            name = "the headers of " if is_precompiling else ""
             with suppress(OSError):
-                jobs.append((time.time() - mark.stat().st_mtime, name + mark.read_text()))
+                jobs.append((time.time() - mark.stat().st_mtime, mark.read_text()))
         names = [f"{name} ({seconds:.0f} s)" for seconds, name in sorted(jobs, reverse=True)]
         _show(f"still {self._activity} {some_of(names, 3)}".rstrip())
         self.patience = min(2 * self.patience, _LONGEST_WAIT)
@@ -66,7 +64,7 @@ def run_build_tool(
 ) -> str | None:
     """Return None if it succeeded, or else all that it and the compilers said."""
     state = BuildState(folder)
-    for leftover in (*state.unit_files(UnitFile.RUNNING), *state.unit_files(UnitFile.PRECOMPILING)):
+    for leftover in state.unit_files(UnitFile.RUNNING):
         leftover.unlink(missing_ok=True)
     with (
         _message_pipe(state.messages) as messages,

@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from kernel_kiln.compile.lookups import Listings, Lookups
 from kernel_kiln.util import BuildState, Digests, UnitFile, storage
+from kernel_kiln.util.focus import FocusedKernels, Wanted
 from kernel_kiln.util.paths import can_normalise
 
 
@@ -41,6 +42,7 @@ class Context(TypedDict):
     # As in the settings.
     shards: int | None
     release: bool
+    focus: Wanted | None
     jobs: int
     memory: int | None
     cache: str | None
@@ -61,6 +63,7 @@ class Record(TypedDict):
     shadowing_headers: list[str]
     lookups: Lookups
     needs_real_name: bool
+    focus: FocusedKernels | None
     # Relative to the build folder.
     object: str
     object_digest: str
@@ -110,6 +113,8 @@ class Records:
             return "it is new to this build folder"
         if record["context"] != self.context["key"]:
             return "the toolchain or a setting changed"
+        if self._lacks_wanted_kernel(record):
+            return "it lacks a kernel that is wanted now"
         if changed := self.changed_input(record["inputs"]):
             return f"{changed} changed"
         shadowing = self.shadowing_headers([*record["inputs"], *record["probed"]])
@@ -120,6 +125,15 @@ class Records:
         if record["object_digest"] != self.digests.of(self.folder / record["object"]):
             return "its object is missing or damaged"
         return None
+
+    def _lacks_wanted_kernel(self, record: Record) -> bool:
+        """Without --focus, all are wanted."""
+        left_out, wanted = record["focus"] and record["focus"]["left_out"], self.context["focus"]
+        if not left_out:
+            return False
+        if not wanted or record["source"] in wanted["whole_sources"]:
+            return True
+        return not set(wanted["kernels"]).isdisjoint(left_out.values())
 
     def changed_input(self, digests: dict[str, str]) -> str | None:
         return next((path for path in digests if self.input_digest(path) != digests[path]), None)

@@ -19,11 +19,13 @@ class Strategy(StrEnum):
     SCCACHE = "sccache"
     SPLIT = "split nvcc"
     SHARDED = "sharded kernels"
+    FOCUSED = "focused"
     THREADED_PTXAS = "threaded ptxas"
     REUSED = "reused device code"
     PRECOMPILED = "precompiled header"
     SHARED_PRECOMPILED = "shared precompiled header"
-    MADE_PRECOMPILED = "made a precompiled header"
+    REUSED_HOST = "reused host code"
+    REUSED_HOST_TEXT = "no cudafe++"
 
 
 class Cost(TypedDict):

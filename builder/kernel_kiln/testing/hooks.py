@@ -10,11 +10,12 @@ from kernel_kiln.project.reader import read_project
 from kernel_kiln.testing import fixtures, message_of
 from kernel_kiln.testing.crashes import CrashReporter
 from kernel_kiln.testing.fixtures import GUARD, KERNELS, kernel_at
+from kernel_kiln.testing.focus import FocusHooks
 from kernel_kiln.testing.guard import Guard
 from kernel_kiln.testing.kernel_under_test import KernelUnderTest
 from kernel_kiln.testing.markers import MARKERS, is_gpu_test, unmet_need
 from kernel_kiln.testing.shadowing_modules import ShadowingModules
-from kernel_kiln.util import Diagnostic, KilnError
+from kernel_kiln.util import Diagnostic, KilnError, focus
 from kernel_kiln.variant.dependencies import with_dependencies
 from kernel_kiln.variant.local_kernels import join_overrides, key_of, read_overrides
 
@@ -45,6 +46,8 @@ class KernelHooks:
         ShadowingModules(projects, [each.project for each in aliased], patches).install(config)
         self._guard.install(patches, aliased)
         config.pluginmanager.register(CrashReporter(config, patches))
+        if log := os.environ.get(focus.LOG_VARIABLE):
+            config.pluginmanager.register(FocusHooks(Path(log)))
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(fixtures)

@@ -102,6 +102,16 @@ def start(command: Command, *, on_parent_death: int | None = None, **options: An
     return process
 
 
+def start_detached(command: Command) -> None:
+    """Start work that outlasts Kiln. It holds no pipe of Kiln's, and gets no later Ctrl-C.
+
+    It stays in the session, since only there does a low priority count against other programs.
+    """
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        start(command, cwd="/", process_group=0, preexec_fn=lambda: os.nice(19), **quiet)
+
+
 def fork() -> int:
     """As `os.fork`, for a process with no threads but those of a BLAS, which survives it."""
     sys.stdout.flush()

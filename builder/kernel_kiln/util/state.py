@@ -12,7 +12,7 @@ from kernel_kiln.util import storage
 
 STATE_FOLDER = "kiln-state"
 # Raise it when a file's content changes its shape. A folder of another format is emptied.
-FORMAT = 3
+FORMAT = 4
 
 
 class UnitFile(StrEnum):
@@ -23,7 +23,7 @@ class UnitFile(StrEnum):
     NAMED_OBJECT = "named.o"
     DEPFILE = "d"
     RUNNING = "running"  # Written as its compile starts, and removed after it.
-    PRECOMPILING = "precompiling"  # There while it waits for its precompiled header.
+    ORDER = "order"  # For the precompiled header that it has missed.
     SCRATCH = "steps"  # The folder of nvcc's temporary files.
     REPORT = "report"  # For --explain.
     COST = "cost"  # The time and memory that it last took.
@@ -70,6 +70,8 @@ class BuildState:
         self.cache_failed = path / "cache-failed"
         self.cache_miss_script = path / "bin/kiln-cache-miss"
         self.precompiled = path / "precompiled"
+        self.preparing = path / "preparing"
+        self.host_halves = path / "host-halves"
         self.shared_entries = path / "shared"
         self.trimmed = path / "trimmed"
         # For linking.
@@ -80,6 +82,11 @@ class BuildState:
         self.link_mark = path / "link-started"
         self.start_files = path / "start-files"
         self.last_builds = path / "last-builds"
+        # For --focus.
+        self.focus = path / "focus.json"
+        self.focused_kernels = path / "focused-kernels.json"
+        self.focus_guard = path / "focus-guard.cpp"
+        self.focused_variants = path / "focused-variants"
 
     def unit_file(self, backend: str, source: str, kind: UnitFile) -> Path:
         return self.units / f"{storage.fingerprint([backend, source])[:20]}.{kind}"
@@ -127,7 +134,9 @@ class UserCache:
         self.data_digests = path / "digests"
         self.precompiled = path / "precompiled"
         self.device_code = path / "device-code"
+        self.cmake_detections = path / "cmake"
         self.header_libraries = path / "headers"
         self.conda_channel = path / "conda-forge.json"
         self.sccache_doubts = path / "sccache-doubts"
+        self.test_variables = path / "test-variables"
         self.verify = path / "verify"

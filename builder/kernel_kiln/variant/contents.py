@@ -14,7 +14,7 @@ from kernel_kiln.project.data import DataFile, sha256_of
 from kernel_kiln.project.files import Package
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
-from kernel_kiln.util import resources, storage
+from kernel_kiln.util import focus, resources, storage
 from kernel_kiln.variant.metadata import BackendInfo, Digest, KilnInfo, Metadata
 from kernel_kiln.variant.provenance import git_source, provenance
 from kernel_kiln.variant.sources import Compiled, python_sources
@@ -65,6 +65,7 @@ class Draft:
         suffix = self.framework.library_suffix if self.framework else ""
         if template := self._ops_template():
             values = {"id": variant_id, "backend": self.backend, "library_suffix": suffix}
+            values["focus_log"] = focus.LOG_VARIABLE
             files["_ops.py"] = Template(template).substitute(values).encode()
         if library:
             files[f"{variant_id}{suffix}"] = library
@@ -91,7 +92,10 @@ class Draft:
     def _ops_template(self) -> str:
         name = self.framework.name if self.framework else self.project.framework
         path = resources.TEMPLATES / "variant" / f"_ops.{name}.py.in"
-        return path.read_text() if self.project.framework != "mlx-noarch" else ""
+        if self.project.framework == "mlx-noarch":
+            return ""
+        paths = [path.with_name("_ops.focus.py.in"), path] if self.settings.focus else [path]
+        return "".join(each.read_text() for each in paths)
 
     def _metadata(self) -> Metadata:
         """The keys are written in the order in which they are set."""
@@ -113,6 +117,8 @@ class Draft:
             release=self.settings.release,
             profile="optimised" if project.noarch else self.settings.profile,
         )
+        if self.settings.focus:
+            metadata["kiln"]["focused"] = True
         return metadata
 
 

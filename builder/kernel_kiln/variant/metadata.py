@@ -27,6 +27,7 @@ class KilnInfo(TypedDict):
     version: str
     release: bool
     profile: str
+    focused: NotRequired[bool]
     # The `Sources` of sources.py, which imports too much to be named here.
     sources: NotRequired[Any]
 

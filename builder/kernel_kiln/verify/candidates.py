@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.build import build_kernel
+from kernel_kiln.focus import Focus
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
@@ -50,6 +51,7 @@ class Candidate(NamedTuple):
     author: str
     cases: list[Case]
     build: Callable[[], Built]
+    focus: Focus | None = None
 
 
 def trace_candidates(
@@ -85,7 +87,12 @@ def trace_candidates(
 
 
 def project_candidate(
-    project: Project, selection: Selection, settings: Settings, device: str, worker: Worker
+    project: Project,
+    selection: Selection,
+    settings: Settings,
+    device: str,
+    worker: Worker,
+    focus: Focus | None,
 ) -> Candidate:
     data = project.root / PROJECT_DATA
     roots, scripts = selection.roots(data), sorted(data.glob("benchmark*.py"))
@@ -97,7 +104,11 @@ def project_candidate(
     tree = dependency_tree(project, device)
     for problem in tree.errors:
         raise KilnError(problem, "bad-dependency")
-    worker.environment["LOCAL_KERNELS"] = join_overrides(own_overrides(project) | tree.places)
+    overrides = own_overrides(project) | tree.places
+    if focus:
+        overrides[key_of(project)] = focus.variants
+        worker.environment |= focus.variables
+    worker.environment["LOCAL_KERNELS"] = join_overrides(overrides)
     cases: list[Case] = []
     if (data / REFERENCES).is_file():
         cases += worker.call(f"{_LISTING}:list_declared", data / REFERENCES, project.name, roots)
@@ -110,11 +121,12 @@ def project_candidate(
 
     def build() -> BuiltProject:
         build_dependencies(buildable(tree), settings, device)
-        (variant,) = build_kernel(project.root, replace(settings, backend=device))
+        own = replace(settings, backend=device)
+        (variant,) = focus.build() if focus else build_kernel(project.root, own)
         return BuiltProject(key_of(project), project.version, variant_id(variant))
 
     author = key_of(project).partition("/")[0]
-    return Candidate(project.name, author, _select(cases, selection, roots), build)
+    return Candidate(project.name, author, _select(cases, selection, roots), build, focus)
 
 
 def _warn_of_unreferenced(project: Project, declarations: list[Path]) -> None:

@@ -5,10 +5,13 @@ import re
 import shutil
 import sys
 from argparse import Namespace
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 from kernel_kiln.backends.cuda.search import SYSTEM
+from kernel_kiln.focus import Focus, can_focus, focusing
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import FLAG_VARIABLES, Settings, read_settings
@@ -50,11 +53,31 @@ class _FolderSession(Session):
             problem = f"this run is on {self.device}, which is not among build.toml's backends"
             raise KilnError(problem, "unsupported-backend")
 
-    def candidates(self, limit: int | None, compare_to: str) -> list[Candidate]:
+    @contextmanager
+    def focusing(self) -> Iterator[Focus | None]:
+        given, settings = self.arguments, replace(self._settings, backend=self.device)
+        if given.focus and not self.project:
+            raise KilnError(
+                "--focus is for a kernel's project, not a Trace folder; drop it", "usage"
+            )
+        if not (given.focus and self.project and can_focus(self.project, settings)):
+            yield None
+            return
+        with focusing(self.project, settings, ["verify", given.workload]) as focus:
+            yield focus
+            say(focus.summary())
+
+    def candidates(
+        self, limit: int | None, compare_to: str, focus: Focus | None
+    ) -> list[Candidate]:
         given, settings = self.arguments, self._settings
         selection = Selection(given.solution, given.workload, limit, compare_to, given.capture_root)
         if self.project:
-            return [project_candidate(self.project, selection, settings, self.device, self.worker)]
+            return [
+                project_candidate(
+                    self.project, selection, settings, self.device, self.worker, focus
+                )
+            ]
         return trace_candidates(self._root, selection, settings, self.device, given.timeout)
 
 
@@ -73,8 +96,9 @@ def check_folder(arguments: Namespace, *, timed: bool) -> int:
     with ExitStack() as stack:
         write, worker = stack.enter_context(writing(arguments.report)), session.worker
         stack.callback(worker.stop)
+        focus = stack.enter_context(session.focusing())
         with redirect_stdout(sys.stderr):
-            candidates = session.candidates(arguments.limit, arguments.compare_to)
+            candidates = session.candidates(arguments.limit, arguments.compare_to, focus)
             builds = list(map(try_building, candidates))
         if sanitizer:
             # Torch's allocator would hide an overrun inside its large blocks.
@@ -112,12 +136,6 @@ def profile_folder(arguments: Namespace) -> int:
     if output.suffix != ".ncu-rep":
         raise KilnError(f"--output is {arguments.output}; end it in .ncu-rep", "usage")
     require_writable(output)
-    try:
-        candidate = session.candidates(None, "reference")[0]
-    finally:
-        session.worker.stop()
-    case, built = candidate.cases[0], candidate.build()
-    say(f"profiling {candidate.name} on {case.workload.definition.name}/{case.workload.uuid}")
     output.parent.mkdir(parents=True, exist_ok=True)
     # Only a new report may be shown, and a failure must leave the old one in place.
     partial = output.with_name(f".{os.getpid()}.ncu-rep")
@@ -127,13 +145,16 @@ def profile_folder(arguments: Namespace) -> int:
         options = ["--clock-control=none", *options]
     # ncu expands % in that name.
     destination = str(partial).replace("%", "%%")
-    worker = session.wrapped_worker([str(ncu), *_NCU_OPTIONS, "-o", destination, *options])
-    with session.holding_gpu(worker):
+    with session.focusing() as focus:
         try:
-            worker.call(CHECK, case, built, CheckOptions("cuda", arguments.seed, profile=True))
-            cause, log = "ncu saw no kernel, or could not profile it", worker.log + worker.finish()
-        except KilnError as error:
-            cause, log = str(error), worker.log
+            candidate = session.candidates(None, "reference", focus)[0]
+        finally:
+            session.worker.stop()
+        wrapper = [str(ncu), *_NCU_OPTIONS, "-o", destination, *options]
+        cause, log = _profile(session, candidate, wrapper)
+        while focus and focus.learn():
+            partial.unlink(missing_ok=True)
+            cause, log = _profile(session, candidate, wrapper)
     if not partial.is_file():
         print(log, file=sys.stderr)
         raise KilnError(f"there is no profile: {cause}; see the output above", "tool-failed")
@@ -141,6 +162,21 @@ def profile_folder(arguments: Namespace) -> int:
     print(capture([ncu, "--import", output], timeout=None))
     say(f"wrote {arguments.output}; ncu-ui shows it beside the source")
     return 0
+
+
+def _profile(session: Session, candidate: Candidate, wrapper: list[str]) -> tuple[str, str]:
+    """Return what to blame if ncu has written no report, and the log."""
+    case, built = candidate.cases[0], candidate.build()
+    say(f"profiling {candidate.name} on {case.workload.definition.name}/{case.workload.uuid}")
+    worker = session.wrapped_worker(wrapper)
+    with session.holding_gpu(worker):
+        try:
+            worker.call(
+                CHECK, case, built, CheckOptions("cuda", session.arguments.seed, profile=True)
+            )
+            return "ncu saw no kernel, or could not profile it", worker.log + worker.finish()
+        except KilnError as error:
+            return str(error), worker.log
 
 
 def find_instrument(name: str, settings: Settings) -> Path:
@@ -157,8 +193,9 @@ def find_instrument(name: str, settings: Settings) -> Path:
 def _settings(*, with_lines: bool) -> Settings:
     settings = read_settings(os.environ)
     if with_lines and settings.profile != "debug":
-        return read_settings({**os.environ, "KILN_LINEINFO": "1"})
-    return settings
+        settings = read_settings({**os.environ, "KILN_LINEINFO": "1"})
+    # A compiler beside it would disturb the times.
+    return replace(settings, background=False)
 
 
 def _check_options(arguments: Namespace, *, timed: bool) -> None:

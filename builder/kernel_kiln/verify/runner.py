@@ -1,7 +1,9 @@
 """Run a candidate's cases in a worker, and make one row of each."""
 
 import re
+import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
 
 from kernel_kiln.util import KilnError
 from kernel_kiln.verify import stages
@@ -33,16 +35,34 @@ def rows_of(
     candidate: Candidate, built: Built | CaseResult, worker: Worker, options: CheckOptions
 ) -> Iterator[tuple[Case, CaseRow]]:
     without_graph: dict[str, set[str]] = {}
-    for case in candidate.cases:
+    for index, case in enumerate(candidate.cases):
         workload, name = case.workload, case.workload.definition.name
-        if isinstance(built, Built):
+        while isinstance(built, Built):
             known = without_graph.setdefault(name, set())
             result = _check(worker, case, built, options, known) | {"build": built.id}
+            if not _has_missed(candidate, candidate.cases[index + 1 :], built, worker, options):
+                break
+            with redirect_stdout(sys.stderr):
+                built = try_building(candidate)
         else:
             result = built
         yield case, new_row(name, candidate.name, workload.uuid, dict(workload.axes), result)
     # The next candidate gets a process that this one never ran in.
     worker.stop()
+
+
+def _has_missed(
+    candidate: Candidate, later: list[Case], built: Built, worker: Worker, options: CheckOptions
+) -> bool:
+    """Whether the last call needs a kernel that --focus left out. The later cases may need more."""
+    if not candidate.focus:
+        return False
+    if candidate.focus.has_missed():
+        for case in later:
+            with suppress(WorkerError):
+                worker.call(CHECK, case, built, CheckOptions(options.device, options.seed))
+        worker.stop()
+    return candidate.focus.learn()
 
 
 def _check(

@@ -9,7 +9,7 @@ from kernel_kiln.project.files import HEADER_SUFFIXES, package_files
 from kernel_kiln.project.model import LANGUAGES
 from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS, is_build_output
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.util import KilnError, storage
+from kernel_kiln.util import BuildState, KilnError, storage
 from kernel_kiln.variant.metadata import METADATA_FILE
 
 SUFFIXES = (*HEADER_SUFFIXES, *LANGUAGES, ".py", ".toml", "CMakeLists.txt", "pytest.ini")
@@ -70,7 +70,8 @@ class Watched:
 def read_by_last_build(root: Path) -> set[str]:
     """These may lie anywhere, and have any suffix. The toolchain's are not among them."""
     files: set[str] = set()
-    for path in root.glob(f"build/*/{METADATA_FILE}"):
+    focused = [BuildState(folder).focused_variants for folder in root.glob("_cmake_build*")]
+    for path in (p for each in (root / "build", *focused) for p in each.glob(f"*/{METADATA_FILE}")):
         with suppress(KeyError, TypeError):
             names = storage.load(path)["kiln"]["sources"]["compiled"]["files"]
             files.update(absolute(root, name) for name in names)

@@ -11,7 +11,7 @@ import stat
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_kiln import __version__
@@ -118,7 +118,8 @@ def _build_variant(project: Project, settings: Settings) -> Path:
         problem = f"{project.name} has kernel-depends ({names}), which only get_kernel can supply"
         fix = "run `python setup.py build_kernel`, and load it through LOCAL_KERNELS"
         raise KilnError(f"{problem}; {fix}", "cannot-package")
-    variants = build_kernel(project.root, settings)
+    # pip removes its folders as soon as the wheel is made.
+    variants = build_kernel(project.root, replace(settings, background=False))
     # A CUDA Torch without a GPU gets two compiled variants, and the first is the CUDA one.
     chosen = variants[0].with_name(noarch_name(project, backend)) if project.noarch else variants[0]
     if len(variants) > 1:

@@ -16,7 +16,8 @@ _STEERS_STEPS = re.compile(r"--?(keep|save-temps|t$|threads|time|verbose|v$)")
 # nvcc hands its steps to a shell, which would do more with these than split words.
 _SHELL_SYNTAX = re.compile(r"[$`\\|;&<>*?~']")
 MODULE_ID, STUB, LOWERED = "--module_id_file_name", "--stub_file_name", "--gen_device_file_name"
-_OUTPUTS = ("-o", "--gen_c_file_name", MODULE_ID, STUB, LOWERED)
+HOST_TEXT = "--gen_c_file_name"
+_OUTPUTS = ("-o", HOST_TEXT, MODULE_ID, STUB, LOWERED)
 _NAME_FILES = (*_OUTPUTS, "--include_file_name", "--orig_src_file_name", "--orig_src_path_name")
 
 
@@ -54,6 +55,10 @@ class Step:
         words = list(self.words)
         words[words.index("-o") + 1] = str(output)
         return replace(self, words=words)
+
+    def read_from(self, text: Path) -> None:
+        """Take this in place of the preprocessor's output."""
+        self.words[self.words.index(self.after[0].value("-o") or "")] = str(text)
 
     def writing_apart(self, name: str, *flags: str) -> "Step":
         """Another run of cicc, whose files do not get in the way of this one's."""
@@ -105,9 +110,6 @@ class Steps:
     def of_kind(self, *kinds: str) -> list[Step]:
         return [step for step in self.parallel if step.kind in kinds]
 
-    def module_id_files(self) -> list[str]:
-        return [step.value(MODULE_ID) or "" for step in self.of_kind("cicc", "cudafe++")]
-
 
 def _read_step(text: str, log: Path) -> Step:
     if _SHELL_SYNTAX.search(text):
@@ -120,11 +122,9 @@ def _read_step(text: str, log: Path) -> Step:
 
 def _connect(step: Step, earlier: list[Step]) -> None:
     """Make it wait for just what it reads."""
-    if step.kind == "fatbinary":
-        step.after = earlier
-    elif step.kind == "preprocess":
+    if step.kind == "preprocess":
         step.words += ["-MD", "-MF", str(step.depfile)]
-    else:
+    elif step.kind != "fatbinary":
         step.after = [other for other in earlier if other.value("-o") in step.words]
         if not step.after or (step.kind != "ptxas" and MODULE_ID not in step.words):
             raise UnsplittableError(f"the inputs of {step.kind} are not known")

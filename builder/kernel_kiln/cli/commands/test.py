@@ -7,22 +7,31 @@ import shlex
 import signal
 import sys
 import tempfile
+import time
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_kiln.build import build_kernel
+from kernel_kiln.focus import can_focus, focusing, suggest_focus
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.testing import ABORT_EXPLAINED, ACTIVITY_VARIABLE, ALLOW_HUB, PLUGIN
 from kernel_kiln.toolchain.fixes import pip_install
-from kernel_kiln.util import Diagnostic, KilnError, process, show
-from kernel_kiln.variant.local_kernels import join_overrides
+from kernel_kiln.util import Diagnostic, KilnError, process, say, show
+from kernel_kiln.variant.local_kernels import join_overrides, key_of
 from kernel_kiln.watch.steps import Steps
 
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+
+
+class _Outcome(NamedTuple):
+    # As a shell reports it.
+    status: int
+    crash: Diagnostic | None = None
 
 
 def test(arguments: argparse.Namespace) -> int:
@@ -33,7 +42,7 @@ def test(arguments: argparse.Namespace) -> int:
     if importlib.util.find_spec("pytest") is None:
         install = pip_install("pytest", "kernels")
         raise KilnError(f"pytest is not installed; run `{install}`", "missing-package")
-    one_round = partial(_round, root, settings, arguments.passed_on)
+    one_round = partial(_round, root, settings, arguments.passed_on, arguments.focus)
     if not arguments.watch:
         return Steps(root).run(one_round)
     from kernel_kiln.watch.watching import WatchingSteps
@@ -41,13 +50,31 @@ def test(arguments: argparse.Namespace) -> int:
     WatchingSteps(root).run(one_round)
 
 
-def _round(root: Path, settings: Settings, pytest_arguments: list[str], steps: Steps) -> int:
+def _round(
+    root: Path, settings: Settings, pytest_arguments: list[str], is_focused: bool, steps: Steps
+) -> int:
     project = read_project(root)
     # The plugin adds the siblings.
     env = {**os.environ, "LOCAL_KERNELS": join_overrides(own_overrides(project))}
     _build_dependencies(project, settings, pytest_arguments, steps)
-    steps.build(partial(build_kernel, root, settings))
-    return _run_pytest(root, pytest_arguments, env, steps)
+    if not (is_focused and can_focus(project, settings)):
+        steps.build(partial(_build_whole, root, settings))
+        return _status_of(_run_pytest(root, pytest_arguments, env, steps))
+    with focusing(project, settings, pytest_arguments) as focus:
+        overrides = own_overrides(project) | {key_of(project): focus.variants}
+        env |= {"LOCAL_KERNELS": join_overrides(overrides), **focus.variables}
+        while True:
+            steps.build(focus.build)
+            outcome = _run_pytest(root, pytest_arguments, env, steps)
+            if not focus.learn():
+                say(focus.summary())
+                return _status_of(outcome)
+
+
+def _build_whole(root: Path, settings: Settings) -> None:
+    started = time.time()
+    build_kernel(root, settings)
+    suggest_focus(root / settings.build_folder, started)
 
 
 def _build_dependencies(
@@ -65,19 +92,25 @@ def _build_dependencies(
     steps.build(partial(build_dependencies, dependencies, settings, backend))
 
 
-def _run_pytest(root: Path, arguments: list[str], env: dict[str, str], steps: Steps) -> int:
-    """Return the status for a shell, and explain a crash."""
+def _run_pytest(root: Path, arguments: list[str], env: dict[str, str], steps: Steps) -> _Outcome:
     plugin = ["-p", PLUGIN]
     with tempfile.NamedTemporaryFile(prefix="kiln-test-") as activity_file:
         status = steps.pytest([*plugin, *arguments], {**env, ACTIVITY_VARIABLE: activity_file.name})
         activity = os.fsdecode(activity_file.readline()).rstrip("\n").removeprefix(f"{root}/")
     if activity == ABORT_EXPLAINED:
-        return 1
+        return _Outcome(1)
+    crash = None
     if -status in _CRASHES:
         chosen = ["-s", activity] if activity else [*arguments, "-s"]
         again = [sys.executable, "-m", "pytest", *plugin, *chosen]
-        show(_crash(signal.Signals(-status), activity, again, root))
-    return process.shell_status(status)
+        crash = _crash(signal.Signals(-status), activity, again, root)
+    return _Outcome(process.shell_status(status), crash)
+
+
+def _status_of(outcome: _Outcome) -> int:
+    if outcome.crash:
+        show(outcome.crash)
+    return outcome.status
 
 
 def _crash(cause: signal.Signals, test_name: str, command: list[str], root: Path) -> Diagnostic:

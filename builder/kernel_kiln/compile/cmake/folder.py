@@ -6,13 +6,21 @@ import shutil
 import signal
 from pathlib import Path
 
+from kernel_kiln import __version__
 from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.compile.cmake import additions
 from kernel_kiln.compile.cmake.data import check_path, plan_data
+from kernel_kiln.compile.cmake.detection import Detection
 from kernel_kiln.compile.cmake.ownership import is_our_link, refuse_links_in, require_usable
 from kernel_kiln.compile.records import clock_beside
 from kernel_kiln.plan.planner import Plan
-from kernel_kiln.settings import CMAKE_VARIABLES, ONE_BUILD_VARIABLES, VARIABLES, Settings
+from kernel_kiln.settings import (
+    CMAKE_VARIABLES,
+    COMPILER_VARIABLES,
+    ONE_BUILD_VARIABLES,
+    VARIABLES,
+    Settings,
+)
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util import BuildState, Digests, KilnError, process, resources, say, storage
@@ -108,25 +116,50 @@ class CMakeFolder:
         self.state.configured.unlink(missing_ok=True)
         if not (is_current or self._has_run_cmake):
             say(f"configuring {self.path.name}")
+        detection = self._detection(plan, toolchain, settings)
+        if detection:
+            detection.restore()
         found = self._generate([*command, *settings.cmake_args], plan, toolchain, settings)
+        if detection and not found["is_extended"]:
+            detection.keep()
         self._has_run_cmake, self.is_extended = True, found["is_extended"]
         if self.is_extended:
             self.state.was_extended.touch()
         storage.save(self.state.added_sources, found["sources"])
         facts = {"is_extended": found["is_extended"], "is_volatile": found["is_volatile"]}
         storage.save(self.state.configured, {**wanted, "scripts": self.scripts, **facts})
-        self._link_compile_commands()
+        if not settings.focus:
+            self._link_compile_commands()
 
     def _fixed_by_cache(self, toolchain: Toolchain, settings: Settings) -> list[object]:
         """CMake keeps all of these in its cache, and cannot change them afterwards."""
-        compilers = [host.path for host in toolchain.host_compilers]
-        compilers += [toolchain.device.path] if toolchain.device else []
+        compilers = _compilers(toolchain)
         return [
             [str(p) for p in (self.root, self.path, toolchain.cmake, toolchain.ninja, *compilers)],
             toolchain.identity,
             [[word, self.digests.of(self.root / word)] for word in settings.cmake_args],
             [settings.variables.get(name) for name in CMAKE_VARIABLES],
         ]
+
+    def _detection(self, plan: Plan, toolchain: Toolchain, settings: Settings) -> Detection | None:
+        """Only for a new folder, in which nothing of the user's can steer CMake."""
+        template = resources.TEMPLATES / "pyproject/CMakeLists.txt"
+        if (
+            self._started_by_cmake
+            or (self.path / "CMakeCache.txt").exists()
+            or settings.cmake_args
+            or "CMAKE_TOOLCHAIN_FILE" in settings.variables
+            or self.digests.of(self.root / template.name) != self.digests.of(template)
+        ):
+            return None
+        programs = [toolchain.cmake, *_compilers(toolchain), resources.CMAKE / "Kiln.cmake"]
+        names = (*CMAKE_VARIABLES, *COMPILER_VARIABLES, "PATH")
+        key = [
+            [[str(path), self.digests.of(path)] for path in programs],
+            [__version__, toolchain.identity, bool(plan.archs)],
+            [settings.variables.get(name) for name in names],
+        ]
+        return Detection(self.path, key)
 
     def environment(self, settings: Settings) -> dict[str, str]:
         # A Make that runs `local_install` must not lend its flags to the Make inside.
@@ -220,3 +253,8 @@ class CMakeFolder:
         if is_default and (is_our_link(link) or not os.path.lexists(link)):
             link.unlink(missing_ok=True)
             link.symlink_to(f"{self.path.name}/{link.name}")
+
+
+def _compilers(toolchain: Toolchain) -> list[Path]:
+    compilers = [host.path for host in toolchain.host_compilers]
+    return [*compilers, toolchain.device.path] if toolchain.device else compilers

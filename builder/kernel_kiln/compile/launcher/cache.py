@@ -22,6 +22,9 @@ def applies(job: Job, request: Request) -> bool:
     cache, state = job.records.context["cache"], job.records.state
     if not cache or state.cache_failed.exists():
         return False
+    # A cache would take a few of the kernels for all of them.
+    if job.is_nvcc and job.records.context["focus"]:
+        return False
     if Path(cache).name == "sccache":
         # No stage can run below sccache, and an edited source is seldom a hit.
         is_faster_without = split.applies(job, request) or precompile.applies(job, request)

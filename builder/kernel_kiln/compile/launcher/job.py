@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from kernel_kiln.compile.inputs import Inputs, find_inputs
 from kernel_kiln.compile.launcher.slots import Slots
-from kernel_kiln.compile.records import Records
+from kernel_kiln.compile.records import Context, Records
 from kernel_kiln.compile.reports import Strategy, expected_cost
 from kernel_kiln.compile.time_spent import TimeSpent
 from kernel_kiln.cxx.compiler_output import was_killed
 from kernel_kiln.cxx.depfiles import read_depfile
 from kernel_kiln.cxx.includes import SourceText
 from kernel_kiln.util import KilnError, UnitFile, process
+from kernel_kiln.util.focus import FocusedKernels
 
 
 class Request(NamedTuple):
@@ -44,6 +45,7 @@ class Result(NamedTuple):
     trimmed_hash: str = ""
     more_inputs: tuple[str, ...] = ()
     time_spent: TimeSpent | None = None
+    focus: FocusedKernels | None = None
 
     @property
     def was_killed(self) -> bool:
@@ -58,6 +60,14 @@ class Result(NamedTuple):
 
 # The stages below the present one.
 Below = Callable[[Request], Result]
+
+
+def compiler_environment(context: Context) -> dict[str, str]:
+    variables = context["variables"]
+    inherited = {name: value for name, value in os.environ.items() if name not in variables}
+    # The compiler itself may be ccache under another name, and Kiln reads its messages.
+    ours = {"CCACHE_DISABLE": "1", "LANGUAGE": "en"}
+    return inherited | {name: value for name, value in variables.items() if value} | ours
 
 
 @dataclass(frozen=True)
@@ -101,11 +111,7 @@ class Job:
 
     @cached_property
     def environment(self) -> dict[str, str]:
-        variables = self.records.context["variables"]
-        inherited = {name: value for name, value in os.environ.items() if name not in variables}
-        # The compiler itself may be ccache under another name, and Kiln reads its messages.
-        ours = {"CCACHE_DISABLE": "1", "LANGUAGE": "en"}
-        return inherited | {name: value for name, value in variables.items() if value} | ours
+        return compiler_environment(self.records.context)
 
     def file(self, kind: UnitFile) -> Path:
         return self.records.unit_file(self.source, kind)

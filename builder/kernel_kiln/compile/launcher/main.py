@@ -123,6 +123,7 @@ def _make_record(job: Job, result: Result, inputs: Inputs) -> Record:
         shadowing_headers=records.shadowing_headers([*inputs.digests, *inputs.probed]),
         lookups=inputs.lookups,
         needs_real_name=needs_real_name(flags, inputs.own_texts, read),
+        focus=result.focus,
         object=str(job.target.relative_to(records.folder)),
         object_digest=object_digest,
         input_hash=storage.fingerprint(hashed),

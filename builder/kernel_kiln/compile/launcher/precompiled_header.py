@@ -1,53 +1,79 @@
 """One precompiled header, which all sources with the same flags and first includes share."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TypedDict
 
-from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.launcher.job import Job
-from kernel_kiln.compile.launcher.slots import try_lock
 from kernel_kiln.compile.reports import Strategy
-from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile
-from kernel_kiln.util import UnitFile, process, storage
+from kernel_kiln.util import UnitFile, storage
 from kernel_kiln.util.state import PrecompiledFiles
+
+# Without one of these, a source compiles too fast for it to be worth the disk space.
+_TORCH_HEADER = re.compile(r"[</](ATen|c10|torch)/")
+# Of a first build's sources. Most of a large project's are never edited.
+_MOST_UNEDITED = 4
+
+
+class Order(TypedDict):
+    """What it takes to make a header that a launcher has missed."""
+
+    source: str
+    is_edit: bool
+    context: str
+    folder: str
+    flags: list[str]
+    preamble: str
+    # Beside the launcher's own.
+    variables: dict[str, str]
+    is_shared: bool
 
 
 class PrecompiledHeader:
     strategy = Strategy.PRECOMPILED
-    purpose = "to speed up its next edits"
+    is_shared = False
 
     def __init__(
-        self, job: Job, flags: list[str], preamble: str, env: dict[str, str], folder: Path
+        self, job: Job, flags: list[str], preamble: str, variables: dict[str, str], folder: Path
     ) -> None:
-        self._job, self._flags, self._env = job, flags, env
+        self._job, self._flags, self._variables = job, flags, variables
         self.preamble = preamble
         key = storage.fingerprint([job.records.context["key"], flags, preamble])[:16]
         self._files = PrecompiledFiles(folder / key)
         self.path = self._files.header
+        # For the compile that uses it.
+        self.flags = ["-include", job.relative(self.path)]
         # The files that it was made from, and their namesakes in later include folders, once
         # `is_current` has said yes.
         self.inputs: list[str] = []
         self.unread: list[str] = []
-        self._making: process.Process | None = None
 
     def has_failed(self) -> bool:
         # Unlike Path's, it takes a folder that cannot be entered for one that is not there.
         return os.path.exists(self._files.failed)  # noqa: PTH110
 
     def is_current(self) -> bool:
+        """One that is outdated loses its record, so that it can be made again."""
         records, compiled = self._job.records, self._files.compiled
         saved = storage.load(self._files.record)
-        try:
-            if not saved or saved["size"] != compiled.stat().st_size:
-                return False
+        if not saved:
+            return False
+        size = None
+        with suppress(OSError):
             os.utime(self._files.folder)
-        except OSError:
-            return False
-        if records.changed_input(saved["inputs"]) or records.listings.change_in(saved["lookups"]):
-            return False
-        if saved["shadowing"] != self._shadowing(list(saved["inputs"])):
+            size = compiled.stat().st_size
+        is_outdated = (
+            saved["size"] != size
+            or records.changed_input(saved["inputs"])
+            or records.listings.change_in(saved["lookups"])
+            # They differ from project to project, so a shared header looks for them itself.
+            or not (self.is_shared or saved["shadowing"] == self._shadowing(saved["inputs"]))
+        )
+        if is_outdated:
+            self.discard()
             return False
         self.inputs, self.unread = saved["listed"], saved["lookups"]["unread"]
         return True
@@ -59,70 +85,25 @@ class PrecompiledHeader:
         with suppress(OSError):
             self._files.record.unlink()
 
-    def start(self) -> None:
-        """The cache may be full, or another project may clean it. That costs only time."""
-        with suppress(OSError):
-            self._start()
-
-    def _start(self) -> None:
-        """Do nothing if another source's launcher is making it, or has just made it."""
-        job, files = self._job, self._files
-        files.folder.mkdir(parents=True, exist_ok=True)
-        self._lock = files.lock.open("w")
-        if not try_lock(self._lock) or self.is_current():
-            return
-        self.discard()
-        # A new file, in case the compiler of a killed build still writes to the old one.
-        files.partial.unlink(missing_ok=True)
-        files.compiled.unlink(missing_ok=True)
-        self.path.write_bytes(os.fsencode(self.preamble))
-        job.show(f"kiln: precompiling the headers of {job.source}, {self.purpose}\n")
-        command = [*self._flags, "-x", "c++-header", "-c", job.relative(self.path)]
-        command += ["-MD", "-MF", str(files.depfile), "-o", str(files.partial)]
-        with files.log.open("wb") as log:
-            self._making = process.start(
-                command, cwd=job.root, env=self._env, stdout=log, stderr=log
+    def ask_for(self) -> list[str]:
+        """Have it made after the build. Return why that cannot be, if the user should know."""
+        job, state = self._job, self._job.records.state
+        if self.has_failed():
+            return ["no precompiled header: gcc could not make one"]
+        has_room = len(state.unit_files(UnitFile.ORDER)) < _MOST_UNEDITED
+        if (job.is_edit or self.is_shared or has_room) and _TORCH_HEADER.search(self.preamble):
+            order = Order(
+                source=job.source,
+                is_edit=job.is_edit,
+                context=job.records.context["key"],
+                folder=str(self._files.folder),
+                flags=self._flags,
+                preamble=self.preamble,
+                variables=self._variables,
+                is_shared=self.is_shared,
             )
+            storage.save(job.file(UnitFile.ORDER), order)
+        return []
 
-    def cancel(self) -> None:
-        if self._making:
-            process.stop(self._making)
-
-    def finish(self) -> bool:
-        """Make it, unless that has begun. Return whether this launcher made a usable one."""
-        if not self._making:
-            self.start()
-        if not self._making:
-            return False
-        self._job.file(UnitFile.PRECOMPILING).touch()
-        status = self._making.wait()
-        self._job.file(UnitFile.PRECOMPILING).unlink(missing_ok=True)
-        with suppress(OSError):
-            return self._keep(status)
-        return False
-
-    def _keep(self, status: int) -> bool:
-        job, records, files = self._job, self._job.records, self._files
-        paths = self.others_in(files.depfile) if status == 0 else None
-        if paths is None or records.own_files(paths):
-            files.partial.unlink(missing_ok=True)
-            # A lack of memory or disk space may pass, and so is not remembered.
-            if paths or ERROR_LINE.search(files.log.read_text(errors="replace")):
-                files.failed.touch()
-            return False
-        inputs = find_inputs(records, self._flags, paths)
-        if not inputs.are_unchanged_since(records, job.mark):
-            return False
-        files.partial.replace(files.compiled)
-        record = {
-            "listed": paths,
-            "inputs": inputs.digests,
-            "shadowing": self._shadowing(list(inputs.digests)),
-            "lookups": inputs.lookups,
-            "size": files.compiled.stat().st_size,
-        }
-        storage.save(files.record, record)
-        return True
-
-    def _shadowing(self, inputs: list[str]) -> list[str]:
-        return self._job.records.shadowing_headers(inputs)
+    def _shadowing(self, inputs: dict[str, str]) -> list[str]:
+        return self._job.records.shadowing_headers(list(inputs))

@@ -21,7 +21,7 @@ _BINDING = re.compile("|".join(_HEADER_OF))
 
 class SharedHeader(PrecompiledHeader):
     strategy = Strategy.SHARED_PRECOMPILED
-    purpose = "to speed up its next edits, and other projects"
+    is_shared = True
 
     def __init__(self, job: Job, flags: list[str], preamble: str) -> None:
         self._whole_flags = flags
@@ -32,7 +32,7 @@ class SharedHeader(PrecompiledHeader):
         rest = flags[3:] if has_trimmed else flags[1:]
         common = [flag for flag in rest if not re.match(r"-I.", flag) and trimmed not in flag]
         folder = UserCache().precompiled
-        super().__init__(job, [flags[0], *common], preamble, job.environment, folder)
+        super().__init__(job, [flags[0], *common], preamble, {}, folder)
 
     def is_usable(self) -> bool:
         """Whether it is current, and this source would read the same files without it."""
@@ -55,20 +55,15 @@ class SharedHeader(PrecompiledHeader):
         has_headers = all(_HEADER_OF[macro] in self.preamble for macro in macros)
         return is_rest_light and bool(macros) and has_headers
 
-    def prepare(self) -> bool:
-        """Whether it is missing and can be made."""
+    def can_be_made(self) -> bool:
+        """Whether it is missing, and has a place."""
         if self.is_current() or self.has_failed():
             return False
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.parents[1].mkdir(parents=True, exist_ok=True)
         except OSError:
             return False
-        note_use(self._job.records.state, self.path.parent)
-        return os.access(self.path.parent, os.W_OK)
-
-    def _shadowing(self, inputs: list[str]) -> list[str]:
-        """They differ from project to project, so `is_usable` looks for them."""
-        return []
+        return os.access(self.path.parents[1], os.W_OK)
 
     def _has_trimmed_input(self) -> bool:
         if not self._trimmed:

@@ -30,4 +30,4 @@ def remember(root: Path, usual: Variables, by_package: dict[str, Variables]) -> 
 
 
 def _file(root: Path) -> Path:
-    return UserCache().path / "test-variables" / f"{storage.fingerprint(str(root))[:20]}.json"
+    return UserCache().test_variables / f"{storage.fingerprint(str(root))[:20]}.json"

@@ -70,12 +70,12 @@ def is_kernel(function: str) -> bool:
     return ".entry " in function[: len(".visible .entry ")]
 
 
-def kernel_sizes(ptx: str) -> dict[str, int]:
-    """The length of each kernel's text. This takes any PTX, and so may count a little too much."""
+def kernel_texts(ptx: str) -> dict[str, str]:
+    """By their names. This takes any PTX, and so a text may go on beyond its kernel."""
     definitions = list(_DEFINITION.finditer(ptx))
     offsets = pairwise([*(found.start() for found in definitions), len(ptx)])
     return {
-        found["function"]: end - start
+        found["function"]: ptx[start:end]
         for found, (start, end) in zip(definitions, offsets, strict=False)
         if ".entry " in found[0]
     }

@@ -1,11 +1,10 @@
-"""Make one architecture's PTX: by one run of cicc, by shards, or from a release's store.
+"""Make one architecture's PTX: by one run of cicc, by shards, focused, or from a store.
 
 How slow a file is shows only as it compiles. So cicc starts as nvcc would start it, and shards race
 it on cores that would be idle. Only a file that was slow last time goes straight to its shards.
 """
 
 import asyncio
-import os
 import time
 from contextlib import suppress
 from typing import TypedDict
@@ -15,7 +14,14 @@ from kernel_kiln.backends.cuda.shards import UnshardableError
 from kernel_kiln.backends.cuda.shards.lowered import count_kernels
 from kernel_kiln.backends.cuda.steps import LOWERED, MODULE_ID, STUB, Step, UnsplittableError
 from kernel_kiln.compile.launcher.split.cores import Urgency
-from kernel_kiln.compile.launcher.split.runner import Runner, StepFailedError, all_of, in_background
+from kernel_kiln.compile.launcher.split.focused import run_focused
+from kernel_kiln.compile.launcher.split.runner import (
+    Runner,
+    StepFailedError,
+    all_of,
+    in_background,
+    read,
+)
 from kernel_kiln.compile.launcher.split.shards import Shards
 from kernel_kiln.compile.launcher.split.store import Store
 from kernel_kiln.compile.reports import Strategy
@@ -58,13 +64,21 @@ class Cicc:
         self._history = self._memo.recall() or _History(slow_kernels=0, was_refused=False)
         # Of the plain run: when it started, and what its front end showed.
         self._started, self._front_end_seconds, self._kernels = 0.0, 0.0, 0
-        # Set once the stub is written, if the device code will take long after that.
-        self.has_slow_code = asyncio.Event()
+        self._has_stub = asyncio.Event()
+        self._stub = self.module_id = ""
+
+    async def stub(self) -> str:
+        """The host's code for launching the kernels. It may come long before their PTX."""
+        await self._has_stub.wait()
+        return self._stub
 
     async def run(self) -> None:
         async with self._runner.cores.one():
             for step in self.step.after:
                 await self._runner.run(step)
+        if focused := await run_focused(self._runner, self.step):
+            self._adopt(focused)
+            return
         if not (await self._fetch() or await self._shard_at_once()):
             await self._race()
         self._memo.remember(self._history)
@@ -115,12 +129,16 @@ class Cicc:
         rest = seconds - front_end
         is_slow = rest > max(_SLOW_SECONDS, _SLOW_RATIO * front_end)
         self._history["slow_kernels"] = self._kernels if is_slow else 0
-        self._publish_stub(self._plain)
-        self._runner.file(self._plain).replace(self._runner.file(self.step))
-        self._plain.log.replace(self.step.log)
+        self._adopt(self._plain)
         # To use an entry takes a survey, which must cost less than it saves.
         if self._store.is_used and self._is_usual and rest > max(_SLOW_SECONDS, front_end):
             self._store.keep(self._device_code(self._plain), self.step.output())
+
+    def _adopt(self, run: Step) -> None:
+        """Make its files those of nvcc's own step."""
+        self._publish_stub(run)
+        self._runner.file(run).replace(self._runner.file(self.step))
+        run.log.replace(self.step.log)
 
     async def _watch_front_end(self) -> None:
         """It has ended when it has written the lowered code, which takes a moment itself."""
@@ -197,19 +215,16 @@ class Cicc:
                 async with self._runner.cores.one(urgency):
                     self._survey_seconds = await self._runner.run(self._survey)
                 self._publish_stub(self._survey)
-                self.has_slow_code.set()
 
     def _publish_stub(self, run: Step) -> None:
-        """The host compiler may be reading the first one already."""
-        for flag in (STUB, MODULE_ID):
-            # A stub may hold its own name.
-            own_name, name = (os.fsencode(step.value(flag) or "") for step in (run, self.step))
-            text = self._runner.file(run, flag).read_bytes().replace(own_name, name)
-            wanted = self._runner.file(self.step, flag)
-            if not wanted.exists():
-                wanted.write_bytes(text)
-            elif wanted.read_bytes() != text:
-                raise UnsplittableError("two runs of cicc wrote different stubs")
+        # A stub may hold its own name.
+        stub = read(self._runner.file(run, STUB))
+        stub = stub.replace(run.value(STUB) or "", self.step.value(STUB) or "")
+        module_id = read(self._runner.file(run, MODULE_ID))
+        if self._has_stub.is_set() and (stub, module_id) != (self._stub, self.module_id):
+            raise UnsplittableError("two runs of cicc wrote different stubs")
+        self._stub, self.module_id = stub, module_id
+        self._has_stub.set()
 
     def _set_log(self, later_messages: str) -> None:
         first = self._survey.output()

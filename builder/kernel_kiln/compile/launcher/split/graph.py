@@ -2,22 +2,22 @@
 
 import asyncio
 
-from kernel_kiln.backends.cuda.shards.ptx import kernel_sizes
+from kernel_kiln.backends.cuda.focus.source import left_out_of
+from kernel_kiln.backends.cuda.shards.ptx import kernel_texts
 from kernel_kiln.backends.cuda.steps import Steps, UnsplittableError
 from kernel_kiln.compile.launcher.job import Job, Request, Result
 from kernel_kiln.compile.launcher.split import ptxas
 from kernel_kiln.compile.launcher.split.cicc import Cicc
-from kernel_kiln.compile.launcher.split.cores import Urgency
 from kernel_kiln.compile.launcher.split.host import HostHalf
 from kernel_kiln.compile.launcher.split.runner import (
     Runner,
     StepFailedError,
     all_of,
-    in_background,
 )
 from kernel_kiln.compile.time_spent import time_spent
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile, write_depfile
+from kernel_kiln.util.focus import FocusedKernels
 
 
 def run_steps(job: Job, request: Request, steps: Steps) -> Result:
@@ -45,42 +45,29 @@ def run_steps(job: Job, request: Request, steps: Steps) -> Result:
 class _Graph:
     def __init__(self, runner: Runner, request: Request, steps: Steps) -> None:
         self._runner, self._steps = runner, steps
-        self._host = HostHalf(runner, request, steps)
-        self._is_parsed = asyncio.Event()
         self._ciccs = [Cicc(runner, step) for step in steps.of_kind("cicc")]
+        stub_writer = next(cicc for cicc in self._ciccs if cicc.step is steps.stub_writer)
+        self._host = HostHalf(runner, request, steps, stub_writer)
         # The length of each kernel's PTX, for each architecture.
         self.kernels: list[dict[str, int]] = []
+        self._left_out: dict[str, int] = {}
 
     async def run(self) -> Result:
-        async with in_background(self._start_host_early()) as early:
-            await all_of(self._parse_host(), *map(self._compile_device, self._ciccs))
-            ids = {(self._runner.job.root / p).read_bytes() for p in self._steps.module_id_files()}
-            if len(ids) != 1:
-                raise UnsplittableError("its passes disagree on the module's id")
-            if self._host.has_started:
-                await early
-        return await self._host.finish()
-
-    async def _parse_host(self) -> None:
-        (cudafe,) = self._steps.of_kind("cudafe++")
-        async with self._runner.cores.one(Urgency.FIRST):
-            for step in (*cudafe.after, cudafe):
-                await self._runner.run(step)
-        self._is_parsed.set()
+        await all_of(self._host.prepare(), *map(self._compile_device, self._ciccs))
+        if any(cicc.module_id != self._host.module_id() for cicc in self._ciccs):
+            raise UnsplittableError("its passes disagree on the module's id")
+        result = Result(0, await self._host.finish())
+        if not self._runner.job.records.context["focus"]:
+            return result
+        built = {name for sizes in self.kernels for name in sizes} - self._left_out.keys()
+        return result._replace(focus=FocusedKernels(built=sorted(built), left_out=self._left_out))
 
     async def _compile_device(self, cicc: Cicc) -> None:
         await cicc.run()
-        ptx = self._runner.file(cicc.step).read_text("latin-1")
-        sizes = kernel_sizes(ptx)
+        texts = kernel_texts(self._runner.file(cicc.step).read_text("latin-1"))
+        sizes = {name: len(text) for name, text in texts.items()}
+        if self._runner.job.records.context["focus"]:
+            self._left_out |= left_out_of(texts)
         self.kernels.append(sizes)
-        if ptxas.is_large(sizes):
-            cicc.has_slow_code.set()
         assembling = [s for s in self._steps.of_kind("ptxas") if cicc.step in s.after]
         await all_of(*(ptxas.assemble(self._runner, step, sizes) for step in assembling))
-
-    async def _start_host_early(self) -> None:
-        """The host compiler can take as long as ptxas, and needs only one architecture's stub."""
-        cicc = next(c for c in self._ciccs if c.step is self._steps.stub_writer)
-        await self._is_parsed.wait()
-        await cicc.has_slow_code.wait()
-        await self._host.start_early()

@@ -1,81 +1,94 @@
-"""nvcc's last steps, which wrap the device code and compile the host's half around it.
+"""The host's half of a source: cudafe++, the host compiler, and the device code inside it.
 
-The device code enters as lines of assembly. So a slow file's host half is compiled to assembly
-while ptxas still runs, around an empty fatbin, and the real lines are put in afterwards.
+After an edit within device functions, cudafe++ does not run. The host compiler does only if the
+edit moved lines of host code, and then beside cicc.
 """
 
-import re
-import time
-from dataclasses import replace
-
-from kernel_kiln.backends.cuda.steps import Step, Steps, UnsplittableError
-from kernel_kiln.compile.launcher import precompile
-from kernel_kiln.compile.launcher.job import Request, Result
+from kernel_kiln.backends.cuda.host_text import Prediction, stub_essence
+from kernel_kiln.backends.cuda.steps import HOST_TEXT, MODULE_ID, STUB, Steps
+from kernel_kiln.compile.launcher.job import Request
+from kernel_kiln.compile.launcher.split.cicc import Cicc
 from kernel_kiln.compile.launcher.split.cores import Urgency
-from kernel_kiln.compile.launcher.split.runner import Runner
-
-_OUTPUT = "--embedded-fatbin="
-_DATA = re.compile(r'(?P<before>.*?"fatbinData:\\n"\n)(?P<lines>.*)(?P<after>"\.text\\n".*)', re.S)
-_LENGTH = re.compile(r"fatbinData\[\d+\]")
-# With these, compiling to assembly first would not give the same object.
-_NEEDS_ONE_RUN = re.compile(r"-g(?!0$)|-f(lto|profile|test-cov|record|dump|stack-usage)|--cov|-Wa,")
+from kernel_kiln.compile.launcher.split.host_compiler import HostCompiler
+from kernel_kiln.compile.launcher.split.last_host import LastHost, Parts, are_known_to_host
+from kernel_kiln.compile.launcher.split.runner import (
+    Runner,
+    StepFailedError,
+    in_background,
+    read,
+    write,
+)
+from kernel_kiln.compile.reports import Strategy
 
 
 class HostHalf:
-    def __init__(self, runner: Runner, request: Request, steps: Steps) -> None:
-        self._runner, self._request, self._step = runner, request, steps.host
-        (self._fatbinary,) = steps.of_kind("fatbinary")
-        self._assembly = self._step.log.with_suffix(".s")
-        self.has_started = False
+    def __init__(self, runner: Runner, request: Request, steps: Steps, cicc: Cicc) -> None:
+        """`cicc` writes the stub, through which host code launches the kernels."""
+        self._runner, self._cicc = runner, cicc
+        (self._cudafe,) = steps.of_kind("cudafe++")
+        self._compiler = HostCompiler(runner, request, steps)
+        self._last = LastHost(runner.job, request.command)
+        self._may_keep = (
+            self._compiler.can_start_early and not runner.job.records.context["release"]
+        )
+        self._text = runner.file(self._cudafe, HOST_TEXT)
+        self._stub = runner.file(cicc.step, STUB)
+        self._module_id = runner.file(self._cudafe, MODULE_ID)
 
-    async def start_early(self) -> None:
-        runner, words = self._runner, self._step.words
-        is_gcc = runner.job.records.compiler_of(runner.job.source)["is_gcc"]
-        if not is_gcc or any(map(_NEEDS_ONE_RUN.match, words)):
-            return
-        async with runner.cores.one(Urgency.OPTIONAL):
-            self.has_started = True
-            empty = [word for word in self._fatbinary.words if not word.startswith("--image")]
-            await runner.run(replace(self._fatbinary, words=empty))
-            compile_only = ["-S" if word == "-c" else word for word in words]
-            await runner.run(replace(self._step, words=compile_only).writing(self._assembly))
-
-    async def finish(self) -> Result:
+    async def prepare(self) -> None:
+        """Do all that needs no machine code."""
         runner = self._runner
-        if self.has_started:
-            await runner.run(await self._assembler())
-            return Result(0, self._step.output())
-        await runner.run(self._fatbinary)
-        started = time.monotonic()
-        if precompile.is_wanted(runner.job, self._request):
-            result = precompile.compile_host_half(runner.job, self._step.words, runner.env)
+        async with runner.cores.one(Urgency.FIRST):
+            for step in self._cudafe.after:
+                await runner.run(step)
+            preprocessed = read(runner.file(self._cudafe.after[0]))
+            last = self._last.recall(preprocessed) if self._may_keep else None
+            if not last:
+                await runner.run(self._cudafe)
+        if last:
+            if await self._reuse(*last, preprocessed):
+                return
+            async with runner.cores.one():
+                await runner.run(self._cudafe)
+
+        stub = await self._cicc.stub()
+        write(self._stub, stub)
+        if self._compiler.can_start_early:
+            text = read(self._text)
+            await self._compiler.make_assembly(Urgency.OPTIONAL)
+            if self._may_keep:
+                parts = Parts(text, stub, self.module_id(), *self._compiler.assembly_and_log())
+                self._last.keep(preprocessed, parts)
+
+    def module_id(self) -> str:
+        return read(self._module_id)
+
+    async def finish(self) -> str:
+        """Make the object, and return the host compiler's warnings."""
+        return await self._compiler.make_object()
+
+    async def _reuse(self, last: Parts, prediction: Prediction, preprocessed: str) -> bool:
+        """Go ahead with the last stub. Only cicc can tell whether that still holds."""
+        write(self._text, prediction.host_text)
+        write(self._stub, last.stub)
+        write(self._module_id, last.module_id)
+        if prediction.is_same_code:
+            work = self._compiler.take_assembly(last.assembly, last.log)
         else:
-            result = runner.job.run(self._step.words, runner.env)
-        runner.seconds[self._step.kind] += time.monotonic() - started
-        return result
-
-    async def _assembler(self) -> Step:
-        """Put the real fatbin into the assembly, and return the step that makes its object."""
-        (name,) = (w.removeprefix(_OUTPUT) for w in self._fatbinary.words if w.startswith(_OUTPUT))
-        fatbin = self._runner.job.root / name
-        empty_frame, empty_data = _taken_apart(fatbin.read_text())
-        await self._runner.run(self._fatbinary)
-        frame, data = _taken_apart(fatbin.read_text())
-        assembly = self._assembly.read_bytes()
-        if frame != empty_frame or assembly.count(empty_data) != 1:
-            raise UnsplittableError("its fatbin is embedded in an unknown way")
-        self._assembly.write_bytes(assembly.replace(empty_data, data))
-
-        words: list[str] = []
-        for word in self._step.words:
-            is_source = word.endswith(".cudafe1.cpp")
-            words += ["-x", "assembler", str(self._assembly)] if is_source else [word]
-        return replace(self._step, words=words, log=self._assembly.with_suffix(".s.log"))
-
-
-def _taken_apart(fatbin_source: str) -> tuple[str, bytes]:
-    """The C that fatbinary writes around the data, and the data as the assembler gets it."""
-    if not (parts := _DATA.fullmatch(fatbin_source)):
-        raise UnsplittableError("its fatbin is embedded in an unknown way")
-    data = "fatbinData:\n" + parts["lines"].replace("\\n", "").replace('"', "")
-    return _LENGTH.sub("", parts["before"] + parts["after"]), data.encode()
+            work = self._compiler.make_assembly(Urgency.OPTIONAL)
+        async with in_background(work) as compiling:
+            stub = await self._cicc.stub()
+            device = read(self._runner.file(self._cicc.step.after[0]))
+            if (
+                stub_essence(stub) != stub_essence(last.stub)
+                or self._cicc.module_id != last.module_id
+                or not are_known_to_host(prediction.new_words, preprocessed, device)
+            ):
+                return False
+            try:
+                await compiling
+            except StepFailedError:
+                return False
+        reused = Strategy.REUSED_HOST if prediction.is_same_code else Strategy.REUSED_HOST_TEXT
+        self._runner.strategies.add(reused)
+        return True

@@ -18,7 +18,7 @@ _LARGE_BYTES, _LARGE_KERNELS = 2 << 20, 4
 _BYTES_PER_THREAD = 1 << 19
 
 
-def is_large(kernel_sizes: dict[str, int]) -> bool:
+def _is_large(kernel_sizes: dict[str, int]) -> bool:
     return len(kernel_sizes) >= _LARGE_KERNELS and sum(kernel_sizes.values()) >= _LARGE_BYTES
 
 
@@ -29,7 +29,7 @@ async def assemble(runner: Runner, step: Step, kernel_sizes: dict[str, int]) -> 
     is_allowed = runner.job.records.context["shards"] != 1 and step.value("-o") is not None
     has_own_threads = any("split-compile" in word for word in step.words)
     async with runner.cores.one():
-        is_threaded = is_large(kernel_sizes) and is_allowed and not has_own_threads
+        is_threaded = _is_large(kernel_sizes) and is_allowed and not has_own_threads
         has_failed = is_threaded and not await _run_with_threads(runner, step, kernel_sizes)
         if has_failed or not is_threaded:
             await runner.run(step)

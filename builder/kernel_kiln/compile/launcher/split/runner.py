@@ -1,6 +1,7 @@
 """Start the steps of one compile, and keep what the user will be told of them."""
 
 import asyncio
+import os
 import signal
 import time
 from collections import defaultdict
@@ -57,6 +58,15 @@ class Runner:
 
     def file(self, step: Step, flag: str = "-o") -> Path:
         return self.job.root / (step.value(flag) or "")
+
+
+def read(path: Path) -> str:
+    """With `write`, this keeps every byte, and spells the names of files as the system does."""
+    return os.fsdecode(path.read_bytes())
+
+
+def write(path: Path, text: str) -> None:
+    path.write_bytes(os.fsencode(text))
 
 
 @asynccontextmanager

@@ -16,7 +16,6 @@ class Shards:
     def __init__(self, runner: Runner, step: Step, count: int) -> None:
         self._runner, self._preprocessed = runner, runner.file(step.after[0])
         self._steps = [step.writing_apart(f"shard{index}") for index in range(count)]
-        self._input_at = step.words.index(step.after[0].value("-o") or "")
         self._modules: list[Module] = []
         self.seconds = 0.0
 
@@ -45,7 +44,7 @@ class Shards:
     async def _compile_one(self, source: ShardableSource, index: int, urgency: Urgency) -> Module:
         runner, step = self._runner, self._steps[index]
         text = step.log.with_suffix(".ii")
-        step.words[self._input_at] = str(text)
+        step.read_from(text)
         async with runner.cores.one(urgency):
             text.write_text(source.shard(index, len(self._steps)), "latin-1")
             try:

@@ -5,10 +5,7 @@ PTX for ptxas, and for cicc the device code as its front end lowers it, with the
 """
 
 import hashlib
-import io
 import re
-import zipfile
-import zlib
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +13,7 @@ from shutil import which
 
 from kernel_kiln.backends.cuda.steps import Step
 from kernel_kiln.compile.caches import note_use
+from kernel_kiln.compile.launcher.split.entries import read_entry, write_entry
 from kernel_kiln.compile.launcher.split.runner import Runner
 from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.util import UserCache, storage
@@ -38,25 +36,19 @@ class Store:
 
     def fetch(self, content: bytes) -> bool:
         path = self._entry(content)
-        try:
-            with zipfile.ZipFile(path) as entry:
-                self._runner.file(self._step).write_bytes(entry.read("output"))
-                self._step.log.write_bytes(entry.read("log"))
-        except (OSError, zipfile.BadZipFile, zlib.error, KeyError):
+        entry = read_entry(path)
+        if entry.keys() != {"output", "log"}:
             return False
+        self._runner.file(self._step).write_bytes(entry["output"])
+        self._step.log.write_bytes(entry["log"])
         note_use(self._runner.job.records.state, path)
         self._runner.strategies.add(Strategy.REUSED)
         return True
 
     def keep(self, content: bytes, log: str) -> None:
-        archive, path = io.BytesIO(), self._entry(content)
-        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as entry:
-            entry.writestr("output", self._runner.file(self._step).read_bytes())
-            entry.writestr("log", log)
-        # Without a cache folder, the next build only takes longer.
-        with suppress(OSError):
-            storage.write_atomically(path, archive.getvalue())
-            note_use(self._runner.job.records.state, path)
+        path, output = self._entry(content), self._runner.file(self._step).read_bytes()
+        write_entry(path, {"output": output, "log": log.encode()}, compressed=True)
+        note_use(self._runner.job.records.state, path)
 
     def _entry(self, content: bytes) -> Path:
         return self._folder / f"{self._prefix}-{hashlib.sha256(content).hexdigest()}"

@@ -1,0 +1,1 @@
+"""Compile only some of a library's kernels, and catch every use of the others."""

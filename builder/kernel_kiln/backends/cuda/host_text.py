@@ -1,0 +1,226 @@
+"""Tell what cudafe++ would write after an edit that stays within the bodies of device functions.
+
+cudafe++ turns the preprocessed source into the host compiler's input, and puts each such body in
+`#if 0`. So its last output still holds, apart from the numbers of the lines that the edit moved.
+"""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple, TypedDict
+
+from kernel_kiln.cxx.lexer import code_only, words_in
+from kernel_kiln.cxx.preprocessed import pieces
+
+_MARKER = re.compile(r'\n# (?P<line>\d+)(?P<rest>(?: "(?P<path>.*)".*)?)(?=\n)')
+# After the stand-in for a kernel or a device function. Never a lambda: its body picks its captures.
+_DROPPED = re.compile(r"(?:\(___\);\}|return;\}|\) ;)\n#if 0(?=\n# \d+\n\{ *\n)")
+_IF_0 = re.compile(r"\n#if 0\n.*?\n#endif(?=\n)", re.DOTALL)
+# What `__FILE__, __LINE__` becomes in a check. Any other moved number counts as a change.
+_PLACE = re.compile(
+    r"""(?P<before> "(?P<path>[^"\\\n]+)" \s*,\s* (?:__func__\s*,\s*)?
+                    (?:static_cast<\s*uint32_t>\s*\(\s*)? )
+        (?P<line>\d+) (?=\s*[,)])""",
+    re.VERBOSE,
+)
+# cudafe++ makes such names from positions, and may evaluate such a call itself.
+_GENERATED_NAME = re.compile(r"\b__[TC]\d+")
+_ASKS_FOR_LINE = re.compile(r"__builtin_(LINE|COLUMN)|source_?location", re.IGNORECASE)
+# Other pragmas may reach beyond the body.
+_FAR_PRAGMA = re.compile(r"^#(?!pragma (nv_)?unroll\b)", re.MULTILINE)
+
+
+class Outline(TypedDict):
+    """A preprocessed source, without the bodies that cudafe++ dropped."""
+
+    # Path, number and text. All text between two of the project's lines is one hash, with no path.
+    lines: list[tuple[str, int, str]]
+    # The indexes of the lines that open such a body.
+    openings: list[int]
+    body_words: list[str]
+
+
+class Prediction(NamedTuple):
+    host_text: str
+    # Whether the host compiler would make the same code of it as of the last one.
+    is_same_code: bool
+    # The names that the bodies did not have before.
+    new_words: set[str]
+
+
+def outline_of(preprocessed: str, host_text: str, own: Collection[str]) -> Outline | None:
+    """`own` are the project's files. None means that its edits cannot be followed."""
+    lines = _lines(preprocessed, own)
+    places = [(path, number) for path, number, _ in lines if path]
+    tail = host_text[start_of_own_text(host_text, own) :]
+    if len(set(places)) != len(places) or _GENERATED_NAME.search(tail):
+        return None
+    ends = _dropped_bodies(tail)
+
+    def opens_body(index: int, _: int) -> bool:
+        path, number, text = lines[index]
+        if (path, number) not in ends or re.findall(r"[{}]", code_only(text)) != ["{"]:
+            return False
+        end = _end_of_body(lines, index)
+        return end is not None and lines[end][:2] == (path, ends[path, number])
+
+    return _without_bodies(lines, opens_body)
+
+
+def predict(
+    last: Outline, last_host_text: str, preprocessed: str, own: Collection[str]
+) -> Prediction | None:
+    """None if the edit reaches the host's code, or may."""
+    openings = set(last["openings"])
+    now = _without_bodies(_lines(preprocessed, own), lambda _, kept: kept in openings)
+    if now is None or len(now["lines"]) != len(last["lines"]):
+        return None
+    pairs = list(zip(last["lines"], now["lines"], strict=True))
+    numbers = _Renumbering(pairs)
+    if any(old[0] != new[0] or numbers.in_checks(old[2]) != new[2] for old, new in pairs):
+        return None
+    new_words = set(now["body_words"]) - set(last["body_words"])
+    moved = [(old[2], new[2]) for old, new in pairs if old[1] != new[1]]
+    if not moved:
+        return Prediction(last_host_text, True, new_words)
+
+    cut = start_of_own_text(last_host_text, own)
+    head, tail = last_host_text[:cut], last_host_text[cut:]
+    outside = "\n".join(text for _, _, text in last["lines"])
+    if _ASKS_FOR_LINE.search(outside) or numbers.checks(outside) != numbers.checks(_live(tail)):
+        return None
+    # Any statement or declaration may ask for its line, through a default argument.
+    is_same_code = all(old == new and ";" not in old for old, new in moved)
+    return Prediction(head + numbers.in_checks(numbers.in_markers(tail)), is_same_code, new_words)
+
+
+def start_of_own_text(host_text: str, own: Collection[str]) -> int:
+    """The very first marker names the source, although headers follow."""
+    return next((p.offset for p in pieces(host_text) if p.offset and p.path in own), 0)
+
+
+def stub_essence(stub: str) -> str:
+    """A stub without its line numbers, and with its local variables counted from 0."""
+    numbers: dict[str, int] = {}
+
+    def renumbered(found: re.Match[str]) -> str:
+        return f"__T{numbers.setdefault(found[0], len(numbers))}"
+
+    words = re.sub(r"\b__T\d+\b", renumbered, _MARKER.sub("", stub)).split()
+    return " ".join(words)
+
+
+class _Renumbering:
+    def __init__(self, pairs: list[tuple[tuple[str, int, str], tuple[str, int, str]]]) -> None:
+        self._shifts: dict[str, dict[int, int]] = {}
+        for (path, old, _), (_, new, _) in pairs:
+            if path:
+                self._shifts.setdefault(path, {})[old] = new - old
+
+    def _moved(self, path: str, line: str) -> int:
+        """A line without text, such as the last of a macro's call, moves with the one above."""
+        shifts, number = self._shifts.get(path), int(line)
+        if not shifts or number > max(shifts) + len(shifts) + 1000:
+            return number
+        return number + next((shifts[n] for n in range(number, 0, -1) if n in shifts), 0)
+
+    def checks(self, text: str) -> Counter[tuple[str, str]]:
+        found = _PLACE.finditer(text)
+        return Counter(
+            (each["path"], each["line"]) for each in found if each["path"] in self._shifts
+        )
+
+    def in_checks(self, text: str) -> str:
+        return _PLACE.sub(lambda f: f"{f['before']}{self._moved(f['path'], f['line'])}", text)
+
+    def in_markers(self, host_text: str) -> str:
+        path = ""
+
+        def moved(marker: re.Match[str]) -> str:
+            nonlocal path
+            path = marker["path"] or path
+            return f"\n# {self._moved(path, marker['line'])}{marker['rest']}"
+
+        return _MARKER.sub(moved, f"\n{host_text}")[1:]
+
+
+def _live(host_text: str) -> str:
+    return _MARKER.sub("", _IF_0.sub("", host_text))
+
+
+def _dropped_bodies(tail: str) -> dict[tuple[str, int], int]:
+    """The line of each body's `}`, by the place of its `{`."""
+    ends, text = {}, f"\n{tail}"
+    named = [
+        (marker.start(), marker["path"]) for marker in _MARKER.finditer(text) if marker["path"]
+    ]
+    for found in _DROPPED.finditer(text):
+        markers = list(_MARKER.finditer(text, found.end(), text.index("\n#endif", found.end())))
+        path = next(path for offset, path in reversed(named) if offset < found.start())
+        ends[path, int(markers[0]["line"])] = int(markers[-1]["line"])
+    return ends
+
+
+def _lines(preprocessed: str, own: Collection[str]) -> list[tuple[str, int, str]]:
+    lines: list[tuple[str, int, str]] = []
+    for path, number, text in _fragments(preprocessed, own):
+        # A macro from a system header breaks its line into several.
+        if path and lines and lines[-1][:2] == (path, number):
+            text = f"{lines.pop()[2]} {text}"
+        lines.append((path, number, text))
+    return lines
+
+
+def _fragments(preprocessed: str, own: Collection[str]) -> Iterator[tuple[str, int, str]]:
+    others: list[str] = []
+    for path, first_line, _, text in pieces(preprocessed):
+        if path not in own:
+            others.append(f"{path}:{first_line}:{text}")
+            continue
+        if others:
+            yield "", 0, hashlib.sha256("".join(others).encode()).hexdigest()
+            others.clear()
+        # Spaces at the ends of a line matter only in a raw string.
+        keeps_spaces = 'R"' in text
+        for number, line in enumerate(text.split("\n"), first_line):
+            if keeps_spaces or line.strip():
+                yield path, number, line if keeps_spaces else line.strip()
+    yield "", 0, hashlib.sha256("".join(others).encode()).hexdigest()
+
+
+def _end_of_body(lines: list[tuple[str, int, str]], opening: int) -> int | None:
+    """The index of the line that starts with the closing brace, if the body is that plain."""
+    depth = 0
+    for index in range(opening + 1, len(lines)):
+        path, _, text = lines[index]
+        if path != lines[opening][0] or _FAR_PRAGMA.search(text) or 'R"' in text:
+            return None
+        if depth == 0 and text.lstrip().startswith("}"):
+            return index
+        for brace in re.findall(r"[{}]|<%|%>", code_only(text)):
+            depth += 1 if brace in ("{", "<%") else -1
+            if depth < 0:
+                return None
+    return None
+
+
+def _without_bodies(
+    lines: list[tuple[str, int, str]], opens_body: Callable[[int, int], bool]
+) -> Outline | None:
+    """`opens_body` gets a line's index among all lines, and among those that are kept."""
+    outline, index = Outline(lines=[], openings=[], body_words=[]), 0
+    words: set[str] = set()
+    while index < len(lines):
+        kept, following = len(outline["lines"]), index + 1
+        outline["lines"].append(lines[index])
+        if opens_body(index, kept):
+            end = _end_of_body(lines, index)
+            if end is None:
+                return None
+            outline["openings"].append(kept)
+            words.update(words_in(*(text for _, _, text in lines[following:end])))
+            following = end
+        index = following
+    outline["body_words"] = sorted(words)
+    return outline

@@ -1,0 +1,62 @@
+"""What a source's host half last was, kept for an edit that changes only device code."""
+
+import json
+import os
+import re
+from typing import NamedTuple
+
+from kernel_kiln.backends.cuda.host_text import Outline, Prediction, outline_of, predict
+from kernel_kiln.compile.launcher.job import Job
+from kernel_kiln.compile.launcher.split.entries import read_entry, write_entry
+from kernel_kiln.cxx.preprocessed import pieces
+from kernel_kiln.util import storage
+
+
+class Parts(NamedTuple):
+    """The texts of one whole run of the host half."""
+
+    host_text: str
+    stub: str
+    module_id: str
+    # The host compiler's output around an empty fatbin, and its warnings.
+    assembly: str
+    log: str
+
+
+class LastHost:
+    def __init__(self, job: Job, command: list[str]) -> None:
+        self._job = job
+        key = storage.fingerprint([job.records.context["key"], command])
+        self._path = job.records.state.host_halves / key[:32]
+
+    def keep(self, preprocessed: str, parts: Parts) -> None:
+        outline = outline_of(preprocessed, parts.host_text, self._own_files(preprocessed))
+        if outline:
+            texts = {"outline": json.dumps(outline), **parts._asdict()}
+            files = {name: os.fsencode(text) for name, text in texts.items()}
+            write_entry(self._path, files, compressed=False)
+
+    def recall(self, preprocessed: str) -> tuple[Parts, Prediction] | None:
+        entry = {name: os.fsdecode(content) for name, content in read_entry(self._path).items()}
+        if entry.keys() != {"outline", *Parts._fields}:
+            return None
+        outline: Outline = json.loads(entry.pop("outline"))
+        parts = Parts(**entry)
+        prediction = predict(outline, parts.host_text, preprocessed, self._own_files(preprocessed))
+        return (parts, prediction) if prediction else None
+
+    def _own_files(self, preprocessed: str) -> set[str]:
+        return self._job.records.existing_own_files({p.path for p in pieces(preprocessed)})
+
+
+def are_known_to_host(words: set[str], host: str, device: str) -> bool:
+    """cudafe++ would refuse a name that is declared only under `__CUDA_ARCH__`.
+
+    Either the name is as frequent in both texts, or the host's headers have it too.
+    """
+    headers = "".join(piece.text for piece in pieces(host) if piece.path.startswith("/"))
+    for word in words:
+        pattern = re.compile(rf"{word}\b")
+        if len(pattern.findall(host)) != len(pattern.findall(device)) and word not in headers:
+            return False
+    return True

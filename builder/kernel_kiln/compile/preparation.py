@@ -1,0 +1,36 @@
+"""After a build, have the precompiled headers made that its next edits will want."""
+
+import fcntl
+from contextlib import suppress
+from pathlib import Path
+
+from kernel_kiln.compile.objects import HOOK
+from kernel_kiln.settings import Settings
+from kernel_kiln.util import BuildState, UnitFile, process, say, storage
+
+
+def prepare_next_edits(folder: Path, settings: Settings) -> None:
+    orders = BuildState(folder).unit_files(UnitFile.ORDER)
+    command = [*HOOK, "prepare", str(folder), str(settings.cache_size)]
+    if orders and settings.background:
+        process.start_detached(command)
+        return
+    # The user waits, which pays only for a source that is being edited.
+    edited = []
+    for path in orders:
+        if (order := storage.load(path)) and order["is_edit"]:
+            edited.append(order["source"])
+        else:
+            path.unlink(missing_ok=True)
+    if edited:
+        say(f"precompiling the headers of {', '.join(edited)}, to speed up the next edits")
+        process.run(command, timeout=None, output="shown")
+
+
+def stop_preparing(folder: Path) -> None:
+    """Withdraw the orders, and wait until their compiler has stopped."""
+    state = BuildState(folder)
+    for path in state.unit_files(UnitFile.ORDER):
+        path.unlink(missing_ok=True)
+    with suppress(OSError), state.preparing.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
