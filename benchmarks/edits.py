@@ -15,6 +15,8 @@ DEVICE_FUNCTION = r"\b(?:__global__|GPU_LAMBDA)\b[^;{}#]*\{"
 class Edit:
     file: str
     opening: str
+    # Or else it changes the line that an earlier edit added.
+    adds_line: bool = True
 
     def apply(self, root: Path, number: int) -> None:
         """Add a line that no optimiser removes, at the start of a function."""
@@ -23,13 +25,11 @@ class Edit:
         if not self.opening:
             path.write_text(f"{text}\nEDIT_{number} = {number}\n")
             return
+        if not self.adds_line:
+            path.write_text(re.sub(r"(edit_\d+ \+ )\d+;", rf"\g<1>{number};", text, count=1))
+            return
         line = f"\n  volatile int edit_{number} = {number}; edit_{number} = edit_{number} + 1;"
         path.write_text(re.sub(self.opening, lambda found: found[0] + line, text, count=1))
-
-
-def binding_edit(subject: Subject) -> Edit:
-    source = next(path for path in subject.project.binding.src if path in subject.sources)
-    return Edit(source, rf"{_REGISTRATION}|PYBIND11_MODULE\([^)]*\)\s*\{{")
 
 
 def find_edits(subject: Subject) -> dict[str, Edit]:

@@ -2,22 +2,26 @@
 
 import argparse
 import json
+import shlex
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from edits import Edit, binding_edit, find_edits
+from edits import Edit, find_edits
 from kernel_kiln.project.reader import read_project
 from measure import PeakMemory, seconds
 from report import FLOOR, MEMORY, Results, tables
 from tools import KILN, PEERS, Subject, Tool
 
 SECOND = "second project"
+IN_PLACE = "device edit in place"
+FOCUSED = "focused test"
 CASES = (
     *("cold", SECOND, "no change", "Python edit"),
-    *("C++ edit", "host edit", "device edit", "release"),
+    *("C++ edit", "host edit", "device edit", IN_PLACE, FOCUSED, "release"),
 )
 _QUICK_RUNS = 21
 
@@ -31,6 +35,8 @@ class Contest:
         self.tools = [Tool(name, subject) for name in names]
         self.samples: dict[str, dict[str, list[float]]] = {}
         self._edits = 0
+        # The case in which each file was first edited.
+        self._first_cases: dict[str, str] = {}
 
     def cold(self, case: str) -> None:
         def build(tool: Tool) -> float:
@@ -38,36 +44,56 @@ class Contest:
             commands = tool.start_afresh()
             with PeakMemory() as peak:
                 taken = seconds(commands, tool.root, self.subject.env)
+            tool.settle()
             self._note(f"{case} {MEMORY}", tool.name, peak.bytes / 2**20)
             return taken
 
         self._alternate(case, build)
 
     def second_project(self) -> None:
-        """A first build, after Kiln has built another project and an edit of its binding."""
+        """A first build, after Kiln has built another project."""
         other = Subject(
             self.options.first_project.resolve(), self.subject.scratch / "other", self.subject.env
         )
         first, env = Tool(KILN, other), self.subject.env
         seconds(first.start_afresh(), first.root, env)
-        binding_edit(other).apply(first.root, 0)
-        seconds([first.rebuild], first.root, env)
+        first.settle()
         kiln = self.tools[0]
-        self.samples[SECOND] = {
-            p: [*times] for p, times in self.samples["cold"].items() if p != KILN
-        }
+        self._take_peers(SECOND, "cold")
         for _ in range(self.options.runs):
             self._note(SECOND, KILN, seconds(kiln.start_afresh(), kiln.root, env))
+            kiln.settle()
 
     def edit(self, case: str, edit: Edit) -> None:
-        # Kiln's first edit of a file also makes its precompiled header.
-        if case != "device edit" or "host edit" not in self.samples:
+        # A peer runs the same command for every edit of one file, so its timings serve them all.
+        if earlier := self._first_cases.get(edit.file):
+            self._take_peers(case, earlier)
+        else:
             self._note(f"first {case}", KILN, self._rebuild(edit, self.tools[0]))
-        elif sum(source.endswith(".cu") for source in self.subject.sources) == 1:
-            # A peer runs the same command for both edits, so its timings serve both.
-            earlier = self.samples["host edit"]
-            self.samples[case] = {peer: [*earlier[peer]] for peer in PEERS if peer in earlier}
+            self._first_cases[edit.file] = case
         self._alternate(case, partial(self._rebuild, edit))
+
+    def focused_test(self, edit: Edit) -> None:
+        """From a device edit to one test's verdict. The peers are timed for their rebuild alone."""
+        kiln, env = self.tools[0], self.subject.env
+        test = [sys.executable, "-m", "kernel_kiln", "test", "--focus", "--", *self.options.test]
+        first = seconds([test], kiln.root, env)
+        print(f"{self.subject.root.name}, the first --focus: {first:.1f} s")
+
+        def measure(tool: Tool) -> float:
+            if tool is not kiln:
+                return self._rebuild(edit, tool)
+            kiln.settle()
+            self._edits += 1
+            edit.apply(kiln.root, self._edits)
+            return seconds([test], kiln.root, env)
+
+        self._alternate(FOCUSED, measure)
+
+    def _take_peers(self, case: str, earlier: str) -> None:
+        self.samples[case] = {
+            p: [*times] for p, times in self.samples[earlier].items() if p != KILN
+        }
 
     def quick(self, case: str, edit: Edit | None) -> None:
         kiln, env = self.tools[0], self.subject.env
@@ -81,6 +107,7 @@ class Contest:
             self._edits += 1
             edit.apply(tool.root, self._edits)
         taken = seconds([tool.rebuild], tool.root, self.subject.env)
+        tool.settle()
         if edit and tool.library() == before:
             raise SystemExit(f"the edit of {edit.file} did not change {tool.name}'s library")
         return taken
@@ -105,7 +132,12 @@ def _measure(root: Path, options: argparse.Namespace, results: Results, *, relea
     with tempfile.TemporaryDirectory() as scratch:
         subject = Subject(root, Path(scratch), variables)
         contest, edits = Contest(subject, options), find_edits(subject)
-        for case in ["release"] if release else ["cold", *options.cases]:
+        cases = ["release"] if release else ["cold", *options.cases]
+        # A focused build needs no whole one before it.
+        if options.saved_peers and list(options.cases) == [FOCUSED]:
+            contest.tools[0].start_afresh()
+            cases = [FOCUSED]
+        for case in cases:
             if case in contest.samples:
                 continue
             if case == ("release" if release else "cold"):
@@ -114,6 +146,10 @@ def _measure(root: Path, options: argparse.Namespace, results: Results, *, relea
                 contest.second_project()
             elif case in ("no change", "Python edit"):
                 contest.quick(case, edits.get(case))
+            elif case == FOCUSED:
+                contest.focused_test(edits["device edit"])
+            elif case == IN_PLACE and "device edit" in contest.samples:
+                contest.edit(case, replace(edits["device edit"], adds_line=False))
             elif case in edits:
                 contest.edit(case, edits[case])
             title = f"{root.name} ({subject.toolchain.backend.name}, {subject.jobs} cores)"
@@ -129,7 +165,16 @@ def main() -> None:
     add("kernels", nargs="+", type=Path, help="folders with a build.toml")
     add("--backend", choices=["cpu", "cuda"], help="default: the installed Torch's")
     add("--arch", default="9.0", help="the GPU architecture (default: %(default)s)")
-    add("--cases", nargs="+", choices=CASES, default=CASES[:-1], help="default: all but release")
+    add(
+        "--cases",
+        nargs="+",
+        choices=CASES,
+        default=CASES[:-2],
+        help="default: all but the last two",
+    )
+    add(
+        "--test", type=shlex.split, default=[], help=f"pytest's arguments for a {FOCUSED}, on a GPU"
+    )
     add("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: both")
     example = Path(__file__).parents[1] / "kernels-example/swiglu"
     add("--first-project", type=Path, default=example, help=f"built before a {SECOND}")

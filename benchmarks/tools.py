@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 from kernel_kiln.backends.discover import discover
@@ -15,7 +16,7 @@ from kernel_kiln.settings import read_settings
 from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util import resources
 from kernel_kiln.util.digests import Digests
-from kernel_kiln.util.state import BuildState, UserCache
+from kernel_kiln.util.state import BuildState, UnitFile, UserCache
 
 KILN, CPP_EXTENSION, CMAKE = "Kiln", "cpp_extension", "CMake"
 PEERS = (CPP_EXTENSION, CMAKE)
@@ -94,6 +95,13 @@ class Tool:
             CPP_EXTENSION: [sys.executable, "setup.py", "build_ext"],
             CMAKE: ["ninja", "-Cbuild", f"-j{self.subject.env['MAX_JOBS']}"],
         }[self.name]
+
+    def settle(self) -> None:
+        """Wait for Kiln's background work, as a user who reads the result does."""
+        while any(
+            BuildState(f).unit_files(UnitFile.ORDER) for f in self.root.glob("_cmake_build*")
+        ):
+            time.sleep(0.1)
 
     def library(self) -> bytes:
         (path,) = (self.root / "build").rglob("*.so")

@@ -17,6 +17,11 @@ CODE = """\
 #define FLAG 0
 #endif
 // Room for more lines.
+#ifdef __CUDACC__
+__global__ void fill(int* out) {{
+  *out = FLAG;
+}}
+#endif
 __attribute__((weak)) int added();
 const char* answer() {{
   static auto text = VALUE + std::to_string(1000 * FLAG + __LINE__) + std::to_string({call})
@@ -64,6 +69,11 @@ class Author:
         edit = self.waiting.pop()
         edit(self.random.randrange(1, 1000))
         return edit.__name__
+
+    def edit_device_code(self):
+        """In its line, or with a new one."""
+        number, space = self.random.randrange(1000), self.random.choice(" \n")
+        self.kernel.edit(self.source, "*out =", f"*out = {number} +{space}")
 
     def race(self, number):
         """Save during a compile, and then undo that save."""
@@ -143,13 +153,18 @@ def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache
     source = "src/answer.cu" if fixture == "tiny_cuda" else "src/answer.cpp"
     answer = Kernel.answer if (fixture, call) == ("tiny", "0") else lambda built: built.loaded("''")
     author, edits, answers = Author(kernel, source, seed), [], set()
-    plain = dict(kernel.variables)
+    plain, skips = dict(kernel.variables), 0
     kernel.variables |= {"KILN_CACHE": cache, "CCACHE_DIR": tmp_path / "cache"}
+    # So that headers are being precompiled while the edits go on.
+    kernel.variables["KILN_NO_BACKGROUND"] = None
     kernel.write(source, CODE.format(header=header, call=call))
     kernel.build()
     for step in range(steps):
         edits.append(author.make_edit())
         kernel.build()
+        if fixture == "tiny_cuda":
+            author.edit_device_code()
+            skips += "reused host code" in kernel.build("--explain")
         clean = Kernel.copy(kernel.root, tmp_path / f"clean{step}", kernel.python, **plain)
         clean.build()
         expected = answer(clean)
@@ -157,3 +172,4 @@ def test_incremental_equals_clean(request, tmp_path, seed, steps, fixture, cache
         assert kernel.library.read_bytes() == clean.library.read_bytes(), edits
         answers.add(expected)
     assert len(answers) > 1
+    assert skips or fixture != "tiny_cuda"

@@ -126,6 +126,14 @@ def test_shards_overtake_a_slow_run_and_start_at_once_the_next_time(kernel, tmp_
     assert runs() == {"survey", "shard"}
 
 
+def test_on_two_cores_a_file_with_very_many_kernels_starts_again_as_shards(kernel, tmp_path):
+    runs = slow_cicc(kernel, tmp_path)
+    kernel.write(CU, LIGHT.replace("46,47>", f"{','.join(map(str, range(46, 260)))}>"))
+    explanation, _ = build(kernel, PLAIN_SECONDS=600, KILN_MAX_MEMORY="100G")
+    assert "sharded kernels" in strategies(explanation)
+    assert runs() >= {"survey", "shard"}
+
+
 def test_no_shard_starts_beyond_the_memory_or_when_turned_off(kernel, tmp_path):
     runs = slow_cicc(kernel, tmp_path)
     kernel.write(CU, SHARDED)

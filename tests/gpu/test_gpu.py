@@ -5,12 +5,14 @@ With `KILN_RESULT` set to what `nix build` made at the root, its variants are te
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from focusing import KERNELS, SOURCE, built, focus, make_focusable, repeats
 from helpers import DEVELOPMENT_EXAMPLES, EXAMPLES, ON_GPU, REPO, TOOLKIT, Kernel, kiln, run
 from optimisations import build_optimised_and_plain
 
@@ -117,6 +119,34 @@ def test_the_kernels_of_all_shards_share_their_variables(tmp_path):
         value += n
     call = f"__import__('ctypes').CDLL('{kernel.library}').PyInit_report()"
     assert kernel.loaded(call) == f"{value} {total} 8 0"
+
+
+def test_a_bug_in_a_kernel_that_focus_left_out_fails_the_test_that_uses_it(tmp_path):
+    tiny = Kernel.copy(REPO / "tests/support/kernels/tiny", tmp_path / "tiny", **ON_GPU, **TOOLKIT)
+    kernel = make_focusable(tiny)
+    kernel.edit(SOURCE, "int value = N;", "int value = N == 12 ? 13 : N;")
+    output = focus(kernel, "not way12")
+    assert (repeats(output), built(output), "12 passed" in output) == (1, KERNELS - 1, True)
+    output = focus(kernel, "way12", status=1)
+    assert (repeats(output), "1 failed" in output, "113 % 100" in output) == (1, True, True)
+
+    kernel.edit(SOURCE, "N == 12 ? 13 : N;", "N;")
+    output = focus(kernel, "way12", KILN_EXPLAIN=1)
+    assert (repeats(output), built(output), "1 passed" in output) == (0, 1, True)
+    assert "reused host code" in output
+
+
+def test_verify_bench_and_profile_take_focus(tmp_path):
+    kernel = Kernel.copy(REPO / "kernels-example/rms-norm", tmp_path / "k", **ON_GPU, **TOOLKIT)
+    command = (sys.executable, "-m", "kernel_kiln")
+    output = kernel.run(*command, "verify", "--focus", "--limit=2", "--report=rows.jsonl")
+    assert re.search(r"running again(?s:.*)--focus built [1-9]\d* of", output)
+    rows = map(json.loads, (kernel.root / "rows.jsonl").read_text().splitlines()[1:])
+    assert {row["status"] for row in rows} == {"PASSED"}
+    assert "running again" not in kernel.run(*command, "bench", "--focus", "--limit=1")
+    assert "--focus built 1 of" in kernel.run(*command, "profile", "--focus", "--", "--set=basic")
+    assert (kernel.root / "profile.ncu-rep").is_file()
+    assert not (kernel.root / "build").exists()
 
 
 def test_the_shells_lookup_finds_a_driver_that_triton_can_use(tmp_path):

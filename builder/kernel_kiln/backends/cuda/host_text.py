@@ -15,7 +15,7 @@ from kernel_kiln.cxx.preprocessed import pieces
 
 _MARKER = re.compile(r'\n# (?P<line>\d+)(?P<rest>(?: "(?P<path>.*)".*)?)(?=\n)')
 # After the stand-in for a kernel or a device function. Never a lambda: its body picks its captures.
-_DROPPED = re.compile(r"(?:\(___\);\}|return;\}|\) ;)\n#if 0(?=\n# \d+\n\{ *\n)")
+_DROPPED = re.compile(r"(?:\(___\);\}|return;\}|\) ;)\n#if 0(?=\n# \d+.*\n\{ *\n)")
 _IF_0 = re.compile(r"\n#if 0\n.*?\n#endif(?=\n)", re.DOTALL)
 # What `__FILE__, __LINE__` becomes in a check. Any other moved number counts as a change.
 _PLACE = re.compile(
@@ -24,9 +24,13 @@ _PLACE = re.compile(
         (?P<line>\d+) (?=\s*[,)])""",
     re.VERBOSE,
 )
-# cudafe++ makes such names from positions, and may evaluate such a call itself.
+# cudafe++ counts these through the whole file.
 _GENERATED_NAME = re.compile(r"\b__[TC]\d+")
-_ASKS_FOR_LINE = re.compile(r"__builtin_(LINE|COLUMN)|source_?location", re.IGNORECASE)
+# An alias, unlike a type's own name, enters no symbol.
+_GENERATED_ALIAS = re.compile(r"typedef decltype\(\w+\) (__T\d+);")
+# It may evaluate such a call itself.
+_BUILTIN_LINE = re.compile(r"__builtin_(LINE|COLUMN|source_location)")
+_LOCATION = re.compile(r"(source_location|SourceLocation)\s*::\s*current")
 # Other pragmas may reach beyond the body.
 _FAR_PRAGMA = re.compile(r"^#(?!pragma (nv_)?unroll\b)", re.MULTILINE)
 
@@ -49,23 +53,26 @@ class Prediction(NamedTuple):
     new_words: set[str]
 
 
-def outline_of(preprocessed: str, host_text: str, own: Collection[str]) -> Outline | None:
-    """`own` are the project's files. None means that its edits cannot be followed."""
+def outline_of(preprocessed: str, host_text: str, own: Collection[str]) -> Outline:
+    """`own` are the project's files."""
     lines = _lines(preprocessed, own)
-    places = [(path, number) for path, number, _ in lines if path]
+    # A header that is included twice may give a device function only once.
+    places = Counter((path, number) for path, number, _ in lines)
     tail = host_text[start_of_own_text(host_text, own) :]
-    if len(set(places)) != len(places) or _GENERATED_NAME.search(tail):
-        return None
-    ends = _dropped_bodies(tail)
+    ends = _dropped_bodies(tail, own)
 
     def opens_body(index: int, _: int) -> bool:
         path, number, text = lines[index]
-        if (path, number) not in ends or re.findall(r"[{}]", code_only(text)) != ["{"]:
+        if (path, number) not in ends or places[path, number] > 1:
+            return False
+        if re.findall(r"[{}]", code_only(text)) != ["{"]:
             return False
         end = _end_of_body(lines, index)
         return end is not None and lines[end][:2] == (path, ends[path, number])
 
-    return _without_bodies(lines, opens_body)
+    outline = _without_bodies(lines, opens_body)
+    assert outline is not None
+    return outline
 
 
 def predict(
@@ -88,7 +95,12 @@ def predict(
     cut = start_of_own_text(last_host_text, own)
     head, tail = last_host_text[:cut], last_host_text[cut:]
     outside = "\n".join(text for _, _, text in last["lines"])
-    if _ASKS_FOR_LINE.search(outside) or numbers.checks(outside) != numbers.checks(_live(tail)):
+    if (
+        numbers.is_ambiguous
+        or _BUILTIN_LINE.search(outside)
+        or any(_LOCATION.search(old) for old, _ in moved)
+        or numbers.checks(outside) != numbers.checks(_live(tail))
+    ):
         return None
     # Any statement or declaration may ask for its line, through a default argument.
     is_same_code = all(old == new and ";" not in old for old, new in moved)
@@ -114,22 +126,23 @@ def stub_essence(stub: str) -> str:
 class _Renumbering:
     def __init__(self, pairs: list[tuple[tuple[str, int, str], tuple[str, int, str]]]) -> None:
         self._shifts: dict[str, dict[int, int]] = {}
+        self.is_ambiguous = False
         for (path, old, _), (_, new, _) in pairs:
-            if path:
-                self._shifts.setdefault(path, {})[old] = new - old
+            if path and self._shifts.setdefault(path, {}).setdefault(old, new - old) != new - old:
+                self.is_ambiguous = True
 
     def _moved(self, path: str, line: str) -> int:
         """A line without text, such as the last of a macro's call, moves with the one above."""
-        shifts, number = self._shifts.get(path), int(line)
-        if not shifts or number > max(shifts) + len(shifts) + 1000:
+        number = int(line)
+        if not (shifts := self._shifts.get(path)):
             return number
-        return number + next((shifts[n] for n in range(number, 0, -1) if n in shifts), 0)
+        nearest = number if number in shifts else max((n for n in shifts if n < number), default=0)
+        return number + shifts.get(nearest, 0)
 
     def checks(self, text: str) -> Counter[tuple[str, str]]:
-        found = _PLACE.finditer(text)
-        return Counter(
-            (each["path"], each["line"]) for each in found if each["path"] in self._shifts
-        )
+        """The places that checks in this text name, as far as they move."""
+        places = [(found["path"], found["line"]) for found in _PLACE.finditer(text)]
+        return Counter(place for place in places if self._moved(*place) != int(place[1]))
 
     def in_checks(self, text: str) -> str:
         return _PLACE.sub(lambda f: f"{f['before']}{self._moved(f['path'], f['line'])}", text)
@@ -149,16 +162,21 @@ def _live(host_text: str) -> str:
     return _MARKER.sub("", _IF_0.sub("", host_text))
 
 
-def _dropped_bodies(tail: str) -> dict[tuple[str, int], int]:
+def _dropped_bodies(tail: str, own: Collection[str]) -> dict[tuple[str, int], int]:
     """The line of each body's `}`, by the place of its `{`."""
     ends, text = {}, f"\n{tail}"
     named = [
         (marker.start(), marker["path"]) for marker in _MARKER.finditer(text) if marker["path"]
     ]
-    for found in _DROPPED.finditer(text):
+    # An edit above such a name could change it.
+    aliases = set(_GENERATED_ALIAS.findall(text))
+    names = [found for found in _GENERATED_NAME.finditer(text) if found[0] not in aliases]
+    start = names[-1].end() if names else 0
+    for found in _DROPPED.finditer(text, start):
         markers = list(_MARKER.finditer(text, found.end(), text.index("\n#endif", found.end())))
-        path = next(path for offset, path in reversed(named) if offset < found.start())
-        ends[path, int(markers[0]["line"])] = int(markers[-1]["line"])
+        path = next(path for offset, path in reversed(named) if offset <= found.end())
+        if path in own:
+            ends[path, int(markers[0]["line"])] = int(markers[-1]["line"])
     return ends
 
 

@@ -44,12 +44,19 @@ class Slots:
         """Whether the build has sources that it has yet to start."""
         return any(self._queue.glob("*"))
 
+    def count_queued(self) -> int:
+        return len(list(self._queue.glob("*")))
+
+    def wishes(self) -> list[int]:
+        """The number of kernels of each job that wants more cores."""
+        return [wish for path in self._folder.glob("wish-*") if (wish := _held_number(path))]
+
     @contextmanager
     def want_cores(self, name: str, kernels: int) -> Iterator[Callable[[], int]]:
         """Yield a function for this job's fair number of slots, among all that want more."""
 
         def share() -> int:
-            wishes = [wish for path in self._folder.glob("wish-*") if (wish := _held_number(path))]
+            wishes = self.wishes()
             spare = len(self._paths) - len(wishes)
             return 1 + round(spare * kernels / sum(wishes)) if kernels and spare > 0 else 1
 

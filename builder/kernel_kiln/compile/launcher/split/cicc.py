@@ -1,7 +1,7 @@
 """Make one architecture's PTX: by one run of cicc, by shards, focused, or from a store.
 
 How slow a file is shows only as it compiles. So cicc starts as nvcc would start it, and shards race
-it on cores that would be idle. Only a file that was slow last time goes straight to its shards.
+it on cores that would be idle. A file that was slow last time goes straight to its shards.
 """
 
 import asyncio
@@ -22,17 +22,19 @@ from kernel_kiln.compile.launcher.split.runner import (
     in_background,
     read,
 )
+from kernel_kiln.compile.launcher.split.shard_count import (
+    SLOW_SECONDS,
+    count_shards,
+    patience,
+    was_slow,
+    would_run_alone,
+)
 from kernel_kiln.compile.launcher.split.shards import Shards
 from kernel_kiln.compile.launcher.split.store import Store
 from kernel_kiln.compile.reports import Strategy
 from kernel_kiln.util import UnitFile, storage
 
 _POLL_SECONDS = 0.1
-# Every shard repeats the front end. They pay if the rest takes this many times as long.
-_SLOW_RATIO, _SLOW_SECONDS = 2.5, 2
-# A file with more kernels than this is likely to be slow, and its shards start sooner.
-_MANY_KERNELS = 128
-_MANY_SHARDS = 5
 # Before the front end has counted them.
 _GUESSED_KERNELS = 32
 # Debug information, relocatable code and nvcc's own splitting.
@@ -43,6 +45,10 @@ class _History(TypedDict):
     # The number of kernels if the last compile was slow, and else 0.
     slow_kernels: int
     was_refused: bool
+
+
+class _RestartError(Exception):
+    """The plain run should give its core to shards."""
 
 
 class Cicc:
@@ -80,7 +86,11 @@ class Cicc:
             self._adopt(focused)
             return
         if not (await self._fetch() or await self._shard_at_once()):
-            await self._race()
+            try:
+                await self._race()
+            except _RestartError:
+                if not await self._run_shards(2, Urgency.NEEDED):
+                    await self._run_plain()
         self._memo.remember(self._history)
 
     async def _fetch(self) -> bool:
@@ -127,11 +137,10 @@ class Cicc:
                 seconds = await self._runner.run(self._plain)
         front_end = self._front_end_seconds or seconds
         rest = seconds - front_end
-        is_slow = rest > max(_SLOW_SECONDS, _SLOW_RATIO * front_end)
-        self._history["slow_kernels"] = self._kernels if is_slow else 0
+        self._history["slow_kernels"] = self._kernels if was_slow(front_end, rest) else 0
         self._adopt(self._plain)
         # To use an entry takes a survey, which must cost less than it saves.
-        if self._store.is_used and self._is_usual and rest > max(_SLOW_SECONDS, front_end):
+        if self._store.is_used and self._is_usual and rest > max(SLOW_SECONDS, front_end):
             self._store.keep(self._device_code(self._plain), self.step.output())
 
     def _adopt(self, run: Step) -> None:
@@ -163,9 +172,11 @@ class Cicc:
         kernels = self._kernels or _GUESSED_KERNELS
         weight = kernels if self._may_shard else 0
         with self._runner.job.slots.want_cores(self.step.log.name, weight) as share:
-            patience = self._front_end_seconds * min(1, _MANY_KERNELS / kernels)
-            await asyncio.sleep(max(1, patience))
+            await asyncio.sleep(patience(self._front_end_seconds, kernels))
             kernels = self._kernels or kernels
+            may_restart = self._may_shard and not self._history["was_refused"]
+            if may_restart and would_run_alone(self._runner, kernels):
+                raise _RestartError
             async with in_background(self._run_survey(Urgency.OPTIONAL)) as survey:
                 while self._may_shard:
                     await asyncio.sleep(_POLL_SECONDS)
@@ -177,20 +188,14 @@ class Cicc:
         return False
 
     def _count_shards(self, share: int, kernels: int) -> int:
-        """A shard that must wait for a core ends last, so there are seldom more than idle ones."""
-        idle = self._runner.cores.count_idle()
-        # Unless the survey has started, it needs one of them.
-        if idle >= _MANY_SHARDS and not self._surveyed.locked():
-            idle -= 1
-        # But if few are idle, the rest of the share is busy with sources that will soon leave it.
-        return min(share, kernels, max(idle, share // 2)) if idle else 0
+        return count_shards(self._runner, share, kernels, needs_survey=not self._surveyed.locked())
 
     def _has_heavy_templates(self) -> bool:
         """Whether the front end takes far longer than the host's, which skips kernels' bodies."""
         host_seconds = self._runner.seconds.get("cudafe++")
         if not (host_seconds and self._started) or self._front_end_seconds:
             return False
-        return time.monotonic() - self._started > 2 * host_seconds + _SLOW_SECONDS
+        return time.monotonic() - self._started > 2 * host_seconds + SLOW_SECONDS
 
     async def _run_shards(self, count: int, urgency: Urgency) -> bool:
         shards = Shards(self._runner, self.step, count)

@@ -20,6 +20,8 @@ from kernel_kiln.compile.launcher.split.runner import (
 )
 from kernel_kiln.compile.reports import Strategy
 
+_UNOPTIMISED = '#pragma GCC push_options\n#pragma GCC optimize("O0")\n{}\n#pragma GCC pop_options\n'
+
 
 class HostHalf:
     def __init__(self, runner: Runner, request: Request, steps: Steps, cicc: Cicc) -> None:
@@ -52,7 +54,7 @@ class HostHalf:
                 await runner.run(self._cudafe)
 
         stub = await self._cicc.stub()
-        write(self._stub, stub)
+        self._write_stub(stub)
         if self._compiler.can_start_early:
             text = read(self._text)
             await self._compiler.make_assembly(Urgency.OPTIONAL)
@@ -67,10 +69,15 @@ class HostHalf:
         """Make the object, and return the host compiler's warnings."""
         return await self._compiler.make_object()
 
+    def _write_stub(self, stub: str) -> None:
+        # It only passes arguments on, and hundreds of them take gcc half of its time.
+        is_plain = self._runner.job.records.context["focus"] and self._compiler.can_start_early
+        write(self._stub, _UNOPTIMISED.format(stub) if is_plain else stub)
+
     async def _reuse(self, last: Parts, prediction: Prediction, preprocessed: str) -> bool:
         """Go ahead with the last stub. Only cicc can tell whether that still holds."""
         write(self._text, prediction.host_text)
-        write(self._stub, last.stub)
+        self._write_stub(last.stub)
         write(self._module_id, last.module_id)
         if prediction.is_same_code:
             work = self._compiler.take_assembly(last.assembly, last.log)

@@ -31,10 +31,9 @@ class LastHost:
 
     def keep(self, preprocessed: str, parts: Parts) -> None:
         outline = outline_of(preprocessed, parts.host_text, self._own_files(preprocessed))
-        if outline:
-            texts = {"outline": json.dumps(outline), **parts._asdict()}
-            files = {name: os.fsencode(text) for name, text in texts.items()}
-            write_entry(self._path, files, compressed=False)
+        texts = {"outline": json.dumps(outline), **parts._asdict()}
+        files = {name: os.fsencode(text) for name, text in texts.items()}
+        write_entry(self._path, files, compressed=False)
 
     def recall(self, preprocessed: str) -> tuple[Parts, Prediction] | None:
         entry = {name: os.fsdecode(content) for name, content in read_entry(self._path).items()}
