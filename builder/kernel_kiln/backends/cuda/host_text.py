@@ -27,7 +27,7 @@ _PLACE = re.compile(
 # cudafe++ counts these through the whole file.
 _GENERATED_NAME = re.compile(r"\b__[TC]\d+")
 # An alias, unlike a type's own name, enters no symbol.
-_GENERATED_ALIAS = re.compile(r"typedef decltype\(\w+\) (__T\d+);")
+_GENERATED_ALIAS = re.compile(r"(?:typedef decltype\(\w+\) |namespace (?=\w+ =))(__T\d+)")
 # It may evaluate such a call itself.
 _BUILTIN_LINE = re.compile(r"__builtin_(LINE|COLUMN|source_location)")
 _LOCATION = re.compile(r"(source_location|SourceLocation)\s*::\s*current")
@@ -58,8 +58,7 @@ def outline_of(preprocessed: str, host_text: str, own: Collection[str]) -> Outli
     lines = _lines(preprocessed, own)
     # A header that is included twice may give a device function only once.
     places = Counter((path, number) for path, number, _ in lines)
-    tail = host_text[start_of_own_text(host_text, own) :]
-    ends = _dropped_bodies(tail, own)
+    ends = _dropped_bodies(host_text, own)
 
     def opens_body(index: int, _: int) -> bool:
         path, number, text = lines[index]
@@ -162,14 +161,14 @@ def _live(host_text: str) -> str:
     return _MARKER.sub("", _IF_0.sub("", host_text))
 
 
-def _dropped_bodies(tail: str, own: Collection[str]) -> dict[tuple[str, int], int]:
+def _dropped_bodies(host_text: str, own: Collection[str]) -> dict[tuple[str, int], int]:
     """The line of each body's `}`, by the place of its `{`."""
-    ends, text = {}, f"\n{tail}"
+    ends, text = {}, f"\n{host_text[start_of_own_text(host_text, own) :]}"
+    aliases = set(_GENERATED_ALIAS.findall(host_text))
     named = [
         (marker.start(), marker["path"]) for marker in _MARKER.finditer(text) if marker["path"]
     ]
     # An edit above such a name could change it.
-    aliases = set(_GENERATED_ALIAS.findall(text))
     names = [found for found in _GENERATED_NAME.finditer(text) if found[0] not in aliases]
     start = names[-1].end() if names else 0
     for found in _DROPPED.finditer(text, start):

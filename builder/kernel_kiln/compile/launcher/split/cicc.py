@@ -24,10 +24,10 @@ from kernel_kiln.compile.launcher.split.runner import (
 )
 from kernel_kiln.compile.launcher.split.shard_count import (
     SLOW_SECONDS,
+    count_for_restart,
     count_shards,
     patience,
     was_slow,
-    would_run_alone,
 )
 from kernel_kiln.compile.launcher.split.shards import Shards
 from kernel_kiln.compile.launcher.split.store import Store
@@ -45,10 +45,6 @@ class _History(TypedDict):
     # The number of kernels if the last compile was slow, and else 0.
     slow_kernels: int
     was_refused: bool
-
-
-class _RestartError(Exception):
-    """The plain run should give its core to shards."""
 
 
 class Cicc:
@@ -86,11 +82,7 @@ class Cicc:
             self._adopt(focused)
             return
         if not (await self._fetch() or await self._shard_at_once()):
-            try:
-                await self._race()
-            except _RestartError:
-                if not await self._run_shards(2, Urgency.NEEDED):
-                    await self._run_plain()
+            await self._race()
         self._memo.remember(self._history)
 
     async def _fetch(self) -> bool:
@@ -116,19 +108,23 @@ class Cicc:
             return count > 1 and await self._run_shards(count, Urgency.NEEDED)
 
     async def _race(self) -> None:
-        async def try_to_help() -> bool:
+        async def try_to_help(plain: asyncio.Task[None]) -> bool:
             # If the survey fails, the plain run will say why.
             with suppress(StepFailedError):
-                return await self._help()
+                return await self._help(plain)
             return False
 
         async with (
             in_background(self._run_plain()) as plain,
-            in_background(try_to_help()) as helper,
+            in_background(try_to_help(plain)) as helper,
         ):
             await asyncio.wait([plain, helper], return_when=asyncio.FIRST_COMPLETED)
-            if not (helper.done() and helper.result()):
+            if helper.done() and helper.result():
+                return
+            if not plain.cancelled():
                 await plain
+            elif not await helper:
+                await self._run_plain()
 
     async def _run_plain(self) -> None:
         async with self._runner.cores.one():
@@ -163,8 +159,8 @@ class Cicc:
                 await asyncio.sleep(_POLL_SECONDS)
             size = lowered.stat().st_size
 
-    async def _help(self) -> bool:
-        """Use idle cores while the plain run goes on. Return whether the PTX is made."""
+    async def _help(self, plain: asyncio.Task[None]) -> bool:
+        """Use idle cores beside the plain run, or in its place. Return whether the PTX is made."""
         if not self._is_usual:
             return False
         while not (self._kernels or self._has_heavy_templates()):
@@ -175,8 +171,9 @@ class Cicc:
             await asyncio.sleep(patience(self._front_end_seconds, kernels))
             kernels = self._kernels or kernels
             may_restart = self._may_shard and not self._history["was_refused"]
-            if may_restart and would_run_alone(self._runner, kernels):
-                raise _RestartError
+            if may_restart and (count := count_for_restart(self._runner, share(), kernels)):
+                plain.cancel()
+                return await self._run_shards(count, Urgency.NEEDED)
             async with in_background(self._run_survey(Urgency.OPTIONAL)) as survey:
                 while self._may_shard:
                     await asyncio.sleep(_POLL_SECONDS)

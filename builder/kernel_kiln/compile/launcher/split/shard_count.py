@@ -28,12 +28,14 @@ def count_shards(runner: Runner, share: int, kernels: int, *, needs_survey: bool
     return min(share, kernels, max(idle, share // 2)) if idle else 0
 
 
-def would_run_alone(runner: Runner, kernels: int) -> bool:
-    """Whether it would outlast the rest of a build on two cores, which leave no room for a race."""
+def count_for_restart(runner: Runner, share: int, kernels: int) -> int:
+    """How many shards should replace a plain run that has only just left its front end, or 0."""
     slots = runner.job.slots
-    return (
-        runner.job.records.context["jobs"] == 2
-        and kernels >= 2 * _MANY_KERNELS
-        and slots.count_queued() <= _FEW_QUEUED
-        and sum(slots.wishes()) - kernels < kernels / 2
-    )
+    if kernels < 2 * _MANY_KERNELS:
+        return 0
+    # Two cores leave no room for a race. Shards pay if the file would outlast all the others.
+    if runner.job.records.context["jobs"] == 2:
+        others = sum(slots.wishes()) - kernels
+        return 2 if slots.count_queued() <= _FEW_QUEUED and others < kernels / 2 else 0
+    # The survey takes one core of the share.
+    return share - 1 if share > _MANY_SHARDS and runner.cores.count_idle() >= share // 2 else 0
