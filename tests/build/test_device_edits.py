@@ -124,9 +124,12 @@ def test_a_line_that_a_default_argument_asks_for_moves_too(kernel, tmp_path):
 
 
 def test_what_only_the_host_pass_refuses_is_still_refused(kernel):
+    kernel.edit(CU, "out[0] = 1;", "int one = 1;\n#if __CUDA_ARCH__ < 800\n*out = one;\n#endif")
     kernel.build()
-    kernel.edit(CU, "out[0] = 1;", "out[0] = only_on_device();")
-    assert error_code(kernel.build(status=1)) == "compile-failed"
+    for file, old, new in [(CU, "int one", "int two"), (HEADER, "x * 2;", "only_on_device();")]:
+        kernel.edit(file, old, new)
+        assert error_code(kernel.build(status=1)) == "compile-failed"
+        kernel.edit(file, new, old)
 
 
 def test_a_damaged_copy_of_the_host_half_is_not_used(kernel):

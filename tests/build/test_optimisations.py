@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from helpers import CUDA_WHEELS, Kernel, compiled, explained, run, script, wait_for
-from optimisations import build_optimised_and_plain, strategies, wait_until_prepared
+from optimisations import build_optimised_and_plain, strategies
 
 pytestmark = pytest.mark.compile
 
@@ -41,6 +41,7 @@ def precompiled(tiny):
     return tiny
 
 
+@pytest.mark.extended
 def test_device_code_is_identical_with_every_optimisation_and_with_none(tiny_cuda):
     fast, plain = build_optimised_and_plain(tiny_cuda, lambda: device_code(tiny_cuda))
     assert fast == plain
@@ -126,7 +127,7 @@ def test_a_damaged_precompiled_header_is_made_again(precompiled):
 def test_the_first_edit_finds_a_header_that_was_made_in_the_background(tiny):
     tiny.edit(CPP, '#include "value.h"', LIGHT_HEADER)
     tiny.build(KILN_NO_BACKGROUND=None)
-    wait_until_prepared(tiny)
+    wait_for(lambda: not list(tiny.root.glob("_cmake_build/kiln-state/units/*.order")), 600)
     assert "MB, precompiled header" in edit_value(tiny, CPP, "second")
 
 

@@ -32,8 +32,9 @@ LIGHT = LARGE.replace("i < 16", "i < 0")
 
 def build(kernel, *flags, **variables):
     """Return the explanation and the object of a build from nothing but CMake's configuration."""
-    for old in kernel.root.glob("_cmake_build*/**/answer.cu.o"):
-        old.unlink()
+    for pattern in ("answer.cu.o", "host-halves/*"):
+        for old in kernel.root.glob(f"_cmake_build*/**/{pattern}"):
+            old.unlink()
     output = kernel.build("--explain", *flags, **variables)
     (made,) = kernel.root.glob("_cmake_build*/**/answer.cu.o")
     return explained(CU, output), made.read_bytes()
@@ -76,6 +77,7 @@ def test_shards_make_the_object_that_nvcc_makes(kernel):
     assert (strategies(explanation), plain) == (set(), sharded)
 
 
+@pytest.mark.extended
 def test_so_do_those_of_cuda_12(kernel, cuda_12, tmp_path):
     kernel.write(CU, SHARDED + LARGE.replace("const char* answer()", "auto other()"))
     kernel.variables |= {"CUDA_HOME": cuda_12, "PYTHONPATH": torch_for("12.8", tmp_path / "site")}
@@ -134,6 +136,7 @@ def test_on_two_cores_a_file_with_very_many_kernels_starts_again_as_shards(kerne
     assert runs() >= {"survey", "shard"}
 
 
+@pytest.mark.extended
 def test_no_shard_starts_beyond_the_memory_or_when_turned_off(kernel, tmp_path):
     runs = slow_cicc(kernel, tmp_path)
     kernel.write(CU, SHARDED)

@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import REPO, Kernel, compiled, error_code, explained
-from optimisations import strategies, wait_until_prepared
+from optimisations import strategies
 
 pytestmark = pytest.mark.compile
 
@@ -34,10 +34,10 @@ def used(kernel, *flags):
 def test_a_bindings_header_serves_other_projects_until_it_is_cleaned_away(tmp_path):
     cache = tmp_path / "cache"
     first = project(tmp_path / "first", cache, "neg")
-    first.variables["KILN_NO_BACKGROUND"] = None
     assert used(first) == {"trimmed"}
     (plain,) = (path.read_bytes() for path in first.root.glob("_cmake_build/**/answer.cpp.o"))
-    wait_until_prepared(first)
+    first.edit(BINDING, "neg", "relu")
+    assert "precompiling the headers" in first.build()
 
     second = project(tmp_path / "second", cache, "neg")
     second.edit("build.toml", 'include = ["include"]', 'include = ["include", "src"]')

@@ -1,6 +1,6 @@
 """One CUDA source, built with every optimisation and then with none."""
 
-from helpers import REPO, explained, wait_for
+from helpers import REPO, explained
 
 SOURCE = "src/answer.cu"
 
@@ -10,19 +10,14 @@ def strategies(explanation):
     return set(explanation.splitlines()[0].split(", ")[2:])
 
 
-def wait_until_prepared(kernel):
-    """Until the background has made the precompiled headers that the last build asked for."""
-    wait_for(lambda: not list(kernel.root.glob("_cmake_build*/kiln-state/units/*.order")), 600)
-
-
 def build_optimised_and_plain(kernel, observe):
     """Return what `observe` sees after each build."""
     kernel.write(SOURCE, (REPO / "tests/support/kernels/optimisations.cu").read_text())
     kernel.variables["MAX_JOBS"] = 2
-    kernel.build(KILN_NO_BACKGROUND=None)
-    wait_until_prepared(kernel)
-    kernel.edit(SOURCE, "2.0f", "3.0f")
-    output = kernel.build("--explain")
+    kernel.build()
+    for old, new in [("2.0f", "4.0f"), ("4.0f", "3.0f")]:
+        kernel.edit(SOURCE, old, new)
+        output = kernel.build("--explain")
     assert strategies(explained(SOURCE, output)) == {"trimmed", "precompiled header", "split nvcc"}
     fast = observe()
     output = kernel.build("--explain", "--no-trim", "--no-pch", "--no-split")

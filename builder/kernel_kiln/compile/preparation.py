@@ -4,6 +4,7 @@ import fcntl
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_kiln.compile.launcher.slots import try_lock
 from kernel_kiln.compile.objects import HOOK
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import BuildState, UnitFile, process, say, storage
@@ -15,6 +16,9 @@ def prepare_next_edits(folder: Path, settings: Settings) -> None:
     if orders and settings.background:
         process.start_detached(command)
         return
+    # An earlier build's process fills these too, and may take long on a busy machine.
+    if not orders or _is_preparing(folder):
+        return
     # The user waits, which pays only for a source that is being edited.
     edited = []
     for path in orders:
@@ -25,6 +29,11 @@ def prepare_next_edits(folder: Path, settings: Settings) -> None:
     if edited:
         say(f"precompiling the headers of {', '.join(edited)}, to speed up the next edits")
         process.run(command, timeout=None, output="shown")
+
+
+def _is_preparing(folder: Path) -> bool:
+    with BuildState(folder).preparing.open("a") as lock:
+        return not try_lock(lock)
 
 
 def stop_preparing(folder: Path) -> None:

@@ -16,7 +16,7 @@ import pytest
 from kernel_kiln.testing import message_of
 from kernel_kiln.testing.import_hooks import AfterImport, Alias
 from kernel_kiln.testing.kernel_under_test import KernelUnderTest
-from kernel_kiln.util import KilnError, Version
+from kernel_kiln.util import KilnError, Version, focus
 from kernel_kiln.variant.loader import get_on_backend
 from kernel_kiln.variant.local_kernels import read_overrides
 from kernel_kiln.variant.metadata import Metadata, read_metadata
@@ -100,6 +100,10 @@ class Guard:
             if origin is None and tested.holds(folder):
                 _require_same_build(tested, folder, loaded.module.__name__)
             elif (repo_id := origin.repo_id if origin else tested.key) not in self._allowed:
+                if focus.LOG_VARIABLE in os.environ and not origin:
+                    fix = f"use get_kernel({tested.key!r}), or drop --focus"
+                    problem = f"the tests loaded {folder}, not the focused build"
+                    raise KilnError(f"{problem}; {fix}", "wrong-kernel")
                 copy = f"the Hub's {repo_id}" if origin else folder
                 raise KilnError(
                     f"the tests loaded {copy}, not the local build; use "

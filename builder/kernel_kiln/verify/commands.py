@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernel_kiln.backends.cuda.search import SYSTEM
+from kernel_kiln.compile.preparation import stop_preparing
 from kernel_kiln.focus import Focus, can_focus, focusing
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
@@ -88,6 +89,8 @@ def check_folder(arguments: Namespace, *, timed: bool) -> int:
     session = _FolderSession(arguments, "cuda" if sanitize else arguments.device, settings)
     if timed:
         _refuse_debug_settings(session.project, settings)
+        for folder in arguments.dir.glob("_cmake_build*"):
+            stop_preparing(folder)
     sanitizer = find_instrument("compute-sanitizer", settings) if sanitize else None
     baseline = Baseline(arguments.baseline) if arguments.baseline else None
     options = CheckOptions(
@@ -207,6 +210,8 @@ def _check_options(arguments: Namespace, *, timed: bool) -> None:
         if getattr(arguments, name) and not timed:
             flag = f"--{name.replace('_', '-')}"
             raise KilnError(f"{flag} needs times; drop it or --validation-only", "usage")
+    if arguments.focus and arguments.traces:
+        raise KilnError("an evaluation is of a whole build; drop --focus or --traces", "usage")
     paths = [path.resolve() for path in (arguments.report, arguments.baseline) if path]
     if len(set(paths)) < len(paths):
         raise KilnError("--report would overwrite the baseline; name another file", "usage")

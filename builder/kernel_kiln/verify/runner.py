@@ -42,6 +42,8 @@ def rows_of(
             result = _check(worker, case, built, options, known) | {"build": built.id}
             if not _has_missed(candidate, candidate.cases[index + 1 :], built, worker, options):
                 break
+            # It may have been the missing kernel that spoiled a graph.
+            known.clear()
             with redirect_stdout(sys.stderr):
                 built = try_building(candidate)
         else:

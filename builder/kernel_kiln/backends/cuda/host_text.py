@@ -35,21 +35,27 @@ _LOCATION = re.compile(r"(source_location|SourceLocation)\s*::\s*current")
 _FAR_PRAGMA = re.compile(r"^#(?!pragma (nv_)?unroll\b)", re.MULTILINE)
 
 
+# A path, a line's number and its text.
+Line = tuple[str, int, str]
+
+
 class Outline(TypedDict):
     """A preprocessed source, without the bodies that cudafe++ dropped."""
 
-    # Path, number and text. All text between two of the project's lines is one hash, with no path.
-    lines: list[tuple[str, int, str]]
+    # All text between two of the project's lines is one hash, with no path.
+    lines: list[Line]
     # The indexes of the lines that open such a body.
     openings: list[int]
-    body_words: list[str]
+    # The lines of each of those bodies, from its `{` to its `}`.
+    bodies: list[list[Line]]
 
 
 class Prediction(NamedTuple):
     host_text: str
     # Whether the host compiler would make the same code of it as of the last one.
     is_same_code: bool
-    # The names that the bodies did not have before.
+    changed_bodies: list[list[Line]]
+    # The names that those did not have before.
     new_words: set[str]
 
 
@@ -86,10 +92,14 @@ def predict(
     numbers = _Renumbering(pairs)
     if any(old[0] != new[0] or numbers.in_checks(old[2]) != new[2] for old, new in pairs):
         return None
-    new_words = set(now["body_words"]) - set(last["body_words"])
+    changed, new_words = [], set[str]()
+    for before, body in zip(last["bodies"], now["bodies"], strict=True):
+        if _texts(before) != _texts(body):
+            changed.append(body)
+            new_words |= set(words_in(*_texts(body))) - set(words_in(*_texts(before)))
     moved = [(old[2], new[2]) for old, new in pairs if old[1] != new[1]]
     if not moved:
-        return Prediction(last_host_text, True, new_words)
+        return Prediction(last_host_text, True, changed, new_words)
 
     cut = start_of_own_text(last_host_text, own)
     head, tail = last_host_text[:cut], last_host_text[cut:]
@@ -103,7 +113,25 @@ def predict(
         return None
     # Any statement or declaration may ask for its line, through a default argument.
     is_same_code = all(old == new and ";" not in old for old, new in moved)
-    return Prediction(head + numbers.in_checks(numbers.in_markers(tail)), is_same_code, new_words)
+    host_text = head + numbers.in_checks(numbers.in_markers(tail))
+    return Prediction(host_text, is_same_code, changed, new_words)
+
+
+def does_cicc_check(prediction: Prediction, host: str, device: str) -> bool:
+    """Whether cicc will report any mistake in the changed bodies that cudafe++ would have.
+
+    Both passes must see the same lines there. And no new name may be one that is declared only
+    under `__CUDA_ARCH__`: it is as frequent in both texts, or the host's headers have it too.
+    """
+    paths = {body[0][0] for body in prediction.changed_bodies}
+    lines = _lines(device, paths)
+    for body in prediction.changed_bodies:
+        (path, first, _), (_, last, _) = body[0], body[-1]
+        if body != [line for line in lines if line[0] == path and first <= line[1] <= last]:
+            return False
+    headers = "".join(piece.text for piece in pieces(host) if piece.path.startswith("/"))
+    new_words = prediction.new_words
+    return all(word in headers or host.count(word) == device.count(word) for word in new_words)
 
 
 def start_of_own_text(host_text: str, own: Collection[str]) -> int:
@@ -123,7 +151,7 @@ def stub_essence(stub: str) -> str:
 
 
 class _Renumbering:
-    def __init__(self, pairs: list[tuple[tuple[str, int, str], tuple[str, int, str]]]) -> None:
+    def __init__(self, pairs: list[tuple[Line, Line]]) -> None:
         self._shifts: dict[str, dict[int, int]] = {}
         self.is_ambiguous = False
         for (path, old, _), (_, new, _) in pairs:
@@ -157,6 +185,10 @@ class _Renumbering:
         return _MARKER.sub(moved, f"\n{host_text}")[1:]
 
 
+def _texts(lines: list[Line]) -> list[str]:
+    return [text for _, _, text in lines]
+
+
 def _live(host_text: str) -> str:
     return _MARKER.sub("", _IF_0.sub("", host_text))
 
@@ -179,8 +211,8 @@ def _dropped_bodies(host_text: str, own: Collection[str]) -> dict[tuple[str, int
     return ends
 
 
-def _lines(preprocessed: str, own: Collection[str]) -> list[tuple[str, int, str]]:
-    lines: list[tuple[str, int, str]] = []
+def _lines(preprocessed: str, own: Collection[str]) -> list[Line]:
+    lines: list[Line] = []
     for path, number, text in _fragments(preprocessed, own):
         # A macro from a system header breaks its line into several.
         if path and lines and lines[-1][:2] == (path, number):
@@ -189,7 +221,7 @@ def _lines(preprocessed: str, own: Collection[str]) -> list[tuple[str, int, str]
     return lines
 
 
-def _fragments(preprocessed: str, own: Collection[str]) -> Iterator[tuple[str, int, str]]:
+def _fragments(preprocessed: str, own: Collection[str]) -> Iterator[Line]:
     others: list[str] = []
     for path, first_line, _, text in pieces(preprocessed):
         if path not in own:
@@ -206,7 +238,7 @@ def _fragments(preprocessed: str, own: Collection[str]) -> Iterator[tuple[str, i
     yield "", 0, hashlib.sha256("".join(others).encode()).hexdigest()
 
 
-def _end_of_body(lines: list[tuple[str, int, str]], opening: int) -> int | None:
+def _end_of_body(lines: list[Line], opening: int) -> int | None:
     """The index of the line that starts with the closing brace, if the body is that plain."""
     depth = 0
     for index in range(opening + 1, len(lines)):
@@ -222,12 +254,9 @@ def _end_of_body(lines: list[tuple[str, int, str]], opening: int) -> int | None:
     return None
 
 
-def _without_bodies(
-    lines: list[tuple[str, int, str]], opens_body: Callable[[int, int], bool]
-) -> Outline | None:
+def _without_bodies(lines: list[Line], opens_body: Callable[[int, int], bool]) -> Outline | None:
     """`opens_body` gets a line's index among all lines, and among those that are kept."""
-    outline, index = Outline(lines=[], openings=[], body_words=[]), 0
-    words: set[str] = set()
+    outline, index = Outline(lines=[], openings=[], bodies=[]), 0
     while index < len(lines):
         kept, following = len(outline["lines"]), index + 1
         outline["lines"].append(lines[index])
@@ -236,8 +265,7 @@ def _without_bodies(
             if end is None:
                 return None
             outline["openings"].append(kept)
-            words.update(words_in(*(text for _, _, text in lines[following:end])))
+            outline["bodies"].append(lines[index : end + 1])
             following = end
         index = following
-    outline["body_words"] = sorted(words)
     return outline

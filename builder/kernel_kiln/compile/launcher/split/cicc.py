@@ -66,8 +66,14 @@ class Cicc:
         self._history = self._memo.recall() or _History(slow_kernels=0, was_refused=False)
         # Of the plain run: when it started, and what its front end showed.
         self._started, self._front_end_seconds, self._kernels = 0.0, 0.0, 0
-        self._has_stub = asyncio.Event()
+        self._has_input, self._has_stub = asyncio.Event(), asyncio.Event()
         self._stub = self.module_id = ""
+
+    async def preprocessed(self) -> str:
+        await self._has_input.wait()
+        # The caller's work on it would hold up the start of cicc.
+        await asyncio.sleep(_POLL_SECONDS)
+        return read(self._runner.file(self.step.after[0]))
 
     async def stub(self) -> str:
         """The host's code for launching the kernels. It may come long before their PTX."""
@@ -78,6 +84,7 @@ class Cicc:
         async with self._runner.cores.one():
             for step in self.step.after:
                 await self._runner.run(step)
+        self._has_input.set()
         if focused := await run_focused(self._runner, self.step):
             self._adopt(focused)
             return

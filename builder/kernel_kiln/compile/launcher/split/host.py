@@ -4,13 +4,13 @@ After an edit within device functions, cudafe++ does not run. The host compiler 
 edit moved lines of host code, and then beside cicc.
 """
 
-from kernel_kiln.backends.cuda.host_text import Prediction, stub_essence
+from kernel_kiln.backends.cuda.host_text import Prediction, does_cicc_check, stub_essence
 from kernel_kiln.backends.cuda.steps import HOST_TEXT, MODULE_ID, STUB, Steps
 from kernel_kiln.compile.launcher.job import Request
 from kernel_kiln.compile.launcher.split.cicc import Cicc
 from kernel_kiln.compile.launcher.split.cores import Urgency
 from kernel_kiln.compile.launcher.split.host_compiler import HostCompiler
-from kernel_kiln.compile.launcher.split.last_host import LastHost, Parts, are_known_to_host
+from kernel_kiln.compile.launcher.split.last_host import LastHost, Parts
 from kernel_kiln.compile.launcher.split.runner import (
     Runner,
     StepFailedError,
@@ -84,13 +84,10 @@ class HostHalf:
         else:
             work = self._compiler.make_assembly(Urgency.OPTIONAL)
         async with in_background(work) as compiling:
-            stub = await self._cicc.stub()
-            device = read(self._runner.file(self._cicc.step.after[0]))
-            if (
-                stub_essence(stub) != stub_essence(last.stub)
-                or self._cicc.module_id != last.module_id
-                or not are_known_to_host(prediction.new_words, preprocessed, device)
-            ):
+            if not does_cicc_check(prediction, preprocessed, await self._cicc.preprocessed()):
+                return False
+            stub = stub_essence(await self._cicc.stub())
+            if (stub, self._cicc.module_id) != (stub_essence(last.stub), last.module_id):
                 return False
             try:
                 await compiling

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from typing import NamedTuple
 
 from kernel_kiln.backends.cuda.host_text import Outline, Prediction, outline_of, predict
@@ -46,16 +45,3 @@ class LastHost:
 
     def _own_files(self, preprocessed: str) -> set[str]:
         return self._job.records.existing_own_files({p.path for p in pieces(preprocessed)})
-
-
-def are_known_to_host(words: set[str], host: str, device: str) -> bool:
-    """cudafe++ would refuse a name that is declared only under `__CUDA_ARCH__`.
-
-    Either the name is as frequent in both texts, or the host's headers have it too.
-    """
-    headers = "".join(piece.text for piece in pieces(host) if piece.path.startswith("/"))
-    for word in words:
-        pattern = re.compile(rf"{word}\b")
-        if len(pattern.findall(host)) != len(pattern.findall(device)) and word not in headers:
-            return False
-    return True
