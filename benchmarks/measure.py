@@ -20,6 +20,37 @@ def seconds(commands: list[list[str]], folder: Path, env: dict[str, str]) -> flo
     return time.perf_counter() - start
 
 
+class Watch:
+    """A command that goes on until it is stopped."""
+
+    def __init__(self, command: list[str], folder: Path, env: dict[str, str]) -> None:
+        self._process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=env,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+
+    def __enter__(self) -> "Watch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.terminate()
+        self._process.communicate()
+
+    def seconds_until(self, start_of_line: str) -> float:
+        start, output = time.perf_counter(), ""
+        for line in self._process.stdout or ():
+            output += line
+            if line.startswith(start_of_line):
+                return time.perf_counter() - start
+            if line.startswith("kiln: error"):
+                break
+        raise SystemExit(f"{output[-5000:]}\nthe watch failed")
+
+
 class PeakMemory:
     """The highest sum of resident memory over this process's descendants."""
 

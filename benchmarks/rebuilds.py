@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,18 +13,20 @@ from pathlib import Path
 
 from edits import Edit, find_edits
 from kernel_kiln.project.reader import read_project
-from measure import PeakMemory, seconds
+from measure import PeakMemory, Watch, seconds
 from report import FLOOR, MEMORY, Results, tables
 from tools import KILN, PEERS, Subject, Tool
 
 SECOND = "second project"
 IN_PLACE = "device edit in place"
 FOCUSED = "focused test"
+WATCHED = "device edit under a watch"
 CASES = (
     *("cold", SECOND, "no change", "Python edit"),
-    *("C++ edit", "host edit", "device edit", IN_PLACE, FOCUSED, "release"),
+    *("C++ edit", "host edit", "device edit", IN_PLACE, WATCHED, FOCUSED, "release"),
 )
 _QUICK_RUNS = 21
+_READING_SECONDS = 5
 
 
 class Contest:
@@ -72,6 +75,24 @@ class Contest:
             self._note(f"first {case}", KILN, self._rebuild(edit, self.tools[0]))
             self._first_cases[edit.file] = case
         self._alternate(case, partial(self._rebuild, edit))
+
+    def watched_edit(self, edit: Edit) -> None:
+        """From the save to the new build. No test is run."""
+        kiln = self.tools[0]
+        self._take_peers(WATCHED, "device edit")
+        command = [sys.executable, "-m", "kernel_kiln", "test", "--watch", "--", "--version"]
+        with Watch(command, kiln.root, self.subject.env) as watch:
+            for run in range(self.options.runs + 1):
+                watch.seconds_until("kiln: watching")
+                kiln.settle()
+                time.sleep(_READING_SECONDS)
+                self._edits += 1
+                edit.apply(kiln.root, self._edits)
+                taken = watch.seconds_until("built ")
+                # The first one shows the watch which source is being edited.
+                if run:
+                    self._note(WATCHED, KILN, taken)
+                    print(f"{self.subject.root.name}, {WATCHED}, {KILN}: {taken:.1f} s")
 
     def focused_test(self, edit: Edit) -> None:
         """From a device edit to one test's verdict. The peers are timed for their rebuild alone."""
@@ -150,6 +171,8 @@ def _measure(root: Path, options: argparse.Namespace, results: Results, *, relea
                 contest.focused_test(edits["device edit"])
             elif case == IN_PLACE and "device edit" in contest.samples:
                 contest.edit(case, replace(edits["device edit"], adds_line=False))
+            elif case == WATCHED and "device edit" in contest.samples:
+                contest.watched_edit(edits["device edit"])
             elif case in edits:
                 contest.edit(case, edits[case])
             title = f"{root.name} ({subject.toolchain.backend.name}, {subject.jobs} cores)"

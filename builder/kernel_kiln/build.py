@@ -40,7 +40,7 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
     project = _buildable_project(root, settings)
     path = cmake_folder or project.root / settings.build_folder
     folders = [path, path / "cpu"]
-    with locked(project.root), _reporting(settings, folders):
+    with locked(project.root), _reporting(settings, folders), _head_starts_after(settings, path):
         package = read_package(project)
         if project.noarch:
             installed = _build_noarch(project, settings, package)
@@ -107,6 +107,22 @@ def _reporting(settings: Settings, folders: list[Path]) -> Iterator[None]:
         print(reports.explain(reports.reports_since(folders, start)))
     if settings.trace:
         reports.write_trace(reports.reports_since(folders, start), settings.trace)
+
+
+@contextmanager
+def _head_starts_after(settings: Settings, folder: Path) -> Iterator[None]:
+    """After a failed build too, since an edit is then sure to come."""
+    if not settings.head_starts:
+        yield
+        return
+    from kernel_kiln.compile.head_starts import start_ordered
+
+    try:
+        yield
+    except KilnError:
+        start_ordered(folder)
+        raise
+    start_ordered(folder)
 
 
 def _buildable_project(root: Path, settings: Settings) -> Project:

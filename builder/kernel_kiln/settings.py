@@ -51,7 +51,7 @@ OPTIONS = (
     Option(
         "KILN_NO_BACKGROUND",
         "no-background",
-        "leave no process to make precompiled headers after the build",
+        "leave no process to prepare for the next edit",
         is_switch=True,
     ),
     Option("KILN_NO_SPLIT", "no-split", "let nvcc run its own steps", is_switch=True),
@@ -152,6 +152,8 @@ class Settings:
     show_commands: bool
     # Only `--focus` sets this. It is no variable, so that it can reach no other build.
     focus: Wanted | None = None
+    # Only a watch sets this, since it ends the processes that the build leaves waiting.
+    head_starts: bool = False
 
     @property
     def build_folder(self) -> str:

@@ -1,10 +1,12 @@
 """An edit within device functions skips the host's half, and gives the object that nvcc gives."""
 
+import psutil
 import pytest
 
 from helpers import Kernel, error_code, explained
 from optimisations import strategies
 from toolkits import linked_toolkit, torch_for
+from watching import watching
 
 pytestmark = pytest.mark.compile
 
@@ -130,6 +132,35 @@ def test_what_only_the_host_pass_refuses_is_still_refused(kernel):
         kernel.edit(file, old, new)
         assert error_code(kernel.build(status=1)) == "compile-failed"
         kernel.edit(file, new, old)
+
+
+def test_under_a_watch_cicc_has_read_the_headers_before_the_edit(kernel, tmp_path):
+    kernel.edit(CU, "#include <cstdint>", "#include <cstdint>\n#include <regex>")
+    kernel.write("tests/test_nothing.py", "def test_loads(kernel): assert kernel.ops")
+    variables = {"KILN_BACKEND": "cuda", "KILN_EXPLAIN": 1, "KILN_NO_BACKGROUND": None}
+
+    def after(file, old, new):
+        kernel.edit(file, old, new)
+        return watch.next_round()
+
+    with watching(kernel, **variables) as watch:
+        assert "head start" not in watch.next_round()
+        assert "head start" in explained(CU, after(HEADER, "x * 2", "x * 3"))
+        assert after(CU, "out[0]", "uot[0]").count('"uot" is undefined') == 1
+        # One that has read other headers is of no use.
+        kernel.edit(CU, "uot[0] = 1;", "out[0] = 1;")
+        watch.next_round()
+        assert "head start" not in after(
+            CU, "#include <regex>", "#include <regex>\n#include <list>"
+        )
+        assert "head start" in explained(CU, after(CU, "x[0] = a;", "x[0] = a + b;\n"))
+        started = psutil.Process(watch.process.pid).children(recursive=True)
+        assert "sh" in [process.name() for process in started]
+    assert not psutil.wait_procs(started, timeout=30)[1]
+    assert not [path for path in kernel.root.rglob("*") if path.is_fifo()]
+    plain = Kernel.copy(kernel.root, tmp_path / "plain", kernel.python, **kernel.variables)
+    plain.build(NVCC_THREADS=2)
+    assert (kernel.id, kernel.library.read_bytes()) == (plain.id, plain.library.read_bytes())
 
 
 def test_a_damaged_copy_of_the_host_half_is_not_used(kernel):

@@ -24,7 +24,8 @@ class Watch:
 
 @contextmanager
 def watching(kernel, *pytest_arguments, **variables):
-    with kernel.start(*KILN_TEST, "--watch", "--", *pytest_arguments, **variables) as process:
+    command = (kernel.python, *KILN_TEST[1:], "--watch", "--", *pytest_arguments)
+    with kernel.start(*command, **variables) as process:
         try:
             yield Watch(process)
         finally:

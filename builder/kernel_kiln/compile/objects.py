@@ -161,6 +161,7 @@ class Objects:
             shards=settings.shards,
             release=settings.release,
             focus=settings.focus,
+            head_starts=settings.head_starts,
             jobs=plan.jobs,
             memory=None,
             cache=str(toolchain.cache) if toolchain.cache else None,

@@ -1,6 +1,7 @@
 """After a build, have the precompiled headers made that its next edits will want."""
 
 import fcntl
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ def prepare_next_edits(folder: Path, settings: Settings) -> None:
     orders = BuildState(folder).unit_files(UnitFile.ORDER)
     command = [*HOOK, "prepare", str(folder), str(settings.cache_size)]
     if orders and settings.background:
-        process.start_detached(command)
+        process.start_detached(command, cwd="/", preexec_fn=lambda: os.nice(19))
         return
     # An earlier build's process fills these too, and may take long on a busy machine.
     if not orders or _is_preparing(folder):

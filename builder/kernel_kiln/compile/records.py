@@ -43,6 +43,7 @@ class Context(TypedDict):
     shards: int | None
     release: bool
     focus: Wanted | None
+    head_starts: bool
     jobs: int
     memory: int | None
     cache: str | None

@@ -20,6 +20,7 @@ class Strategy(StrEnum):
     SPLIT = "split nvcc"
     SHARDED = "sharded kernels"
     FOCUSED = "focused"
+    HEAD_START = "head start"
     THREADED_PTXAS = "threaded ptxas"
     REUSED = "reused device code"
     PRECOMPILED = "precompiled header"

@@ -102,14 +102,15 @@ def start(command: Command, *, on_parent_death: int | None = None, **options: An
     return process
 
 
-def start_detached(command: Command) -> None:
-    """Start work that outlasts Kiln. It holds no pipe of Kiln's, and gets no later Ctrl-C.
+def start_detached(command: Command, **options: Any) -> int:
+    """Start work that outlasts Kiln, in a group of its own, and return that group's number.
 
-    It stays in the session, since only there does a low priority count against other programs.
+    It holds no pipe of Kiln's, and gets no later Ctrl-C. It stays in the session, since only there
+    does a low priority count against other programs.
     """
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
     with warnings.catch_warnings(action="ignore", category=ResourceWarning):
-        start(command, cwd="/", process_group=0, preexec_fn=lambda: os.nice(19), **quiet)
+        return start(command, process_group=0, **quiet | options).pid
 
 
 def fork() -> int:

@@ -72,6 +72,7 @@ class BuildState:
         self.precompiled = path / "precompiled"
         self.preparing = path / "preparing"
         self.host_halves = path / "host-halves"
+        self.head_starts = path / "head-starts"
         self.shared_entries = path / "shared"
         self.trimmed = path / "trimmed"
         # For linking.

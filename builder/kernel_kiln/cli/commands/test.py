@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -42,6 +43,7 @@ def test(arguments: argparse.Namespace) -> int:
     if importlib.util.find_spec("pytest") is None:
         install = pip_install("pytest", "kernels")
         raise KilnError(f"pytest is not installed; run `{install}`", "missing-package")
+    settings = replace(settings, head_starts=arguments.watch and settings.background)
     one_round = partial(_round, root, settings, arguments.passed_on, arguments.focus)
     if not arguments.watch:
         return Steps(root).run(one_round)

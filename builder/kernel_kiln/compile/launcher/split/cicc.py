@@ -15,6 +15,7 @@ from kernel_kiln.backends.cuda.shards.lowered import count_kernels
 from kernel_kiln.backends.cuda.steps import LOWERED, MODULE_ID, STUB, Step, UnsplittableError
 from kernel_kiln.compile.launcher.split.cores import Urgency
 from kernel_kiln.compile.launcher.split.focused import run_focused
+from kernel_kiln.compile.launcher.split.head_start import run_with_head_start
 from kernel_kiln.compile.launcher.split.runner import (
     Runner,
     StepFailedError,
@@ -37,6 +38,7 @@ from kernel_kiln.util import UnitFile, storage
 _POLL_SECONDS = 0.1
 # Before the front end has counted them.
 _GUESSED_KERNELS = 32
+_LONG_SECONDS = 20
 # Debug information, relocatable code and nvcc's own splitting.
 _UNUSUAL = ("-g", "-generate-line-info", "--device-c", "-olto", "-lto", "-split-compile")
 
@@ -88,7 +90,7 @@ class Cicc:
         if focused := await run_focused(self._runner, self.step):
             self._adopt(focused)
             return
-        if not (await self._fetch() or await self._shard_at_once()):
+        if not (await self._fetch() or await self._shard_at_once() or await self._resume()):
             await self._race()
         self._memo.remember(self._history)
 
@@ -113,6 +115,18 @@ class Cicc:
             await asyncio.sleep(2 * _POLL_SECONDS)
             count = forced or self._count_shards(share(), kernels)
             return count > 1 and await self._run_shards(count, Urgency.NEEDED)
+
+    async def _resume(self) -> bool:
+        """No shard can race a head start, so a file that may be slow gets none."""
+        if not self._is_usual or self._history["slow_kernels"]:
+            return False
+        text = self._runner.file(self.step.after[0])
+        if not (run := await run_with_head_start(self._runner, self.step, text)):
+            return False
+        self._adopt(run)
+        if self._runner.seconds["cicc"] > _LONG_SECONDS:
+            self._history["slow_kernels"] = _GUESSED_KERNELS
+        return True
 
     async def _race(self) -> None:
         async def try_to_help(plain: asyncio.Task[None]) -> bool:

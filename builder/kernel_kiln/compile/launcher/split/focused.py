@@ -3,6 +3,7 @@
 from kernel_kiln.backends.cuda.focus.source import focused_source
 from kernel_kiln.backends.cuda.steps import Step
 from kernel_kiln.compile.launcher.job import Job
+from kernel_kiln.compile.launcher.split.head_start import run_with_head_start
 from kernel_kiln.compile.launcher.split.runner import Runner, StepFailedError, read, write
 from kernel_kiln.compile.reports import Strategy
 
@@ -22,8 +23,11 @@ async def run_focused(runner: Runner, step: Step) -> Step | None:
     write(text, focused_source(read(runner.file(step.after[0])), wanted))
     run.read_from(text)
     try:
-        async with runner.cores.one():
-            await runner.run(run)
+        if early := await run_with_head_start(runner, step, text):
+            run = early
+        else:
+            async with runner.cores.one():
+                await runner.run(run)
     except StepFailedError as error:
         reason = error.result.output.strip().partition("\n")[0][:200]
         runner.fallbacks.append(f"all kernels were compiled, since a few would not: {reason}")

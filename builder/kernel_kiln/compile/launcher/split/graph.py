@@ -21,7 +21,7 @@ from kernel_kiln.util.focus import FocusedKernels
 
 
 def run_steps(job: Job, request: Request, steps: Steps) -> Result:
-    runner = Runner(job, job.environment | steps.environment)
+    runner = Runner(job, steps.environment)
     graph = _Graph(runner, request, steps)
     try:
         result = asyncio.run(graph.run())

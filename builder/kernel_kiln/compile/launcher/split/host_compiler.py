@@ -31,7 +31,6 @@ class HostCompiler:
         (self._fatbinary,) = steps.of_kind("fatbinary")
         (self._source,) = (word for word in steps.host.words if word.endswith(".cudafe1.cpp"))
         self._assembly = self._step.log.with_suffix(".s")
-        self._added_variables = steps.environment
         is_gcc = runner.job.records.compiler_of(runner.job.source)["is_gcc"]
         self.can_start_early = is_gcc and not any(map(_NEEDS_ONE_RUN.match, self._step.words))
 
@@ -75,7 +74,7 @@ class HostCompiler:
         words = self._step.words
         flags = [word for word in words[: words.index("-o")] if word not in (self._source, "-c")]
         folder = job.records.state.precompiled
-        header = PrecompiledHeader(job, flags, text[:cut], self._added_variables, folder)
+        header = PrecompiledHeader(job, flags, text[:cut], runner.variables, folder)
         if header.is_current():
             # gcc does not keep these in a precompiled header.
             pragmas = "".join(re.findall(r"#pragma GCC diagnostic .*\n", text[:cut]))

@@ -26,8 +26,10 @@ class StepFailedError(Exception):
 
 
 class Runner:
-    def __init__(self, job: Job, env: dict[str, str]) -> None:
-        self.job, self.env, self.cores = job, env, Cores(job)
+    def __init__(self, job: Job, variables: dict[str, str]) -> None:
+        """`variables` are those that nvcc would set for its steps."""
+        self.job, self.variables, self.cores = job, variables, Cores(job)
+        self.env = job.environment | variables
         self.strategies: set[Strategy] = set()
         self.fallbacks: list[str] = []
         # By the name of the program, over all its runs.
