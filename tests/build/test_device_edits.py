@@ -113,9 +113,9 @@ def test_so_it_does_with_cuda_12_and_two_architectures(kernel, cuda_12, tmp_path
 
 def test_a_line_that_a_default_argument_asks_for_moves_too(kernel, tmp_path):
     toolkit = kernel.variables["CUDA_HOME"] = linked_toolkit(tmp_path / "cuda")
-    (toolkit / "include/line.h").write_text(
-        "inline int line(int n = __builtin_LINE()) { return n; }"
-    )
+    # Its text is not UTF-8, which must make no difference.
+    header = 'inline int line(int n = __builtin_LINE()) { return "é"[1] + n; }'
+    (toolkit / "include/line.h").write_text(header, "latin-1")
     kernel.edit(CU, "// One more header.", "#include <line.h>")
     kernel.edit(CU, 'return "";', 'return std::printf("%d", line()), "";')
     kernel.build()

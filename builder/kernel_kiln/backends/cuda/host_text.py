@@ -5,6 +5,7 @@ cudafe++ turns the preprocessed source into the host compiler's input, and puts 
 """
 
 import hashlib
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -228,14 +229,18 @@ def _fragments(preprocessed: str, own: Collection[str]) -> Iterator[Line]:
             others.append(f"{path}:{first_line}:{text}")
             continue
         if others:
-            yield "", 0, hashlib.sha256("".join(others).encode()).hexdigest()
+            yield "", 0, _hash_of(others)
             others.clear()
         # Spaces at the ends of a line matter only in a raw string.
         keeps_spaces = 'R"' in text
         for number, line in enumerate(text.split("\n"), first_line):
             if keeps_spaces or line.strip():
                 yield path, number, line if keeps_spaces else line.strip()
-    yield "", 0, hashlib.sha256("".join(others).encode()).hexdigest()
+    yield "", 0, _hash_of(others)
+
+
+def _hash_of(texts: list[str]) -> str:
+    return hashlib.sha256(os.fsencode("".join(texts))).hexdigest()
 
 
 def _end_of_body(lines: list[Line], opening: int) -> int | None:

@@ -25,7 +25,8 @@ class Parts(NamedTuple):
 class LastHost:
     def __init__(self, job: Job, command: list[str]) -> None:
         self._job = job
-        key = storage.fingerprint([job.records.context["key"], command])
+        context = job.records.context
+        key = storage.fingerprint([context["key"], bool(context["focus"]), command])
         self._path = job.records.state.host_halves / key[:32]
 
     def keep(self, preprocessed: str, parts: Parts) -> None:
