@@ -59,6 +59,7 @@ def test_the_roots_test_shell_passes_the_examples_tests(store, checkout):
     assert "skipped" not in summary
 
 
+@pytest.mark.extended
 def test_the_roots_development_shell_builds_and_tests_an_example(store, checkout):
     steps = """
         for tool in python g++ nvcc ninja; do echo "tool $(readlink -f $(command -v $tool))"; done

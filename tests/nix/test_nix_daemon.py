@@ -265,6 +265,7 @@ def test_a_colleague_chooses_another_mirror(clone, mirror):
     clone.run("nix", "develop", "--impure", *steps, **settings)
 
 
+@pytest.mark.extended
 def test_the_three_commands_work_after_garbage_collection(first, user):
     for link in (*user.home.glob("*/result"), *user.home.glob("*/.direnv/*")):
         link.unlink()
