@@ -8,7 +8,7 @@ from pathlib import Path
 from kernel_kiln.project.config_file import ConfigError, first_errors, parse, read_text
 from kernel_kiln.project.data import UNREADABLE_HINT, DataDigests, DataFile, data_file
 from kernel_kiln.project.model import Project, Section
-from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS
+from kernel_kiln.project.patterns import GENERATED_FOLDER_MARKS, is_build_output, is_shared, is_top
 from kernel_kiln.project.source_checks import BAD_LINK_HINT, document_source_errors, source_errors
 from kernel_kiln.util import KilnError
 
@@ -106,7 +106,7 @@ def list_headers(root: Path, search_folders: Iterable[str]) -> list[str]:
 
 
 def list_files(root: Path, search_folders: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:
-    """Leave out hidden files, environments, and what builds make."""
+    """Leave out hidden files, environments, what builds make, and kernels in a shared folder."""
     found = []
     # Each folder comes with the real folders above it, because links can form loops.
     pending = [(folder, frozenset[int]()) for folder in {".", *search_folders}]
@@ -120,13 +120,18 @@ def list_files(root: Path, search_folders: Iterable[str], suffixes: tuple[str, .
         is_generated = folder != "." and any(e.name in GENERATED_FOLDER_MARKS for e in entries)
         if is_generated or inode in above:
             continue
+        at_top = is_top(root, folder)
+        if at_top and above and is_shared(folder):
+            continue
         for entry in entries:
             path = entry.name if folder == "." else f"{folder}/{entry.name}"
             if entry.name.startswith(".") or path == "build" or path in seen:
                 continue
+            if at_top and is_shared(folder) and is_build_output(entry.name):
+                continue
             if entry.name.endswith(suffixes):
                 found.append(path)
             # Links at the top lead to releases and data sets, which can be very large.
-            elif entry.is_dir(follow_symlinks=folder != "."):
+            elif entry.is_dir(follow_symlinks=not at_top):
                 pending.append((path, above | {inode}))
     return sorted(found)

@@ -21,8 +21,19 @@ def is_build_output(name: str) -> bool:
 
 def is_pattern(root: Path, path: str) -> bool:
     """A file that really has such a name keeps the meaning that it has for kernel-builder."""
-    is_inside = not path.startswith("/") and path.split("/")[0] != ".."
-    return ("*" in path or "?" in path) and is_inside and not os.path.lexists(root / path)
+    has_wildcard = "*" in path or "?" in path
+    return has_wildcard and not path.startswith("/") and not os.path.lexists(root / path)
+
+
+def is_shared(path: str) -> bool:
+    """Whether a normalised path leads out of the kernel's folder by its `..`."""
+    return path.partition("/")[0] == ".."
+
+
+def is_top(root: Path, folder: str) -> bool:
+    """Whether a folder is a kernel's own, or lies above this one. Builds leave files in those."""
+    is_above = set(folder.split("/")) <= {"", ".", ".."}
+    return is_above or (is_shared(folder) and os.path.lexists(root / folder / "build.toml"))
 
 
 def expand(root: Path, src: Iterable[str]) -> tuple[str, ...]:
@@ -31,11 +42,12 @@ def expand(root: Path, src: Iterable[str]) -> tuple[str, ...]:
     for path in map(os.path.normpath, src):
         found = matches(root, path) if is_pattern(root, path) else []
         paths += found or [path]
-    return tuple(paths)
+    # `../kernel/a.cpp` is the same source as `a.cpp`.
+    return tuple(os.path.relpath(root / path, root) if is_shared(path) else path for path in paths)
 
 
 def matches(root: Path, pattern: str) -> list[str]:
-    """Broken links match too, to be reported. In Nix, every link out of the kernel is broken."""
+    """Broken links match too, to be reported. In Nix, a link out of the repository is broken."""
     parts = pattern.split("/")
     if parts[-1] == "**":
         parts.append("*")
@@ -68,10 +80,11 @@ def _visible(root: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         entries = list(os.scandir(root / folder))
     except (FileNotFoundError, NotADirectoryError):
         return
+    at_top = is_top(root, folder)
     for entry in entries:
         if entry.name.startswith((".", "__pycache__")):
             continue
-        if not folder and (entry.name in _SKIPPED_AT_THE_TOP or is_build_output(entry.name)):
+        if at_top and (entry.name in _SKIPPED_AT_THE_TOP or is_build_output(entry.name)):
             continue
         marks = (f"{entry.path}/{mark}" for mark in GENERATED_FOLDER_MARKS)
         if not (entry.is_dir() and any(map(os.path.lexists, marks))):

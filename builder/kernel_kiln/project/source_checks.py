@@ -1,4 +1,4 @@
-"""Whether the files that `src` lists exist, and lie inside the kernel."""
+"""Whether the files that `src` lists exist, and have paths that any checkout can use."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from kernel_kiln.project.patterns import is_pattern, matches
 from kernel_kiln.project.validators import as_table, closest
 from kernel_kiln.util import Diagnostic
 
-BAD_LINK_HINT = "fix it (Nix cannot follow a link out of the kernel)"
+BAD_LINK_HINT = "fix it (Nix cannot follow a link out of the repository)"
 _DEFAULT_HINT = "fix or remove it"
 # Comparing a name with every file of a very large folder would delay the report.
 _NEIGHBOURS = 50
@@ -23,8 +23,8 @@ def source_errors(root: Path, section: Key, src: Iterable[Any]) -> Iterator[Diag
         if not isinstance(written, str) or "\0" in written:
             continue
         key, path = (*section, "src", index), os.path.normpath(written)
-        if path.startswith("/") or path.split("/")[0] == "..":
-            yield bad_value(key, f"{shown(path)} must lie inside the kernel's folder")
+        if path.startswith("/"):
+            yield bad_value(key, f"{shown(path)} must be relative to the kernel's folder")
         elif is_pattern(root, path):
             yield from _pattern_errors(root, key, path)
         elif path.startswith(("-", "@")):
@@ -80,7 +80,7 @@ def _path_hint(root: Path, path: str) -> str:
             return _DEFAULT_HINT
         place = sum(name < part for name in names)
         near = names[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
-        name = part if part in names else closest(part, near)
+        name = part if part in ("..", *names) else closest(part, near)
         if name is None:
             return _DEFAULT_HINT
         found /= name
