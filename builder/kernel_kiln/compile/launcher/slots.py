@@ -1,4 +1,4 @@
-"""Share cores and memory among the launchers of one build.
+"""Share cores and memory among the launchers of one build, or of the builds in one pool.
 
 A job holds a lock on a slot's file, in which it has written the memory that it expects to use.
 The lock ends with the process, so no crash can leak a slot. A job that could use more cores holds
@@ -9,19 +9,21 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
 from kernel_kiln.util import BuildState
 
 POLL_SECONDS = 0.05
+# The folder of slots that several kernels' builds share.
+POOL_VARIABLE = "_KILN_POOL"
 
 
 class Slots:
     def __init__(self, state: BuildState, count: int, memory: int | None, expected: int) -> None:
         """`memory` is what all jobs may use together, and `expected` what this one will."""
-        folder = self._folder = state.slots
+        folder = self._folder = Path(os.environ.get(POOL_VARIABLE) or state.slots)
         folder.mkdir(exist_ok=True)
         self._queue = state.queue
         self._paths = [folder / str(index) for index in range(count)]
@@ -73,7 +75,7 @@ class Slots:
     def alone(self) -> Iterator[None]:
         """Wait for every other job to end, and let none start. Hold no slot when calling."""
         with self._through_gate(), ExitStack() as held:
-            for path in self._paths:
+            for path in self._all_paths():
                 fcntl.flock(held.enter_context(path.open("a")), fcntl.LOCK_EX)
             yield
 
@@ -83,13 +85,19 @@ class Slots:
             fcntl.flock(gate, fcntl.LOCK_EX)
             yield
 
+    def _all_paths(self) -> list[Path]:
+        """Another build of the pool may have more slots, if its jobs need fewer threads."""
+        if POOL_VARIABLE not in os.environ:
+            return self._paths
+        return list(dict.fromkeys([*self._paths, *sorted(self._folder.glob("[0-9]*"))]))
+
     def _claim(self) -> IO[str] | None:
         free, reserved = None, 0
-        for path in self._paths:
+        for path in self._all_paths():
             slot = path.open("a")
             is_free = try_lock(slot)
             reserved += 0 if is_free else int(path.read_text() or 0)
-            if is_free and free is None:
+            if is_free and free is None and path in self._paths:
                 free = slot
             else:
                 slot.close()
@@ -103,6 +111,24 @@ class Slots:
         free.write(str(self._expected))
         free.flush()
         return free
+
+
+@contextmanager
+def pool_slot(state: BuildState, count: int) -> Iterator[None]:
+    """For work that no launcher does, such as a link. Only in a pool can others be compiling."""
+    with Slots(state, count, None, 0).take() if POOL_VARIABLE in os.environ else nullcontext():
+        yield
+
+
+@contextmanager
+def turn_in_pool() -> Iterator[None]:
+    """For background work, which all the kernels of a pool would otherwise do at once."""
+    with ExitStack() as held:
+        # The pool ends with its last build.
+        with suppress(KeyError, OSError):
+            turn = held.enter_context(Path(os.environ[POOL_VARIABLE], "turn").open("a"))
+            fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
 
 
 def _held_number(path: Path) -> int:
