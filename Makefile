@@ -73,7 +73,7 @@ pins: .venv/dev-ready
 
 # None of these has a service. Nix and sshd are only unpacked, in .tools.
 packages:
-	.ci/install-packages ccache sccache git shellcheck clangd gdb
+	.ci/install-packages ccache sccache git shellcheck clangd clang libomp-dev libclang-rt-dev gdb
 
 # PyPI has no CPU-only Torch, so PyTorch's own index is asked if the configured ones have none.
 .venv/ready: pyproject.toml

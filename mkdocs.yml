@@ -19,6 +19,8 @@ nav:
       - guide/tutorial.md
       - guide/migrating.md
       - guide/building.md
+      - guide/linking.md
+      - guide/generating.md
       - guide/testing.md
       - guide/backward.md
       - guide/layers.md

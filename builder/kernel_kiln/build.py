@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_kiln.backends.discover import Toolchain, check_settings, discover, wanted_backends
 from kernel_kiln.compile import reports
@@ -16,6 +17,8 @@ from kernel_kiln.compile.link import Linker
 from kernel_kiln.compile.objects import Objects
 from kernel_kiln.compile.preparation import prepare_next_edits
 from kernel_kiln.compile.pybind11 import pybind11_source
+from kernel_kiln.compile.records import Record, Records
+from kernel_kiln.generate import generate_sources
 from kernel_kiln.plan.planner import Plan, make_plan, wanted_libraries
 from kernel_kiln.project.build_lock import locked
 from kernel_kiln.project.built_backends import split_backends
@@ -28,11 +31,23 @@ from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util import BuildState, Digests, KilnError, UnitFile, say, show
 from kernel_kiln.variant.contents import Draft, Variant
 from kernel_kiln.variant.install import install, remove_shadowing_variants
+from kernel_kiln.variant.linked import Linked
 from kernel_kiln.variant.names import arch_name, noarch_name
 from kernel_kiln.variant.sources import compiled_sources
 
 # Each variant's name, and whether this build changed it.
 _Installed = dict[str, bool]
+# Changes the plan of a pybind11 build, just before CMake gets it.
+Adapter = Callable[[Plan, Toolchain], Plan]
+
+
+class Extension(NamedTuple):
+    """What `build_extension` left in the build folder."""
+
+    objects: Objects
+    records: Records
+    units: list[Record]
+    library: Path | None
 
 
 def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = None) -> list[Path]:
@@ -41,6 +56,7 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
     path = cmake_folder or project.root / settings.build_folder
     folders = [path, path / "cpu"]
     with locked(project.root), _reporting(settings, folders), _head_starts_after(settings, path):
+        project = generate_sources(project)
         package = read_package(project)
         if project.noarch:
             installed = _build_noarch(project, settings, package)
@@ -55,13 +71,31 @@ def build_kernel(root: Path, settings: Settings, cmake_folder: Path | None = Non
     return [_variants_folder(project, settings) / name for name in installed]
 
 
+def build_extension(root: Path, settings: Settings, adapt: Adapter, *, link: bool) -> Extension:
+    """For `load` and `load_inline`, which hold the project's lock and want no variant."""
+    project = _buildable_project(root, settings)
+    folder = CMakeFolder(project.root, project.root / settings.build_folder)
+    try:
+        with _reporting(settings, [folder.path]):
+            planner = _Planner(project, settings, folder, adapt)
+            objects = Objects(project, folder, planner.configure(), planner.toolchain, settings)
+            if not link:
+                return Extension(objects, *objects.build(), None)
+            linker = Linker(objects, is_checked=False)
+            _, records, units = linker.build(lambda inputs: f"_extension_{inputs[:16]}")
+            return Extension(objects, records, units, linker.path)
+    finally:
+        folder.digests.save()
+
+
 def compile_alone(root: Path, settings: Settings, source: str) -> list[Path]:
     """Compile one source, for Nix. Return the files that let a whole build skip it."""
     project = _buildable_project(root, settings)
     folder = CMakeFolder(project.root, project.root / settings.build_folder)
     planner = _Planner(project, settings, folder)
     plan = planner.plan(only=source)
-    if not plan.units:
+    # A subproject gives the sources flags of its own, and Nix may have left out its files.
+    if not plan.units or project.cmake_libraries:
         return []
     folder.configure(plan, planner.toolchain, settings)
     # Those need flags that only the whole build plans, and perhaps files that Nix left out.
@@ -71,7 +105,8 @@ def compile_alone(root: Path, settings: Settings, source: str) -> list[Path]:
         records, units = Objects(project, folder, plan, planner.toolchain, settings).build()
     except KilnError:
         # CMake's additions may have read any file, so only the whole build can tell a real error.
-        if not folder.is_extended:
+        # Only that has generated headers too, and knows whether another source includes a C file.
+        if not (folder.is_extended or project.generators or plan.units[0].is_c_or_assembly):
             raise
         say(f"{source} is left to the last step, which has all the files")
         return []
@@ -93,7 +128,7 @@ def prepare_cmake_folder(root: Path, settings: Settings, cmake_folder: Path) -> 
     folder = CMakeFolder(project.root, cmake_folder, started_by_cmake=True)
     data = noarch_data()
     if not project.noarch:
-        planner = _Planner(project, settings, folder)
+        planner = _Planner(generate_sources(project), settings, folder)
         data = plan_data(planner.plan(), planner.toolchain, settings)
     folder.write_data(data, settings)
     folder.digests.save()
@@ -135,8 +170,15 @@ def _buildable_project(root: Path, settings: Settings) -> Project:
 class _Planner:
     """Finds the toolchain for one build folder, and plans with it."""
 
-    def __init__(self, project: Project, settings: Settings, folder: CMakeFolder) -> None:
+    def __init__(
+        self,
+        project: Project,
+        settings: Settings,
+        folder: CMakeFolder,
+        adapt: Adapter | None = None,
+    ) -> None:
         self._project, self._settings, self._folder = project, settings, folder
+        self._adapt = adapt
         self.toolchain = discover(project, settings, folder.probes(settings))
 
     def configure(self) -> Plan:
@@ -160,6 +202,8 @@ class _Planner:
 
             libraries = header_folders(project, names, self._folder.state)
         plan_with = partial(make_plan, project, toolchain, settings, only, libraries, added=added)
+        if self._adapt:
+            return self._adapt(plan_with(pybind11=True), toolchain)
         plan = plan_with()
         is_torch = plan.framework.name == "torch"
         source = is_torch and pybind11_source(plan, toolchain, settings, self._folder)
@@ -207,7 +251,8 @@ def _build_arch(
         linker = Linker(objects)
         variant_id, records, units = linker.build(draft.id_for)
         compiled = compiled_sources(objects, records, units)
-        variant = draft.finish(variant_id, linker.path, compiled)
+        linked = Linked(linker.path, linker.bundle.copies(), toolchain.device)
+        variant = draft.finish(variant_id, linked, compiled)
         changed = _install(draft, variant, folder.digests, toolchain.torch)
         if changed and toolchain.device and not settings.focus:
             from kernel_kiln.inspection.history import keep_build

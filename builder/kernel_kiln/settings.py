@@ -25,6 +25,7 @@ OPTIONS = (
     Option("KILN_BACKEND", "backend", "the one backend to build (default: the installed Torch's)"),
     Option("DEBUG", "debug", "`-g`, and `-G` for nvcc, without optimisation", is_switch=True),
     Option("KILN_LINEINFO", "lineinfo", "optimised, with `-g1` and `-lineinfo`", is_switch=True),
+    Option("KILN_SANITIZE", "sanitize", "sanitizers for host code, such as address or undefined"),
     Option("KILN_RELEASE", "release", "every GPU architecture, and the audits", is_switch=True),
     Option("KILN_NO_AUDIT", "no-audit", "leave the audits to `kiln check-abi`", is_switch=True),
     Option("KILN_STRICT", "strict", "fail if an op is declared and not written", is_switch=True),
@@ -130,6 +131,7 @@ class Settings:
     variables: Mapping[str, str]
     backend: str | None
     profile: str
+    sanitizers: tuple[str, ...]
     release: bool
     audit: bool
     strict: bool
@@ -158,7 +160,13 @@ class Settings:
     @property
     def build_folder(self) -> str:
         name = "_cmake_build_focus" if self.focus else "_cmake_build"
-        return name if self.profile == "optimised" else f"{name}_{self.profile}"
+        name = name if self.profile == "optimised" else f"{name}_{self.profile}"
+        return f"{name}_sanitize" if self.sanitizers else name
+
+    @property
+    def sanitizer_flags(self) -> list[str]:
+        flags = [f"-fsanitize={name}" for name in self.sanitizers]
+        return [*flags, "-fno-omit-frame-pointer"] if flags else []
 
     def flags_in(self, variable: str) -> list[str]:
         """Empty if they are badly quoted, which the compile itself will report."""
@@ -190,11 +198,17 @@ def read_settings(
         other = "KILN_LINEINFO" if lineinfo else "KILN_RELEASE"
         problem = f"{label('DEBUG')} and {label(other)} exclude each other; choose one"
         raise KilnError(problem, "bad-setting")
+    sanitizers = _sanitizers(variables)
+    if sanitizers and release:
+        problem = f"{label('KILN_SANITIZE')} and {label('KILN_RELEASE')} exclude each other"
+        raise KilnError(f"{problem}; choose one", "bad-setting")
     wants_auto = variables.get("KILN_MAX_MEMORY", "").strip().lower() == "auto"
     return Settings(
         variables=variables,
         backend=_choice(variables, "KILN_BACKEND", BACKENDS),
-        profile="debug" if debug else "lineinfo" if lineinfo else "optimised",
+        # A sanitizer's report names lines.
+        profile="debug" if debug else "lineinfo" if lineinfo or sanitizers else "optimised",
+        sanitizers=sanitizers,
         release=release,
         audit=not _switch(variables, "KILN_NO_AUDIT") and release,
         strict=_switch(variables, "KILN_STRICT"),
@@ -300,6 +314,13 @@ def _cache(variables: Mapping[str, str]) -> str:
     if variables.get("KILN_CACHE", "").strip().lower() in ("off", "0"):
         return "none"
     return _choice(variables, "KILN_CACHE", ("auto", "ccache", "sccache", "none")) or "auto"
+
+
+def _sanitizers(variables: Mapping[str, str]) -> tuple[str, ...]:
+    names = tuple(variables.get("KILN_SANITIZE", "").lower().replace(",", " ").split())
+    if not {*names} <= {"address", "undefined"}:
+        raise _bad(variables, "KILN_SANITIZE", "use address, undefined, or both with a comma")
+    return names
 
 
 def _shards(variables: Mapping[str, str]) -> int | None:

@@ -258,11 +258,6 @@ def test_modification_times_in_the_future(tiny):
     ("addition", "named"),
     [
         (
-            "add_library(helper SHARED helper.cpp)\n"
-            "target_link_libraries(kiln_library PRIVATE helper)",
-            "libhelper.so",
-        ),
-        (
             "include(ExternalProject)\n"
             "ExternalProject_Add(far SOURCE_DIR ${CMAKE_SOURCE_DIR}/src)\n"
             "add_dependencies(kiln_library far)",
@@ -279,8 +274,6 @@ def test_modification_times_in_the_future(tiny):
     ],
 )
 def test_what_cannot_be_tracked_is_refused_by_name(tiny, addition, named):
-    tiny.write("include/value.h", CALLS_HELPER)
-    tiny.write("helper.cpp", 'extern "C" const char* helper() { return ""; }')
     tiny.write("plain.c", "")
     extend(tiny, addition)
     output = tiny.build(status=1)

@@ -131,7 +131,7 @@ def test_a_lock_that_fails_writes_nothing(tiny, remote, old, new, code, fact):
         ('git = "https://example.org/x"\ncommit = "v1.0"', "words.commit:"),
         (f'git = "--upload-pack=x"\ncommit = "{"a" * 40}"', "words.git:"),
         ('package = "words>=1"', "words.package:"),
-        ('path = "a/../../b"', "words.path:"),
+        ('path = "/a/b"', "words.path:"),
         ('path = "a"\ninclude = ["/usr/include"]', "words.include"),
     ],
 )

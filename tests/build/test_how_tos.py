@@ -1,11 +1,12 @@
 """The how-to guides work as written. They share one project, which is compiled once."""
 
+import os
 import re
 
 import pytest
 
-from helpers import Kernel, compiled, run
-from pages import DOCS, blocks, quotes
+from helpers import CUDA_PYTHON, Kernel, compiled, run
+from pages import DOCS, blocks, quotes, section
 
 pytestmark = pytest.mark.compile
 
@@ -24,8 +25,9 @@ def follow(kernel, steps):
     for kind, code in steps:
         if kind == "diff":
             apply_diff(kernel, code)
-        elif kind == "python":
-            with (kernel.root / re.match(r"# Add to (.+)", code)[1]).open("a") as file:
+        elif named := re.match(r"(?:#|//) Add to (.+)", code):
+            (kernel.root / named[1]).parent.mkdir(parents=True, exist_ok=True)
+            with (kernel.root / named[1]).open("a") as file:
                 file.write(code)
         elif kind == "sh":
             output = kernel.run("bash", "-ec", code)
@@ -56,3 +58,30 @@ def test_kernelize_uses_the_layer(with_backward):
     output = follow(with_backward, blocks((DOCS / "guide/layers.md").read_text()))
     assert "1 passed" in output
     assert compiled(output) == []
+
+
+@pytest.mark.parametrize(
+    ("page", "heading"),
+    [
+        ("linking", "A prebuilt library"),
+        ("linking", "A CMake subproject"),
+        ("generating", "Generate sources"),
+        ("generating", "C and assembly"),
+    ],
+)
+def test_each_addition_to_the_project_builds(with_backward, page, heading):
+    before = with_backward.id
+    follow(with_backward, blocks(section(f"guide/{page}.md", heading)))
+    assert with_backward.id != before
+
+
+def test_the_sanitizer_names_the_line(with_backward):
+    assert with_backward.loaded("kernel.relu(torch.tensor([-1.0, 2.0])).tolist()") == "[0.0, 2.0]"
+    output = follow(with_backward, blocks(section("guide/testing.md", "Find memory errors")))
+    assert "relu_cpu.cpp:" in output
+
+
+def test_the_cuda_additions_build(tiny_cuda):
+    tiny_cuda.variables["PATH"] = f"{CUDA_PYTHON.parent}:{os.environ['PATH']}"
+    for heading in ("CUDA's libraries and the driver", "Relocatable device code"):
+        assert compiled(follow(tiny_cuda, blocks(section("guide/linking.md", heading))))

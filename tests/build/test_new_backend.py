@@ -22,7 +22,8 @@ from kernel_kiln.util.versions import Version
 
 class Compiler:
     version, identity, is_nvcc, has_target, jobs = Version(6, 4), "toy", False, True, 2
-    include = libraries = local_archs = ()
+    include = libraries = library_folders = local_archs = ()
+    driver_library = "toy"
 
     def __init__(self, host):
         self.host, self.path = host, host.path
@@ -34,6 +35,8 @@ class Compiler:
     def merge_archs(self, archs): return tuple(sorted(set(archs)))
     def section_flags(self, section): return ()
     def flags(self, source, archs, standard, own): return ["-fPIC", "-xc++", f'-DARCH="{archs[0]}"']
+    def needs_device_link(self, imports): return False
+    def driver_definitions(self, imports): return ""
     def cmake_variables(self, archs): return {"DEVICE_MODULE": [__file__ + ".cmake"]}
 
 

@@ -60,7 +60,7 @@ def test_a_file_with_a_star_in_its_name_is_no_pattern(tiny):
     [
         ("*.cu", "missing-source", "'**/*.cu'"),
         ("src/*.hip", "missing-source", "'src/*.hip'"),
-        ("../*/src/*.cpp", "config", "inside"),
+        ("/*/src/*.cpp", "config", "relative"),
         ("*.cc", "config", "'-o.cc'"),
     ],
 )

@@ -52,7 +52,7 @@ def torch_for(cuda, site):
     return site
 
 
-def fake_driver(folder, cuda=13000, capability=(8, 9), status=0):
+def fake_driver(folder, cuda=13000, capability=(8, 9), status=0, more=""):
     """A stand-in for NVIDIA's driver, with one GPU. Put the folder in LD_LIBRARY_PATH."""
     folder.mkdir(exist_ok=True)
     major, minor = capability
@@ -65,6 +65,7 @@ def fake_driver(folder, cuda=13000, capability=(8, 9), status=0):
         'int cuDeviceGetName(char* name, int size, int device) { strcpy(name, "Toy"); return 0; }\n'
         "int cuDeviceGetAttribute(int* value, int which, int device) {\n"
         f"  *value = which == 75 ? {major} : which == 76 ? {minor} : -1; return 0; }}\n"
+        f"{more}\n"
     )
     run("gcc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1", cwd=folder)
     return folder

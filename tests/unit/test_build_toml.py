@@ -154,7 +154,8 @@ def test_all_errors_come_in_one_report_with_line_key_and_spelling(read, newline)
     [
         ("A.cu", "missing-source", "'a.cu'"),
         ("torch-ext\\\\binding.cpp", "missing-source", " / "),
-        ("torch-ext/../../a.cu", "config", "'../a.cu'"),
+        ("torch-ext/../../a.cu", "missing-source", "'../a.cu'"),
+        ("/a.cu", "config", "relative"),
         ("-o.cu", "config", "option"),
         ("x" * 300, "missing-source", "'xxx"),
     ],

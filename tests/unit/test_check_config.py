@@ -156,7 +156,7 @@ ALSO_INVALID = {
     "no depends": file("[torch]" + section("cpp-cpu", "src = []")),
     "unknown depends": file("[torch]" + section("cpp-cpu", 'src = []\ndepends = ["troch"]')),
     "stable ABI by backend in 4": file('[torch.stable-abi]\ncuda = "2.10"', 4),
-    "path outside": library('path = "a/../.."'),
+    "absolute path": library('path = "/a"'),
     "no folders": library('path = "a"\ninclude = []'),
     "no release": library('package = "a>=1"'),
     "no commit": library('git = "https://host/a"'),

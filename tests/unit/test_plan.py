@@ -229,7 +229,7 @@ def test_maxver_admits_patch_releases(tiny):
         ("[torch]", '[general.cuda]\nmaxver = "12.9"\n[torch]', "version-bounds", ["CUDA 12.9"]),
         ("cuda-flags = []", 'cuda-minver = "13.2"', "version-bounds", ["kernel.cuda", "13.2"]),
         ("src/answer.cu", "src/gone.cu", "missing-source", ["'src/gone.cu'"]),
-        ("src/answer.cu", "../answer.cu", "config", ["'../answer.cu'", "inside"]),
+        ("src/answer.cu", "/answer.cu", "config", ["'/answer.cu'", "relative"]),
     ],
 )
 def test_what_cannot_be_built_is_refused_before_compiling(tiny, old, new, code, facts):

@@ -3,7 +3,7 @@
 import importlib.resources
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.variant_files import matches_in
 from kernel_kiln.binary.elf import LibraryInfo, read_library
-from kernel_kiln.binary.fatbin import entries_of_library
+from kernel_kiln.binary.fatbin import entries_of_library, relocatable_ptx
 from kernel_kiln.binary.symbols import show_symbols
 from kernel_kiln.cxx.lexer import without_comments
 from kernel_kiln.toolchain.torch import optional_torch
@@ -26,10 +26,13 @@ _FROM_TORCH = r"ld-linux-.*|lib(torch|torch_cpu|c10|gomp|tvm_ffi)\.so(\.\d+)*"
 # For each backend, the NAME of each libNAME.so that its build of Torch loads too.
 _FROM_BACKEND = {
     "cuda": r"torch_cuda|c10_cuda|cuda|cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse"
-    r"|cusparseLt|nccl|nvJitLink|nvrtc",
+    r"|cusparseLt|nccl|nvJitLink|nvrtc"
+    # These come in the same wheels, where `_ops.py` finds them.
+    r"|cufftw|cufile|cupti|cusolverMg|nvblas",
     "rocm": r"torch_hip|c10_hip|amdhip64|hiprtc|hipblas|hipblaslt|hipsparse|rocblas|MIOpen|rccl",
     "xpu": r"torch_xpu|c10_xpu|sycl|ur_loader|ze_loader|dnnl|imf|intlc|irng|svml|iomp5|mkl_\w+",
 }
+_ORIGIN = "$ORIGIN"
 _ENTRY_POINTS = re.compile(r"PyInit_\w+|__tvm_ffi_\w+|_init|_fini|_edata|_end|__bss_start")
 _FACETS = "codecvt|collate|ctype|messages|money_get|money_put|moneypunct|num_get|num_put|numpunct"
 # The mangled names of state that a process must have only once, as verbose patterns.
@@ -79,26 +82,38 @@ def library_findings(
     if not stable_abi and (named := _STABLE_ABI.match(variant.name)):
         stable_abi = Version(int(named["dotted"] or named["major"]), int(named["minor"]))
     manylinux = manylinux_policy(policy.manylinux)
-    gpu_archs = {}
+    libraries, gpu_archs = {}, {}
     for place in places:
         try:
-            library = read_library(files[place])
-            gpu_archs[place] = {entry.arch for entry in entries_of_library(library.path)}
+            libraries[place] = read_library(files[place])
+            gpu_archs[place] = {entry.arch for entry in entries_of_library(files[place])}
+            gpu_archs[place] |= relocatable_ptx(files[place]) & {*(backend.get("archs") or ())}
         except Exception as error:  # A damaged file fails in pyelftools in many ways.
             message = f"is not a shared library ({error})"
             yield Diagnostic("libraries", message, hint="build again", place=place)
-            continue
+    beside = {place: _found_beside(place, libraries[place], files) for place in libraries}
+    bundled = {place for found in beside.values() for place in found.values()}
+    for place, library in libraries.items():
         findings = [
             *_symbol_versions(library, manylinux),
             *_python_abi(library, policy.python_abi),
             *(_torch_abi(library, stable_abi) if stable_abi else ()),
-            *_linkage(library, manylinux, backend["type"]),
-            *_exports(library),
+            *_linkage(library, manylinux, backend["type"], beside[place].keys()),
+            # Python loads each kernel in a scope of its own, with the libraries that it needs.
+            *(() if place in bundled else _exports(library)),
             *_runtime_state(library),
         ]
         yield from (finding._replace(place=place) for finding in findings)
-    if gpu_archs and backend["type"] == "cuda":
-        yield from _architectures(set().union(*gpu_archs.values()), backend.get("archs") or [])
+    own_archs = [archs for place, archs in gpu_archs.items() if place not in bundled]
+    if own_archs and backend["type"] == "cuda":
+        yield from _architectures(set().union(*own_archs), backend.get("archs") or [])
+
+
+def _found_beside(place: str, library: LibraryInfo, files: Mapping[str, Path]) -> dict[str, str]:
+    """The place in the variant of each library that this one needs and finds there."""
+    places = {name: str(Path(place).parent / name) for name in library.needed}
+    looks_beside = _ORIGIN in library.search_paths
+    return {name: other for name, other in places.items() if looks_beside and other in files}
 
 
 @cache
@@ -121,16 +136,19 @@ def _symbol_versions(library: LibraryInfo, policy: dict[str, Any]) -> Iterator[D
             yield Diagnostic("manylinux", message, hint="build it with `kiln build`")
 
 
-def _linkage(library: LibraryInfo, policy: dict[str, Any], backend: str) -> Iterator[Diagnostic]:
+def _linkage(
+    library: LibraryInfo, policy: dict[str, Any], backend: str, bundled: Collection[str]
+) -> Iterator[Diagnostic]:
     loaded = _FROM_TORCH
     if backend in _FROM_BACKEND:
         loaded += rf"|lib({_FROM_BACKEND[backend]})\.so(\.\d+)*"
-    unlisted = [name for name in library.needed if name not in policy["lib_whitelist"]]
+    unlisted = [name for name in library.needed if name not in (*policy["lib_whitelist"], *bundled)]
     if foreign := [name for name in unlisted if not re.fullmatch(loaded, name)]:
         suppliers = f"neither {policy['name']} nor a {backend} Torch"
         message = f"needs {some_of(foreign)}, which {suppliers} supplies"
-        yield Diagnostic("libraries", message, hint="link that statically, or do without")
-    for path in library.search_paths:
+        hint = "link that statically, or copy it into the project and give its path in `libraries`"
+        yield Diagnostic("libraries", message, hint=hint)
+    for path in (path for path in library.search_paths if path != _ORIGIN):
         yield Diagnostic("paths", f"has the rpath {path}", hint="link it with no -rpath")
 
 

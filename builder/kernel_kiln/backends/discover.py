@@ -43,6 +43,12 @@ class Toolchain:
         return list(self.device.include) if self.device else []
 
     @property
+    def library_folders(self) -> list[Path]:
+        """Those of the toolkit and of Torch, whose libraries a variant needs no copy of."""
+        of_device = self.device.library_folders if self.device else ()
+        return [*of_device, *([self.torch.lib] if self.torch else [])]
+
+    @property
     def identity(self) -> list[str]:
         """What affects an object or the library without being a flag or a header."""
         device = [self.device.identity, self.device.host.identity] if self.device else []

@@ -40,6 +40,15 @@ class TorchParts(NamedTuple):
     vendor_prefixes: tuple[str, ...] = ()
 
 
+class DeviceLink(NamedTuple):
+    """The step that joins the device code of several objects into one more object."""
+
+    # It lacks the objects, and `-o`.
+    command: list[str]
+    # What the host's link needs then.
+    libraries: Sequence[Path]
+
+
 class DeviceCompiler(Protocol):
     """The compiler of a backend's own sources, such as nvcc. Architectures are passed as text."""
 
@@ -53,6 +62,9 @@ class DeviceCompiler(Protocol):
     is_nvcc: bool
     include: Sequence[Path]
     libraries: Sequence[Path]
+    # Where its toolkit's other libraries lie, and the name of the one that comes with the driver.
+    library_folders: Sequence[Path]
+    driver_library: str
     # The architectures of this machine's devices, unless the settings name others.
     local_archs: Sequence[str]
     # Whether there is a device to build for: one of those, or one that the settings name.
@@ -84,6 +96,17 @@ class DeviceCompiler(Protocol):
 
     def cmake_variables(self, archs: Sequence[str]) -> dict[str, Sequence[str]]:
         """For Kiln.cmake, which includes the file that DEVICE_MODULE names."""
+
+    def needs_device_link(self, imports: Sequence[str]) -> bool:
+        """Whether a library with these undefined symbols does."""
+
+    def device_link(
+        self, commands: Iterable[Sequence[str]], archs: Sequence[str], scratch: Path
+    ) -> DeviceLink:
+        """`commands` compiled the objects. It may keep files in the folder `scratch`."""
+
+    def driver_definitions(self, imports: Sequence[str]) -> str:
+        """C++ that defines the driver's functions among these, so that none is needed to load."""
 
     def header_hints(self, header: str) -> Iterable[str]:
         """Say where to get a header that a compile did not find."""

@@ -37,6 +37,13 @@ def entries_of_library(library: Path) -> list[FatbinEntry]:
         return list(fatbin_entries(ElfSections(stream).contents(".nv_fatbin")))
 
 
+def relocatable_ptx(library: Path) -> set[str]:
+    """A device link leaves PTX for the driver to link, that of NVIDIA's device runtime too."""
+    with library.open("rb") as stream:
+        entries = fatbin_entries(ElfSections(stream).contents("__nv_relfatbin"))
+        return {entry.arch for entry in entries if entry.is_ptx}
+
+
 def fatbin_entries(fatbins: bytes) -> Iterator[FatbinEntry]:
     start = fatbins.find(_MAGIC)
     while 0 <= start <= len(fatbins) - _FATBIN.size:

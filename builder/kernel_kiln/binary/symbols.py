@@ -16,7 +16,7 @@ from kernel_kiln.util import some_of
 _SYMTAB, _DYNAMIC, _DYNSYM, _GNU_HASH = 2, 6, 11, 0x6FFFFFF6
 _VERDEF, _VERNEED, _VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 _GNU_STACK = 0x6474E551
-_NEEDED, _RPATH, _RUNPATH = 1, 15, 29
+_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
 _WEAK, _FUNCTION = 2, 2
 # An Elf64_Sym: the name, the binding and type, `st_other`, and the section (0 if undefined).
 SYMBOL = struct.Struct("<IBBH16x")
@@ -61,8 +61,19 @@ class SharedLibrary:
         names = [name for name, info, _, section in symbols if section and info & 15 == _FUNCTION]
         return {self._string(_SYMTAB, name) for name in names}
 
+    def addresses(self, part: str) -> list[tuple[str, int]]:
+        """The symbols that it defines with `part` in their names, and their offsets when loaded."""
+        if self._data.find(os.fsencode(part)) < 0:
+            return []
+        symbols = self._entries(_SYMTAB, "<I2xHQ8x")
+        named = ((self._string(_SYMTAB, name), at) for name, section, at in symbols if section)
+        return [(name, at) for name, at in named if part in name]
+
     def needed(self) -> list[str]:
         return self._tags(_NEEDED)
+
+    def soname(self) -> str | None:
+        return next(iter(self._tags(_SONAME)), None)
 
     def has_executable_stack(self) -> bool:
         start, size, count = struct.unpack_from("<Q14xHH", self._data, 0x20)

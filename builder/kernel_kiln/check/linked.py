@@ -20,8 +20,6 @@ _SIGNATURE = re.compile(
 )
 # Why a library's symbol is undefined, by the start of its demangled name.
 _KNOWN_CAUSES = {
-    r"cu[A-Z]": "it belongs to the CUDA driver, which Torch does not share; "
-    "get it with cudaGetDriverEntryPoint",
     r".*(THP[A-Z]|pybind11)": "it belongs to Torch's Python bindings, which kernels do not link; "
     "register ops with TORCH_LIBRARY",
     r"(.* )?(at|c10|torch)::": "this Torch does not export it; use a public function",
@@ -33,8 +31,16 @@ def has_parser() -> bool:
 
 
 def undefined_error(
-    project: Project, backend: str, library: SharedLibrary, symbols: list[str]
+    project: Project,
+    backend: str,
+    library: SharedLibrary,
+    symbols: list[str],
+    unlinked: list[Diagnostic],
 ) -> KilnError:
+    """`unlinked` names the libraries that have its other undefined symbols."""
+    if not symbols:
+        title = f"the library for {backend} uses libraries that build.toml does not link:"
+        return KilnError(listing(title, unlinked), "undefined-symbol")
     check = _source_check(project, backend)
     missing, defined = by_name(map(_function, demangled(symbols))), _defined(library)
     declared, written = (check.declared, check.definitions) if check else ({}, {})
@@ -56,7 +62,10 @@ def undefined_error(
         problems += [each for each in _warnings(check, defined) if each.subject not in missing]
     fix = f"define each, or add its source to a {backend} section of build.toml"
     title = f"the library for {backend} uses {plural(len(symbols), 'undefined symbol')}; {fix}:"
-    return KilnError(listing(title, problems), "undefined-symbol")
+    text = listing(title, problems)
+    if unlinked:
+        text += "\n" + listing("It also uses libraries that build.toml does not link:", unlinked)
+    return KilnError(text, "undefined-symbol")
 
 
 def warnings(project: Project, backend: str, library: SharedLibrary) -> list[Diagnostic]:

@@ -44,8 +44,8 @@ _KNOWN = {
         "cudaFuncAttributeMaxDynamicSharedMemorySize with cudaFuncSetAttribute"
     ),
     r"ptxas fatal +: Unresolved extern function": (
-        "a __device__ function is not defined in the file that calls it, and each .cu is compiled "
-        "alone; define it inline in a header"
+        "a __device__ function is not defined in the file that calls it; define it inline in a "
+        "header, or add -rdc=true to cuda-flags"
     ),
     r"^(\S.*?):\d+:\d+: error: .*\b__(?:global|device)__. does not name a type": (
         r"\1 holds CUDA code, but went to the C++ compiler; only .cu files go to nvcc"
@@ -58,7 +58,7 @@ _KNOWN = {
         r"\1 is defined in more than one source; if it is in a header, mark it inline"
     ),
     r"(?:cannot find|unable to find library) -l([^\s:]+)": (
-        r"the linker finds no lib\1.so or lib\1.a; add its folder to LDFLAGS with -L"
+        r"the linker finds no lib\1.so or lib\1.a; install it, or add its folder to library-dirs"
     ),
     r"recompile with -fPIC": (
         "a kernel is a shared library, so all that it links must be compiled with -fPIC"

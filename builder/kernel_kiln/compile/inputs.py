@@ -14,7 +14,7 @@ from kernel_kiln.util import storage
 # `#line 12 "name"`, or `# 12 "name"`.
 _LINE_DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"', re.MULTILINE)
 # The assembler's `.incbin "name"`, whose quotes are escaped inside `asm("...")`.
-_EMBEDDED = re.compile(r'\.(?:incbin|include)\s+\\?"([^"\\]+)')
+_EMBEDDED = re.compile(r'\.(incbin|include)\s+\\?"([^"\\]+)')
 # A response file, or a flag's value, such as that of -specs, -fplugin or -fprofile-use.
 _FILE_IN_FLAG = re.compile(r"(?:^@|[=,]@?)([^=,@]+)")
 _NAME_NO_INPUT = ("-D", "-I", "-ccbin", "--compiler-bindir")
@@ -22,7 +22,7 @@ _FLAG_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NIX_CFLAGS_COMPIL
 
 
 class Inputs(NamedTuple):
-    # By path, relative to the project if inside it. A file that has vanished has "".
+    # By path, relative to the project if it moves with it. A file that has vanished has "".
     digests: dict[str, str]
     lookups: Lookups
     # The texts of the user's own files, and the headers that they ask `__has_include` about.
@@ -51,6 +51,9 @@ def find_inputs(
 
     def named(path: str) -> str:
         absolute = records.absolute(str(cwd / path) if cwd else path)
+        # In a copy of the repository, `../common/x.h` is another file.
+        if not (cwd or path.startswith("/") or absolute.startswith(f"{root}/")):
+            return os.path.relpath(absolute, root)
         return "." if absolute == root else absolute.removeprefix(f"{root}/")
 
     # What Kiln generated is covered by the hash of the trimmed headers.
@@ -75,9 +78,7 @@ def find_inputs(
     folders = [folder for folder in dict.fromkeys(folders) if not folder.startswith(generated)]
 
     unlisted = [name for word in words for name in _names_in(word)] if is_compile else []
-    for text in own_texts:
-        for name in _EMBEDDED.findall(text) if ".inc" in text else ():
-            unlisted += [name, *(str(Path(root, folder, name)) for folder in folders)]
+    unlisted += _embedded(own_texts, Path(root), [".", *folders])
     paths = {*texts, *(path for path in map(named, unlisted) if os.path.isfile(Path(root, path)))}  # noqa: PTH113
     probed = probed_names(list(texts.values()), [*own_texts, *words])
     return Inputs(
@@ -86,6 +87,19 @@ def find_inputs(
         own_texts=own_texts,
         probed=probed_names(own_texts, own_texts),
     )
+
+
+def _embedded(texts: list[str], root: Path, folders: list[str]) -> list[str]:
+    """Where the files that the assembler reads may be. Those of `.include` may name more."""
+    paths: dict[Path, str] = {}
+    pending = list(texts)
+    for text in pending:
+        for directive, name in _EMBEDDED.findall(text) if ".inc" in text else ():
+            for path in (Path(folder, name) for folder in folders):
+                if directive == "include" and path not in paths:
+                    pending.append(_text(root / path))
+                paths[path] = str(path)
+    return list(paths.values())
 
 
 def _only_named_by_line(texts: dict[str, str]) -> list[str]:

@@ -4,13 +4,18 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 
 from kernel_kiln.binary.symbols import SharedLibrary
 from kernel_kiln.compile import link_checks
+from kernel_kiln.compile.bundle import Bundle
 from kernel_kiln.compile.class_names import class_name_definitions
 from kernel_kiln.compile.cmake.additions import LIBRARY_TARGET
+from kernel_kiln.compile.launcher.slots import pool_slot
 from kernel_kiln.compile.objects import HOOK, INPUTS_CHANGING, Objects
 from kernel_kiln.compile.records import Record, Records
+from kernel_kiln.compile.second_link import supplement
+from kernel_kiln.plan.libraries import SHARED_LIBRARY
 from kernel_kiln.plan.ops_name import name_flag
 from kernel_kiln.util import STATE_FOLDER, KilnError, UnitFile, process, resources, say, storage
 
@@ -37,11 +42,13 @@ _EMPTY_ARCHIVE = "!<arch>\n"
 class Linker:
     """Brings the library at `path` up to date, with its objects."""
 
-    def __init__(self, objects: Objects) -> None:
-        self._objects = objects
+    def __init__(self, objects: Objects, *, is_checked: bool = True) -> None:
+        """The checks are for a kernel. An extension may count on what its process has loaded."""
+        self._objects, self._is_checked = objects, is_checked
         self._folder, self._state = objects.folder, objects.folder.state
         self.path = self._folder.path / f"kiln_{objects.backend}.so"
         self._depfile = self._state.link_depfile(objects.backend)
+        self.bundle = Bundle(objects)
 
     def build(self, id_for: Callable[[str], str]) -> tuple[str, Records, list[Record]]:
         """Return the id, which is `id_for` a hash of all inputs, and the objects' records."""
@@ -49,22 +56,34 @@ class Linker:
             records, units = self._objects.build()
             input_hash = self._input_hash(units)
             name = id_for(input_hash)
-            # The digest of the library that was last linked under this id.
+            # The digest of what was last linked under this id.
             linked = storage.Memo[str](self._state.linked(self._objects.backend), name)
-            digest = self._folder.digests.of(self.path)
-            is_linked = digest is not None and digest == linked.recall()
+            is_linked = self.path.is_file() and self._digest() == linked.recall()
             if not is_linked:
                 linked.forget()
                 has_linked = self._link(name, records, units)
                 # Only linking shows which static libraries the user's flags bring in.
                 if not (has_linked and self._did_read(input_hash, records, units)):
                     continue
-                linked.remember(self._folder.digests.of(self.path) or "")
-            if self._objects.settings.strict or not is_linked:
+                linked.remember(self._digest())
+            if self._is_checked and (self._objects.settings.strict or not is_linked):
                 hashes = [unit["input_hash"] for unit in units]
                 link_checks.mention_unwritten(self._objects, SharedLibrary(self.path), hashes)
             return name, records, units
         raise KilnError(INPUTS_CHANGING, "files-changed")
+
+    def own_inputs(self) -> dict[str, str | None]:
+        """The digests of the libraries and other files that build.toml has the link read."""
+        libraries, root = self._objects.plan.libraries, self._folder.root
+        paths = [*libraries.files, *map(Path, self.bundle.originals())]
+        names = [
+            os.path.relpath(p, root) if p.parent in libraries.own_folders else p for p in paths
+        ]
+        return self._folder.digests.of_all(map(str, names), root)
+
+    def _digest(self) -> str:
+        outputs = [self.path, *self.bundle.copies()]
+        return storage.fingerprint([[path.name, self._folder.digests.of(path)] for path in outputs])
 
     def _did_read(self, input_hash: str, records: Records, units: list[Record]) -> bool:
         """Whether the link read just the inputs that this hash, and so the id, stands for."""
@@ -106,6 +125,7 @@ class Linker:
         ours = ("CMakeFiles/", f"{STATE_FOLDER}/")
         files = {path for path in files if not path.startswith(ours)}
         files.update(added.link_inputs() if added else ())
+        files.update(os.path.normpath(self._folder.root / path) for path in self.own_inputs())
         return sorted(f for f in files if not (_RUNTIME.search(f) or _FRAMEWORK.search(f)))
 
     def _linker_inputs(self, suffix: str) -> list[str]:
@@ -125,36 +145,52 @@ class Linker:
 
             more_arguments, more_text = link_focused(self._objects, linked)
             arguments, stamp = arguments + more_arguments, stamp + more_text
-        arguments += [*self._objects.plan.link_flags, self._disarm_mode_setters()]
+        flags = [*self._objects.plan.link_flags, self._disarm_mode_setters()]
         if self._objects.toolchain.cxx.linker_lists_inputs:
             depfile = self._depfile.relative_to(self._folder.path)
-            arguments.append(f"-Wl,--dependency-file={depfile}")
+            flags.append(f"-Wl,--dependency-file={depfile}")
         storage.write_atomically(self._state.link_mark, b"")
-        storage.write_atomically(self._state.stamp, stamp.encode())
 
         # The module's object outlasts a new id, but not a new toolchain or new flags.
         key = [records.context["key"], self._folder.graph()]
         module_is_built = storage.Memo[bool](self._state.module_built, key)
-        kept = "module.cpp.o" if module_is_built.recall() else None
+        if not module_is_built.recall():
+            self._remove_own_object("module.cpp.o")
         module_is_built.forget()
-        for path in self._objects.files_of(LIBRARY_TARGET):
-            if path.parent.name == STATE_FOLDER and path.name != kept:
-                path.unlink()
-        library = self._run_linker(arguments)
-        if provider := link_checks.missing_provider(self._objects.plan.framework, library):
-            library = self._run_linker([*arguments, "-Wl,--no-as-needed", str(provider)])
+        library = self._run_linker([*arguments, *flags], stamp)
+        inputs = list(dict.fromkeys([*self._files(), *self._shared_inputs()]))
+        if any(more := supplement(self._objects, library, linked, inputs)):
+            arguments += [*more.objects, *flags, *more.flags]
+            library = self._run_linker(arguments, stamp + more.definitions)
         module_is_built.remember(True)
 
-        shared = [self._folder.path / path for path in self._linker_inputs(r"\.so[.\d]*")]
-        link_checks.check_library(self._objects, library, shared, name)
+        shared = [self._folder.path / path for path in self._shared_inputs()]
+        self.bundle.update(library, shared)
+        if self._is_checked:
+            shared += self.bundle.copies()
+            link_checks.check_library(self._objects, SharedLibrary(self.path), shared, name)
         return True
 
-    def _run_linker(self, arguments: list[str]) -> SharedLibrary:
+    def _shared_inputs(self) -> list[str]:
+        """An old linker lists none, so those that are declared count too."""
+        added, planned = self._objects.added, self._objects.plan.libraries.files
+        declared = [*map(str, planned), *(added.graph["link"]["inputs"] if added else ())]
+        return [*self._linker_inputs(r"\.so[.\d]*"), *filter(SHARED_LIBRARY.search, declared)]
+
+    def _run_linker(self, arguments: list[str], stamp: str) -> SharedLibrary:
+        storage.write_atomically(self._state.stamp, stamp.encode())
+        self._remove_own_object("stamp.cpp.o")
         # gcc reads quotes in a response file as a shell does.
         storage.write_if_changed(self._state.link_arguments, shlex.join(arguments))
         self.path.unlink(missing_ok=True)
-        self._objects.make(LIBRARY_TARGET, "linking")
+        with pool_slot(self._state, self._objects.plan.jobs):
+            self._objects.make(LIBRARY_TARGET, "linking")
         return SharedLibrary(self.path)
+
+    def _remove_own_object(self, name: str) -> None:
+        for path in self._objects.files_of(LIBRARY_TARGET):
+            if (path.parent.name, path.name) == (STATE_FOLDER, name):
+                path.unlink()
 
     def _stamp(self, name: str, units: list[Record]) -> str:
         """The one source that holds the id."""

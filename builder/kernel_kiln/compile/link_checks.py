@@ -1,28 +1,18 @@
 """After a link, and before anything is installed: is the library whole, and will it load?"""
 
-import os
 from pathlib import Path
 
 from kernel_kiln.binary.symbols import SharedLibrary
 from kernel_kiln.compile.objects import Objects
-from kernel_kiln.plan.frameworks import Framework
 from kernel_kiln.plan.ops_name import PLACEHOLDER, TORCH_MACRO
+from kernel_kiln.project.files import list_files
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.free_threading import how_to_get_parser
+from kernel_kiln.toolchain.host import library_folders
 from kernel_kiln.util import KilnError, some_of, storage, warn
 
 
-def missing_provider(framework: Framework, library: SharedLibrary) -> Path | None:
-    """The framework's library that brings cuBLAS or the like, if this calls one and lacks it."""
-    provider = framework.vendor_provider
-    if not provider or provider.name in library.needed():
-        return None
-    imports = library.unversioned_imports()
-    return provider if any(name.startswith(framework.vendor_prefixes) for name in imports) else None
-
-
 def check_library(objects: Objects, library: SharedLibrary, linked: list[Path], name: str) -> None:
-    _refuse_unshipped(objects, library, linked)
     _refuse_undefined(objects, library, linked)
     _refuse_executable_stack(library)
     _refuse_newer_runtime(objects, library)
@@ -40,20 +30,6 @@ def _refuse_misnamed_module(objects: Objects, library: SharedLibrary, name: str)
             f"write PYBIND11_MODULE({TORCH_MACRO}, ...)",
             "pybind11",
         )
-
-
-def _refuse_unshipped(objects: Objects, library: SharedLibrary, linked: list[Path]) -> None:
-    """A variant holds one library, so a second one from the build folder would be missing."""
-    link = objects.added.graph["link"]["inputs"] if objects.added else []
-    folder, needed = objects.folder.path, library.needed()
-    for path in (*linked, *(folder / name for name in link)):
-        is_needed = any(name.startswith(path.name) or path.name.startswith(name) for name in needed)
-        if is_needed and Path(os.path.normpath(path)).is_relative_to(folder):
-            raise KilnError(
-                f"the library needs {path.name}, which CMakeLists.txt builds as a shared library "
-                "and a variant does not hold; make that target STATIC",
-                "cmake-addition",
-            )
 
 
 def _refuse_executable_stack(library: SharedLibrary) -> None:
@@ -89,8 +65,15 @@ def _refuse_undefined(objects: Objects, library: SharedLibrary, linked: list[Pat
         warn("symbols were not checked, since a linked library cannot be found", "not-checked")
     elif symbols:
         from kernel_kiln.check.linked import undefined_error
+        from kernel_kiln.check.providers import provided
 
-        raise undefined_error(objects.project, objects.backend, library, symbols)
+        root, toolchain = objects.folder.root, objects.toolchain
+        folders = [*objects.plan.libraries.own_folders, *objects.plan.libraries.other_folders]
+        folders += toolchain.device.library_folders if toolchain.device else []
+        folders += library_folders(toolchain.cxx)
+        own = map(Path, list_files(root, (), (".a", ".so")))
+        unlinked, unwritten = provided(symbols, own, folders, root)
+        raise undefined_error(objects.project, objects.backend, library, unwritten, unlinked)
 
 
 def mention_unwritten(objects: Objects, library: SharedLibrary, input_hashes: list[str]) -> None:

@@ -30,7 +30,7 @@ from kernel_kiln.cxx.flags import split_words
 from kernel_kiln.plan.planner import Plan, Unit
 from kernel_kiln.platforms import DEVICE_LANGUAGES
 from kernel_kiln.project.files import list_headers
-from kernel_kiln.project.model import LANGUAGES, Project
+from kernel_kiln.project.model import COMPILED_SUFFIXES, Project
 from kernel_kiln.settings import COMPILER_VARIABLES, Settings
 from kernel_kiln.toolchain.torch import TORCH_FOLDERS
 from kernel_kiln.util import KilnError, UnitFile, resources, say, storage
@@ -136,7 +136,8 @@ class Objects:
         # A release takes no object that shards made.
         switches.append(bool(device) and settings.release)
 
-        compilers = dict.fromkeys(LANGUAGES, Compiler(is_nvcc=False, is_gcc=toolchain.cxx.is_gcc))
+        host = Compiler(is_nvcc=False, is_gcc=toolchain.cxx.is_gcc)
+        compilers = dict.fromkeys(COMPILED_SUFFIXES, host)
         if device:
             for suffix in DEVICE_LANGUAGES:
                 compilers[suffix] = Compiler(is_nvcc=device.is_nvcc, is_gcc=device.host.is_gcc)
@@ -151,6 +152,7 @@ class Objects:
             toolchain=storage.fingerprint(tools),
             variables=variables,
             headers=list_headers(root, plan.search_folders),
+            shared_sources=[unit.source for unit in plan.units if unit.source.startswith("../")],
             system_folders=_both_spellings(system),
             compiler_folders=[folder for host in hosts for folder in host.searched],
             compilers=compilers,
@@ -192,7 +194,7 @@ class Objects:
     ) -> None:
         if not has_same_commands:
             self._compiled_graph().forget()
-            stale = [*stale, *self._with_new_commands(fresh)]
+            stale = [*stale, *self._with_new_commands(records, fresh)]
         # The build tool goes by modification times, so make it start the launcher for each doubt.
         target = objects_target(self.backend)
         kept = {self.folder.path / record["object"] for record in fresh}
@@ -206,14 +208,14 @@ class Objects:
         self._compiled_graph().remember(True)
         caches.trim_to(self.settings.cache_size, self.folder.state)
 
-    def _with_new_commands(self, fresh: list[Record]) -> list[str]:
+    def _with_new_commands(self, records: Records, fresh: list[Record]) -> list[str]:
         """For the count on the screen. The launchers decide by themselves."""
         wanted = {}
         for entry in storage.load(self.folder.path / "compile_commands.json") or ():
             # The shell's and the build tool's escapes for `$` come on top of each other.
             words = split_words(entry["command"].replace(r"\$$", "$"))
             if "-c" in words[:-1]:
-                source, command, _ = split_command(words, str(self.folder.root))
+                source, command, _ = split_command(words, records.context)
                 wanted[source] = hashed_command(command)
         return [r["source"] for r in fresh if wanted.get(r["source"], r["command"]) != r["command"]]
 

@@ -30,6 +30,8 @@ class Context(TypedDict):
     # The compilers' environment. An empty value unsets the variable.
     variables: dict[str, str]
     headers: list[str]
+    # The sources that build.toml lists outside the project, as in `../common/x.cpp`.
+    shared_sources: list[str]
     system_folders: list[str]
     # Where the compilers search by themselves, whether those folders exist or not.
     compiler_folders: list[str]
@@ -192,14 +194,17 @@ def clock_beside(mark: Path) -> int:
     return now.stat().st_ctime_ns
 
 
-def split_command(arguments: list[str], root: str) -> tuple[str, list[str], dict[str, str]]:
+def split_command(arguments: list[str], context: Context) -> tuple[str, list[str], dict[str, str]]:
     """Return the source, the command without its outputs, and those outputs by their flags.
 
     Paths in the project become relative, so that they are the same in every checkout.
     """
+    root = context["root"]
+    # CMake makes these absolute.
+    shared = {os.path.normpath(f"{root}/{path}"): path for path in context["shared_sources"]}
 
     def relative(path: str) -> str:
-        return "." if path == root else path.removeprefix(f"{root}/")
+        return "." if path == root else shared.get(path) or path.removeprefix(f"{root}/")
 
     command, outputs = arguments[:1], {}
     words = iter(arguments[1:])

@@ -13,6 +13,8 @@ from kernel_kiln.cxx.flags import include_folders
 from kernel_kiln.cxx.includes import SourceText
 from kernel_kiln.plan.frameworks import Framework
 from kernel_kiln.plan.ops_name import name_flag
+from kernel_kiln.plan.runtimes import runtime_flags
+from kernel_kiln.project.model import C_LANGUAGES
 from kernel_kiln.settings import FLAG_VARIABLES, Settings
 from kernel_kiln.toolchain.torch import Torch
 from kernel_kiln.util import resources
@@ -72,12 +74,29 @@ def cxx_flags(framework: Framework, toolchain: Toolchain, settings: Settings) ->
     if toolchain.cxx.is_gcc:
         # Or two kernels in one process would share the statics of inline functions.
         flags.append("-fno-gnu-unique")
-    return [*flags, *_PROFILE_FLAGS[settings.profile]]
+    return [*flags, *_PROFILE_FLAGS[settings.profile], *settings.sanitizer_flags]
+
+
+def c_flags(source: str, toolchain: Toolchain, settings: Settings) -> list[str]:
+    """The C++ compiler's driver compiles C and assembly too, so no second compiler must match."""
+    suffix = Path(source).suffix
+    flags = [f"-x{C_LANGUAGES[suffix]}", "-fPIC"]
+    if suffix != ".c":
+        return flags
+    if toolchain.cxx.is_gcc and "CXXFLAGS" in settings.variables:
+        flags.append("-Wno-complain-wrong-lang")
+    flags += ["-std=gnu17", *settings.flags_in("CFLAGS")]
+    return [*flags, *_PROFILE_FLAGS[settings.profile], *settings.sanitizer_flags]
 
 
 def link_flags(
-    framework: Framework, toolchain: Toolchain, settings: Settings, compile_flags: Iterable[str]
+    framework: Framework,
+    toolchain: Toolchain,
+    settings: Settings,
+    compile_flags: Iterable[str],
+    own: Sequence[str],
 ) -> tuple[str, ...]:
+    """`own` are those that build.toml asks for."""
     flags = []
     if toolchain.cxx.has_gold and not settings.release:
         # Most of a link is reading Torch's symbols, which gold does in half the time.
@@ -86,11 +105,10 @@ def link_flags(
     if settings.release:
         # Before Torch, which exports some of its own libstdc++, and may stop doing so.
         flags.append("-lstdc++")
+    flags += runtime_flags(compile_flags, toolchain.cxx, has_gnu_openmp=framework.brings_openmp)
+    flags += own
     libraries = [*framework.libraries, *(toolchain.device.libraries if toolchain.device else ())]
     flags += ["-Wl,--push-state,--as-needed", *map(str, libraries), "-Wl,--pop-state"]
-    has_openmp = any("-fopenmp" in re.split("[=,]", flag) for flag in compile_flags)
-    if has_openmp and not framework.brings_openmp:
-        flags.append("-fopenmp")
     return tuple(flags)
 
 

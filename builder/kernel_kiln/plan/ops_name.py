@@ -12,6 +12,8 @@ from kernel_kiln.cxx.lexer import COMMENT_OR_LITERAL
 from kernel_kiln.util import resources
 
 TORCH_MACRO, TVM_FFI_MACRO = "TORCH_EXTENSION_NAME", "TVM_FFI_EXTENSION_NAME"
+# `load` and `load_inline` give TORCH_EXTENSION_NAME the caller's name. No source uses their id.
+EXTENSION_MACRO = "KILN_EXTENSION_ID"
 PLACEHOLDER = "kiln_deferred_name"
 
 _REGISTRATION = r"(?:(?:STABLE_)?TORCH_LIBRARY(?:_IMPL)?_EXPAND|REGISTER_EXTENSION|PYBIND11_MODULE)"
@@ -29,7 +31,8 @@ def name_flag(macro: str, name: str = PLACEHOLDER) -> str:
 
 def deferred_macro(command: Collection[str]) -> str | None:
     """The macro that holds the placeholder, or None if the command has the real name."""
-    return next((m for m in (TORCH_MACRO, TVM_FFI_MACRO) if name_flag(m) in command), None)
+    macros = (TORCH_MACRO, TVM_FFI_MACRO, EXTENSION_MACRO)
+    return next((macro for macro in macros if name_flag(macro) in command), None)
 
 
 def needs_real_name(

@@ -8,15 +8,17 @@ from kernel_kiln.backends.discover import Toolchain
 from kernel_kiln.cxx.flags import response_files
 from kernel_kiln.plan.flags import (
     ambient_flags,
+    c_flags,
     common_flags,
     cxx_flags,
     link_flags,
     with_torchs_standard,
 )
 from kernel_kiln.plan.frameworks import Framework, framework_of
-from kernel_kiln.platforms import BACKEND_TABLE, DEVICE_LANGUAGES
+from kernel_kiln.plan.libraries import Libraries, plan_libraries
+from kernel_kiln.plan.sources import is_device_code, notes_on_uncompiled, sections_by_source
 from kernel_kiln.project.files import HEADER_SUFFIXES, check_sources
-from kernel_kiln.project.model import LANGUAGES, NOT_HEADERS, Project, Section
+from kernel_kiln.project.model import C_LANGUAGES, COMPILED_SUFFIXES, NOT_HEADERS, Project, Section
 from kernel_kiln.project.patterns import is_pattern
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import KilnError
@@ -33,7 +35,11 @@ class Unit:
 
     @property
     def is_device_code(self) -> bool:
-        return _is_device_code(self.source)
+        return is_device_code(self.source)
+
+    @property
+    def is_c_or_assembly(self) -> bool:
+        return Path(self.source).suffix in C_LANGUAGES
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Plan:
     framework: Framework
     units: tuple[Unit, ...]
     link_flags: tuple[str, ...]
+    libraries: Libraries
     search_folders: tuple[str, ...]
     # Files that may affect an object although no compiler lists them, as with `.incbin`.
     unreported_inputs: tuple[str, ...]
@@ -73,15 +80,16 @@ def make_plan(
         sections = [_without_unmatched_patterns(project.root, section) for section in sections]
     else:
         check_sources(project, sections)
+        notes += notes_on_uncompiled(project.root, sections)
 
-    owners = _sections_by_source(sections, backend)
+    owners = sections_by_source(project.root, sections, backend)
     if not (owners or only):
         problem = f"build.toml lists no C++ or CUDA source for {backend}"
         fix = "add one, or use [torch-noarch] for a kernel in Python alone"
         raise KilnError(f"{problem}; {fix}", "missing-source")
     archs: dict[str, Sequence[str]] = {}
     for section in sections:
-        if device and any(map(_is_device_code, section.src)):
+        if device and any(map(is_device_code, section.src)):
             archs[section.title], more_notes = device.choose_archs(section)
             notes += more_notes
     all_archs = device.merge_archs(a for each in archs.values() for a in each) if device else ()
@@ -95,7 +103,7 @@ def make_plan(
     archs[from_cmake.title] = all_archs
     # The list is that of CMake's last run. build.toml or the backend may have changed since.
     for source in added:
-        if all_archs or not _is_device_code(source):
+        if all_archs or not is_device_code(source):
             owners.setdefault(source, [from_cmake])
 
     framework = framework_of(project, toolchain, pybind11=pybind11)
@@ -104,7 +112,12 @@ def make_plan(
     for source, sharing in owners.items():
         folders = [*(folder for section in sharing for folder in section.include), "csrc"]
         includes = [f"-I{project.root / f}" for f in dict.fromkeys([*folders, *libraries])]
-        compiler = device if _is_device_code(source) else None
+        compiler = device if is_device_code(source) else None
+        if Path(source).suffix in C_LANGUAGES:
+            flags = c_flags(source, toolchain, settings)
+            flags += [flag for section in sharing for flag in section.c_flags]
+            units.append(Unit(source, (*includes, *common, *flags)))
+            continue
         own: list[str] = []
         for section in sharing:
             own += compiler.section_flags(section) if compiler else section.cxx_flags
@@ -118,10 +131,12 @@ def make_plan(
         units.append(Unit(source, (*includes, *common, *flags), sharing[0] is from_cmake))
 
     every_flag = [flag for unit in units for flag in unit.flags]
+    linked = plan_libraries(project, toolchain, sections, must_exist=not only)
     return Plan(
         framework=framework,
         units=tuple(unit for unit in units if only in (None, unit.source)),
-        link_flags=link_flags(framework, toolchain, settings, every_flag),
+        link_flags=link_flags(framework, toolchain, settings, every_flag, linked.flags),
+        libraries=linked,
         search_folders=tuple(sorted(search_folders)),
         unreported_inputs=_unreported_inputs(sections, [*every_flag, *ambient_flags(settings)]),
         archs=all_archs,
@@ -163,9 +178,6 @@ def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Secti
     notes = [reason.message for reason in left_out]
     if project.sections and not selected:
         notes.append(f"build.toml has no section for {backend}; building the binding alone")
-    for section in selected:
-        for path in (path for path in section.src if path.endswith(".c")):
-            notes.append(f"{section.title}: {path} is not compiled; rename it to .cpp")
     return [project.binding, *selected], notes
 
 
@@ -176,33 +188,13 @@ def wanted_libraries(project: Project, toolchain: Toolchain) -> list[str]:
     return [name for name in names if name not in NOT_HEADERS]
 
 
-def _is_device_code(source: str) -> bool:
-    return Path(source).suffix in DEVICE_LANGUAGES
-
-
-def _sections_by_source(sections: list[Section], backend: str) -> dict[str, list[Section]]:
-    owners: dict[str, list[Section]] = {}
-    for section in sections:
-        for source in dict.fromkeys(section.src):
-            suffix = Path(source).suffix
-            if _is_device_code(source) and suffix not in BACKEND_TABLE[backend].languages:
-                raise KilnError(
-                    f"{section.title} is part of the {backend} build, but {source} is "
-                    f"{LANGUAGES[suffix]}; move it to a {LANGUAGES[suffix]} section",
-                    "config",
-                )
-            if suffix in LANGUAGES:
-                owners.setdefault(source, []).append(section)
-    return owners
-
-
 def _without_unmatched_patterns(root: Path, section: Section) -> Section:
     """Without the other sources, `src/*` may match nothing. It must not pass for a data file."""
-    kept = (p for p in section.src if p.endswith(tuple(LANGUAGES)) or not is_pattern(root, p))
+    kept = (p for p in section.src if p.endswith(COMPILED_SUFFIXES) or not is_pattern(root, p))
     return replace(section, src=tuple(kept))
 
 
 def _unreported_inputs(sections: list[Section], flags: list[str]) -> tuple[str, ...]:
-    known = (*LANGUAGES, *HEADER_SUFFIXES)
+    known = (*COMPILED_SUFFIXES, *HEADER_SUFFIXES)
     listed = {path for section in sections for path in section.src if not path.endswith(known)}
     return tuple(sorted({*listed, *response_files(flags)}))

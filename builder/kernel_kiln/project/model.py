@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_kiln.platforms import DEVICE_LANGUAGES
+from kernel_kiln.project.generators import Generator
 from kernel_kiln.util import Version
 from kernel_kiln.util.versions import Bounds
 
 BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
 # The suffixes of the sources that are compiled, with CMake's name for their language.
 LANGUAGES = {".cpp": "CXX", ".cc": "CXX", ".cxx": "CXX"} | DEVICE_LANGUAGES
+# The C++ compiler takes these too. Each has its name for the flag -x.
+C_LANGUAGES = {".c": "c", ".s": "assembler", ".S": "assembler-with-cpp"}
+COMPILED_SUFFIXES = (*LANGUAGES, *C_LANGUAGES)
 # Headers that kernel-builder has, and Kiln has not. A kernel builds unless it includes one.
 STABLE_ABI_SHIM = "torch-stable-abi-shim"
 # Every other name in `depends` is a header library.
@@ -30,6 +34,10 @@ class Section:
     cuda_flags: tuple[str, ...] = ()
     cuda_capabilities: tuple[str, ...] = ()
     cuda_minver: Version | None = None
+    c_flags: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    library_dirs: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
 
     @property
     def backend(self) -> str:
@@ -45,6 +53,15 @@ class HeaderLibrary:
     package: str | None = None
     git: str | None = None
     commit: str | None = None
+
+
+@dataclass(frozen=True)
+class CMakeLibrary:
+    """A `[cmake-library.<name>]` table."""
+
+    path: str
+    target: str
+    options: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -73,8 +90,16 @@ class Project:
     binding: Section
     sections: tuple[Section, ...]
     header_libraries: Mapping[str, HeaderLibrary]
+    cmake_libraries: Mapping[str, CMakeLibrary]
+    generators: tuple[Generator, ...]
     # A hash of what build.toml says, however it was saved, and whichever Kiln reads it.
     fingerprint: str = field(compare=False)
+    # Once the generators have run, the digests of the files that they read.
+    generated_from: Mapping[str, str | None] | None = None
+
+    def is_generated(self, path: str) -> bool:
+        """For an entry of `src` that matches nothing yet, whether it may come to."""
+        return any(generator.may_write(path) for generator in self.generators)
 
     @property
     def python_name(self) -> str:

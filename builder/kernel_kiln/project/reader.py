@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.project.config_file import ConfigError, first_errors, parse, read_text
-from kernel_kiln.project.model import HeaderLibrary, Project, Section
+from kernel_kiln.project.generators import Generator
+from kernel_kiln.project.model import CMakeLibrary, HeaderLibrary, Project, Section
 from kernel_kiln.project.patterns import expand
 from kernel_kiln.project.schema import FRAMEWORKS, find_errors
 from kernel_kiln.project.source_checks import document_source_errors
@@ -38,6 +39,12 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
     tables = {framework: {**binding, "backend": "binding"}}
     tables |= {f"kernel.{name}": table for name, table in document.get("kernel", {}).items()}
     sections = [_section(root, title, table) for title, table in tables.items()]
+    generators = tuple(_generator(*entry) for entry in document.get("generate", {}).items())
+    # A checkout that has not been built lacks the generated ones.
+    sources = [
+        (each.title, [p for p in each.src if not any(g.may_write(p) for g in generators)])
+        for each in sections
+    ]
     return Project(
         root=root,
         name=general["name"],
@@ -62,7 +69,12 @@ def read_project(root: Path, *, has_sources: bool = True) -> Project:
         binding=sections[0],
         sections=tuple(sections[1:]),
         header_libraries=header_libraries(document),
-        fingerprint=storage.fingerprint([document, [(each.title, each.src) for each in sections]]),
+        cmake_libraries={
+            name: _cmake_library(name, table)
+            for name, table in document.get("cmake-library", {}).items()
+        },
+        generators=generators,
+        fingerprint=storage.fingerprint([document, sources]),
     )
 
 
@@ -72,6 +84,16 @@ def header_libraries(document: dict[str, Any]) -> dict[str, HeaderLibrary]:
         include = tuple(map(os.path.normpath, table.get("include", ["."])))
         libraries[name] = HeaderLibrary(**{**table, "include": include})
     return libraries
+
+
+def _generator(name: str, table: dict[str, Any]) -> Generator:
+    inputs, outputs = (map(os.path.normpath, table.get(key, ())) for key in ("inputs", "outputs"))
+    return Generator(name, tuple(table["command"]), tuple(inputs), tuple(outputs))
+
+
+def _cmake_library(name: str, table: dict[str, Any]) -> CMakeLibrary:
+    path, options = os.path.normpath(table["path"]), tuple(table.get("options", ()))
+    return CMakeLibrary(path, table.get("target", name), options)
 
 
 def _bounds(table: dict[str, Any]) -> Bounds:
@@ -93,4 +115,8 @@ def _section(root: Path, title: str, table: dict[str, Any]) -> Section:
         cuda_flags=tuple(table.get("cuda-flags", ())),
         cuda_capabilities=tuple(table.get("cuda-capabilities", ())),
         cuda_minver=_version(table, "cuda-minver"),
+        c_flags=tuple(table.get("c-flags", ())),
+        libraries=tuple(table.get("libraries", ())),
+        library_dirs=tuple(table.get("library-dirs", ())),
+        link_flags=tuple(table.get("link-flags", ())),
     )

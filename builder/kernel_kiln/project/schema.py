@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kernel_kiln.project import own_keys
 from kernel_kiln.project.config_file import Key, bad_value
 from kernel_kiln.project.editions import older_edition, optional_in_3
 from kernel_kiln.project.limits import MAX_ENTRIES, MAX_NAME, MAX_SOURCES
@@ -56,6 +57,7 @@ _CAPABILITIES = array(
     matching(r"[0-9]{1,2}\.[0-9][af]?(\+PTX)?", 'a capability such as "8.0", "9.0a" or "12.0+PTX"')
 ).about('The GPU architectures to compile for, such as "8.0", "9.0a" or "12.0+PTX".')
 _INNER_FOLDER = matching(r"(?!/)(?!(.*/)?\.\.(/|$))[^\x00\n]+", "a relative folder, without `..`")
+_RELATIVE_FOLDER = matching(r"(?!/)[^\x00\n]+", "a relative folder")
 _RELEASE = matching(r"[A-Za-z0-9][\w.-]*==\d[\w.+]*", 'one release, such as "name==1.2.0"')
 _COMMIT = matching(r"[0-9a-f]{40}", "all 40 digits of a commit, since a tag can move")
 
@@ -66,11 +68,12 @@ _CPP = {
     "include": _TEXTS.about("The folders to search for headers."),
     "cxx-flags": _TEXTS.about("More compiler flags for the C++ files."),
 }
+_BUILT = _CPP | own_keys.SECTION_KEYS
 _RUST = {"src": _SOURCES, "cargo-manifest": _TEXT.about("The path of Cargo.toml.")}
 _LANGUAGES: dict[str, dict[str, Validator]] = {
-    "cpp-cpu": _CPP,
+    "cpp-cpu": _BUILT,
     "cpp-cuda": {
-        **_CPP,
+        **_BUILT,
         "cuda-flags": _TEXTS.about("More nvcc flags for the .cu files."),
         "cuda-capabilities": _CAPABILITIES,
         "cuda-minver": _VERSION.about("An older CUDA toolkit leaves this section out."),
@@ -134,10 +137,10 @@ def _errors(document: dict[str, Any]) -> Iterator[Diagnostic]:
 
 
 def document_validator(edition: int, section: Validator) -> Validator:
-    torch = table({**_CPP, **_PYEXT, **_bounds("Torch"), "stable-abi": _stable_abi(edition)})
+    torch = table({**_BUILT, **_PYEXT, **_bounds("Torch"), "stable-abi": _stable_abi(edition)})
     archs = _TEXTS.about("The GPU architectures to name in the metadata.")
     noarch = table({**_PYEXT, "cuda_capabilities": archs, "rocm_archs": archs})
-    tvm_ffi = table({**_CPP, **_PYEXT}, required=["src"] if edition < 6 else [])
+    tvm_ffi = table({**_BUILT, **_PYEXT}, required=["src"] if edition < 6 else [])
     fields = {
         "general": _general(edition).about("What the kernel is, and what it needs."),
         "torch": torch.about("The binding to Torch, which is built for every backend."),
@@ -145,6 +148,7 @@ def document_validator(edition: int, section: Validator) -> Validator:
         "tvm-ffi": tvm_ffi.about("The binding to tvm-ffi, which is built for every backend."),
         "kernel": named(section).about("Sections: sources that share a backend and flags."),
         "header-library": named(_HEADER_LIBRARY).about("More libraries that `depends` may name."),
+        **own_keys.TABLES,
     }
     if edition >= 6:
         fields["mlx-noarch"] = table(_PYEXT).about("Marks an MLX kernel, which is for Metal alone.")
@@ -234,7 +238,7 @@ def _origin_and_name(value: Any, key: Key) -> Iterator[Diagnostic]:
 _LIBRARY_FOLDERS = array(_INNER_FOLDER, if_empty="list at least one folder, or remove the key")
 _HEADER_LIBRARY = table(
     {
-        "path": _INNER_FOLDER.about("A folder inside the kernel that holds the library."),
+        "path": _RELATIVE_FOLDER.about("The folder that holds the library, from the kernel's."),
         "package": _RELEASE.about('A wheel that holds the library, such as "name==1.2.0".'),
         "git": _CLONE_URL.about("A git repository that holds the library."),
         "commit": _COMMIT.about("The commit of that repository, with all 40 digits."),

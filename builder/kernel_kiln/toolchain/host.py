@@ -51,6 +51,13 @@ def find_host_compiler(probes: Probes, variable: str) -> HostCompiler:
     return HostCompiler(path, **answer, origin=variable if name else "PATH")
 
 
+def library_folders(cxx: HostCompiler) -> list[Path]:
+    """Where it and its linker look for the library that -l names."""
+    report = capture([cxx.path, "-print-search-dirs"], env={**os.environ, "LC_ALL": "C"})
+    listed = "".join(re.findall(r"(?m)^libraries: =?(.*)", report)).split(":")
+    return [Path(folder) for folder in (*listed, "/usr/local/lib") if folder]
+
+
 def _probe(probes: Probes, path: Path, variable: str) -> tuple[dict[str, Any], list[str]]:
     env = {**probes.environment, "LC_ALL": "C"}
     try:

@@ -81,6 +81,8 @@ class BuildState:
         self.stamp = path / "stamp.cpp"
         self.link_arguments = path / "link.rsp"
         self.link_mark = path / "link-started"
+        self.device_link = path / "device-link.o"
+        self.device_linker = path / "device-linker"
         self.start_files = path / "start-files"
         self.last_builds = path / "last-builds"
         # For --focus.
@@ -106,6 +108,9 @@ class BuildState:
 
     def link_depfile(self, backend: str) -> Path:
         return self.path / f"link-{backend}.d"
+
+    def bundled(self, backend: str) -> Path:
+        return self.path / f"bundled-{backend}"
 
     def unwritten_ops(self, backend: str) -> Path:
         return self.path / f"unwritten-{backend}.json"
@@ -137,7 +142,9 @@ class UserCache:
         self.device_code = path / "device-code"
         self.cmake_detections = path / "cmake"
         self.header_libraries = path / "headers"
+        self.generated = path / "generated"
         self.conda_channel = path / "conda-forge.json"
         self.sccache_doubts = path / "sccache-doubts"
         self.test_variables = path / "test-variables"
         self.verify = path / "verify"
+        self.extensions = path / "extensions"

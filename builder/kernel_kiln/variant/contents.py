@@ -15,6 +15,7 @@ from kernel_kiln.project.files import Package
 from kernel_kiln.project.model import Project
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import focus, resources, storage
+from kernel_kiln.variant.linked import Linked
 from kernel_kiln.variant.metadata import BackendInfo, Digest, KilnInfo, Metadata
 from kernel_kiln.variant.provenance import git_source, provenance
 from kernel_kiln.variant.sources import Compiled, python_sources
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from kernel_kiln.variant.archive import Archive
 
 METADATA_FORMAT = 1
-# A path is the library, which only the build itself writes.
+# A path is a library, which only the build itself writes.
 Content: TypeAlias = "bytes | Path | DataFile | Archive"
 
 
@@ -59,16 +60,18 @@ class Draft:
         return f"_{self.project.python_name}_{self.backend}_{storage.fingerprint(inputs)[:16]}"
 
     def finish(
-        self, variant_id: str, library: Path | None = None, compiled: Compiled | None = None
+        self, variant_id: str, linked: Linked | None = None, compiled: Compiled | None = None
     ) -> Variant:
         files: dict[str, bytes | Path | DataFile] = dict(self.package)
         suffix = self.framework.library_suffix if self.framework else ""
         if template := self._ops_template():
             values = {"id": variant_id, "backend": self.backend, "library_suffix": suffix}
             values["focus_log"] = focus.LOG_VARIABLE
-            files["_ops.py"] = Template(template).substitute(values).encode()
-        if library:
-            files[f"{variant_id}{suffix}"] = library
+            text = Template(template).substitute(values)
+            files["_ops.py"] = ((linked.before_loading() if linked else "") + text).encode()
+        if linked:
+            files[f"{variant_id}{suffix}"] = linked.library
+            files |= {path.name: path for path in linked.bundled}
         contents: Mapping[str, Content] = files
         if self._is_zipped:
             from kernel_kiln.variant.archive import zipped

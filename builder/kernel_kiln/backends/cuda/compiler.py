@@ -5,9 +5,11 @@ import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from kernel_kiln.backends.cuda import driver_calls, relocatable
 from kernel_kiln.backends.cuda.architectures import Arch, merged
 from kernel_kiln.backends.cuda.targets import ignores_local_gpus, section_archs
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
+from kernel_kiln.backends.protocol import DeviceLink
 from kernel_kiln.project.model import Project, Section
 from kernel_kiln.settings import Settings
 from kernel_kiln.util import Diagnostic, KilnError, storage
@@ -17,6 +19,7 @@ _PROFILE_FLAGS = {"optimised": [], "debug": ["-G"], "lineinfo": ["-lineinfo", "-
 
 class CudaCompiler:
     is_nvcc = True
+    driver_library = "cuda"
 
     def __init__(self, toolkit: CudaToolkit, gpus: tuple[Arch, ...], settings: Settings) -> None:
         self._toolkit, self._gpus, self._settings = toolkit, gpus, settings
@@ -24,6 +27,7 @@ class CudaCompiler:
         self.host = toolkit.host
         self.include: Sequence[Path] = toolkit.include
         self.libraries: Sequence[Path] = [toolkit.cudart]
+        self.library_folders: Sequence[Path] = toolkit.library_folders
         self.local_archs: Sequence[str] = [str(gpu) for gpu in gpus]
         self.has_target = ignores_local_gpus(settings) or bool(gpus)
         self.jobs = max(1, settings.max_jobs // settings.nvcc_threads)
@@ -70,7 +74,32 @@ class CudaCompiler:
             flags += Arch.parse(arch).gencode_flags()
         if self.version < (12, 8):
             own = [flag for flag in own if "-static-global-template-stub" not in flag]
-        return [*flags, *own]
+        flags += [f"-Xcompiler={flag}" for flag in self._settings.sanitizer_flags]
+        return relocatable.adapted([*flags, *own])
+
+    def needs_device_link(self, imports: Sequence[str]) -> bool:
+        return any(name.startswith(relocatable.REGISTRATION_PREFIX) for name in imports)
+
+    def device_link(
+        self, commands: Iterable[Sequence[str]], archs: Sequence[str], scratch: Path
+    ) -> DeviceLink:
+        # With no such source, the relocatable code came in a static library.
+        targets = relocatable.link_architectures(commands) or [
+            Arch.parse(arch).gencode_flags()[0] for arch in archs
+        ]
+        nvcc = relocatable.nvcc_for_lto(self._toolkit, scratch) if "-dlto" in targets else self.path
+        command = [str(nvcc), f"-ccbin={self.host.path}", "-dlink", "-Xcompiler=-fPIC"]
+        command += ["-allow-unsupported-compiler", "--objdir-as-tempdir", *targets]
+        command += ["--frandom-seed=1"] if self._toolkit.takes_seed else []
+        runtimes = [folder / "libcudadevrt.a" for folder in self.library_folders]
+        runtime = next(filter(Path.is_file, runtimes), None)
+        if runtime is None:
+            return DeviceLink(command, [])
+        return DeviceLink([*command, f"-L{runtime.parent}"], [runtime])
+
+    def driver_definitions(self, imports: Sequence[str]) -> str:
+        headers = filter(None, map(self._toolkit.find_header, driver_calls.HEADERS))
+        return driver_calls.driver_definitions(imports, headers)
 
     def _reproducibility_flags(self, source: str) -> list[str]:
         """Without these, nvcc's symbols hold its process id and a hash of the source's folder."""

@@ -44,6 +44,7 @@ class CudaToolkit:
     cicc: Path | None = None
     # The Torch whose wheels complete it.
     torch: Torch | None = None
+    library_folders: tuple[Path, ...] = ()
 
     def __str__(self) -> str:
         return str(Nvcc(self.nvcc, self.origin))
@@ -111,6 +112,12 @@ def find_toolkit(probes: Probes, torch: Torch | None, host: HostCompiler) -> Cud
         ptxas=Path(answer["ptxas"]),
         cicc=Path(answer["cicc"]),
         torch=torch,
+        # The linker knows the system's folder, and the stand-ins in `stubs` cannot run.
+        library_folders=tuple(
+            folder
+            for folder in dict.fromkeys(libraries)
+            if folder.name != "stubs" and folder.parent != Path("/usr/lib")
+        ),
     )
 
 

@@ -58,13 +58,13 @@ def read_additions(root: Path, folder: Path, backend: str, listed: list[str]) ->
     if "Ninja" not in index["cmake"]["generator"]["name"]:
         _require_nothing_to_run(objects, library)
     added_text = "\n".join(_added_lines(root, scripts))
-    compiled = _compiled_sources(objects, backend)
     known = {os.path.normpath(root / source) for source in listed}
+    added = [s for s in objects["sources"] if os.path.normpath(root / s["path"]) not in known]
     return Additions(
         scripts=sorted({*scripts, *_local_archives(folder)}),
         is_extended=bool(added_text),
         is_volatile=bool(_READS_SURROUNDINGS.search(added_text)),
-        sources=[path for path in compiled if os.path.normpath(root / path) not in known],
+        sources=_compiled_sources(objects, added),
     )
 
 
@@ -93,9 +93,9 @@ def _added_lines(root: Path, scripts: Iterable[str]) -> Iterable[str]:
             yield from (line for line in lines if line not in kilns and not line.startswith("#"))
 
 
-def _compiled_sources(objects: Any, backend: str) -> list[str]:
+def _compiled_sources(objects: Any, added: list[Any]) -> list[str]:
     compiled = []
-    for source in objects["sources"]:
+    for source in added:
         path, is_compiled = source["path"], "compileGroupIndex" in source
         if Path(path).name.startswith("cmake_pch."):
             raise KilnError(
@@ -106,13 +106,13 @@ def _compiled_sources(objects: Any, backend: str) -> list[str]:
         if is_compiled and Path(path).suffix in LANGUAGES:
             compiled.append(path)
         elif path.endswith(".cu"):
-            problem = f"CMakeLists.txt adds {path}, and this {backend} build does not use nvcc"
+            problem = f"CMakeLists.txt adds {path}, and this build does not use nvcc"
             fix = "add it only `if(KILN_NVCC)`, and list at least one .cu file in build.toml"
             raise KilnError(f"{problem}; {fix}", "cmake-addition")
         elif is_compiled or path.endswith(_CODE_SUFFIXES):
             raise KilnError(
                 f"CMakeLists.txt adds {path} to {objects['name']}, which takes only "
-                f"{', '.join(LANGUAGES)}; enable its language, and add it to {LIBRARY_TARGET}",
+                f"{', '.join(LANGUAGES)}; list it in build.toml, or add it to {LIBRARY_TARGET}",
                 "cmake-addition",
             )
     return compiled

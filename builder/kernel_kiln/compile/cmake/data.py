@@ -30,6 +30,13 @@ def plan_data(plan: Plan, toolchain: Toolchain, settings: Settings) -> str:
         "UNITS": [str(index) for index in first_order(plan)],
         "ADDED_UNITS": [str(index) for index, unit in enumerate(plan.units) if unit.is_added],
     }
+    if c_units := [str(index) for index, unit in enumerate(plan.units) if unit.is_c_or_assembly]:
+        data["C_UNITS"] = c_units
+    for index, subproject in enumerate(plan.libraries.subprojects):
+        check_path(subproject.path)
+        data["SUBPROJECTS"] = [*data.get("SUBPROJECTS", ()), str(index)]
+        data[f"SUBPROJECT_{index}"] = [subproject.path, subproject.target]
+        data[f"OPTIONS_{index}"] = _flags(subproject.options)
     if ambient_folders(settings):
         data["FIRST_FOLDERS"] = list(map(str, system_folders(plan.framework, toolchain)))
     if toolchain.device and plan.archs:

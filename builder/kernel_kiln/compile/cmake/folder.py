@@ -94,6 +94,7 @@ class CMakeFolder:
         done = storage.load(self.state.configured) or {}
         self.scripts = self.digests.of_all(done.get("scripts", ()), self.root)
         cached = self._fixed_by_cache(toolchain, settings)
+        cached += [[each.path, *each.options] for each in plan.libraries.subprojects]
         wanted = {"cached": cached, "plan": storage.fingerprint(data), "scripts": self.scripts}
         is_generated = any((self.path / name).is_file() for name in ("build.ninja", "Makefile"))
         self.is_extended = done.pop("is_extended", False)
@@ -148,6 +149,7 @@ class CMakeFolder:
             self._started_by_cmake
             or (self.path / "CMakeCache.txt").exists()
             or settings.cmake_args
+            or plan.libraries.subprojects
             or "CMAKE_TOOLCHAIN_FILE" in settings.variables
             or self.digests.of(self.root / template.name) != self.digests.of(template)
         ):

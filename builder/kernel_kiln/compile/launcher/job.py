@@ -92,6 +92,16 @@ class Job:
         return self.records.compiler_of(self.source)["is_nvcc"]
 
     @property
+    def is_cxx(self) -> bool:
+        """Or CUDA, rather than C or assembly."""
+        return not self.source.endswith((".c", ".s", ".S"))
+
+    @property
+    def is_preprocessed(self) -> bool:
+        """If not, the compiler lists no inputs."""
+        return not self.source.endswith(".s")
+
+    @property
     def depfile(self) -> Path:
         return self.file(UnitFile.DEPFILE)
 
@@ -124,8 +134,8 @@ class Job:
 
     def read_inputs(self, more: tuple[str, ...] = ()) -> Inputs:
         """After a compile, what it depended on."""
-        listed = [self.source, *read_depfile(self.depfile), *more]
-        return find_inputs(self.records, self.command, listed)
+        reported = read_depfile(self.depfile) if self.is_preprocessed else []
+        return find_inputs(self.records, self.command, [self.source, *reported, *more])
 
     def has_changed_text(self) -> bool:
         return self.records.edited_since(list(self.text.files), self.mark)

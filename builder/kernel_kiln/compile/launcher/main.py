@@ -20,7 +20,7 @@ _TORCH_MARKERS = ("/c10/macros/Macros.h", "/torch/version.h", "/torch/headeronly
 def launch(folder: Path, arguments: list[str]) -> int:
     """Carry out one compile command of CMake's."""
     records = Records.of_folder(folder)
-    source, command, outputs = split_command(arguments, records.context["root"])
+    source, command, outputs = split_command(arguments, records.context)
     records.queue_mark(source).unlink(missing_ok=True)
     status = _bring_up_to_date(records, source, command, folder / outputs["-o"])
     # Kiln tracks the headers itself, so the build tool gets an empty list.

@@ -26,8 +26,9 @@ STAGES = (Stage(trim.applies, trim.run), Stage(cache.applies, cache.run), *BELOW
 
 
 def compile_source(job: Job) -> Result:
-    request = Request(job.command, may_precompile=not trim.has_umbrella_header(job))
-    return run_stages(job, STAGES, request)
+    request = Request(job.command, may_precompile=job.is_cxx and not trim.has_umbrella_header(job))
+    # A cache would not see the files that assembly embeds.
+    return run_stages(job, () if job.source.endswith((".s", ".S")) else STAGES, request)
 
 
 def run_stages(job: Job, stages: Sequence[Stage], request: Request) -> Result:

@@ -10,7 +10,7 @@ from kernel_kiln.compile import caches
 from kernel_kiln.compile.inputs import find_inputs
 from kernel_kiln.compile.launcher.job import compiler_environment
 from kernel_kiln.compile.launcher.precompiled_header import Order
-from kernel_kiln.compile.launcher.slots import try_lock
+from kernel_kiln.compile.launcher.slots import try_lock, turn_in_pool
 from kernel_kiln.compile.records import Records
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import read_depfile
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.05
 def fill_orders(folder: Path, cache_size: int) -> None:
     """The cache may be full, or the folder removed meanwhile. That costs only time."""
     state = BuildState(folder)
-    with suppress(OSError, KilnError), state.preparing.open("w") as lock:
+    with suppress(OSError, KilnError), turn_in_pool(), state.preparing.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         while paths := state.unit_files(UnitFile.ORDER):
             # The source that was saved last is the likeliest to be saved again.
