@@ -250,7 +250,7 @@ def _build_arch(
         objects = Objects(project, folder, plan, toolchain, settings)
         linker = Linker(objects)
         variant_id, records, units = linker.build(draft.id_for)
-        compiled = compiled_sources(objects, records, units)
+        compiled = compiled_sources(objects, records, units, linker.own_inputs())
         linked = Linked(linker.path, linker.bundle.copies(), toolchain.device)
         variant = draft.finish(variant_id, linked, compiled)
         changed = _install(draft, variant, folder.digests, toolchain.torch)

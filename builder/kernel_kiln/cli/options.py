@@ -9,6 +9,11 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--watch", action="store_true", help="run again whenever a file is saved")
 
 
+def add_sanitize(parser: argparse.ArgumentParser) -> None:
+    effect = "build host code with these sanitizers: address, undefined, or both with a comma"
+    parser.add_argument("--sanitize", metavar="NAMES", help=effect)
+
+
 def add_focus(parser: argparse.ArgumentParser) -> None:
     effect = "compile only the GPU kernels that this run uses, apart from build/"
     parser.add_argument("--focus", action="store_true", help=effect)

@@ -43,7 +43,7 @@ GROUPS = {
         Command("compile", "build the kernel for the installed Torch, into build/",
                 "compile.compile_kernel", ["compile.add_compile_options"]),
         Command("test", "compile, then run pytest with the arguments after --",
-                "test.test", [options.add_watch, options.add_focus]),
+                "test.test", [options.add_watch, options.add_focus, options.add_sanitize]),
         Command("check", "find ops that are declared but not defined",
                 "check.check", ["check.add_check_options"]),
         Command("doctor", "check this machine's compilers, Torch and GPUs",

@@ -79,7 +79,7 @@ def make_plan(
     if only:
         sections = [_without_unmatched_patterns(project.root, section) for section in sections]
     else:
-        check_sources(project, sections)
+        check_sources(project, sections, are_generated=True)
         notes += notes_on_uncompiled(project.root, sections)
 
     owners = sections_by_source(project.root, sections, backend)

@@ -22,8 +22,16 @@ HEADER_SUFFIXES = (
 )
 
 
-def check_sources(project: Project, sections: Iterable[Section]) -> None:
-    lists = {tuple(section.title.split(".", 1)): section.src for section in sections}
+def check_sources(
+    project: Project, sections: Iterable[Section], *, are_generated: bool = False
+) -> None:
+    """Until the `[generate]` commands have run, their outputs may be absent."""
+    lists = {
+        tuple(s.title.split(".", 1)): [
+            p for p in s.src if are_generated or not project.is_generated(p)
+        ]
+        for s in sections
+    }
     by_section = (source_errors(project.root, key, src) for key, src in lists.items())
     if errors := first_errors(chain.from_iterable(by_section)):
         path = project.root / "build.toml"

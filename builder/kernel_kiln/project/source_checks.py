@@ -35,6 +35,9 @@ def source_errors(root: Path, section: Key, src: Iterable[Any]) -> Iterator[Diag
 
 def document_source_errors(root: Path, document: dict[str, Any]) -> Iterator[Diagnostic]:
     """The same for a document that may be invalid, in the sections that Kiln compiles."""
+    if "generate" in document:
+        # Only a valid document can tell which of them a command has yet to write.
+        return
     tables: dict[Key, Any] = {(name,): document.get(name) for name in ("torch", "tvm-ffi")}
     for name, table in as_table(document.get("kernel")).items():
         kind = as_table(table).get("language", as_table(table).get("backend"))

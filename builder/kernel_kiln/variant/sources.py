@@ -35,21 +35,38 @@ class Sources(TypedDict):
     config: str
     package: dict[str, str]
     compiled: NotRequired[Compiled]
+    # These stand for the generated files, which a checkout that was not built may lack.
+    generator_inputs: NotRequired[dict[str, str]]
 
 
 def python_sources(project: Project, package: Package) -> Sources:
-    return Sources(
+    folder = project.package.relative_to(project.root)
+    written = [path for path in sorted(package) if not project.is_generated(f"{folder}/{path}")]
+    sources = Sources(
         config=project.fingerprint[:_DIGITS],
-        package={path: sha256_of(package[path])[:_DIGITS] for path in sorted(package)},
+        package={path: sha256_of(package[path])[:_DIGITS] for path in written},
     )
+    if project.generators:
+        paths = [path for each in project.generators for path in each.input_files(project.root)]
+        read = project.generated_from or Digests(None).of_all(paths, project.root)
+        sources["generator_inputs"] = {
+            path: (read[path] or "")[:_DIGITS]
+            for path in sorted(read)
+            if not project.is_generated(path)
+        }
+    return sources
 
 
-def compiled_sources(objects: Objects, records: Records, units: list[Record]) -> Compiled:
+def compiled_sources(
+    objects: Objects, records: Records, units: list[Record], linked: Mapping[str, str | None]
+) -> Compiled:
+    project = objects.project
     folder, plan, release = objects.folder, objects.plan, objects.settings.release
     root = folder.root
     searched = [path for path in plan.search_folders if not path.startswith("/")]
     read = {path: records.input_digest(path) for path in plan.unreported_inputs} | folder.scripts
     read.update(objects.added.sources() if objects.added else {})
+    read.update(linked)
     for unit in units:
         read.update(unit["inputs"])
     beside = [f"{os.path.normpath(root / path)}/" for path in searched if path.startswith("..")]
@@ -65,7 +82,7 @@ def compiled_sources(objects: Objects, records: Records, units: list[Record]) ->
         name = os.path.relpath(path, root) if is_relative else path
         # Hidden folders hold environments and caches, which each checkout places as it likes.
         is_hidden = name.startswith(".") and not name.startswith("../")
-        is_generated = f"{root}/{name}".startswith(f"{folder.path}/")
+        is_generated = f"{root}/{name}".startswith(f"{folder.path}/") or project.is_generated(name)
         if (digest := read[path]) and not (is_generated or (release and is_hidden)):
             files[name] = digest[:_DIGITS]
     files.pop(_CMAKE_LISTS, None)
@@ -75,7 +92,7 @@ def compiled_sources(objects: Objects, records: Records, units: list[Record]) ->
         files=dict(sorted(files.items())),
         cmake=_cmake_additions(root),
         searched=searched,
-        headers=_header_names(records.context["headers"], _outermost(folders)),
+        headers=_header_names(project, records.context["headers"], _outermost(folders)),
     )
 
 
@@ -86,6 +103,7 @@ def changes(project: Project, then: Sources) -> Iterator[str]:
         yield "build.toml changed (or what its patterns match)"
     package = project.package.relative_to(project.root)
     yield from (f"{package}/{text}" for text in differences(then["package"], now["package"]))
+    yield from differences(then.get("generator_inputs", {}), now.get("generator_inputs", {}))
     if not (compiled := then.get("compiled")):
         return
     root, digests = project.root, Digests(None)
@@ -93,7 +111,7 @@ def changes(project: Project, then: Sources) -> Iterator[str]:
     yield from differences(compiled["files"], files)
     if _cmake_additions(root) != compiled["cmake"]:
         yield f"{_CMAKE_LISTS} changed"
-    headers = _header_names(list_headers(root, compiled["searched"]), compiled["headers"])
+    headers = _header_names(project, list_headers(root, compiled["searched"]), compiled["headers"])
     for folder, names in headers.items():
         if names != compiled["headers"][folder]:
             yield f"a header came or went in {folder}/"
@@ -127,7 +145,9 @@ def _outermost(folders: set[str]) -> list[str]:
     return kept
 
 
-def _header_names(headers: list[str], folders: Iterable[str]) -> dict[str, str]:
+def _header_names(project: Project, headers: list[str], folders: Iterable[str]) -> dict[str, str]:
+    headers = [path for path in headers if not project.is_generated(path)]
+
     def within(folder: str) -> list[str]:
         if folder == ".":
             return [path for path in headers if not path.startswith(("/", "../", *_UNUSED))]

@@ -8,6 +8,8 @@ from kernel_kiln.audit.quick import package_warnings
 from kernel_kiln.check.linked import has_parser
 from kernel_kiln.check.wording import listing
 from kernel_kiln.cli.answer import Answer, add_json_option, answering
+from kernel_kiln.generate import generate_sources
+from kernel_kiln.project.build_lock import locked
 from kernel_kiln.project.built_backends import COMPILED_BACKENDS, split_backends
 from kernel_kiln.project.files import check_sources, read_python
 from kernel_kiln.project.model import Project
@@ -33,6 +35,9 @@ def check(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace, answer: Answer) -> None:
     project = read_project(arguments.dir)
+    if project.generators:
+        with locked(project.root):
+            project = generate_sources(project)
     if arguments.backend not in (None, *project.backends):
         raise KilnError(f"build.toml lists only {', '.join(project.backends)}; choose one", "usage")
     wanted = [arguments.backend] if arguments.backend else project.backends

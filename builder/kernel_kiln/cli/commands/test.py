@@ -21,6 +21,7 @@ from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.testing import ABORT_EXPLAINED, ACTIVITY_VARIABLE, ALLOW_HUB, PLUGIN
+from kernel_kiln.testing.sanitizers import sanitizing
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.util import Diagnostic, KilnError, process, say, show
 from kernel_kiln.variant.local_kernels import join_overrides, key_of
@@ -39,7 +40,8 @@ def test(arguments: argparse.Namespace) -> int:
     if arguments.dir.is_file():
         fix = f"to test one file, put -- before {arguments.dir}"
         raise KilnError(f"DIR is a kernel's folder; {fix}", "usage")
-    root, settings = read_project(arguments.dir).root, read_settings(os.environ)
+    flags = {"KILN_SANITIZE": arguments.sanitize} if arguments.sanitize else {}
+    root, settings = read_project(arguments.dir).root, read_settings(os.environ, flags)
     if importlib.util.find_spec("pytest") is None:
         install = pip_install("pytest", "kernels")
         raise KilnError(f"pytest is not installed; run `{install}`", "missing-package")
@@ -60,23 +62,26 @@ def _round(
     env = {**os.environ, "LOCAL_KERNELS": join_overrides(own_overrides(project))}
     _build_dependencies(project, settings, pytest_arguments, steps)
     if not (is_focused and can_focus(project, settings)):
-        steps.build(partial(_build_whole, root, settings))
-        return _status_of(_run_pytest(root, pytest_arguments, env, steps))
+        variants = steps.build(partial(_build_whole, root, settings))
+        with sanitizing(variants, env) as env:
+            return _status_of(_run_pytest(root, pytest_arguments, env, steps))
     with focusing(project, settings, pytest_arguments) as focus:
         overrides = own_overrides(project) | {key_of(project): focus.variants}
         env |= {"LOCAL_KERNELS": join_overrides(overrides), **focus.variables}
         while True:
             steps.build(focus.build)
-            outcome = _run_pytest(root, pytest_arguments, env, steps)
+            with sanitizing(list(focus.variants.iterdir()), env) as sanitized:
+                outcome = _run_pytest(root, pytest_arguments, sanitized, steps)
             if not focus.learn():
                 say(focus.summary())
                 return _status_of(outcome)
 
 
-def _build_whole(root: Path, settings: Settings) -> None:
+def _build_whole(root: Path, settings: Settings) -> list[Path]:
     started = time.time()
-    build_kernel(root, settings)
+    variants = build_kernel(root, settings)
     suggest_focus(root / settings.build_folder, started)
+    return variants
 
 
 def _build_dependencies(
