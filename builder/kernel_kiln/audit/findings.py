@@ -7,7 +7,7 @@ from kernel_kiln.util import Diagnostic, KilnError, Version, plural, say
 
 # What these audits find will fail for some user, even if it is no error. It is shown as a warning.
 # The other audits' lesser findings may be harmless, and are shown as plain notes.
-_WARNING_AUDITS = ("archive", "imports")
+_WARNING_AUDITS = ("archive", "imports", "layers")
 
 
 class Policy(NamedTuple):
@@ -24,6 +24,8 @@ class Policy(NamedTuple):
     source_ops: frozenset[str] | None = None
     # Whether an op that this backend lacks is an error.
     strict: bool = False
+    # Whether a layer that `kernelize` would refuse is an error.
+    requires_layers: bool = False
     # The project's folder, whose siblings may be its dependencies.
     root: Path | None = None
 

@@ -16,7 +16,15 @@ from kernel_kiln.variant.metadata import Metadata, read_metadata
 # These depend on the toolchain alone, and only a pinned one is sure to pass them.
 _TOOLCHAIN_AUDITS = ("manylinux", "paths")
 # These say whether a variant works on this machine. The others are about portability.
-_BEHAVIOUR_AUDITS = ("archive", "dependencies", "dispatcher", "imports", "load", "op-names")
+_BEHAVIOUR_AUDITS = (
+    "archive",
+    "dependencies",
+    "dispatcher",
+    "imports",
+    "layers",
+    "load",
+    "op-names",
+)
 
 
 def audit(variants: list[Path], policy: Policy) -> AuditResults:
@@ -37,7 +45,8 @@ def require_passing_here(variant: Path, project: Project, *, strict: bool) -> No
 def require_working(variants: list[Path], project: Project, *, strict: bool) -> list[str]:
     """Enforce what matters on this machine. Return the names of the variants that were loaded."""
     kept, loaded = {}, []
-    for name, findings in audit(variants, _policy_for(project, strict)).by_variant.items():
+    policy = _policy_for(project, strict)._replace(requires_layers=True)
+    for name, findings in audit(variants, policy).by_variant.items():
         kept[name] = [finding for finding in findings if finding.code in _BEHAVIOUR_AUDITS]
         if all(finding.code != "load" for finding in findings):
             loaded.append(name)
