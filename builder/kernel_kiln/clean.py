@@ -6,8 +6,9 @@ from pathlib import Path
 from kernel_kiln.compile.caches import shared_entries_of
 from kernel_kiln.compile.cmake.ownership import foreign_entries, is_our_link, is_ours
 from kernel_kiln.compile.preparation import stop_preparing
+from kernel_kiln.jit.cache import Cache
 from kernel_kiln.project.build_lock import locked
-from kernel_kiln.util import STATE_FOLDER, BuildState, KilnError, some_of, warn
+from kernel_kiln.util import STATE_FOLDER, BuildState, KilnError, UserCache, some_of, warn
 from kernel_kiln.util.storage import discard
 from kernel_kiln.variant.install import STAGING, remove_variant
 from kernel_kiln.variant.ownership import foreign_files, is_development_build
@@ -17,7 +18,8 @@ def clean(root: Path, *, force: bool = False) -> list[Path]:
     """Return what was removed. Releases in `build/` stay: they may be the only copies."""
     if not (root / "build.toml").is_file():
         problem = f"there is no build.toml in {root.resolve()}"
-        raise KilnError(f"{problem}; name a kernel's folder", "no-project")
+        fix = "name a kernel's folder, or pass --extensions for what `load_inline` keeps"
+        raise KilnError(f"{problem}; {fix}", "no-project")
 
     def may_remove(path: Path, foreign: list[str]) -> bool:
         links = [each for each in (path, path.parent) if each != root and each.is_symlink()]
@@ -47,6 +49,16 @@ def clean(root: Path, *, force: bool = False) -> list[Path]:
             link.unlink()
             removed.append(link)
     return sorted(removed)
+
+
+def clean_extensions() -> list[Path]:
+    """Remove what `load` and `load_inline` keep in the user's cache, and return it."""
+    cache = Cache(UserCache().extensions)
+    shared = {path for state in cache.states() for path in shared_entries_of(state)}
+    removed = cache.clear()
+    for entry in shared:
+        discard(entry)
+    return sorted([*removed, *shared])
 
 
 def _remove_shared_entries(folder: Path) -> list[Path]:

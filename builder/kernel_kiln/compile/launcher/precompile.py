@@ -13,6 +13,7 @@ from kernel_kiln.compile.launcher.precompiled_header import PrecompiledHeader
 from kernel_kiln.compile.launcher.shared_header import SharedHeader
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
 from kernel_kiln.cxx.depfiles import write_depfile
+from kernel_kiln.plan.ops_name import EXTENSION_MACRO, TORCH_MACRO, deferred_macro
 
 # The source includes its headers again, which only their guards make harmless.
 _HEADER_ERROR = re.compile(r"PCH|\.gch|preamble\.h: No such|redefinition|multiple definition")
@@ -20,6 +21,11 @@ _HEADER_ERROR = re.compile(r"PCH|\.gch|preamble\.h: No such|redefinition|multipl
 
 def is_allowed(job: Job, request: Request) -> bool:
     return job.records.context["precompile"] and request.may_precompile
+
+
+def is_for_extension(command: list[str]) -> bool:
+    """Whether it is of `load` or `load_inline`, whose next source is seldom an edit of this one."""
+    return deferred_macro(command) == EXTENSION_MACRO
 
 
 def applies(job: Job, request: Request) -> bool:
@@ -30,14 +36,21 @@ def applies(job: Job, request: Request) -> bool:
 def run(job: Job, request: Request, below: Below) -> Result:
     command, preamble = request.command, job.text.preamble()
     flags = [*command[: command.index("-c")], *recording_flags(job)]
+    if is_extension := is_for_extension(command):
+        # gcc itself would pass over a precompiled header that has used the macro.
+        flags = [flag for flag in flags if not flag.startswith(f"-D{TORCH_MACRO}=")]
     shared_preamble = preamble if request.shared_preamble is None else request.shared_preamble
     own = PrecompiledHeader(job, flags, preamble, {}, job.records.state.precompiled)
     shared = SharedHeader(job, flags, shared_preamble)
 
     has_shared = shared.is_usable()
-    best: PrecompiledHeader = own
-    if shared.serves_for(preamble) and (has_shared or shared.can_be_made()):
-        best = shared
+    if is_extension:
+        # First the header that serves any source, and then the one that serves this kind best.
+        wants_shared = shared.is_worthwhile and (shared_preamble == preamble or not has_shared)
+        wants_shared = wants_shared and not own.is_current()
+    else:
+        wants_shared = shared.serves_for(preamble)
+    best = shared if wants_shared and (has_shared or shared.can_be_made()) else own
     header = own if best is own and own.is_current() else shared if has_shared else None
     result = _compile_using(header, job, request, below) if header else None
     if result is None:

@@ -51,6 +51,10 @@ class PrecompiledHeader:
         self.inputs: list[str] = []
         self.unread: list[str] = []
 
+    @property
+    def is_worthwhile(self) -> bool:
+        return bool(_TORCH_HEADER.search(self.preamble))
+
     def has_failed(self) -> bool:
         # Unlike Path's, it takes a folder that cannot be entered for one that is not there.
         return os.path.exists(self._files.failed)  # noqa: PTH110
@@ -91,7 +95,7 @@ class PrecompiledHeader:
         if self.has_failed():
             return ["no precompiled header: gcc could not make one"]
         has_room = len(state.unit_files(UnitFile.ORDER)) < _MOST_UNEDITED
-        if (job.is_edit or self.is_shared or has_room) and _TORCH_HEADER.search(self.preamble):
+        if (job.is_edit or self.is_shared or has_room) and self.is_worthwhile:
             order = Order(
                 source=job.source,
                 is_edit=job.is_edit,

@@ -8,14 +8,19 @@ from kernel_kiln.cxx.includes import Include, IncludePath, SourceText, includes_
 # It tells pybind11 how to convert tensors and Torch's other types.
 CASTERS = "torch/csrc/utils/pybind.h"
 _USES_PYBIND11 = re.compile(r"\bpybind11\b|\bpy\s*::|\bnamespace\s+py\b|=\s*py\s*;|\bPYBIND11_")
+# It turns Torch's errors and warnings into Python's.
+EXCEPTIONS = "torch/csrc/Exceptions.h"
+_USES_EXCEPTIONS = re.compile(r"\bwrap_pybind_function")
 _CONVERTS = re.compile(r"struct \w* ?type_caster<|polymorphic_type_hook|PYBIND11_(DECLARE|MAKE)_")
 
 
-def python_header(text: SourceText) -> str:
+def python_headers(text: SourceText) -> list[str]:
     """Python.h stays in any case, since it brings the overloads of the C library's functions."""
+    if _USES_EXCEPTIONS.search(text.code):
+        return [CASTERS, EXCEPTIONS]
     is_included = any(name.startswith("pybind11/") for name in text.foreign)
     is_binding = is_included or _USES_PYBIND11.search(text.code)
-    return CASTERS if is_binding else "torch/csrc/python_headers.h"
+    return [CASTERS if is_binding else "torch/csrc/python_headers.h"]
 
 
 def lost_conversion(include: Path, api: Path) -> str | None:

@@ -48,8 +48,16 @@ TORCH_NAMES = re.compile(
     r"|Generator|IValue|List|Dict|PackedTensorAccessor(32|64)|(Restrict|Default)PtrTraits"
     r"|optional|nullopt|dtype|device|device_of|layout|requires_grad|elementSize|indexing"
     r"|Library|CppFunction|schema|dispatch|cuda|NoGradGuard|AutoGradMode|InferenceMode"
-    r"|manual_seed|[gs]et_num_threads|k[A-Z]\w*"
+    r"|manual_seed|[gs]et_num_threads|k[A-Z]\w*|wrap_pybind_function(_no_gil)?"
 )
+# An extension gets all of these, or of the factories none, so that most have the same headers and
+# share a precompiled one. Code that calls C's function or its own is taken to call such an op.
+USUAL_FACTORIES = {
+    f"{name}{like}" for name in ("empty", "zeros", "ones", "full") for like in ("", "_like")
+}
+USUAL_OPS = {"abs", "ceil", "exp", "floor", "log", "max", "min", "pow", "rsqrt", "sqrt", "tanh"}
+# Most of what the factories bring, where variable.h includes node.h.
+UNDER_AUTOGRAD = ("ATen/core/ivalue.h", "ATen/core/jit_type.h")
 # What an op's header includes although its functions do not need it.
 HEAVY_IN_OPS = r"ATen/(?:Context|DeviceGuard|TensorUtils|TracerMode)\.h"
 # These include ATen/Context.h and use nothing of it.

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from kernel_kiln.compile.launcher.trim import binding, parts
-from kernel_kiln.cxx.includes import SourceText, includes_in
+from kernel_kiln.cxx.includes import SourceText
 
 _API = "torch/csrc/api/include/torch"
 _FACTORIES = "torch/csrc/autograd/generated/variable_factories.h"
@@ -33,7 +33,7 @@ class UntrimmableError(Exception):
 class Shims:
     """The text of each stand-in header, by its name."""
 
-    def __init__(self, text: SourceText, include: Path) -> None:
+    def __init__(self, text: SourceText, include: Path, *, is_extension: bool = False) -> None:
         self.files: dict[str, str] = {}
         # The installed headers that the text was cut from.
         self.cut_from = [str(include / "ATen/ATen.h"), str(include / _API / "all.h")]
@@ -45,6 +45,9 @@ class Shims:
         self._functions = self._installed("ATen/Functions.h")
         self._known_ops = set(re.findall(r"#include <ATen/ops/(\w+)\.h>", self._functions))
         self._in_torch = set(re.findall(r"\btorch\s*::\s*(\w*)", self._code))
+        self._is_extension = is_extension
+        if is_extension and self._in_torch & parts.USUAL_FACTORIES:
+            self._in_torch |= parts.USUAL_FACTORIES
         self._cut_aten()
         self._cut_torch()
         self._cut_python(text)
@@ -60,6 +63,8 @@ class Shims:
         # Any call that is not a method's could be an op's, by argument-dependent lookup.
         called = set(re.findall(rf"{_NAME_BUT_NO_MEMBER}\s*[(<]", self._code))
         called |= self._in_torch | set(re.findall(r"\b(?:at|native)\s*::\s*(\w+)", self._code))
+        if self._is_extension:
+            called |= parts.USUAL_OPS
         # There, any name can clash with an op's.
         if re.search(r"\bnamespace\s+(::\s*)?at\b", self._code):
             called |= set(re.findall(r"(?<![\w.])[A-Za-z_]\w*", self._code))
@@ -135,20 +140,21 @@ class Shims:
         in_torch_h = "torch/torch.h" in text.foreign and "_INCLUDE_EXTENSION_H" in self._code
         if not (in_torch_h or any(header in text.foreign for header in parts.PYTHON_UMBRELLAS)):
             return
-        python = binding.python_header(text)
-        self._installed(python)
-        if python == binding.CASTERS and (
+        self._python = python = binding.python_headers(text)
+        for header in python:
+            self._installed(header)
+        if binding.CASTERS in python and (
             lost := binding.lost_conversion(self._include, self._include / _API / "..")
         ):
             raise UntrimmableError(f"its binding may need {lost}")
-        self.files["torch/python.h"] = _header(python, "torch/types.h")
-        self.files["torch/extension.h"] = _header(python, "torch/all.h")
+        self.files["torch/python.h"] = _header(*python, "torch/types.h")
+        self.files["torch/extension.h"] = _header(*python, "torch/all.h")
 
     def first_headers(self, umbrella: str) -> list[str]:
         """The installed headers that it starts with, whichever ops the source uses."""
-        is_python = umbrella in parts.PYTHON_UMBRELLAS
-        python = [includes_in(self.files[umbrella])[0].name] if is_python else []
-        return [*python, *parts.ALWAYS]
+        python = self._python if umbrella in parts.PYTHON_UMBRELLAS else []
+        has_autograd = self._is_extension and "autograd/node.h" in self.files.get(_VARIABLE, "")
+        return [*python, *parts.ALWAYS, *(parts.UNDER_AUTOGRAD if has_autograd else ())]
 
     def _ops_of(self, function: str) -> set[str]:
         """The ops whose headers could declare it."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
+from kernel_kiln.compile.launcher.precompile import is_for_extension
 from kernel_kiln.compile.launcher.trim import blame
 from kernel_kiln.compile.launcher.trim.parts import UMBRELLAS
 from kernel_kiln.compile.launcher.trim.same_meaning import find_difference, find_unseen_header
@@ -34,13 +35,18 @@ def applies(job: Job, _: Request) -> bool:
 
 def run(job: Job, request: Request, below: Below) -> Result:
     key = [job.records.context["key"], request.command]
+    is_extension = is_for_extension(request.command)
+    # One precompiled header of all Torch is worth its size where every extension can use it.
+    if is_extension and not job.is_nvcc:
+        request = request._replace(may_precompile=True)
     # Why trimming failed, and the source's names that this reason mentions.
     last_failure = storage.Memo[tuple[str, list[str]]](job.file(UnitFile.UNTRIMMABLE), key)
     try:
         # Trimming gets another try once one of those names has left the source.
         if (known := last_failure.recall()) and _words(job.text.code).issuperset(known[1]):
             raise UntrimmableError(known[0])
-        shims = Shims(job.text, Path(job.records.context["torch_include"]))
+        include = Path(job.records.context["torch_include"])
+        shims = Shims(job.text, include, is_extension=is_extension)
     except UntrimmableError as error:
         return below(request).falling_back(f"whole Torch headers: {error}")
 

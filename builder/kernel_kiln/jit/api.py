@@ -1,0 +1,142 @@
+"""The two public functions. Their parameters, in order and in meaning, are those of Torch's."""
+
+import os
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernel_kiln.jit.loaded import get_or_build
+from kernel_kiln.jit.request import CUDA_SUFFIXES, Request, build_variables, output_folder, words
+
+_Path = str | os.PathLike[str]
+_Texts = str | Sequence[str]
+_Flags = Sequence[str] | None
+
+
+def load(
+    name: str,
+    sources: _Path | Sequence[_Path],
+    extra_cflags: _Flags = None,
+    extra_cuda_cflags: _Flags = None,
+    extra_sycl_cflags: _Flags = None,
+    extra_ldflags: _Flags = None,
+    extra_include_paths: Sequence[_Path] | None = None,
+    build_directory: _Path | None = None,
+    verbose: bool = False,
+    with_cuda: bool | None = None,
+    with_sycl: bool | None = None,
+    is_python_module: bool = True,
+    is_standalone: bool = False,
+    keep_intermediates: bool = True,
+) -> Any:
+    """Build an extension from files and load it, as `torch.utils.cpp_extension.load` does.
+
+    Return the module; or the library's path without `is_python_module`; or the program's path
+    with `is_standalone`. A failed build raises RuntimeError, with the compiler's text.
+    """
+    arguments = dict(locals())
+    paths = [os.path.abspath(path) for path in _listed(sources)]  # noqa: PTH100
+    if _is_left_to_torch(with_sycl or any(path.endswith(".sycl") for path in paths)):
+        return _torchs("load")(**arguments)
+    if is_python_module and is_standalone:
+        raise ValueError("`is_python_module` and `is_standalone` are mutually exclusive.")
+    if not paths:
+        raise AssertionError("At least one source is required to build a library")
+    has_cuda = any(path.endswith(CUDA_SUFFIXES) for path in paths)
+    request = _request(arguments, has_cuda)._replace(paths=paths, is_standalone=is_standalone)
+    return get_or_build(request, verbose=verbose)
+
+
+def load_inline(
+    name: str,
+    cpp_sources: _Texts,
+    cuda_sources: _Texts | None = None,
+    sycl_sources: _Texts | None = None,
+    functions: _Texts | Mapping[str, str] | None = None,
+    extra_cflags: _Flags = None,
+    extra_cuda_cflags: _Flags = None,
+    extra_sycl_cflags: _Flags = None,
+    extra_ldflags: _Flags = None,
+    extra_include_paths: Sequence[_Path] | None = None,
+    build_directory: _Path | None = None,
+    verbose: bool = False,
+    with_cuda: bool | None = None,
+    with_sycl: bool | None = None,
+    is_python_module: bool = True,
+    with_pytorch_error_handling: bool = True,
+    keep_intermediates: bool = True,
+    use_pch: bool = False,
+    no_implicit_headers: bool = False,
+) -> Any:
+    """Build an extension from strings and load it, as `torch.utils.cpp_extension.load_inline` does.
+
+    Return the module, or the library's path without `is_python_module`. A failed build raises
+    RuntimeError, with the compiler's text.
+    """
+    arguments = dict(locals())
+    if _is_left_to_torch(bool(with_sycl or sycl_sources)):
+        return _torchs("load_inline")(**arguments)
+    cpp, cuda = _listed(cpp_sources), _listed(cuda_sources or [])
+    if not no_implicit_headers:
+        cpp.insert(0, "#include <torch/extension.h>")
+    texts = {"main.cpp": "\n".join(cpp)}
+    if cuda:
+        headers = [] if no_implicit_headers else ["torch/types.h", "cuda.h", "cuda_runtime.h"]
+        texts["cuda.cu"] = "\n".join([*(f"#include <{header}>" for header in headers), *cuda])
+    request = _request(arguments, bool(cuda))._replace(
+        texts=texts, functions=_docstrings(functions), wraps_errors=with_pytorch_error_handling
+    )
+    return get_or_build(request, verbose=verbose)
+
+
+def _request(arguments: dict[str, Any], has_cuda: bool) -> Request:
+    """From the arguments that both functions have."""
+    name, with_cuda = arguments["name"], arguments["with_cuda"]
+    if not isinstance(name, str) or name in ("", ".", "..") or set(name) & {"/", "\0"}:
+        raise ValueError(f"the extension's name is {name!r}; use a name such as 'my_extension'")
+    if has_cuda and with_cuda is not None and not with_cuda:
+        raise ValueError("there are CUDA sources, and `with_cuda` is false; leave that out")
+    folders = [os.fspath(path).strip() for path in _listed(arguments["extra_include_paths"] or [])]
+    return Request(
+        name=name,
+        folder=output_folder(name, arguments["build_directory"]),
+        cxx_flags=words(_listed(arguments["extra_cflags"] or [])),
+        cuda_flags=words(_listed(arguments["extra_cuda_cflags"] or [])),
+        link_flags=words(_listed(arguments["extra_ldflags"] or [])),
+        include=[os.path.abspath(folder) for folder in folders],  # noqa: PTH100
+        with_cuda=bool(has_cuda or with_cuda),
+        is_python_module=bool(arguments["is_python_module"]),
+        variables=build_variables(os.environ),
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | os.PathLike) else list(value)
+
+
+def _docstrings(functions: _Texts | Mapping[str, str] | None) -> dict[str, str] | None:
+    if functions is None:
+        return None
+    if isinstance(functions, Mapping):
+        return {name: str(docstring) for name, docstring in functions.items()}
+    if not isinstance(functions, str | list | tuple):
+        raise ValueError(f"Expected 'functions' to be a list or dict, but was {type(functions)}")
+    return {name: name for name in _listed(functions)}
+
+
+def _is_left_to_torch(has_sycl: bool) -> bool:
+    """So that a script with Kiln's import still runs wherever it did before."""
+    import torch
+
+    if sys.platform == "linux" and not (has_sycl or torch.version.hip):
+        return False
+    message = "Kiln builds for CPUs and CUDA on Linux, so torch.utils.cpp_extension builds this"
+    warnings.warn(message, stacklevel=3)
+    return True
+
+
+def _torchs(function: str) -> Any:
+    from torch.utils import cpp_extension
+
+    return getattr(cpp_extension, function)
