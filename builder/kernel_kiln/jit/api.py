@@ -1,17 +1,26 @@
 """The two public functions. Their parameters, in order and in meaning, are those of Torch's."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from kernel_kiln.jit.loaded import get_or_build
-from kernel_kiln.jit.request import CUDA_SUFFIXES, Request, build_variables, output_folder, words
+from kernel_kiln.jit.request import (
+    CUDA_SUFFIXES,
+    Request,
+    build_variables,
+    output_folder,
+    read_flags,
+)
 
 _Path = str | os.PathLike[str]
 _Texts = str | Sequence[str]
 _Flags = Sequence[str] | None
+_FLAGS = ("cflags", "cuda_cflags", "ldflags")
 
 
 def load(
@@ -87,6 +96,10 @@ def load_inline(
     request = _request(arguments, bool(cuda))._replace(
         texts=texts, functions=_docstrings(functions), wraps_errors=with_pytorch_error_handling
     )
+    # cpp_extension writes the sources into that folder, so they find the headers that lie there.
+    quoted = re.findall(r'#\s*include\s*"([^"/][^"]*)"', "\n".join(texts.values()))
+    if request.folder and any(Path(request.folder, header).is_file() for header in quoted):
+        request.include.insert(0, request.folder)
     return get_or_build(request, verbose=verbose)
 
 
@@ -97,15 +110,23 @@ def _request(arguments: dict[str, Any], has_cuda: bool) -> Request:
         raise ValueError(f"the extension's name is {name!r}; use a name such as 'my_extension'")
     if has_cuda and with_cuda is not None and not with_cuda:
         raise ValueError("there are CUDA sources, and `with_cuda` is false; leave that out")
-    folders = [os.fspath(path).strip() for path in _listed(arguments["extra_include_paths"] or [])]
+    folder = output_folder(name, arguments["build_directory"])
+    flags = {key: read_flags(_listed(arguments[f"extra_{key}"] or []), folder) for key in _FLAGS}
+    include = [os.fspath(path).strip() for path in _listed(arguments["extra_include_paths"] or [])]
+    with_cuda = bool(has_cuda or with_cuda)
+    if with_cuda and (headers := os.environ.get("CUDA_INC_PATH")):
+        include.append(headers)
+    if with_cuda and (cudnn := os.environ.get("CUDNN_HOME") or os.environ.get("CUDNN_PATH")):
+        include.append(f"{cudnn}/include")
+        flags["ldflags"].append(f"-L{Path(cudnn, 'lib64').absolute()}")
     return Request(
         name=name,
-        folder=output_folder(name, arguments["build_directory"]),
-        cxx_flags=words(_listed(arguments["extra_cflags"] or [])),
-        cuda_flags=words(_listed(arguments["extra_cuda_cflags"] or [])),
-        link_flags=words(_listed(arguments["extra_ldflags"] or [])),
-        include=[os.path.abspath(folder) for folder in folders],  # noqa: PTH100
-        with_cuda=bool(has_cuda or with_cuda),
+        folder=folder,
+        cxx_flags=flags["cflags"],
+        cuda_flags=flags["cuda_cflags"],
+        link_flags=flags["ldflags"],
+        include=list(map(os.path.abspath, include)),
+        with_cuda=with_cuda,
         is_python_module=bool(arguments["is_python_module"]),
         variables=build_variables(os.environ),
     )

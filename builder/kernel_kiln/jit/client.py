@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from kernel_kiln.jit.request import Built, Request
 from kernel_kiln.util import process, resources
@@ -21,8 +22,12 @@ del sys.path[0]
 from kernel_kiln.jit.worker import main
 main(torch_site=sys.argv[2], parent=int(sys.argv[3]))
 """
-_ARGUMENT_OF = {"cxx-flags": "extra_cflags", "cuda-flags": "extra_cuda_cflags"}
-_OF_PROJECTS = re.compile(r"kiln: hint: .*(build\.toml|section|LDFLAGS|CUDAFLAGS)")
+_ARGUMENT_OF = {
+    "cxx-flags": "extra_cflags",
+    "cuda-flags": "extra_cuda_cflags",
+    "library-dirs": "extra_ldflags, with -L",
+}
+_OF_PROJECTS = re.compile(r"kiln: hint: .*(build\.toml|section|CUDAFLAGS)")
 
 
 def run_worker(request: Request, *, verbose: bool) -> Built:
@@ -35,8 +40,12 @@ def run_worker(request: Request, *, verbose: bool) -> Built:
     with tempfile.TemporaryFile(buffering=0) as mailbox:
         mailbox.write(json.dumps(request).encode())
         mailbox.seek(0)
-        streams = {"stdin": mailbox, "stdout": process.PIPE, "stderr": process.STDOUT}
-        with process.start(command, on_parent_death=None, **streams) as worker:
+        streams: dict[str, Any] = {
+            "stdin": mailbox,
+            "stdout": process.PIPE,
+            "stderr": process.STDOUT,
+        }
+        with process.start(command, **streams) as worker:
             try:
                 output = _read(worker.stdout or (), is_shown)
             except BaseException:

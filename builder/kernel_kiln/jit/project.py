@@ -70,7 +70,8 @@ def write(root: Path, request: Request, *, shares_binding: bool) -> None:
         module = _function_table if shares_binding else _pybind11_module
         sources["main.cpp"] += "\n" + module(request.functions, request.wraps_errors)
     backend = "cuda" if request.with_cuda else "cpu"
-    own = {"src": list(sources), "cxx-flags": request.cxx_flags}
+    own = {"src": list(sources), "cxx-flags": request.cxx_flags, "link-flags": request.link_flags}
+    own["c-flags"] = [flag for flag in request.cxx_flags if flag.startswith(("-D", "-I", "-m"))]
     if request.with_cuda:
         own["cuda-flags"] = request.cuda_flags
     manifest = _MANIFEST.format(backend=backend) + _section("sources", backend, own)

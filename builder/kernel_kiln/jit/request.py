@@ -17,9 +17,9 @@ GENERATED_MODULE = "kiln_module"
 _IGNORED = (
     *("CFLAGS", "CUDAFLAGS", "CXXFLAGS", "LDFLAGS", "DEBUG", "NVCC_THREADS"),
     *("CMAKE_ARGS", "CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE"),
-    *("KILN_BACKEND", "KILN_CACHE", "KILN_LINEINFO", "KILN_RELEASE", "KILN_STRICT"),
+    *("KILN_BACKEND", "KILN_CACHE", "KILN_LINEINFO", "KILN_RELEASE", "KILN_SANITIZE"),
 )
-_OF_TORCH = ("CUDA_INC_PATH", "CUDNN_HOME", "CUDNN_PATH", "PYTORCH_NVCC")
+_PATH_FLAGS = ("-I", "-L", "-isystem", "-include")
 _COMPILER_CACHES = ("ccache", "sccache")
 _NINJA_VARIABLE = re.compile(r"\$(?: (?P<escaped>[$ :]) | \{[\w.-]+\} | [\w-]+ )", re.VERBOSE)
 
@@ -62,7 +62,21 @@ def output_folder(name: str, build_directory: str | os.PathLike[str] | None) -> 
     return os.path.abspath(folder) if folder else None  # noqa: PTH100
 
 
-def words(flags: Sequence[str]) -> list[str]:
+def read_flags(flags: Sequence[str], folder: str | None) -> list[str]:
+    """cpp_extension compiles in the build directory, so relative paths start there."""
+    read: list[str] = []
+    for word in _words(flags):
+        flag = read.pop() + word if read[-1:] in (["-I"], ["-L"]) else word
+        prefix = next((start for start in _PATH_FLAGS if flag.startswith(start)), "")
+        path = flag.removeprefix(prefix)
+        is_relative = path and not path.startswith(("-", "/"))
+        if folder and is_relative and os.path.exists(f"{folder}/{path}"):  # noqa: PTH110
+            flag = prefix + os.path.normpath(f"{folder}/{path}")
+        read.append(flag)
+    return read
+
+
+def _words(flags: Sequence[str]) -> list[str]:
     """cpp_extension joins its flags into a line of Ninja's, which a shell then reads."""
     line = " ".join(str(flag).strip() for flag in flags)
     line = _NINJA_VARIABLE.sub(lambda found: found["escaped"] or "", line)
@@ -79,7 +93,7 @@ def build_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Kiln's settings, from the variables as cpp_extension understands them."""
     from kernel_kiln.settings import VARIABLES
 
-    names = [name for name in (*VARIABLES, *_OF_TORCH) if name not in _IGNORED]
+    names = [name for name in (*VARIABLES, "PYTORCH_NVCC") if name not in _IGNORED]
     variables = {name: environment[name] for name in names if environment.get(name, "").strip()}
     for theirs, ours in (("CXX", "CXX"), ("CC", "CUDAHOSTCXX"), ("PYTORCH_NVCC", "CUDACXX")):
         if theirs in variables:

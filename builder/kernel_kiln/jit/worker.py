@@ -106,7 +106,7 @@ def _link_program(extension: Extension, request: Request) -> Path:
     folder, settings = objects.folder, objects.settings
     program = folder.path / "program"
     command = [str(objects.toolchain.cxx.path), *(unit["object"] for unit in extension.units)]
-    command += [*flags.for_program(objects.plan, objects.toolchain), "-o", program.name]
+    command += [*flags.for_program(objects.plan), "-o", program.name]
     if settings.show_commands:
         say(shlex.join(command))
     storage.discard(program)
