@@ -15,7 +15,7 @@
       ];
     }
     // {
-      lib.genKernelFlakeOutputs = import ./builder/nix/gen-kernel-flake-outputs.nix;
+      lib.genKernelFlakeOutputs = import ./builder/nix/gen-kernel-flake-outputs.nix null;
       templates.default = {
         path = ./templates/nix/kernel;
         description = "A kernel for CPU and CUDA, with its tests";

@@ -37,6 +37,12 @@ let
   files = {
     src = texts;
     include = texts;
+    c-flags = texts;
+    cxx-flags = texts;
+    cuda-flags = texts;
+    libraries = texts;
+    library-dirs = texts;
+    link-flags = texts;
   };
   depends = {
     python-depends = texts;
@@ -63,7 +69,9 @@ let
     ++ table (files // bounds // { stable-abi = stableAbi; }) "torch" (toml.torch or { })
     ++ table files "tvm-ffi" (toml.tvm-ffi or { })
     ++ each (_: table section) "kernel" (toml.kernel or { })
-    ++ each (_: table { path = text; }) "header-library" (toml.header-library or { })
+    ++ each (_: table { path = text; include = texts; }) "header-library" (toml.header-library or { })
+    ++ each (_: table { path = text; options = texts; }) "cmake-library" (toml.cmake-library or { })
+    ++ each (_: table { command = texts; inputs = texts; outputs = texts; }) "generate" (toml.generate or { })
     ++ expect "there once, such as [torch]" (found: builtins.length found == 1) "a framework table" frameworkTables;
 in
 if errors == [ ] then

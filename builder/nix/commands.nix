@@ -40,7 +40,7 @@ in
           ${concatStringsSep "\n" (
             map (kernel: ''
               python -B ${toolbox.scripts}/copy_source.py ${kernel.wholeSource} ${kernel.name}
-              (cd ${kernel.name}; python -m pytest --junitxml="$out/${kernel.name}.xml" tests)
+              (cd ${kernel.name}/${shellQuote kernel.place}; python -m pytest --junitxml="$out/${kernel.name}.xml" tests)
             '') tested
           )}
         ''
@@ -52,7 +52,7 @@ in
     shell:
     command "ci-test" [ shell ] ''
       ${enter shell}
-      for folder in ${toString (map (kernel: "${kernel.wholeSource}") kernels)}; do
+      for folder in ${toString (map (kernel: "${kernel.wholeSource}/${shellQuote kernel.place}") kernels)}; do
         [ -d "$folder/tests" ] || continue
         # Status 5 means that no test has the marker.
         (cd "$folder"; python -B -m pytest -p no:cacheprovider -m kernels_ci tests "$@") || {

@@ -1,6 +1,7 @@
-# The flake outputs of one kernel.
+# The flake outputs of one kernel, or of all in a repository. For `checkout`, see repository.nix.
+checkout:
 {
-  # The folder that holds build.toml.
+  # The folder that holds build.toml, or one that has kernels below it.
   path,
   # The kernel's flake, whose commit goes into the metadata.
   self ? { },
@@ -18,7 +19,7 @@
   ...
 }@arguments:
 let
-  known = builtins.functionArgs (import ./gen-kernel-flake-outputs.nix);
+  known = builtins.functionArgs (import ./gen-kernel-flake-outputs.nix checkout);
   unknown = builtins.attrNames (removeAttrs arguments (builtins.attrNames known));
 in
 if unknown != [ ] then
@@ -26,7 +27,8 @@ if unknown != [ ] then
 else
   import ./outputs.nix {
     root = path;
+    folders = import ./kernel-folders.nix path;
     checkInputs = packages: pythonCheckInputs packages ++ pythonNativeCheckInputs packages;
     callerFile = (builtins.unsafeGetAttrPos "path" arguments).file or null;
-    inherit self doGetKernelCheck torchVersions fetchPython shellPackages;
+    inherit checkout self doGetKernelCheck torchVersions fetchPython shellPackages;
   }

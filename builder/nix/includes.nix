@@ -2,33 +2,9 @@
 # No condition is evaluated and no include folder is known, so the answer may hold too many.
 files:
 let
-  inherit (import ./util.nix) byteOrderMark keyedBy;
-  inherit (builtins) any concatMap elemAt filter head isList isString split stringLength substring;
+  inherit (import ./util.nix) keyedBy;
+  inherit (builtins) any concatMap filter isString split stringLength substring;
   linkNames = keyedBy baseNameOf (_: true) files.links;
-
-  blank = "[ \t]*";
-  # A string literal escapes its quotes, as in asm(".incbin \"name\"").
-  name = "\\\\?([\"<][^\">\n\\\\]*)";
-  # Groups 3, 4 and 5, counted from 0, capture a name with its opening mark. An #include may have none.
-  directive = builtins.concatStringsSep "|" [
-    "([\n\r]|[*]/)${blank}#${blank}(include_next|include|import|embed)${blank}(${name})?"
-    "__has_include${blank}[(]${blank}${name}"
-    "[.]incbin${blank}${name}"
-  ];
-  directivesIn =
-    file:
-    let
-      text = files.read file;
-      markLength = stringLength byteOrderMark;
-      start = if substring 0 markLength text == byteOrderMark then markLength else 0;
-      found = builtins.addErrorContext "kiln: while following the includes of ${file}; save it as UTF-8, without NUL bytes" (
-        split directive "\n${substring start (-1) text}"
-      );
-    in
-    map (groups: {
-      isNext = elemAt groups 1 == "include_next";
-      written = head (filter isString (map (elemAt groups) [ 3 4 5 ]) ++ [ null ]);
-    }) (filter isList found);
 
   # Stands for every header, where the text does not say which one is read. No file has this path.
   anyHeader = "/";
@@ -57,7 +33,7 @@ let
   # files with the suffix of a header or a source are read.
   includedBy = keyedBy (file: file) (
     file:
-    if files.isRegular file && files.isCode file then concatMap (candidates file) (directivesIn file) else [ anyHeader ]
+    if files.isRegular file && files.isCode file then concatMap (candidates file) (files.directivesIn file) else [ anyHeader ]
   ) files.all;
   nodes = map (key: { inherit key; });
 in

@@ -1,7 +1,7 @@
 # What Nix must know of a kernel before it builds.
-{ root, folder }:
+{ root, folder, checkout }:
 let
-  inherit (import ./util.nix) cleanSource compiledBackends frameworks keyedBy optional unique;
+  inherit (import ./util.nix) compiledBackends frameworks keyedBy optional treeOf unique;
   inherit (builtins) attrValues concatMap filter;
   path = if folder == "." then root else root + "/${folder}";
   toml = import ./build-toml.nix (path + "/build.toml");
@@ -23,8 +23,20 @@ let
   isListed = name: builtins.any (file: builtins.match "(.*/)?${name}(/.*)?" file != null) listed;
   locks = [ "flake.lock" "kiln.lock" ];
   unusedFolders = filter (name: !isListed name) [ "tests" "benchmarks" "docs" ];
+
+  repository = import ./repository.nix { inherit path checkout; };
+  named = import ./named.nix toml;
+  compiled = builtins.partition (table: builtins.any (backend: isFor backend table) compiledBackends) tables;
+  needed = import ./needed.nix {
+    inherit repository unusedFolders;
+    named = named ([ toml.${framework} ] ++ compiled.right);
+    otherSources = (named compiled.wrong).sources;
+    package = "${builtins.head (builtins.split "-noarch" framework)}-ext/${builtins.replaceStrings [ "-" ] [ "_" ] toml.general.name}";
+  };
+  isLock = entry: builtins.elem entry.name locks && entry.parent.path == repository.place;
+  sourceOf = name: entries: treeOf name repository.top.file (builtins.catAttrs "path" (filter (entry: !isLock entry) entries));
   # By backend, so that its variants share one evaluation.
-  sources = keyedBy (backend: backend) (import ./sources.nix { inherit path toml framework isFor unusedFolders; }) compiledBackends;
+  sources = keyedBy (backend: backend) (import ./sources.nix { inherit repository needed toml framework isFor; }) compiledBackends;
 in
 rec {
   inherit folder toml framework;
@@ -33,9 +45,11 @@ rec {
   backends = filter (backend: noarch || !builtins.elem backend (concatMap rustBackend tables)) toml.general.backends;
   noarch = toml ? torch-noarch || toml ? mlx-noarch;
   repoId = toml.general.hub.repo-id or name;
-  source = cleanSource "kernel-source" path (file: !builtins.elem file (unusedFolders ++ locks));
+  # Both trees begin at the repository's top, and have the kernel at `place`.
+  inherit (repository) place;
+  source = sourceOf "kernel-source" needed.forBuilds;
+  wholeSource = sourceOf "kernel-folder" (needed.forBuilds ++ needed.forTests);
   hasTests = builtins.pathExists (path + "/tests");
-  wholeSource = cleanSource "kernel-folder" path (file: !builtins.elem file locks);
   sourcesFor = backend: if noarch then { } else sources.${backend};
 
   tablesFor = backend: filter (isFor backend) tables;

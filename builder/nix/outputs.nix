@@ -9,23 +9,30 @@
   torchVersions ? entries: entries,
   fetchPython ? null,
   shellPackages ? [ ],
-}:
+  # See repository.nix.
+  checkout ? null,
+}@arguments:
 let
   inherit (import ./util.nix) system compiledBackends described hasToolkit keyedBy needing optional unique;
   inherit (builtins) attrValues concatMap filter head mapAttrs;
   isSingleKernel = folders == [ "." ];
-  toolbox = import ./toolbox.nix {
-    inherit fetchPython torchVersions;
-    lockFile = root + "/kiln.lock";
-  };
+  # Each kernel is built with the pins of its own lock. Shells and commands take the first lock.
+  lockOf = folder: root + "/${folder}/kiln.lock";
+  toolboxWith = lockFile: import ./toolbox.nix { inherit fetchPython torchVersions lockFile; };
+  locked = filter (folder: builtins.pathExists (lockOf folder)) folders;
+  lockedToolboxes = keyedBy (folder: folder) (folder: toolboxWith (lockOf folder)) locked;
+  plainToolbox = toolboxWith null;
+  toolboxOf = folder: lockedToolboxes.${folder} or plainToolbox;
+  toolbox = toolboxOf (head (locked ++ folders));
   kernels = map (
     folder:
     let
-      kernel = import ./kernel.nix { inherit root folder; };
+      kernel = import ./kernel.nix { inherit root folder checkout; } // { toolbox = toolboxOf folder; };
     in
-    kernel // import ./select.nix toolbox kernel
+    kernel // import ./select.nix kernel.toolbox kernel
   ) folders;
-  buildVariant = import ./variant.nix { inherit toolbox doGetKernelCheck; };
+  namesakes = filter (group: builtins.length group > 1) (attrValues (builtins.groupBy (kernel: kernel.name) kernels));
+  buildVariant = import ./variant.nix { inherit doGetKernelCheck; };
   commands = import ./commands.nix { inherit toolbox kernels; };
   makeShell = import ./shell.nix {
     inherit toolbox kernels;
@@ -70,12 +77,14 @@ let
     let
       partOf = kernel: {
         folder = if isSingleKernel then "" else kernel.name;
-        source = if withCard then kernel.wholeSource else null;
+        source = if withCard then "${kernel.wholeSource}/${kernel.place}" else null;
         variants = buildTogether kernel (choose kernel);
       };
       parts = filter (part: part.variants != { }) (map partOf kernels);
     in
-    if parts == [ ] then
+    if namesakes != [ ] then
+      throw "kiln: [config] ${builtins.concatStringsSep " and " (builtins.catAttrs "folder" (head namesakes))} are both named ${(head (head namesakes)).name}; change general.name in one"
+    else if parts == [ ] then
       noToolchainFits
     else
       needing ([ toolbox.cli ] ++ concatMap (part: attrValues part.variants) parts) (
@@ -168,13 +177,20 @@ let
     backendBundle = described "Each backend's part of the bundle" (bundle // grouped (collectWith true) "bundled" "backend");
     backendCi = described "Each backend's newest variant" (ci // grouped collect "best" "backend");
   };
+  # The outputs that each kernel would have in a flake of its own.
+  pathOf = folder: if folder == "." then root else root + "/${folder}";
+  outputsOf = folder: import ./outputs.nix (arguments // { root = pathOf folder; folders = [ "." ]; });
+  bundleOf = kernel: (outputsOf kernel.folder).packages.${system}.default;
+  perKernel.kernelBundle = described "Each kernel's bundle by name" (bundle // keyedBy (kernel: kernel.name) bundleOf kernels);
+  # For Kiln's commands. The name of an attribute in a flake's URL cannot be just any text.
+  keyOf = folder: "at-${builtins.hashString "sha256" (import ./repository.nix { path = pathOf folder; inherit checkout; }).place}";
   publishing = {
     build-and-copy = described "Copies the bundle to build/" (commands.buildAndCopy bundle);
     build-and-upload = described "Uploads the bundle to the Kernel Hub" (commands.buildAndUpload bundle);
   };
 in
 mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) {
-  packages = packages // variants // (if isSingleKernel then publishing else { });
+  packages = packages // variants // (if isSingleKernel then publishing else perKernel);
   devShells = {
     default = described "The pinned tools, to build and test in build/" (devShell defaultToolchain);
     test = described "The pinned tools, with the kernel as Nix built it" (testShell defaultToolchain);
@@ -193,6 +209,7 @@ mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) 
   checks.${system} = { build = variants.ci; } // (if testable == [ ] then { } else { inherit tests; });
   legacyPackages.${system} = {
     inherit manifests;
+    kernelOutputs = keyedBy keyOf outputsOf folders;
     variants = listOf "released" "name";
     bundleVariants = listOf "bundled" "name";
     archVariants = map (toolchain: toolchain.name) toolchains;

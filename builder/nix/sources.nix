@@ -1,23 +1,36 @@
 # A kernel's compiled sources for one backend, each with only the files that it may read.
 # What to compile, and how, is for Kiln to plan.
-{ path, toml, framework, isFor, unusedFolders }:
+# Paths are from the repository's top, except for the names of the sources themselves.
+{ repository, needed, toml, framework, isFor }:
 let
-  inherit (import ./util.nix) cleanSource keyedBy;
+  inherit (import ./util.nix) keyedBy partsOf;
   inherit (builtins) attrNames attrValues concatMap filter groupBy mapAttrs partition toJSON;
-  files = import ./files.nix { inherit path unusedFolders; };
+  path = repository.top.file;
+  files = import ./files.nix needed;
   inherit (import ./includes.nix files) namedIn reachedFrom reachedThrough;
   setOf = keyedBy (file: file) (_: true);
   lines = list: builtins.concatStringsSep "\n" (filter (file: builtins.match ".*\n.*" file == null) list);
   sorted = list: attrNames (setOf list);
 
+  fromTop = file: files.normal "${repository.place}/${file}";
+  fromKernel = file: builtins.concatStringsSep "/" (relative (partsOf repository.place) (partsOf file));
+  relative =
+    from: to:
+    if from != [ ] && to != [ ] && builtins.head from == builtins.head to then
+      relative (builtins.tail from) (builtins.tail to)
+    else
+      map (_: "..") from ++ to;
+  named = import ./named.nix toml;
+  inherit (needed) isGenerated;
+
   sections = map (table: {
     inherit table;
-    src = import ./patterns.nix files.all (map files.normal (table.src or [ ]));
-    namedByFlags = namedIn (toJSON [ (table.cxx-flags or [ ]) (table.cuda-flags or [ ]) ]);
+    src = filter (file: !isGenerated file) (import ./patterns.nix files.all (map fromTop (table.src or [ ])));
+    namedByFlags = namedIn (toJSON [ (table.c-flags or [ ]) (table.cxx-flags or [ ]) (table.cuda-flags or [ ]) ]);
   }) ([ toml.${framework} ] ++ attrValues (toml.kernel or { }));
   namedByCMake =
-    if files.isRegular "CMakeLists.txt" then
-      filter (file: files.isCode file && !files.isCompiled file) (namedIn (files.read "CMakeLists.txt"))
+    if files.isRegular (fromTop "CMakeLists.txt") then
+      filter (file: files.isCode file && !files.isCompiled file) (namedIn (files.read (fromTop "CMakeLists.txt")))
     else
       [ ];
 
@@ -25,16 +38,9 @@ let
   # An object's record depends on which headers and folders exist, even if they are not read.
   # So each build gets all their names, and makes placeholders for those that it lacks.
   # The list is not JSON, which takes only names in UTF-8.
-  outline = builtins.toFile "kernel-outline" (lines (map (folder: "${folder}/") folders ++ files.headers));
+  outline = builtins.toFile "kernel-outline" (lines (map (folder: "${folder}/") folders ++ files.headers ++ files.named "build.toml"));
 
-  # Other folders stay out, or making one would change every tree.
-  withParents = file: if file == "." || file == "" then [ ] else [ file ] ++ withParents (dirOf file);
-  treeOf =
-    name: list:
-    let
-      kept = setOf (concatMap withParents list);
-    in
-    cleanSource name path (file: kept ? ${builtins.unsafeDiscardStringContext file});
+  treeOf = name: (import ./util.nix).treeOf name path;
   # Each source is a store path by itself, so that sources with the same headers share one tree.
   copies = keyedBy (file: file) (file: builtins.path { name = "source-file"; path = path + "/${file}"; }) files.all;
   isCopied = file: files.isRegular file && files.isCompiled file;
@@ -45,7 +51,7 @@ let
   listed = concatMap (section: section.src) built;
   # Kiln hashes the listed files that are not code, and files of flags, into every object's record.
   common = treeOf "common-files" (
-    [ "build.toml" ]
+    [ (fromTop "build.toml") ]
     ++ files.scripts
     ++ files.links
     ++ filter (file: !files.isCode file) (listed ++ concatMap (section: section.namedByFlags) built)
@@ -89,7 +95,8 @@ let
       sources = start.sources ++ rest.sources;
     in
     {
-      inherit file outline;
+      inherit outline;
+      file = fromKernel file;
       isDeviceCode = files.isDeviceCode file;
       trees = [ common rest.tree ];
       files = keyedBy (source: source) (source: copies.${source}) sources;
@@ -97,10 +104,26 @@ let
       namesakes = filter files.isRegular (concatMap (source: files.named (baseNameOf source)) sources);
     };
 
-  missing = filter (file: !builtins.pathExists (path + "/${file}")) listed;
+  missing = filter (file: !builtins.pathExists (path + "/${file}")) (listed ++ filter isPlain otherInputs);
+  otherInputs = map fromTop (
+    filter (file: builtins.match ".*/.*" file != null) paths.libraries ++ paths.generatorInputs ++ paths.cmakeProjects
+  );
+  isPlain = file: builtins.match ".*[*?].*" file == null && !isGenerated file;
   others = builtins.length missing - 1;
+  paths = named (map (section: section.table) built);
+  isOutside = file: builtins.any (step: step ? out) (repository.follow repository.kernel file);
+  # An absolute folder is no error, since a build often finds what it needs in the toolchain.
+  outside =
+    filter (file: builtins.match "/.*" file != null) (paths.sources ++ paths.libraries ++ paths.cmakeProjects ++ paths.generatorInputs)
+    ++ filter isOutside (paths.sources ++ paths.libraries ++ paths.generatorInputs)
+    ++ filter (folder: isOutside "${folder}/.") (paths.searched ++ paths.libraryFolders ++ paths.cmakeProjects);
 in
-if missing != [ ] then
-  throw "kiln: [missing-source] build.toml lists ${builtins.head missing}${if others > 0 then " and ${toString others} more" else ""}, which Nix does not see; run `git add` on new files, or `kiln check` to find a wrong name"
+if outside != [ ] then
+  throw "kiln: [outside-repository] build.toml names ${builtins.head outside}, which leads out of the flake's repository; move it into the repository, and run `git add` on it"
+else if missing != [ ] then
+  throw "kiln: [missing-source] build.toml lists ${fromKernel (builtins.head missing)}${if others > 0 then " and ${toString others} more" else ""}, which Nix does not see; run `git add` on new files, or `kiln check` to find a wrong name"
+# A subproject gives the sources flags that only the last step knows.
+else if toml.cmake-library or { } != { } then
+  { }
 else
-  mapAttrs inputsOf starts
+  keyedBy (source: source.file) (source: source) (attrValues (mapAttrs inputsOf starts))

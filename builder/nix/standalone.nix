@@ -1,11 +1,12 @@
 # What Kiln's commands use for a kernel that has no flake.nix, or one that names kernel-builder.
 # The latter is read as a plain file, with Kiln for its input, so that nothing is fetched or locked.
-{ path }:
+# `checkout` is JSON; see repository.nix.
+{ path, checkout }:
 let
   root = /. + path;
   file = root + "/flake.nix";
   flake = import file;
-  generate = import ./gen-kernel-flake-outputs.nix;
+  generate = import ./gen-kernel-flake-outputs.nix (builtins.fromJSON checkout);
   kiln.lib = {
     genKernelFlakeOutputs = generate;
     genFlakeOutputs = arguments: generate (removeAttrs arguments [ "rev" ]);

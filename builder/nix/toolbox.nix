@@ -22,7 +22,8 @@ let
     inherit mirrors fetchPython;
   };
   inherit (pinned) layersOf;
-  layers = layersOf own;
+  # The wheel that the layers are installed with also renames a kernel's own shared libraries.
+  layers = layersOf (own // { layers = own.layers // { patchelf = [ own.patchelf ]; }; });
   tvmFfiPin = findNamed "apache-tvm-ffi" (own.layers // lock.layers).python-apache-tvm-ffi;
   scripts = cleanSource "kiln-scripts" ./scripts (_: true);
 
@@ -69,8 +70,8 @@ let
     toolchain
     // {
       torchRequirement = "torch==${torchPin.version}";
-      buildPythonWith = packages: pythonWith (packages ++ [ torch ]) [ layers.build-tools layers.parser ];
-      pythonWith = packages: pythonWith (packages ++ [ torch ]) ([ layers.build-tools ] ++ tools);
+      buildPythonWith = packages: pythonWith (packages ++ [ torch ]) [ layers.build-tools layers.patchelf layers.parser ];
+      pythonWith = packages: pythonWith (packages ++ [ torch ]) ([ layers.build-tools layers.patchelf ] ++ tools);
       compilers =
         withToolkit:
         let

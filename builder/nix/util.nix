@@ -44,19 +44,43 @@ rec {
   isForGpus = pin: builtins.match "(nvidia|cuda)-.*|(pytorch-)?triton" pin.name != null;
 
   # What builds, editors and Python leave behind.
-  isLitter = file: builtins.match "(.*/)?(\\.[^/]*|__pycache__)|${buildOutputRegex}" file != null;
+  isHidden = name: builtins.match "\\..*|__pycache__" name != null;
+  isBuildOutput = name: builtins.match buildOutputRegex name != null;
+  isLitter = file: isHidden (baseNameOf file) || isBuildOutput file;
 
-  cleanSource =
+  # The string would otherwise depend on whatever store paths the file mentions.
+  readText = file: builtins.unsafeDiscardStringContext (builtins.readFile file);
+  partsOf = path: builtins.filter (part: builtins.isString part && part != "") (builtins.split "/" path);
+  # As Python's `os.path.normpath`.
+  normalPath =
+    path:
+    let
+      add =
+        reversed: part:
+        if part == ".." && reversed != [ ] && builtins.head reversed != ".." then builtins.tail reversed else optional (part != ".") part ++ reversed;
+      parts = builtins.foldl' (ordered: part: [ part ] ++ ordered) [ ] (builtins.foldl' add [ ] (partsOf path));
+    in
+    if builtins.match "/.*" path != null then path else if parts == [ ] then "." else builtins.concatStringsSep "/" parts;
+
+  filteredSource =
     name: path: keep:
+    let
+      # Only the file system's root ends in a slash.
+      start = if toString path == "/" then 1 else builtins.stringLength (toString path) + 1;
+    in
     builtins.path {
       inherit name path;
-      filter =
-        file: _:
-        let
-          relative = builtins.substring (builtins.stringLength (toString path) + 1) (-1) file;
-        in
-        !isLitter relative && keep relative;
+      filter = file: _: keep (builtins.unsafeDiscardStringContext (builtins.substring start (-1) file));
     };
+  cleanSource = name: path: keep: filteredSource name path (file: !isLitter file && keep file);
+  # Only these files of `path`. Other folders stay out, or making one would change every tree.
+  treeOf =
+    name: path: files:
+    let
+      withParents = file: if file == "." || file == "" then [ ] else [ file ] ++ withParents (dirOf file);
+      kept = keyedBy (file: file) (_: true) (builtins.concatMap withParents files);
+    in
+    filteredSource name path (file: kept ? ${file});
 
   # Kiln itself, without its tests, docs and examples.
   kilnSource = cleanSource "kiln-source" ../.. (

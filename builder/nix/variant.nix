@@ -1,11 +1,12 @@
 # One release variant of one kernel, built by the same `build_kernel` as on a laptop.
 # Each source compiles in a derivation of its own, one more links, and the last one audits.
-{ toolbox, doGetKernelCheck }:
+{ doGetKernelCheck }:
 kernel: variant:
 # Null, or the build of another variant, whose compiled device code this one's sources may reuse.
 earlier:
 let
   inherit (import ./util.nix) hasToolkit needing optional;
+  inherit (kernel) toolbox;
   inherit (variant) toolchain backend;
   frameworkPackages = if kernel.framework == "tvm-ffi" then toolbox.packages.named "tvm-ffi" else [ ];
   python = if kernel.noarch then toolbox.cli else toolchain.buildPythonWith frameworkPackages;
@@ -27,7 +28,7 @@ let
     toolbox.runWithOutputs outputs toolbox.base script "${title}${suffix}" (
       spec
       // {
-        inherit (kernel) noarch;
+        inherit (kernel) noarch place;
         inherit (compilers) variables portableRuntime;
         inherit (python) sites;
         inherit backend;
@@ -64,7 +65,7 @@ in
 needing ([ python compilers auditor ] ++ headers) (
   toolbox.runWith auditor "audit_variant" title {
     inherit built loads;
-    inherit (kernel) source;
+    source = "${kernel.source}/${kernel.place}";
     inherit (variant) name;
     inherit (compilers) variables;
   }

@@ -124,11 +124,15 @@ def new_project(folder, checkout, *backends, **variables):
     return Kernel(folder / "my-op")
 
 
-def with_flake(kernel, checkout, arguments=""):
+def write_flake(kernel, checkout, arguments=""):
     outputs = f"kiln.lib.genKernelFlakeOutputs {{ inherit self; path = ./.; {arguments} }}"
     flake = (
         f'{{ inputs.kiln.url = "git+file://{checkout}"; outputs = {{ self, kiln }}: {outputs}; }}'
     )
     kernel.write("flake.nix", flake)
+
+
+def with_flake(kernel, checkout, arguments=""):
+    write_flake(kernel, checkout, arguments)
     commit_all(kernel.root)
     return kernel

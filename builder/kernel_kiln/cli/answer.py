@@ -46,8 +46,11 @@ def answering(arguments: argparse.Namespace, **facts: Any) -> Iterator[Answer]:
 
 def _print_json(answer: Answer, error: Diagnostic | None) -> None:
     if answer.as_json:
-        outcome = {"error": error and str(error), "code": error and error.code}
-        write(json.dumps({"format": FORMAT, **answer.facts, **outcome}, indent=2))
+        write(json.dumps({"format": FORMAT, **answer.facts, **outcome_of(error)}, indent=2))
+
+
+def outcome_of(error: Diagnostic | None) -> dict[str, str | None]:
+    return {"error": str(error) if error else None, "code": error.code if error else None}
 
 
 def write(text: str) -> None:

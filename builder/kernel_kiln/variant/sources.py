@@ -14,7 +14,9 @@ from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.project.data import sha256_of
 from kernel_kiln.project.files import Package, list_headers, read_package
 from kernel_kiln.project.model import Project
+from kernel_kiln.project.patterns import is_shared
 from kernel_kiln.util import Digests, resources, storage
+from kernel_kiln.variant.shared_files import SharedFiles
 
 _DIGITS = 16
 _CMAKE_LISTS = "CMakeLists.txt"
@@ -69,7 +71,12 @@ def compiled_sources(
     read.update(linked)
     for unit in units:
         read.update(unit["inputs"])
-    beside = [f"{os.path.normpath(root / path)}/" for path in searched if path.startswith("..")]
+    subprojects = [each.path for each in project.cmake_libraries.values()]
+    shared = [path for path in (*searched, *subprojects) if is_shared(os.path.normpath(path))]
+    beside = [f"{os.path.normpath(root / path)}/" for path in shared]
+    if release and folder.is_extended:
+        # CMake reports by their absolute paths the shared files that its scripts name.
+        beside += map(str, SharedFiles(project).possible)
     near = (f"{root}/", *beside)
     # What an absolute include folder leads to stays put when the checkout moves.
     fixed = tuple(f"{flag[2:]}/" for u in units for flag in u["command"] if flag.startswith("-I/"))

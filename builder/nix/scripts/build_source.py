@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from derivation import copy_writable, out, spec
-from workspace import CACHE, KERNEL, Workspace
+from workspace import CACHE, REPOSITORY, Workspace
 
 _PLACEHOLDER = "kiln did not expect this source to include this file"
 # What a build prints when it lacks a file, which the whole kernel may have.
@@ -28,16 +28,16 @@ _DEVICE_CODE = CACHE / "device-code"
 def lay_out(source: Any) -> None:
     """Copy the files that the source may read, and put a placeholder for every other header."""
     for tree in source["trees"]:
-        copy_writable(tree, KERNEL)
+        copy_writable(tree, REPOSITORY)
     for name, copy in source["files"].items():
-        (KERNEL / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(copy, KERNEL / name)
+        (REPOSITORY / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(copy, REPOSITORY / name)
     outline = os.fsdecode(Path(source["outline"]).read_bytes()).split("\n")
     for name in (*outline, *source["namesakes"]):
         # A folder's entry ends in a slash.
-        (KERNEL / name.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
-        if not (KERNEL / name).exists():
-            (KERNEL / name).write_text(f"#error {_PLACEHOLDER}\n")
+        (REPOSITORY / name.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
+        if not (REPOSITORY / name).exists():
+            (REPOSITORY / name).write_text(f"#error {_PLACEHOLDER}\n")
 
 
 def compile_source(workspace: Workspace, name: str) -> None:

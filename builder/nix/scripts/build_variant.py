@@ -3,11 +3,11 @@
 import shutil
 
 from derivation import copy_writable, fail, out, spec
-from workspace import KERNEL, Workspace
+from workspace import REPOSITORY, Workspace
 
 if __name__ == "__main__":
     variant = spec()
-    copy_writable(variant["source"], KERNEL)
+    copy_writable(variant["source"], REPOSITORY)
     workspace = Workspace(variant)
     # The build checks each object's record against the whole kernel, as it does anywhere.
     for compiled in variant["objects"]:

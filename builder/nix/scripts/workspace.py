@@ -10,12 +10,12 @@ from typing import Any
 from derivation import fail
 
 # Both are in the build's folder, which is also its home.
-KERNEL = Path("kernel").absolute()
+REPOSITORY = Path("kernel").absolute()
 CACHE = Path(".cache/kiln").absolute()
 
 
 class Workspace:
-    """Making one gets the writable files in `KERNEL` ready for `build_kernel`."""
+    """Making one gets the writable files in `REPOSITORY` ready for `build_kernel`."""
 
     def __init__(self, spec: Any) -> None:
         if not spec["noarch"] and not Path("/bin/sh").exists():
@@ -24,7 +24,7 @@ class Workspace:
                 "busybox-static and add `sandbox-paths = /bin/sh=/bin/busybox` to nix.conf",
                 "tool-missing",
             )
-        self.root = KERNEL
+        self.root = REPOSITORY / spec["place"]
         self.python = f"{spec['prefixes'][0]}/bin/python"
         self.env = {
             **spec["variables"],
