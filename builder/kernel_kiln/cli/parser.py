@@ -13,6 +13,7 @@ from kernel_kiln.cli.answer import add_json_option
 from kernel_kiln.util import Diagnostic, show
 
 _KERNEL = "the kernel's folder (default: the current one)"
+_KERNELS = "a kernel's folder, or one with kernels below it (default: the current one)"
 _KERNEL_OR_TRACE = "the kernel's folder, or a Trace folder (default: the current one)"
 _NEW_KERNEL = "the kernel's folder (default: ./NAME, or the current one without --name or --from)"
 
@@ -41,11 +42,12 @@ GROUPS = {
         Command("init", "start a kernel that builds and passes its tests",
                 "init.init", ["init.add_init_options"], _NEW_KERNEL),
         Command("compile", "build the kernel for the installed Torch, into build/",
-                "compile.compile_kernel", ["compile.add_compile_options"]),
+                "compile.compile_kernel", ["compile.add_compile_options"], _KERNELS),
         Command("test", "compile, then run pytest with the arguments after --",
-                "test.test", [options.add_watch, options.add_focus, options.add_sanitize]),
+                "test.test", [options.add_watch, options.add_focus, options.add_sanitize],
+                _KERNELS),
         Command("check", "find ops that are declared but not defined",
-                "check.check", ["check.add_check_options"]),
+                "check.check", ["check.add_check_options"], _KERNELS),
         Command("doctor", "check this machine's compilers, Torch and GPUs",
                 "doctor.doctor", [add_json_option]),
         Command("clean", "remove the build folders and the development variants",
@@ -67,7 +69,7 @@ GROUPS = {
     ],
     "Build a release with Nix": [
         Command("build", "build the release variants, into result/",
-                "nix.build", [options.add_nix]),
+                "nix.build", [options.add_nix], _KERNELS),
         Command("build-and-copy", "build the release variants, and copy them to build/",
                 "nix.build_and_copy", [options.add_force, options.add_nix]),
         Command("list-variants", "list the variants that Nix can build",

@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from kernel_kiln.util import Digests
 from kernel_kiln.util.digests import status_of
 from kernel_kiln.watch.events import Events
-from kernel_kiln.watch.files import Watched, read_by_last_build
+from kernel_kiln.watch.files import Watched, read_by_last_build, shared_by_text
 
 # A larger file is data, and its status stands for its content.
 _LARGEST_HASHED = 1 << 20
@@ -25,31 +26,46 @@ class _Stamp(NamedTuple):
 class Saves:
     """Compares the watched files of some projects with how they were when the round began."""
 
-    def __init__(self, root: Path) -> None:
-        self.roots = [root]
+    def __init__(self, *roots: Path) -> None:
+        self.roots = list(roots)
         self._events = Events()
-        self._read = read_by_last_build(root)
+        # For each project, the files that its builds have read, and all that are watched.
+        self._read = {root: read_by_last_build(root) for root in roots}
+        self._files: dict[Path, set[str]] = {}
         self._before: dict[str, _Stamp] = {}
         self._now: dict[str, _Stamp] = {}
         self._began_ns = 0
         self._look_seconds = 0.0
 
-    def begin_round(self) -> None:
+    def begin_round(self) -> list[Path]:
+        """Return the projects that have changed since the last round began."""
         self._began_ns = time.time_ns()
         self._look()
+        changed = {path for path, _ in self._now.items() ^ self._before.items()}
         self._before = dict(self._now)
+        return [root for root in self.roots if not changed.isdisjoint(self._files[root])]
 
     def add_project(self, root: Path) -> None:
         """It stays watched, even while a mistake in a build.toml hides it."""
         if root not in self.roots:
             self.roots.append(root)
+            self._read[root] = set()
             known = set(self._now)
             self._look()
             self._before |= {path: self._now[path] for path in self._now.keys() - known}
 
     def add_files_that_were_read(self) -> None:
-        new = {path for root in self.roots for path in read_by_last_build(root)} - self._read
-        self._read |= new
+        self._add_files(read_by_last_build)
+
+    def add_included_files(self) -> None:
+        """For a build that failed, and so has not recorded what it read."""
+        self._add_files(shared_by_text)
+
+    def _add_files(self, files_of: Callable[[Path], set[str]]) -> None:
+        new = set()
+        for root, known in self._read.items():
+            new |= (files := files_of(root)) - known
+            known.update(files)
         self._look()
         for path in new - self._before.keys():
             if (stamp := self._now.get(path)) and stamp.changed_ns < self._began_ns:
@@ -78,9 +94,13 @@ class Saves:
     def _look(self) -> None:
         started = time.process_time()
         while True:
-            watched = Watched(files=set(self._read))
+            watched = Watched()
             for root in self.roots:
-                watched.add_project(root)
+                own = Watched(files=set(self._read[root]))
+                own.add_project(root)
+                watched.merge(own)
+                # A file that has gone still says which project has changed.
+                self._files.setdefault(root, set()).update(own.files)
             if not self._events.listen(watched):
                 break
         self._now = {path: stamp for path in watched.files if (stamp := self._stamp(path))}

@@ -22,6 +22,8 @@ class Steps:
 
     def __init__(self, root: Path, *, is_reused: bool = False) -> None:
         self._warm = WarmProcess(root, self._wait, is_reused=is_reused)
+        # The projects in which something was saved since the last round began.
+        self.changed_roots: list[Path] = []
 
     def run(self, one_round: Callable[["Steps"], int]) -> int:
         try:
@@ -37,10 +39,13 @@ class Steps:
         """A watch calls `step` in a fork, so only files and its pickled result outlast it."""
         return step()
 
-    def pytest(self, arguments: list[str], environment: Mapping[str, str]) -> int:
+    def note_failed_build(self) -> None:
+        """For a `build` whose step returned its errors, where others raise them."""
+
+    def pytest(self, root: Path, arguments: list[str], environment: Mapping[str, str]) -> int:
         """Return the status of `python -m pytest`, which is negative if a signal ended it."""
-        request = Request(partial(run_pytest, arguments), dict(environment), is_users=True)
-        return self._warm.call(request).status
+        run = partial(run_pytest, arguments)
+        return self._warm.call(Request(run, dict(environment), is_users=True, folder=root)).status
 
     def backend_to_test(self, project: Project) -> str:
         """Unless the user has chosen, only Torch can tell, and asking it may start CUDA."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_kiln.project.model import LANGUAGES
+from kernel_kiln.project.model import COMPILED_SUFFIXES
 from kernel_kiln.util import STATE_FOLDER, BuildState, UnitFile, storage
 from kernel_kiln.watch.files import absolute
 
@@ -51,4 +51,4 @@ def _reads_any(root: Path, mark: Path, source: str, paths: set[str]) -> bool:
     if record := storage.load(mark.with_suffix(f".{UnitFile.RECORD}")):
         return any(absolute(root, path) in paths for path in record["inputs"])
     # It has never been compiled, so it may read any header.
-    return any(Path(path).suffix not in LANGUAGES for path in paths)
+    return any(Path(path).suffix not in COMPILED_SUFFIXES for path in paths)

@@ -27,9 +27,9 @@ class _OutdatedError(Exception):
 class WatchingSteps(Steps):
     """Steps that end the round early if a file is edited."""
 
-    def __init__(self, root: Path) -> None:
-        super().__init__(root, is_reused=True)
-        self._saves = Saves(root)
+    def __init__(self, folder: Path, roots: list[Path]) -> None:
+        super().__init__(folder, is_reused=True)
+        self._saves = Saves(*roots)
         self._builds = Builds()
 
     def run(self, one_round: Callable[[Steps], int]) -> NoReturn:
@@ -42,7 +42,7 @@ class WatchingSteps(Steps):
 
     def _round(self, one_round: Callable[[Steps], int]) -> None:
         self._warm.start()
-        self._saves.begin_round()
+        self.changed_roots = self._saves.begin_round()
         try:
             one_round(self)
         except (KilnError, OSError) as error:
@@ -73,11 +73,18 @@ class WatchingSteps(Steps):
                     raise _OutdatedError
                 saves.wait(channel, _RECONSIDER_SECONDS if edits else None)
 
-        result = self._builds.run(step, wait)
+        try:
+            result = self._builds.run(step, wait)
+        except KilnError:
+            self.note_failed_build()
+            raise
         saves.add_files_that_were_read()
         if saves.edits():
             raise _OutdatedError
         return result
+
+    def note_failed_build(self) -> None:
+        self._saves.add_included_files()
 
     def _wait(self, channel: Connection) -> None:
         while not channel.poll():

@@ -3,18 +3,20 @@
 import argparse
 import os
 from dataclasses import replace
+from typing import Any
 
 from kernel_kiln.audit.quick import package_warnings
 from kernel_kiln.check.linked import has_parser
 from kernel_kiln.check.wording import listing
-from kernel_kiln.cli.answer import Answer, add_json_option, answering
+from kernel_kiln.cli.answer import Answer, add_json_option, answering, outcome_of
+from kernel_kiln.cli.several.kernels import Kernels
 from kernel_kiln.generate import generate_sources
 from kernel_kiln.project.build_lock import locked
 from kernel_kiln.project.built_backends import COMPILED_BACKENDS, split_backends
 from kernel_kiln.project.files import check_sources, read_python
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
-from kernel_kiln.settings import read_settings
+from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.toolchain.free_threading import how_to_get_parser, is_free_threaded
 from kernel_kiln.util import KilnError, some_of, warn
 
@@ -28,13 +30,49 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
 
 
 def check(arguments: argparse.Namespace) -> int:
-    with answering(arguments, not_built=[], python=[], backends={}, loaded=[]) as answer:
-        _check(arguments, answer)
+    if kernels := Kernels.below(arguments.dir):
+        with answering(arguments, kernels={}) as answer:
+            _check_all(kernels, arguments, answer)
+        return 0
+    with answering(arguments, **_no_facts()) as answer:
+        project = read_project(arguments.dir)
+        _check(project, arguments, answer)
+        if arguments.load:
+            _build_and_load(project, arguments, answer)
     return 0
 
 
-def _check(arguments: argparse.Namespace, answer: Answer) -> None:
-    project = read_project(arguments.dir)
+def _no_facts() -> dict[str, Any]:
+    return {"not_built": [], "python": [], "backends": {}, "loaded": []}
+
+
+def _check_all(kernels: Kernels, arguments: argparse.Namespace, answer: Answer) -> None:
+    answers = {root: Answer(_no_facts(), answer.as_json) for root in kernels.roots}
+    if arguments.backend:
+        kernels.skip_unbuilt(arguments.backend)
+    for root in kernels.remaining:
+        answer.tell(f"== {kernels.name(root)}")
+        with kernels.attempt(root):
+            _check(read_project(root), arguments, answers[root])
+    if arguments.load:
+        from kernel_kiln.build import build_kernel
+        from kernel_kiln.cli.several.pool import build_side_by_side
+
+        settings = _settings(arguments)
+        kernels.skip_unbuilt(settings.backend)
+        kernels.fail(build_side_by_side(kernels, build_kernel, settings))
+        for root in kernels.remaining:
+            answer.tell(f"== {kernels.name(root)}")
+            with kernels.attempt(root):
+                _build_and_load(read_project(root), arguments, answers[root])
+    for root in kernels.roots:
+        word, _, error = kernels.verdict(root)
+        facts = {"verdict": word, **answers[root].facts, **outcome_of(error)}
+        answer.facts["kernels"][kernels.name(root)] = facts
+    kernels.conclude(answer.tell)
+
+
+def _check(project: Project, arguments: argparse.Namespace, answer: Answer) -> None:
     if project.generators:
         with locked(project.root):
             project = generate_sources(project)
@@ -56,9 +94,7 @@ def _check(arguments: argparse.Namespace, answer: Answer) -> None:
         raise KilnError(f"incomplete ops for {' and '.join(failed)}; {fix}", "incomplete-ops")
     if warnings and strict:
         raise KilnError("the Python has warnings; fix them, or drop --strict", "strict-warnings")
-    if arguments.load:
-        _build_and_load(project, arguments, answer)
-    elif not backends:
+    if not (backends or arguments.load):
         answer.tell("build.toml is valid, and has no C++ for cpu or cuda")
 
 
@@ -92,9 +128,13 @@ def _build_and_load(project: Project, arguments: argparse.Namespace, answer: Ans
     from kernel_kiln.audit.run import require_working
     from kernel_kiln.build import build_kernel
 
-    settings = read_settings(os.environ)
-    settings = replace(settings, backend=arguments.backend or settings.backend)
+    settings = _settings(arguments)
     variants = build_kernel(project.root, settings)
     for name in require_working(variants, project, strict=arguments.strict or settings.strict):
         answer.facts["loaded"].append(name)
         answer.tell(f"{name}: loads, and the dispatcher finds no error")
+
+
+def _settings(arguments: argparse.Namespace) -> Settings:
+    settings = read_settings(os.environ)
+    return replace(settings, backend=arguments.backend or settings.backend)

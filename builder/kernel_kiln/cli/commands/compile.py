@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.build import build_kernel
-from kernel_kiln.settings import OPTIONS, read_settings
+from kernel_kiln.cli.several.kernels import Kernels
+from kernel_kiln.settings import OPTIONS, Settings, read_settings
 
 # Both argparse and setuptools store a flag's value under this name.
 ATTRIBUTES = {option.variable: option.flag.replace("-", "_") for option in OPTIONS}
@@ -23,10 +24,22 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
 
 
 def compile_kernel(arguments: argparse.Namespace) -> None:
-    build_with_flags(arguments.dir, arguments)
+    if not (kernels := Kernels.below(arguments.dir)):
+        build_with_flags(arguments.dir, arguments)
+        return
+    from kernel_kiln.cli.several.pool import build_side_by_side
+
+    settings = _settings(arguments)
+    kernels.skip_unbuilt(settings.backend)
+    kernels.fail(build_side_by_side(kernels, build_kernel, settings))
+    kernels.conclude()
 
 
 def build_with_flags(root: Path, parsed: object) -> None:
+    build_kernel(root, _settings(parsed))
+
+
+def _settings(parsed: object) -> Settings:
     flags = {variable: getattr(parsed, name) for variable, name in ATTRIBUTES.items()}
     given = {variable: str(value) for variable, value in flags.items() if value is not None}
-    build_kernel(root, read_settings(os.environ, given))
+    return read_settings(os.environ, given)

@@ -71,7 +71,8 @@ def _describe(parser: argparse.ArgumentParser) -> list[str]:
     usage = " ".join(parser.format_usage().split()[1:])
     blocks = [f"### `{parser.prog}`", f"{summary[0].upper()}{summary[1:]}.", f"```\n{usage}\n```"]
     if "SETTING" in usage:
-        return [*blocks, "`DIR` is the kernel's folder. [Settings](#settings) lists the flags."]
+        folder = "`DIR` is a kernel's folder, or one with kernels below it."
+        return [*blocks, f"{folder} [Settings](#settings) lists the flags."]
     rows = []
     for action in parser._actions:
         if action.dest != "help" and action.help not in (None, argparse.SUPPRESS):

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.build import build_kernel
+from kernel_kiln.cli.answer import write
+from kernel_kiln.cli.several.kernels import Kernels, Verdict
 from kernel_kiln.focus import can_focus, focusing, suggest_focus
 from kernel_kiln.local_build import build_dependencies, buildable, dependency_tree, own_overrides
 from kernel_kiln.project.model import Project
@@ -27,6 +29,8 @@ from kernel_kiln.util import Diagnostic, KilnError, process, say, show
 from kernel_kiln.variant.local_kernels import join_overrides, key_of
 from kernel_kiln.watch.steps import Steps
 
+# pytest's exit status.
+_NO_TESTS = 5
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
@@ -40,18 +44,62 @@ def test(arguments: argparse.Namespace) -> int:
     if arguments.dir.is_file():
         fix = f"to test one file, put -- before {arguments.dir}"
         raise KilnError(f"DIR is a kernel's folder; {fix}", "usage")
+    kernels = Kernels.below(arguments.dir)
+    root = kernels.top if kernels else read_project(arguments.dir).root
     flags = {"KILN_SANITIZE": arguments.sanitize} if arguments.sanitize else {}
-    root, settings = read_project(arguments.dir).root, read_settings(os.environ, flags)
+    settings = read_settings(os.environ, flags)
     if importlib.util.find_spec("pytest") is None:
         install = pip_install("pytest", "kernels")
         raise KilnError(f"pytest is not installed; run `{install}`", "missing-package")
     settings = replace(settings, head_starts=arguments.watch and settings.background)
-    one_round = partial(_round, root, settings, arguments.passed_on, arguments.focus)
+    choices = (settings, arguments.passed_on, arguments.focus)
+    one_round = partial(_round, root, *choices)
+    if kernels:
+        one_round = partial(_round_of_all, kernels, *choices)
     if not arguments.watch:
         return Steps(root).run(one_round)
     from kernel_kiln.watch.watching import WatchingSteps
 
-    WatchingSteps(root).run(one_round)
+    WatchingSteps(root, kernels.roots if kernels else [root]).run(one_round)
+
+
+def _round_of_all(
+    kernels: Kernels,
+    settings: Settings,
+    pytest_arguments: list[str],
+    is_focused: bool,
+    steps: Steps,
+) -> int:
+    """Tests run one kernel at a time, since they may need all of a GPU."""
+    from kernel_kiln.cli.several.pool import build_side_by_side
+
+    kernels.forget(steps.changed_roots)
+    kernels.forget(root for root in kernels.roots if _has_dependencies(root))
+    kernels.skip_unbuilt(settings.backend)
+    if len(kernels.remaining) > 1 and not is_focused:
+        errors = steps.build(partial(build_side_by_side, kernels, _build_whole, settings))
+        kernels.fail(errors)
+        if errors:
+            steps.note_failed_build()
+    for root in kernels.remaining:
+        write(f"== {kernels.name(root)}")
+        with kernels.attempt(root):
+            status = _round(root, settings, pytest_arguments, is_focused, steps)
+            if status == _NO_TESTS:
+                kernels.skip(root, "pytest found no test to run")
+            elif status:
+                raise KilnError(f"pytest ended with status {status}", "tests-failed")
+            else:
+                kernels.verdicts[root] = Verdict("ok")
+    kernels.conclude()
+    return 0
+
+
+def _has_dependencies(root: Path) -> bool:
+    try:
+        return any(read_project(root).kernel_depends.values())
+    except KilnError:
+        return False
 
 
 def _round(
@@ -102,7 +150,8 @@ def _build_dependencies(
 def _run_pytest(root: Path, arguments: list[str], env: dict[str, str], steps: Steps) -> _Outcome:
     plugin = ["-p", PLUGIN]
     with tempfile.NamedTemporaryFile(prefix="kiln-test-") as activity_file:
-        status = steps.pytest([*plugin, *arguments], {**env, ACTIVITY_VARIABLE: activity_file.name})
+        env = {**env, ACTIVITY_VARIABLE: activity_file.name}
+        status = steps.pytest(root, [*plugin, *arguments], env)
         activity = os.fsdecode(activity_file.readline()).rstrip("\n").removeprefix(f"{root}/")
     if activity == ABORT_EXPLAINED:
         return _Outcome(1)

@@ -121,6 +121,20 @@ def pool_slot(state: BuildState, count: int) -> Iterator[None]:
 
 
 @contextmanager
+def jobs_without_launchers(state: BuildState, count: int, wanted: int) -> Iterator[int]:
+    """Yield how many jobs a link or a subproject may run. In a pool, each of those holds a slot."""
+    if POOL_VARIABLE not in os.environ:
+        yield count
+        return
+    slots = Slots(state, count, None, 0)
+    with ExitStack() as held:
+        taken = [held.enter_context(slots.take())]
+        while len(taken) < wanted and (slot := slots.borrow()):
+            taken.append(held.enter_context(slot))
+        yield len(taken)
+
+
+@contextmanager
 def turn_in_pool() -> Iterator[None]:
     """For background work, which all the kernels of a pool would otherwise do at once."""
     with ExitStack() as held:

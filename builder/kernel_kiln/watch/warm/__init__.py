@@ -1,6 +1,7 @@
 """The warm process, which imports Torch once and forks for each run. Both sides read this file."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 # No preloaded package reads these while it is imported.
@@ -32,6 +33,8 @@ class Request(NamedTuple):
     environment: Variables
     # Whether it is the user's code, which must not be able to tell that anything was preloaded.
     is_users: bool
+    # Where to run it, if not where the warm process started.
+    folder: Path | None = None
 
 
 class Returned(NamedTuple):

@@ -60,6 +60,8 @@ def _carry_out(request: Request, channel: Connection, preloaded: Preloaded) -> N
         os._exit(1)
 
     set_environment(request.environment)
+    if request.folder:
+        os.chdir(request.folder)
     if request.is_users:
         if not sys.flags.safe_path:
             sys.path.insert(0, str(Path.cwd()))
