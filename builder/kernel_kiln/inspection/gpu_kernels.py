@@ -62,8 +62,8 @@ def inspect_variant(
         previous = build_before(state, variant_id)
         tools = CudaTools(state, settings)
         gpu_code = entries_of_library(library)
-        now = tools.kernels(gpu_code)
-        before = tools.kernels(entries_of_library(previous)) if previous else []
+        now = _own(tools.kernels(gpu_code))
+        before = _own(tools.kernels(entries_of_library(previous))) if previous else []
         if not now:
             problem = f"{variant.name} holds no compiled __global__ function"
             if any(each.is_ptx for each in gpu_code):
@@ -94,6 +94,11 @@ def inspect_variant(
         previous_id=previous.stem if previous else None,
         kernels=entries,
     )
+
+
+def _own(kernels: list[GpuKernel]) -> list[GpuKernel]:
+    """A device link adds those of NVIDIA's device runtime."""
+    return [kernel for kernel in kernels if "_cuda_device_runtime_cu_" not in kernel.symbol]
 
 
 def paired(now: list[GpuKernel], before: list[GpuKernel]) -> list[KernelPair]:

@@ -24,7 +24,8 @@ def as_text(inspection: Inspection) -> str:
     for row in rows:
         where = f"for {row['arch']} of {_title(row)}"
         if "ptx" in row:
-            lines += ["", f"// PTX {where}", row["ptx"] or "// None: Kiln did not compile it."]
+            absent = "// None: it comes from a library, or from a device link."
+            lines += ["", f"// PTX {where}", row["ptx"] or absent]
         if "sass" in row:
             lines += ["", f"// SASS {where}", row["sass"]]
     return "\n".join(lines)
