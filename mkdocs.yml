@@ -21,6 +21,7 @@ nav:
       - guide/building.md
       - guide/linking.md
       - guide/generating.md
+      - guide/several-kernels.md
       - guide/testing.md
       - guide/backward.md
       - guide/layers.md

@@ -34,8 +34,10 @@ def exits(capsys):
 
 
 @pytest.fixture
-def compile_arguments(monkeypatch, exits):
+def compile_arguments(monkeypatch, exits, tmp_path):
     """Return the folder and the settings that `kiln compile` would build with."""
+    # This repository has kernels below it.
+    monkeypatch.chdir(tmp_path)
     calls = []
     monkeypatch.setattr(compile_command, "build_kernel", lambda *given: calls.append(given))
 

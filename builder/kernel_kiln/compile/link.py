@@ -11,7 +11,6 @@ from kernel_kiln.compile import link_checks
 from kernel_kiln.compile.bundle import Bundle
 from kernel_kiln.compile.class_names import class_name_definitions
 from kernel_kiln.compile.cmake.additions import LIBRARY_TARGET
-from kernel_kiln.compile.launcher.slots import pool_slot
 from kernel_kiln.compile.objects import HOOK, INPUTS_CHANGING, Objects
 from kernel_kiln.compile.records import Record, Records
 from kernel_kiln.compile.second_link import supplement
@@ -183,8 +182,7 @@ class Linker:
         # gcc reads quotes in a response file as a shell does.
         storage.write_if_changed(self._state.link_arguments, shlex.join(arguments))
         self.path.unlink(missing_ok=True)
-        with pool_slot(self._state, self._objects.plan.jobs):
-            self._objects.make(LIBRARY_TARGET, "linking")
+        self._objects.make(LIBRARY_TARGET, "linking")
         return SharedLibrary(self.path)
 
     def _remove_own_object(self, name: str) -> None:

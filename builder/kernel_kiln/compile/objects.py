@@ -16,6 +16,7 @@ from kernel_kiln.compile.cmake.additions import objects_target
 from kernel_kiln.compile.cmake.data import first_order
 from kernel_kiln.compile.cmake.folder import CMakeFolder
 from kernel_kiln.compile.guesses import guess_seconds
+from kernel_kiln.compile.launcher.slots import POOL_VARIABLE, jobs_without_launchers
 from kernel_kiln.compile.progress import Progress, run_build_tool
 from kernel_kiln.compile.records import (
     Compiler,
@@ -175,12 +176,30 @@ class Objects:
         return storage.Memo(self.folder.state.compiled_graph, self.folder.graph())
 
     def _run(self, arguments: list[str], activity: str, sources: Collection[str] = ()) -> None:
+        env, jobs = self.folder.environment(self.settings), self.plan.jobs
+        if activity == "compiling":
+            self._run_with(jobs, env, arguments, activity, sources)
+            return
+        # A launcher among these commands must not wait for the slots that are held for them.
+        env.pop(POOL_VARIABLE, None)
+        wanted = 1 if activity == "linking" else jobs
+        with jobs_without_launchers(self.folder.state, jobs, wanted) as granted:
+            self._run_with(granted, env, arguments, activity, sources)
+
+    def _run_with(
+        self,
+        jobs: int,
+        env: dict[str, str],
+        arguments: list[str],
+        activity: str,
+        sources: Collection[str],
+    ) -> None:
         folder = self.folder
-        command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{self.plan.jobs}", *arguments]
+        command = [*folder.cache_entries("CMAKE_MAKE_PROGRAM"), f"-j{jobs}", *arguments]
         if self.settings.show_commands:
             say(shlex.join(command))
         progress = Progress(folder.state, activity, sources)
-        failure = run_build_tool(command, folder.path, folder.environment(self.settings), progress)
+        failure = run_build_tool(command, folder.path, env, progress)
         if failure is not None:
             from kernel_kiln.compile.hints import hints
 
