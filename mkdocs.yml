@@ -26,6 +26,7 @@ nav:
       - guide/backward.md
       - guide/layers.md
       - guide/verifying.md
+      - guide/inline.md
       - guide/bindings.md
       - guide/operators.md
       - guide/releasing.md

@@ -245,9 +245,8 @@ def test_relocatable_device_code_is_linked_and_tracked(tiny_cuda, flags):
 
     tiny_cuda.edit("src/far.cu", "0x1234", "0x4321")
     assert compiled(tiny_cuda.build()) == ["src/far.cu"]
-    inspected = json.loads(
-        tiny_cuda.run(tiny_cuda.python, "-m", "kernel_kiln", "inspect", "--json").splitlines()[-1]
-    )
+    inspect = [tiny_cuda.python, "-m", "kernel_kiln", "inspect", "--json"]
+    inspected = json.loads(tiny_cuda.run("sh", "-c", '"$@" 2> log', "sh", *inspect))
     assert {each["name"] for each in inspected["kernels"]} == {"child(int*)", "parent(int*)"}
     assert "0x4321" in machine_code()
     tiny_cuda.edit("src/far.cu", "0x4321", "0x1234")

@@ -51,7 +51,7 @@ GROUPS = {
         Command("doctor", "check this machine's compilers, Torch and GPUs",
                 "doctor.doctor", [add_json_option]),
         Command("clean", "remove the build folders and the development variants",
-                "pyproject.clean_builds", [options.add_force]),
+                "pyproject.clean_builds", [options.add_force, "pyproject.add_clean_options"]),
     ],
     "Verify and measure": [
         Command("verify", "compare kernels with their reference implementations",

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from kernel_kiln.clean import clean
+from kernel_kiln.clean import clean, clean_extensions
 from kernel_kiln.cli.options import add_ignored
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.scaffold.pyproject import create_pyproject, generated_files, kernel_builder_files
@@ -58,8 +58,16 @@ def remove(arguments: argparse.Namespace) -> None:
     _list("would remove" if arguments.dry_run else "removed", to_remove)
 
 
+def add_clean_options(parser: argparse.ArgumentParser) -> None:
+    instead = "remove what load and load_inline keep, in place of a kernel's builds"
+    parser.add_argument("--extensions", action="store_true", help=instead)
+
+
 def clean_builds(arguments: argparse.Namespace) -> None:
-    _list("removed", clean(arguments.dir, force=arguments.force))
+    if arguments.extensions:
+        _list("removed", clean_extensions())
+    else:
+        _list("removed", clean(arguments.dir, force=arguments.force))
 
 
 def _add_target(parser: argparse.ArgumentParser) -> None:
