@@ -12,8 +12,8 @@ from kernels._rust import Build
 
 from helpers import Kernel, error_code, error_line, kiln, run
 from kernel_kiln.adopt.build_toml import section_keys, stable_abi
-from kernel_kiln.adopt.cpp import adopt_sources
 from kernel_kiln.adopt.draft import DRAFT_MARK, LARGEST_COPIED
+from kernel_kiln.adopt.licenses import license_of
 from kernel_kiln.adopt.python import Renaming, python_todos, rewritten
 from kernel_kiln.adopt.setup_py import Extension, Setup
 from kernel_kiln.adopt.todos import Todos
@@ -39,7 +39,7 @@ OPS_PROJECT = {
             sources,
             include_dirs=[f"{here}/include"],
             define_macros=macros,
-            libraries=["z", "c10"],
+            libraries=["m", "c10"],
             extra_compile_args={"cxx": ["-std=c++17", "-Wall"], "nvcc": nvcc},
         )
         setup(
@@ -101,7 +101,8 @@ PYBIND_PROJECT = {
         """,
     "add.cpp": """\
         #include <pybind11/pybind11.h>
-        PYBIND11_MODULE(sums_cpp, m) { m.def("add", [](int a, int b) { return a + b; }); }
+        namespace py = pybind11;
+        PYBIND11_MODULE(sums_cpp, m) { m.def("add", [](py::int_ a, py::int_ b) { return a + b; }); }
         """,
     "sums.py": "import sums_cpp\n\ndef double(x):\n    return sums_cpp.add(x, x)\n",
 }
@@ -149,7 +150,10 @@ def test_what_is_left_is_listed_with_its_line(drafted):
     root, output = drafted
     todos = (root / "TODO.md").read_text().split("- [ ] ")[1:]
     assert all(todo in output for todo in todos)
-    expected = [(14, "../shared/more.cu"), (19, "-lz"), (27, "scipy")]
+    expected = [
+        (14, "../shared/more.cu"),
+    ]
+    assert "scipy" in output
     for todo, (line, subject) in zip(todos, expected, strict=True):
         assert f"old project/setup.py:{line}: " in todo
         assert subject in todo
@@ -166,8 +170,7 @@ def test_the_draft_builds_and_passes_the_projects_tests(drafted, tmp_path):
 def test_a_pybind11_project_is_drafted_and_installs(tmp_path):
     old = write(tmp_path / "old", PYBIND_PROJECT)
     output = kiln("init", "--from=.", "--name=acme/my-sums", "--license=MIT", cwd=old)
-    assert "TODO.md" not in output
-    assert not (old / "my-sums/TODO.md").exists()
+    assert re.search("add.cpp:3: add takes py::int_.*development build", output)
     kernel = Kernel(old / "my-sums")
     project = read_project(kernel.root)
     assert (project.repo_id, project.backends) == ("acme/my-sums", ("cpu",))
@@ -204,13 +207,12 @@ def test_a_cuda_only_project_is_drafted_again_inside_itself(tmp_path):
     project = read_project(old / "first")
     assert project.backends == ("cuda",)
     assert [section.src for section in project.sections] == [("a.cu",), ("b.cu",)]
+    assert ["-rdc=true" in section.cuda_flags for section in project.sections] == [False, True]
     assert not (project.root / "first").exists()
     assert (project.root / "build.toml").read_text().splitlines()[5] == 'license = "unknown"'
     for todo in (
         "build.toml:6: .*licence",
         "setup.py:3: .*CPU.*AssertionError: needs a GPU",
-        "setup.py:5: .*second and first",
-        "setup.py:5: .*relocatable",
         "test_a.py:1: .*tests/",
     ):
         assert re.search(todo, output)
@@ -263,7 +265,7 @@ def test_no_file_of_the_package_is_left_behind_or_replaced(awkward):
     assert (package / "table.bin").stat().st_size == LARGEST_COPIED + 1
     assert sorted(path.name for path in (package / "common").iterdir()) == ["helper.py", "note.txt"]
     assert (package / "rotary.py").read_text() == "from . import rotary_ as rotary\n"
-    assert "import _ops" in (package / "rotary_.py").read_text()
+    assert "._ops import" in (package / "rotary_.py").read_text()
     assert "old/conftest.py:1: " in (root / "TODO.md").read_text()
 
 
@@ -302,16 +304,16 @@ def test_architectures_become_capabilities(todos, nvcc, noted, capabilities):
     extension = Extension("x", 1, True, False, ["a.cu"], [], flags, [])
     keys = section_keys(Setup(**noted), extension, todos)
     assert keys.get("cuda-capabilities") == capabilities
-    assert bool(todos.listed()) == (capabilities is None)
+    assert bool(todos.notes) == (capabilities is None)
     kept = ("HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
-    assert keys["cuda-flags"] == [f"-D__CUDA_NO_{name}__" for name in kept]
+    assert keys["cuda-flags"] == [*(f"-D__CUDA_NO_{name}__" for name in kept), "-UNDEBUG"]
 
 
 def test_an_option_keeps_its_value(todos):
     flags = ["-Xptxas", "-O3", "--compiler-options", "'-fPIC'", "--std", "c++17"]
     flags += ["-isystemvendor", "-lineinfo"]
     keys = section_keys(Setup(), Extension("x", 1, True, False, ["a.cu"], [], flags, []), todos)
-    assert keys["cuda-flags"][4:] == ["-Xptxas=-O3", "-lineinfo"]
+    assert keys["cuda-flags"][5:] == ["-Xptxas=-O3", "-lineinfo"]
     assert keys["include"] == ["vendor"]
 
 
@@ -322,52 +324,73 @@ def test_a_target_version_becomes_stable_abi():
     assert stable_abi(Setup([stable, other])) is None
 
 
+def test_device_asserts_are_off_only_if_setup_py_turned_them_off(todos):
+    extension = Extension("x", 1, True, False, ["a.cu"], [], ["-DNDEBUG"], [])
+    assert "-UNDEBUG" not in section_keys(Setup(), extension, todos)["cuda-flags"]
+
+
+def test_what_setup_py_links_is_in_build_toml(tmp_path):
+    setup = """\
+        import os, setuptools, torch
+        from torch.utils.cpp_extension import CUDA_HOME, CUDAExtension
+        extension = CUDAExtension(
+            "links",
+            ["a.cu", "plain.c", "really_cxx.c"],
+            define_macros=[("N", "3")],
+            include_dirs=["vendor/glm", "nowhere", "/usr/include"],
+            libraries=["cuda", "own", "z", "torch_python"],
+            library_dirs=[os.path.abspath("lib"), "/opt/far/lib", f"{CUDA_HOME}/lib64"],
+            extra_objects=["x.o", f"{CUDA_HOME}/lib64/libcublas.so", "gone/y.a"],
+            extra_link_args=["-Wl,-rpath,$ORIGIN", "-l", "rt", "-s", "-Wl,--gc-sections"],
+            extra_compile_args=["-std=c++20"],
+        )
+        if torch.backends.mps.is_available():
+            extension.sources = ["a.mm"]
+        if os.environ.get("WITH_MORE"):
+            extension.sources += ["more.cu"]
+        setuptools.setup(ext_modules=[extension])
+        """
+    files = dict.fromkeys(("lib/libown.a", "x.o", "a.mm", "more.cu"), "")
+    files["a.cu"] = 'extern "C" int one(); int two();'
+    files |= {"plain.c": "int one() { return 1; }", "really_cxx.c": "int two() { return 2; }"}
+    files[".gitmodules"] = '[submodule "glm"]\n\tpath = vendor/glm\n'
+    old = write(tmp_path / "old", {"setup.py": setup, **files})
+    output = kiln("init", "new", "--from=old", "--license=MIT", cwd=tmp_path)
+    (section,) = tomllib.loads((tmp_path / "new/build.toml").read_text())["kernel"].values()
+    assert section["src"] == ["a.cu", "plain.c", "really_cxx.cpp"]
+    assert (section["c-flags"], section["include"]) == (["-DN=3"], ["vendor/glm"])
+    assert section["libraries"] == ["./x.o", "cublas", "cuda", "lib/libown.a", "z", "rt"]
+    assert section["library-dirs"] == ["/opt/far/lib"]
+    assert section["link-flags"] == ["-Wl,--gc-sections"]
+    assert all((tmp_path / "new" / path).is_file() for path in ("x.o", "lib/libown.a"))
+    read_project(tmp_path / "new")
+    assert re.search(r"note: .*Metal.*a\.mm", output)
+    todos = re.findall(rf"{old}/setup.py:(\d+): .*?(glm|far|y\.a|more\.cu)", output)
+    assert todos == [("7", "glm"), ("9", "far"), ("10", "y.a"), ("17", "more.cu")]
+    assert (tmp_path / "new/TODO.md").read_text().count("- [ ]") == len(todos)
+
+
+MIT = "Permission is hereby granted, free of\ncharge. The above copyright notice"
+BSD = "Redistribution and use in source and binary forms. Redistributions in binary form must"
+APACHE = "Apache License\n Version 2.0, January 2004\n TERMS AND CONDITIONS FOR USE"
+
+
 @pytest.mark.parametrize(
-    ("code", "lines"),
+    ("files", "stated", "name"),
     [
-        ("TORCH_LIBRARY(one, m) {}\nTORCH_LIBRARY(two, m) {}", [1, 2]),
-        ('m.set_python_module("pkg.ops");\nm.impl_abstract_pystub("pkg.ops");', [1, 2]),
-        ("#define space one\nTORCH_LIBRARY(space, m) {}", [2]),
-        ("TORCH_LIBRARY_IMPL(aten, CPU, m) {}\n/*\n*/ PyObject* PyInit__C() {}", [3]),
-        ('TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}\nauto op = find("_C::op");', [2]),
+        ({"LICENSE": MIT}, "", "MIT"),
+        ({"License.txt": BSD}, "BSD License", "BSD-2-Clause"),
+        ({"COPYING": f"{BSD} not endorse or promote products"}, "", "BSD-3-Clause"),
+        ({"LICENSE.md": APACHE}, "Apache", "Apache-2.0"),
+        ({"LICENSE": APACHE}, "MPL-2.0", "MPL-2.0"),
+        ({"LICENSE": f"{MIT}, for non-commercial use only"}, "", "other"),
+        ({"LICENSE": MIT + " further terms" * 200}, "", "other"),
+        ({"LICENSE-MIT": MIT, "LICENSE-APACHE": APACHE}, "", "other"),
+        ({}, "", "unknown"),
     ],
 )
-def test_cpp_that_is_not_certain_is_listed_and_left(tmp_path, todos, code, lines):
-    write(tmp_path, {"a.cpp": '#include "b.inl"', "b.inl": code})
-    tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
-    assert adopt_sources(tmp_path, tables, ["pkg._C"], todos).files["b.inl"] == code.encode()
-    assert [todo.place for todo in todos.listed()] == [f"b.inl:{n}" for n in lines]
-
-
-def test_the_one_namespace_becomes_the_kernels(tmp_path, todos):
-    write(tmp_path, {"a.cpp": "// Mine.\nTORCH_LIBRARY(x, m) {}\nTORCH_LIBRARY_IMPL(x, CPU, m) {}"})
-    tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
-    assert adopt_sources(tmp_path, tables, ["pkg._C"], todos).files["a.cpp"].splitlines() == [
-        b"// Mine.",
-        b'#include "registration.h"',
-        b"TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}",
-        b"TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {}",
-    ]
-    assert todos.listed() == []
-
-
-def test_a_second_pybind11_module_is_listed(tmp_path, todos):
-    write(tmp_path, dict.fromkeys(("a.cpp", "b.cpp"), "\nPYBIND11_MODULE(x, m) {}"))
-    tables = {f"kernel.{n}": {"language": "cpp-cpu", "src": [f"{n}.cpp"]} for n in "ab"}
-    adopt_sources(tmp_path, tables, ["a", "b"], todos)
-    (todo,) = todos.listed()
-    assert (todo.code, todo.place, todo.is_error) == ("to-do", "b.cpp:2", False)
-    assert "a.cpp" in todo.message
-
-
-def test_a_header_outside_the_project_is_listed_and_not_copied(tmp_path, todos):
-    root = write(tmp_path / "old", {"../far.h": "", "near.inl": '\n#include "../far.h"'})
-    (root / "a.cpp").write_bytes(b'/* \xe9 */\n#include "near.inl"\nPYBIND11_MODULE(x, m) {}')
-    tables = {"kernel.cpu": {"language": "cpp-cpu", "src": ["a.cpp"]}}
-    files = adopt_sources(root, tables, ["x"], todos).files
-    assert files.keys() == {"a.cpp", "near.inl"}
-    assert files["a.cpp"].endswith(b"\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}")
-    assert [todo.place for todo in todos.listed()] == [f"{todos.source}/near.inl:2"]
+def test_the_licence_is_read_from_its_file(tmp_path, files, stated, name):
+    assert license_of(write(tmp_path, files), stated) == name
 
 
 def test_python_is_rewritten_only_where_that_is_certain():
@@ -383,23 +406,59 @@ def test_python_is_rewritten_only_where_that_is_certain():
         def f(é): return é, torch.ops.ns.op, torch.ops.other.op
         name = f"ns::{f}"
         getattr(torch.ops, "ns")
-        torch.ops.load_library(path)
+        torch.ops.load_library(find())
         custom_op("mine::op")
         '''
     after = rewritten(textwrap.dedent(before).encode(), RENAMING, "sub/m.py")
     changed = [line for line in after.decode().splitlines() if line not in before]
     assert changed == [
+        "from .. import old_cpp; import os",
         "from ..a import b as c",
         "from .. import x as y  # kept",
+        "import older; from .. import a as _old_a; from .._this_package import package as old",
         "from .._ops import add_op_namespace_prefix, ops as kernel_ops",
         '@register_fake(add_op_namespace_prefix("op"))',
         "def f(é): return é, kernel_ops.op, torch.ops.other.op",
+        "kernel_ops",
     ]
     left = sorted(line for line, _ in python_todos(after, RENAMING, is_test=False))
-    assert left == [3, 6, 11, 12, 13, 14]
+    assert left == [11, 13, 14]
 
 
 def test_a_test_imports_the_package_by_its_new_name():
     after = rewritten(b"import old\nimport old_cpp\nfrom old.a import b\n", RENAMING, None)
     assert after == b"import new as old\nfrom new import old_cpp\nfrom new.a import b\n"
     assert not list(python_todos(after, RENAMING, is_test=True))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            """\
+            for name in ["_a", "_b"]:
+                spec = PathFinder().find_spec(f"{name}_cpu", [dirname(__file__)])
+                if spec is None:
+                    raise ImportError(name)
+                torch.ops.load_library(spec.origin)
+            """,
+            "from . import _ops  # noqa: F401\n",
+        ),
+        (
+            """\
+            size = 4
+            found = list(Path(__file__).parent.glob("_C*.so"))
+            assert len(found) == 1
+            torch.ops.load_library(found[0])
+            """,
+            "size = 4\nfrom . import _ops  # noqa: F401\n",
+        ),
+        (
+            "here = dirname(__file__)\ntorch.ops.load_library(here + '/x.so'); print(here)",
+            "here = dirname(__file__)\nfrom . import _ops; print(here)",
+        ),
+        ("torch.ops.load_library('/opt/other.so')", "torch.ops.load_library('/opt/other.so')"),
+    ],
+)
+def test_code_that_loads_the_library_gives_way_to_an_import(before, after):
+    assert rewritten(textwrap.dedent(before).encode(), RENAMING, "__init__.py").decode() == after

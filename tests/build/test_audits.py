@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
 from helpers import CUDA_WHEELS, error_code, error_line, git, kiln, run, warning_codes
 from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.layers import layer_findings
 from kernel_kiln.audit.run import audit
 from kernel_kiln.util.digests import Digests
 from kernel_kiln.util.versions import Version
@@ -369,3 +371,82 @@ def test_a_release_records_its_commit_without_changing_its_id(noarch):
     noarch.write("NOTES", "")
     assert release() == (first, {"commit": commit, "dirty": True})
     assert noarch.loaded("kernel.__name__") == first
+
+
+LAYERS = """if True:
+    from torch import nn
+    from torch.nn import Linear
+
+    class Good(nn.Module):
+        has_backward = False
+        def forward(self, x): ...
+    class Stateful(nn.Module):
+        def __init__(self): ...
+        def forward(self, x): ...
+    class Extra(Good):
+        eps = 1e-6
+    class Plain:
+        def forward(self, x): ...
+    class _Private(Stateful): ...
+"""
+KERNELIZE = """if True:
+    import kernels, pathlib, sys, torch
+
+    @kernels.use_kernel_forward_from_hub("Layer")
+    class Layer(torch.nn.Module):
+        def forward(self, x): ...
+
+    for name in ("Extra", "Good", "Plain", "Stateful"):
+        layer = kernels.LocalLayerRepository(pathlib.Path(sys.argv[1]), layer_name=name)
+        with kernels.use_kernel_mapping({"Layer": {"cpu": layer}}):
+            try:
+                kernels.kernelize(Layer(), mode=kernels.Mode.INFERENCE, device="cpu")
+            except TypeError:
+                print("refuse", name)
+"""
+
+
+def test_loading_finds_the_layers_that_kernelize_refuses(make):
+    variant = make({"__init__.py": "from . import layers", "layers.py": LAYERS})
+    found = errors(variant, load="always", requires_layers=True)
+    assert [(each.code, each.place) for each in found] == [
+        ("layers", f"layers.py:{line}") for line in (11, 13, 8)
+    ]
+    refused = re.findall(r"refuse (\w+)", run(sys.executable, "-c", KERNELIZE, variant.parent))
+    assert [re.search(r"refuse (\w+)", each.text)[1] for each in found] == refused
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_imported", "expected"),
+    [
+        ({"has_constructor": True}, True, [False]),
+        ({"has_constructor": True}, False, []),
+        ({"has_constructor": True, "members": ["has_backward"]}, True, [True]),
+        ({}, False, [True]),
+        ({}, True, []),
+    ],
+)
+def test_ordinary_modules_in_layers_are_no_error(layer, is_imported, expected):
+    good = {"is_module": True, "has_constructor": False, "has_forward": True, "members": []}
+    answer = {"classes": {"A": {**good, "place": "layers.py:1", **layer}}}
+    answer |= {"is_imported": is_imported}
+    found = layer_findings(answer, Policy(requires_layers=True))
+    assert [each.is_error for each in found] == expected
+    assert not any(each.is_error for each in layer_findings(answer, Policy()))
+
+
+def test_loading_finds_a_generated_module_that_is_empty_or_lacks_a_name(make):
+    mark = '"""Stands for the old extension module: it has what that bound."""\n'
+    files = {
+        # No import runs here, as on a machine without a GPU.
+        "__init__.py": "def f():\n from .empty import a\n from . import part\n part.b, part.c",
+        "empty.py": f"{mark}globals().update(dict.fromkeys([]))",
+        "part.py": f"{mark}b = 1",
+        "gpu_only.py": f"{mark}raise ImportError('not here', name=__name__)",
+    }
+    found = sorted(errors(make(files), load="always"), key=lambda each: each.place)
+    assert [(each.code, each.place) for each in found] == [
+        ("dispatcher", "empty.py"),
+        ("dispatcher", "part.py"),
+    ]
+    assert [re.search(r"takes (\w+) from", each.text)[1] for each in found] == ["a", "c"]

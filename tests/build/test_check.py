@@ -409,3 +409,29 @@ def test_only_includes_outside_every_condition_are_unconditional():
         #  include "last.h" /* why */
     """
     assert list(unconditional_includes(text)) == ["first.h", "last.h"]
+
+
+@pytest.mark.parametrize(
+    ("second", "subjects"),
+    [
+        ("TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}", ["TORCH_EXTENSION_NAME"]),
+        ("TORCH_LIBRARY(own, m) {}\nSTABLE_TORCH_LIBRARY(own, m) {}", ["own"]),
+        (f'TORCH_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, m) {{ m.def("{SCHEMA}"); }}', ["scale"]),
+        ("TORCH_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, m) {}", []),
+        ("#ifdef CUDA_KERNEL\nTORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {}\n#endif", []),
+        ("#ifdef A\nTORCH_LIBRARY(own, m) {}\n#else\nTORCH_LIBRARY(own, m) {}\n#endif", []),
+        ('auto text = "TORCH_LIBRARY(TORCH_EXTENSION_NAME, m)";', []),
+    ],
+)
+def test_what_is_registered_twice_is_an_error(problems, second, subjects):
+    found = problems(f"{DEFINITION}\n{second}")
+    assert [summary(each)[:3] for each in found] == [
+        ("registered-twice", s, True) for s in subjects
+    ]
+
+
+def test_a_library_in_a_header_is_registered_by_each_source(problems):
+    source = f'#include "../torch-ext/ops.h"\n{DEFINITION}'
+    (found,) = problems(source, header=f"{HEADER}\nTORCH_LIBRARY(own, m) {{}}")
+    assert (found.code, found.subject) == ("registered-twice", "own")
+    assert "src/answer.cpp" in " ".join(found.details)

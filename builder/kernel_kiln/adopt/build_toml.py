@@ -1,17 +1,17 @@
 """The draft's build.toml, from what setup.py asks for. What fits no key becomes a to-do."""
 
 import json
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kernel_kiln.adopt.setup_py import Extension, Setup
+from kernel_kiln.adopt.extensions import C_SUFFIXES, merged_extensions
+from kernel_kiln.adopt.linking import linking_of
+from kernel_kiln.adopt.setup_py import Extension, Setup, is_outside, joined_flags
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.backends.cuda.architectures import Arch, merged, parse_arch_list
-from kernel_kiln.project.model import LANGUAGES
 from kernel_kiln.util import Version
 from kernel_kiln.variant.requirements import distribution_of
 
@@ -19,7 +19,7 @@ from kernel_kiln.variant.requirements import distribution_of
 Tables = dict[str, dict[str, Any]]
 
 # Torch is implied, and the others serve only the old build.
-_NOT_NEEDED = ("torch", "ninja", "packaging", "setuptools", "wheel", "pybind11")
+_NOT_NEEDED = ("torch", "ninja", "packaging", "setuptools", "wheel", "pybind11", "triton")
 # The names that python-depends accepts, and the table that each belongs in.
 _PYTHON_DEPENDS = dict.fromkeys(("einops", "helion", "tvm-ffi"), "general")
 _PYTHON_DEPENDS["nvidia-cutlass-dsl"] = "general.cuda"
@@ -32,68 +32,76 @@ _SUPPLIED = re.compile(
       | --expt-(relaxed-constexpr|extended-lambda) | (--threads|-t|-ccbin|--compiler-bindir)=.*
       | -D(Py_LIMITED_API|TORCH_EXTENSION_NAME|_GLIBCXX_USE_CXX11_ABI|TORCH_TARGET_VERSION)\b.*"""
 )
-# The link flags that Kiln passes too, or that make no difference to a kernel.
-_LINKED = re.compile(r"-l(torch\w*|c10\w*|cudart|m|stdc\+\+|gomp)|-(O.|g|s|fopenmp|l?pthread)")
+_ONLY_CXX = re.compile(r"-std=.*\+\+.*|-f(permissive|(no-)?rtti|visibility-inlines-hidden)")
+_SEARCHED_ANYWAY = re.compile(r"/usr(/local)?/include|/usr/local/cuda[^/]*/include")
 _ARCHITECTURE = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|-code)=.*")
 _RELOCATABLE = re.compile(r"(-rdc|--relocatable-device-code)=true|-dc")
-# Left apart, a value could be taken for a flag and dropped, and its option would take the next one.
-_WITH_A_VALUE = (
-    *("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "-rdc", "-std"),
-    *("--threads", "-t", "-ccbin", "--compiler-bindir", "--std", "--relocatable-device-code"),
-    *("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xcicc", "-Xcudafe"),
-)
 # cpp_extension defines these and Kiln does not. Without them, some code becomes ambiguous.
 _HALF_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 
 
-def source_tables(copy: Path, setups: Mapping[str, Setup], todos: Todos) -> Tables:
-    """A section for each extension on each backend, since their flags may differ."""
+def source_tables(
+    copy: Path, setups: Mapping[str, Setup], todos: Todos
+) -> tuple[Tables, list[str]]:
+    """Return the tables, and the prebuilt files that they name.
+
+    The extensions of a backend share a section if their flags are the same.
+    """
     tables: Tables = {"torch": {}}
+    prebuilt = []
     if stable := {name: str(v) for name, each in setups.items() if (v := stable_abi(each))}:
         tables["torch.stable-abi"] = stable
     for backend, setup in setups.items():
-        for number, extension in enumerate(setup.extensions, 1):
-            title = f"kernel.{backend}-{number}" if setup.extensions[1:] else f"kernel.{backend}"
-            tables[title] = {
-                "language": f"cpp-{backend}",
-                "depends": ["torch"],
-                "src": sorted(set(_sources(copy, extension, todos))),
-                **section_keys(setup, extension, todos),
-            }
-        for other in setup.extensions[1:]:
-            merged = f"{other.name} and {setup.extensions[0].name} are now one library"
-            todos.in_setup(other.line, f"{merged}; rename any function that both define")
+        sections = []
+        for extension in merged_extensions(setup, todos):
+            linking = linking_of(copy, extension, todos)
+            prebuilt += linking.files
+            section = {"language": f"cpp-{backend}", "depends": ["torch"], "src": extension.sources}
+            keys = section_keys(setup, extension, todos) | linking.keys
+            keys["include"] = _usable_folders(copy, extension, todos)
+            sections.append(section | {key: values for key, values in keys.items() if values})
+        for number, section in enumerate(sections, 1):
+            tables[f"kernel.{backend}-{number}" if sections[1:] else f"kernel.{backend}"] = section
         for name in setup.unsupported:
             todos.in_setup(1, f"Kiln has nothing like {name}; see what it is for", near=name)
-    return tables
+    return tables, prebuilt
 
 
-def _sources(copy: Path, extension: Extension, todos: Todos) -> Iterator[str]:
-    for source in extension.sources:
-        if is_outside(source):
-            problem = "is outside the project; copy it in"
-        elif not (copy / source).is_file():
-            problem = "is missing; supply it"
-        elif not source.endswith(tuple(LANGUAGES)):
-            problem = "is not C++ or CUDA; copy it in as a .cpp file"
-        else:
-            yield source
+def _usable_folders(copy: Path, extension: Extension, todos: Todos) -> list[str]:
+    listing = copy / ".gitmodules"
+    submodules = re.findall(r"path\s*=\s*(.*\S)", listing.read_text()) if listing.is_file() else []
+    usable = []
+    for folder in extension.include_folders:
+        holders = [path for path in submodules if f"{folder}/".startswith(f"{path}/")]
+        if _SEARCHED_ANYWAY.fullmatch(folder):
             continue
-        text = f"{source} {problem}, and add it to src in build.toml"
-        todos.in_setup(extension.line, text, near=Path(source).name)
+        if is_outside(folder):
+            fix = "copy it in and add it to include, or make it a [header-library]"
+            text = f"the include folder {folder} is outside the project; {fix}"
+            todos.in_setup(extension.line, text, near=folder)
+        elif holders and not any((copy / holders[0]).glob("*")):
+            fix = "run `git submodule update --init` there and draft again, or copy its headers in"
+            text = f"the submodule {holders[0]} is empty; {fix}"
+            todos.in_setup(extension.line, text, near=holders[0])
+            usable.append(folder)
+        elif (copy / folder).is_dir():
+            usable.append(folder)
+    return usable
 
 
-def add_python_depends(tables: Tables, requirements: list[str], todos: Todos) -> None:
+def add_python_depends(tables: Tables, requirements: list[str]) -> list[str]:
+    """Return the distributions that a kernel cannot depend on."""
     known = {distribution_of(name): name for name in _PYTHON_DEPENDS}
     written = (match[0] for each in requirements if (match := re.match(r"\w[\w.-]*", each.strip())))
+    others = []
     for distribution in dict.fromkeys(written):
         plain = distribution.lower().replace("_", "-")
         if name := known.get(plain):
             table = tables.setdefault(_PYTHON_DEPENDS[name], {})
             table.setdefault("python-depends", []).append(name)
         elif plain not in _NOT_NEEDED:
-            text = f"a kernel cannot depend on {distribution}; do without it, or tell your users"
-            todos.in_setup(1, text, near=distribution)
+            others.append(distribution)
+    return others
 
 
 def toml(tables: Tables) -> bytes:
@@ -116,25 +124,22 @@ def _literal(value: Any) -> str:
 
 
 def section_keys(setup: Setup, extension: Extension, todos: Todos) -> dict[str, list[str]]:
-    """The keys that an extension's flags become."""
-    has_cuda = any(source.endswith(".cu") for source in extension.sources)
-    cxx, nvcc = list(_joined(extension.cxx)), list(_joined(extension.nvcc if has_cuda else []))
-    include = []
-    for folder in dict.fromkeys(os.path.normpath(f[2:]) for f in cxx + nvcc if f.startswith("-I")):
-        if is_outside(folder):
-            fix = "copy it in and add it to include, or make it a [header-library]"
-            text = f"the include folder {folder} is outside the project; {fix}"
-            todos.in_setup(extension.line, text, near=folder)
-        else:
-            include.append(folder)
-    _add_link_todos(extension, nvcc, todos)
-    keys = {"include": include, "cxx-flags": _kept(cxx)}
-    if has_cuda:
+    """The keys that an extension's compiler flags become."""
+    cxx, nvcc = list(joined_flags(extension.cxx)), list(joined_flags(extension.nvcc))
+    keys = {"include": extension.include_folders, "cxx-flags": _kept(cxx)}
+    if any(source.endswith(C_SUFFIXES) for source in extension.sources):
+        keys["c-flags"] = [flag for flag in _kept(cxx) if not _ONLY_CXX.fullmatch(flag)]
+    if extension.has_device_code:
         halves = [f"__CUDA_NO_{name}__" for name in _HALF_MACROS]
-        keys["cuda-capabilities"] = _capabilities(setup, nvcc, extension, todos)
+        is_relocatable = extension.links_device_code or any(map(_RELOCATABLE.fullmatch, nvcc))
+        keys["cuda-capabilities"] = _capabilities(setup, nvcc, todos)
         keys["cuda-flags"] = [
             *(f"-D{macro}" for macro in halves if f"-U{macro}" not in nvcc),
-            *(flag for flag in _kept(nvcc) if flag[2:] not in halves),
+            # cpp_extension gives nvcc no NDEBUG, so `assert` works in its kernels.
+            *([] if any(re.match(r"-[DU]NDEBUG\b", flag) for flag in nvcc) else ["-UNDEBUG"]),
+            *(["-rdc=true"] if is_relocatable else []),
+            # nvcc warns of a second level, and its own applies only to the host's code.
+            *(flag for flag in _kept(nvcc) if flag[2:] not in halves and flag != "-O2"),
         ]
     return {key: values for key, values in keys.items() if values}
 
@@ -142,27 +147,11 @@ def section_keys(setup: Setup, extension: Extension, todos: Todos) -> dict[str, 
 def stable_abi(setup: Setup) -> Version | None:
     """The version that every extension targets, if they all do."""
     pattern = r"-DTORCH_TARGET_VERSION=(0x[0-9a-fA-F]+)"
-    found = [re.search(pattern, " ".join(_joined(each.cxx))) for each in setup.extensions]
+    found = [re.search(pattern, " ".join(joined_flags(each.cxx))) for each in setup.extensions]
     if not all(found):
         return None
     highest = max(int(match[1], 16) for match in found if match)
     return Version(highest >> 56, highest >> 48 & 0xFF)
-
-
-def is_outside(path: str) -> bool:
-    return path.split("/")[0] in ("", "..")
-
-
-def _joined(flags: list[str]) -> Iterator[str]:
-    """With each option that matters here as one word, however it was written."""
-    words = iter(flags)
-    for word in words:
-        word = re.sub(r"^-isystem *", "-I", word)
-        if word in ("-I", "-D", "-U"):
-            word += next(words, "")
-        elif word in _WITH_A_VALUE:
-            word = f"{word}={next(words, '')}"
-        yield re.sub(r"^(-gencode|-arch) +", r"\1=", word)
 
 
 def _kept(flags: list[str]) -> list[str]:
@@ -171,7 +160,7 @@ def _kept(flags: list[str]) -> list[str]:
     return [f for f in flags if f[:2] != "-I" and not any(p.fullmatch(f) for p in replaced)]
 
 
-def _capabilities(setup: Setup, nvcc: list[str], extension: Extension, todos: Todos) -> list[str]:
+def _capabilities(setup: Setup, nvcc: list[str], todos: Todos) -> list[str]:
     archs = []
     for flag in filter(_ARCHITECTURE.fullmatch, nvcc):
         codes = flag.rpartition("code=")[2]
@@ -184,23 +173,9 @@ def _capabilities(setup: Setup, nvcc: list[str], extension: Extension, todos: To
         with suppress(ValueError):
             archs = list(parse_arch_list(setup.arch_list))
     if archs and setup.asked_for_gpu:
-        text = (
-            "the architectures depend on the local GPU, and so does Kiln's default; "
+        todos.note(
+            "setup.py chose the architectures by the local GPU, and so does Kiln's default; "
             "if the code needs certain ones, list them in cuda-capabilities"
         )
-        todos.in_setup(extension.line, text, near="get_device_")
         return []
     return list(map(str, merged(archs)))
-
-
-def _add_link_todos(extension: Extension, nvcc: list[str], todos: Todos) -> None:
-    for word in extension.link:
-        if not _LINKED.fullmatch(word):
-            text = (
-                f"build.toml cannot link with {word}; put it in LDFLAGS, or add "
-                "target_link_libraries(kiln_library PRIVATE ...) to CMakeLists.txt"
-            )
-            todos.in_setup(extension.line, text, near=word.removeprefix("-l"))
-    if extension.links_device_code or any(map(_RELOCATABLE.fullmatch, nvcc)):
-        text = "Kiln links no relocatable device code; move shared device functions into headers"
-        todos.in_setup(extension.line, text, near="rdc")

@@ -11,6 +11,10 @@ from pathlib import Path
 
 from kernel_kiln.adopt import build_toml, package
 from kernel_kiln.adopt.cpp import adopt_sources
+from kernel_kiln.adopt.extensions import with_usable_sources
+from kernel_kiln.adopt.left_out import report_left_out
+from kernel_kiln.adopt.licenses import NO_LICENSE, OWN_LICENSE, license_files, license_of
+from kernel_kiln.adopt.pybind11 import PYTHON_MODULE
 from kernel_kiln.adopt.python import Renaming
 from kernel_kiln.adopt.setup_py import Setup, record
 from kernel_kiln.adopt.todos import Todos
@@ -20,8 +24,6 @@ from kernel_kiln.util import Diagnostic, KilnError
 from kernel_kiln.wheel.wheel_file import LICENSE_FILES
 
 TODO_FILE = "TODO.md"
-# Kiln must not put another's code under a licence of its own choosing.
-_NO_LICENSE = "unknown"
 DRAFT_MARK = b"# Drafted by `kiln init --from`.\n"
 # Larger files are weights or data.
 LARGEST_COPIED = 64 << 20
@@ -36,8 +38,8 @@ def adopt_project(
     license_name: str | None,
     *,
     force: bool,
-) -> tuple[Path, list[Diagnostic]]:
-    """Return the kernel's folder, and what is left to do by hand."""
+) -> tuple[Path, Todos]:
+    """Return the kernel's folder, and what its owner must do and know."""
     source = source.resolve()
     if not (source / "setup.py").is_file():
         raise KilnError(f"no setup.py in {source}; give --from a cpp_extension project", "usage")
@@ -54,6 +56,7 @@ def adopt_project(
         setups = {backend: found[backend] for backend in backends if backend in found}
         if not setups:
             raise KilnError(f"{source} builds for {min(found)} only; drop --backends", "usage")
+        setups = with_usable_sources(copy.root, setups, todos)
         name, files = _draft(copy.root, setups, repo_id, license_name, todos)
     root = root or Path(name)
     _require_own_folder(source, root)
@@ -61,7 +64,7 @@ def adopt_project(
         items = "".join(f"- [ ] {todo}\n" for todo in listed)
         files[TODO_FILE] = f"# Left to do by hand\n\n{items}".encode(errors="replace")
     write_project(root, files, force=force)
-    return root, listed
+    return root, todos
 
 
 def _require_own_folder(source: Path, root: Path) -> None:
@@ -82,37 +85,48 @@ def _draft(
     tops = package.top_modules(copy, setup, extensions)
     name = kernel_name(repo_id, [*tops, setup.name, copy.name])
     python_name = name.replace("-", "_")
-    license_name = license or setup.license or _NO_LICENSE
+    license_name = license or license_of(copy, setup.license)
 
     general = {"name": name, "version": 1, "edition": 6, "license": license_name}
     tables: build_toml.Tables = {"general": {**general, "backends": list(setups)}}
     if repo_id:
         tables["general.hub"] = {"repo-id": repo_id}
-    build_toml.add_python_depends(tables, setup.requires, todos)
-    tables |= build_toml.source_tables(copy, setups, todos)
-    sources = adopt_sources(copy, tables, extensions, todos)
+    unavailable = build_toml.add_python_depends(tables, setup.requires)
+    source_tables, prebuilt = build_toml.source_tables(copy, setups, todos)
+    tables |= source_tables
+    sources = adopt_sources(copy, setups, todos)
+    if PYTHON_MODULE in sources.added:
+        tables["torch"]["src"] = [PYTHON_MODULE]
+    report_left_out(copy, sources.files, todos)
 
     places = package.places_of(tops, python_name)
-    renaming = Renaming(python_name, places, sources.moved_namespaces)
-    modules = package.package_files(tops, extensions, renaming, has_pybind=sources.has_pybind)
+    renaming = Renaming(python_name, places, sources.registered.moved_namespaces)
+    python = package.test_files(copy, renaming, todos)
+    modules = package.package_files(tops, sources, renaming, python.values())
     suffixes = {Path(path).suffix[1:] for path in modules} - {""}
     if suffixes - {"py", "pyi"}:
         tables["torch"]["pyext"] = sorted(suffixes)
-    python = {f"torch-ext/{python_name}/{path}": text for path, text in modules.items()}
-    python |= package.test_files(copy, renaming, todos)
+    python |= {f"torch-ext/{python_name}/{path}": text for path, text in modules.items()}
     package.add_python_todos(python, renaming, todos)
+    package.add_dependency_todos(python, unavailable, todos)
 
-    for path in sources.files:
-        if not (todos.source / path).exists():
-            todos.add(path, 1, "setup.py generated this file, and nothing will again; keep it")
+    for path in (*(sources.files.keys() - sources.added), *prebuilt):
+        # A C source may have been copied as C++.
+        if not any((todos.source / each).exists() for each in (path, path.removesuffix("pp"))):
+            fix = "keep it, or give its command in a [generate] table of build.toml"
+            todos.add(path, 1, f"setup.py generated this file, and nothing will again; {fix}")
     toml = DRAFT_MARK + build_toml.toml(tables)
-    if license_name == _NO_LICENSE:
+    if license_name == NO_LICENSE:
         line = toml.partition(b"\nlicense = ")[0].count(b"\n") + 2
-        todos.add("build.toml", line, "setup.py names no licence; give the project's")
-    licenses = (path for pattern in LICENSE_FILES for path in copy.glob(pattern) if path.is_file())
+        todos.add("build.toml", line, "the project has no licence file, and names none; give one")
+    elif license_name == OWN_LICENSE and not license:
+        todos.note(f'the licence file is not a standard text, so build.toml says "{OWN_LICENSE}"')
+    licenses = [path for pattern in LICENSE_FILES for path in copy.glob(pattern) if path.is_file()]
+    licenses += license_files(copy)
     return name, {
         **template_files(["common"], name, repo_id, list(setups), license_name),
         **{path.name: path.read_bytes() for path in licenses},
+        **{path: (copy / path).read_bytes() for path in prebuilt},
         **sources.files,
         **python,
         "build.toml": toml,

@@ -1,17 +1,31 @@
 """Gather a project's Python modules into one package, and its tests into `tests/`."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kernel_kiln.adopt.python import Renaming, python_todos, rewritten
+from kernel_kiln.adopt.cpp import AdoptedCpp
+from kernel_kiln.adopt.python import (
+    SELF_MODULE,
+    Renaming,
+    python_todos,
+    rewritten,
+    unconditional_imports,
+)
 from kernel_kiln.adopt.setup_py import Setup
+from kernel_kiln.adopt.stand_ins import has_bindings, stand_in
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.files import HEADER_SUFFIXES
-from kernel_kiln.util import resources
 
 _TEST_FOLDERS = ("tests", "test")
 _NOT_SHIPPED = (*_TEST_FOLDERS, "benchmark", "benchmarks", "docs", "examples", "setup")
 _NOT_DATA = (*HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".cu", ".a", ".o", ".so", ".pyc")
+_SELF = b'''"""The package itself, which no relative import can name."""
+
+import sys
+
+package = sys.modules[__name__.rpartition(".")[0]]
+'''
 
 
 def top_modules(copy: Path, setup: Setup, extensions: list[str]) -> dict[str, Path | None]:
@@ -47,7 +61,7 @@ def places_of(tops: dict[str, Path | None], package: str) -> dict[str, tuple[str
 
 
 def package_files(
-    tops: dict[str, Path | None], extensions: list[str], renaming: Renaming, *, has_pybind: bool
+    tops: dict[str, Path | None], sources: AdoptedCpp, renaming: Renaming, tests: Iterable[bytes]
 ) -> dict[str, bytes]:
     """By their paths in the package."""
     files: dict[str, bytes] = {}
@@ -60,13 +74,19 @@ def package_files(
             files[_module_file(place)] = origin.read_bytes()
     for path in [path for path in files if path.endswith(".py")]:
         files[path] = rewritten(files[path], renaming, path)
-    # Each extension's module is replaced by a Python one, so that its imports still work.
-    template = "pybind11.py.in" if has_pybind else "library.py.in"
-    stand_in = (resources.TEMPLATES / "init/adopted" / template).read_text()
-    for top, *rest in (name.split(".") for name in extensions):
+    python = b"\n".join([*(text for path, text in files.items() if path.endswith(".py")), *tests])
+    if f"{SELF_MODULE} import".encode() in python:
+        files[f"{SELF_MODULE}.py"] = _SELF
+    backends = {backend for module in sources.modules for backend in module.backends}
+    for module in sources.modules:
+        top, *rest = module.name.split(".")
         path = _module_file(Path(*renaming.places[top], *rest))
-        files[path] = stand_in.replace("@DOTS@", "." * (path.count("/") + 1)).encode()
-    files.setdefault("__init__.py", stand_in.replace("@DOTS@", ".").encode())
+        is_named = re.search(rb"\b%s\b" % re.escape(Path(path).stem.encode()), python)
+        # Code that loads a library may put its name together.
+        is_loaded = re.search(rb"load_library|import_module|find_spec", python)
+        if has_bindings(module, sources) or is_named or is_loaded or path == "__init__.py":
+            files[path] = stand_in(module, sources, backends, path.count("/") + 1)
+    files.setdefault("__init__.py", b"from . import _ops  # noqa: F401\n")
     return files
 
 
@@ -77,7 +97,7 @@ def test_files(copy: Path, renaming: Renaming, todos: Todos) -> dict[str, bytes]
     for path in _files(folder) if folder else ():
         text = Path(folder or "", path).read_bytes()
         files[f"tests/{path}"] = rewritten(text, renaming, None) if path.endswith(".py") else text
-    for pattern in ("test*.py", "*_test.py", "conftest.py"):
+    for pattern in ("test.py", "tests.py", "test_*.py", "*_test.py", "conftest.py"):
         for found in (*copy.glob(pattern), *copy.glob(f"*/{pattern}")):
             if found.parent != folder:
                 todo = f"if this is a test, copy it into tests/, and import {renaming.package}"
@@ -95,6 +115,24 @@ def add_python_todos(files: dict[str, bytes], renaming: Renaming, todos: Todos) 
             todos.add(path, 1, "pyext cannot name a file without an extension; give it one")
         if path in (f"torch-ext/{renaming.package}/{own}" for own in ("_ops.py", "metadata.json")):
             todos.add(path, 1, "a build writes a file of this name; rename this one")
+
+
+def add_dependency_todos(files: dict[str, bytes], distributions: list[str], todos: Todos) -> None:
+    """`distributions` are those that setup.py requires, and that a kernel cannot."""
+    imports = [
+        (name.lower(), path, line)
+        for path, text in files.items()
+        if path.endswith(".py") and not path.startswith("tests/")
+        for name, line in unconditional_imports(text)
+    ]
+    for distribution in distributions:
+        problem = f"a kernel cannot depend on {distribution}"
+        module = distribution.lower().replace("-", "_")
+        places = [(path, line) for name, path, line in imports if name == module]
+        for path, line in places:
+            todos.add(path, line, f"{problem}; import it in the function that needs it")
+        if not places:
+            todos.note(f"{problem}, so its users must install that themselves if they need it")
 
 
 def _module_file(place: Path) -> str:

@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.adopt.edits import Edit, applied
+from kernel_kiln.adopt.loaders import loader_runs
 from kernel_kiln.audit.op_names import op_names
 
 _PREFIXER = "add_op_namespace_prefix"
+# No relative import names the package itself, so this module holds it.
+SELF_MODULE = "_this_package"
 _LOADERS = re.compile(r"(.*\.)?(load_library|CDLL|load_inline|cpp_extension\.load)")
 
 
@@ -48,10 +51,21 @@ def rewritten(text: bytes, renaming: Renaming, path: str | None) -> bytes:
     depth = None if path is None else path.count("/") + 1
     starts = [0, 0, *accumulate(map(len, text.splitlines(keepends=True)))]
     edits, needed = [], set()
+
+    def span(first: ast.stmt | ast.expr, last: ast.stmt | ast.expr) -> tuple[int, int]:
+        end = starts[last.end_lineno or 0] + (last.end_col_offset or 0)
+        return starts[first.lineno] + first.col_offset, end
+
+    for run in loader_runs(module):
+        line = f"from {renaming.import_name((), depth)} import _ops  # noqa: F401"
+        # No comment, if more code may follow on the line.
+        start, end = span(run[0], run[-1])
+        is_last = not text[end:].partition(b"\n")[0].strip()
+        edits.append(Edit(start, end, (line if is_last else line.partition("  #")[0]).encode()))
+    removed = list(edits)
     for node, new, imported in _replacements(module, renaming, depth):
-        start = starts[node.lineno] + node.col_offset
-        end = starts[node.end_lineno or 0] + (node.end_col_offset or 0)
-        if _parses_as(text[start:end], node):
+        start, end = span(node, node)
+        if _parses_as(text[start:end], node) and not any(e.start <= start < e.end for e in removed):
             edits.append(Edit(start, end, new.encode()))
             needed.add(imported)
     if names := sorted(needed - {""}):
@@ -73,9 +87,18 @@ def _replacements(
     module: ast.Module, renaming: Renaming, depth: int | None
 ) -> Iterator[tuple[ast.stmt | ast.expr, str, str]]:
     """Each node, its new text, and what that needs from `_ops`."""
+    imports = (node for node in ast.walk(module) if isinstance(node, ast.ImportFrom))
+    from_torch = (alias for node in imports if node.module == "torch" for alias in node.names)
+    names_of_ops = {alias.asname or "ops" for alias in from_torch if alias.name == "ops"}
     for node in ast.walk(module):
         match node:
-            case ast.Attribute(ast.Attribute(ast.Name("torch"), "ops"), namespace):
+            case ast.Attribute(ast.Name(owner), namespace) if owner in names_of_ops:
+                if namespace in renaming.namespaces:
+                    yield node, "kernel_ops", "ops as kernel_ops"
+            case ast.Attribute(ast.Attribute(ast.Name("torch"), "ops"), namespace) | ast.Call(
+                ast.Name("getattr"),
+                [ast.Attribute(ast.Name("torch"), "ops"), ast.Constant(str(namespace))],
+            ):
                 if namespace in renaming.namespaces:
                     # Many packages have a module `ops`, which that name could replace.
                     yield node, "kernel_ops", "ops as kernel_ops"
@@ -87,20 +110,31 @@ def _replacements(
                 new = renaming.import_name(renaming.place(name), depth)
                 if new != name:
                     yield node, f"from {new} import {', '.join(map(ast.unparse, names))}", ""
-            case ast.Import([alias]) if alias.name.split(".")[0] in renaming.places:
-                if statement := _import(alias, renaming, depth):
-                    yield node, statement, ""
+            case ast.Import(aliases):
+                lines = [_import(alias, renaming, depth) for alias in aliases]
+                if any(lines):
+                    kept = (f"import {ast.unparse(alias)}" for alias in aliases)
+                    yield node, "; ".join(a or b for a, b in zip(lines, kept, strict=True)), ""
 
 
 def _import(alias: ast.alias, renaming: Renaming, depth: int | None) -> str | None:
-    place, bound = renaming.place(alias.name), alias.asname or alias.name
-    if "." in bound or renaming.import_name(place, depth) == alias.name:
+    """The statements that replace this part of an import, if it needs any."""
+    top = alias.name.partition(".")[0]
+    if top not in renaming.places:
         return None
+    place, bound = renaming.place(alias.name), alias.asname or alias.name
+    if renaming.import_name(place, depth) == alias.name:
+        return None
+    if "." in bound:
+        # `import a.b` loads a.b, and binds a.
+        parts = (ast.alias(alias.name, f"_{bound.replace('.', '_')}"), ast.alias(top))
+        return "; ".join(filter(None, (_import(each, renaming, depth) for each in parts)))
     if place:
         statement = f"from {renaming.import_name(place[:-1], depth)} import {place[-1]}"
         return statement if bound == place[-1] else f"{statement} as {bound}"
-    # No relative import names the package itself.
-    return f"import {renaming.package} as {bound}" if depth is None else None
+    if depth is None:
+        return f"import {renaming.package} as {bound}"
+    return f"from {renaming.import_name((SELF_MODULE,), depth)} import package as {bound}"
 
 
 def _first_code_line(module: ast.Module) -> int:
@@ -161,3 +195,13 @@ def _import_todo(node: ast.AST, renaming: Renaming, is_test: bool) -> str | None
         if top in renaming.places and top != renaming.package:
             return f"{top} is now {renaming.import_name(renaming.places[top])}; import that"
     return None
+
+
+def unconditional_imports(text: bytes) -> Iterator[tuple[str, int]]:
+    """Each other package that importing the file imports, with its line."""
+    module = _parse(text)
+    for node in module.body if module else ():
+        if isinstance(node, ast.Import):
+            yield from ((alias.name.partition(".")[0], node.lineno) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield (node.module or "").partition(".")[0], node.lineno

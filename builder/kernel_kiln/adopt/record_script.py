@@ -7,6 +7,7 @@ import importlib
 import json
 import multiprocessing
 import os
+import re
 import runpy
 import sys
 import sysconfig
@@ -27,7 +28,9 @@ _GPU_ANSWERS = {
     "get_device_capability": (8, 0),
     "get_device_properties": SimpleNamespace(name="NVIDIA A100", major=8, minor=0),
 }
-_LINK_KEYS = ("library_dirs", "runtime_library_dirs", "extra_objects", "extra_link_args")
+_ACTION = re.compile(
+    r"subprocess|system|spawn|run_command|open|write\w*|copy\w*|shutil|extensions|append|extend"
+)
 
 
 def main() -> None:
@@ -88,6 +91,7 @@ def _pretend(toolkit: Path | None, answer: dict[str, Any]) -> None:
 def _extension(is_cuda: bool, name: str, sources: Any, *more: Any, **options: Any) -> Any:
     """Torch's own would add its folders and libraries, as Kiln does."""
     dlink = [options.pop(key, None) for key in ("dlink", "dlink_libraries")]
+    options["libraries"] = [*(options.get("libraries") or ()), *(dlink[1] or ())]
     extension: Any = setuptools.Extension(name, list(map(str, sources)), *more, **options)
     extension.noted = {"is_cuda": is_cuda, "line": _line(), "links_device_code": any(dlink)}
     return extension
@@ -96,6 +100,24 @@ def _extension(is_cuda: bool, name: str, sources: Any, *more: Any, **options: An
 def _line() -> int:
     lines = [f.lineno for f in traceback.extract_stack() if Path(f.filename).name == "setup.py"]
     return lines[-1] or 1
+
+
+def _does_more_than_build(command: type) -> bool:
+    """Whether a command of the project's own may write files or run programs that a build needs."""
+    if command.__module__.startswith(("torch.", "setuptools.")):
+        return False
+    # A kernel is neither cleaned nor packed in the old way.
+    if re.search(r"(?i)clean|wheel|dist|test|upload", command.__name__):
+        return False
+    names: set[str] = set()
+    for method in vars(command).values():
+        names.update(getattr(getattr(method, "__code__", None), "co_names", ()))
+        # What the script's other functions do is not known.
+        script = getattr(method, "__globals__", {})
+        own = (name for name in names if getattr(script.get(name), "__module__", "") == "__main__")
+        if any(callable(script[name]) for name in own):
+            return True
+    return any(_ACTION.fullmatch(name) for name in names)
 
 
 def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options: Any) -> None:
@@ -116,6 +138,11 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
                 kept.pop()
         return kept
 
+    def by_name(word: Any) -> str:
+        """Kiln finds a library of Torch or of the toolkit wherever it is."""
+        named = re.fullmatch(r"[^-].*/lib([\w+-]+)\.(a|so[.\d]*)", str(word))
+        return f"-l{named[1]}" if named and not words([word]) else str(word)
+
     def describe(extension: Any) -> dict[str, Any]:
         flags = extension.extra_compile_args
         flags = flags if isinstance(flags, dict) else {"cxx": flags, "nvcc": flags}
@@ -123,7 +150,8 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
         macros += [f"-U{name}" for name in extension.undef_macros]
         folders = [*extension.include_dirs, *options.get("include_dirs", ())]
         macros += [f"-I{folder}" for folder in folders]
-        libraries = [f"-l{name}" for name in extension.libraries]
+        link = [*extension.extra_objects, *(f"-L{folder}" for folder in extension.library_dirs)]
+        link += [*(f"-l{name}" for name in extension.libraries), *extension.extra_link_args]
         return {
             **{"is_cuda": False, "line": _line(), "links_device_code": "nvcc_dlink" in flags},
             **getattr(extension, "noted", {}),
@@ -131,14 +159,14 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
             "sources": [os.path.normpath(path) for path in words(extension.sources)],
             "cxx": flag_words([*macros, *flags.get("cxx", ())]),
             "nvcc": flag_words([*macros, *flags.get("nvcc", ())]),
-            "link": words([*libraries, *(w for k in _LINK_KEYS for w in getattr(extension, k))]),
+            "link": flag_words(map(by_name, link)),
         }
 
     folders = options.get("package_dir") or {}
     requires = options.get("install_requires") or ()
     unsupported = [key for key in ("entry_points", "scripts", "data_files") if options.get(key)]
     for command in (options.get("cmdclass") or {}).values():
-        if not command.__module__.startswith(("torch.", "setuptools.")):
+        if _does_more_than_build(command):
             unsupported.append(command.__name__)
     answer |= {
         "extensions": [describe(extension) for extension in options.get("ext_modules") or ()],

@@ -1,8 +1,10 @@
 """What a project's setup.py asks for. It runs in a copy, since many write files."""
 
 import os
+import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,12 @@ from kernel_kiln.util import KilnError, process, storage
 
 # Seconds. It compiles nothing, but it may download a project's dependencies.
 _TIME_LIMIT = 3600
+# Left apart, a value could be taken for a flag and dropped, and its option would take the next one.
+_WITH_A_VALUE = (
+    *("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "-rdc", "-std"),
+    *("--threads", "-t", "-ccbin", "--compiler-bindir", "--std", "--relocatable-device-code"),
+    *("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xcicc", "-Xcudafe"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,16 @@ class Extension:
 
     @property
     def needs_cuda(self) -> bool:
-        return self.is_cuda or any(source.endswith(".cu") for source in self.sources)
+        return self.is_cuda or self.has_device_code
+
+    @property
+    def has_device_code(self) -> bool:
+        return any(source.endswith(".cu") for source in self.sources)
+
+    @property
+    def include_folders(self) -> list[str]:
+        flags = joined_flags([*self.cxx, *(self.nvcc if self.has_device_code else ())])
+        return list(dict.fromkeys(os.path.normpath(f[2:]) for f in flags if f.startswith("-I")))
 
 
 @dataclass(frozen=True)
@@ -74,6 +91,22 @@ def record(copy: Path, todos: Todos) -> dict[str, Setup]:
         fix = "set the variables that make it build one, or use `kiln init` without --from"
         raise KilnError(f"{todos.script} gives `setup` no extension; {fix}", "cannot-adopt")
     return setups
+
+
+def is_outside(path: str) -> bool:
+    return path.split("/")[0] in ("", "..")
+
+
+def joined_flags(flags: list[str]) -> Iterator[str]:
+    """With each option that matters here as one word, however it was written."""
+    words = iter(flags)
+    for word in words:
+        word = re.sub(r"^-isystem *", "-I", word)
+        if word in ("-I", "-D", "-U"):
+            word += next(words, "")
+        elif word in _WITH_A_VALUE:
+            word = f"{word}={next(words, '')}"
+        yield re.sub(r"^(-gencode|-arch) +", r"\1=", word)
 
 
 def _extensions(answer: dict[str, Any]) -> list[Extension]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.stand_ins import is_stand_in
 from kernel_kiln.project.model import Project
 from kernel_kiln.util import Diagnostic, some_of
 
@@ -81,10 +82,13 @@ def op_calls(variant: Path, modules: Mapping[Path, ast.Module]) -> dict[str, str
     """Where each `ops.<name>` is first used, unless the code handles its absence."""
     calls: dict[str, str] = {}
     has_own_ops = any((variant / name).exists() for name in ("ops", "ops.py"))
+    # One module may ask whether an op exists, and tell the others.
+    tested = {name for module in modules.values() for name in _tested_attributes(module)}
     for path, module in modules.items():
-        nodes = list(ast.walk(module))
+        # The load audit imports each of these.
+        nodes = [] if is_stand_in(module) else list(ast.walk(module))
         aliases = _names_of_ops(nodes, is_reexported=path.parent == variant and not has_own_ops)
-        expected = {"name", *_guarded_attributes(nodes)}
+        expected = {"name", *tested, *_guarded_attributes(nodes)}
         for node in (node for node in nodes if isinstance(node, ast.Attribute)):
             owner = node.value
             is_simple = isinstance(getattr(owner, "value", owner), ast.Name)
@@ -107,6 +111,14 @@ def _names_of_ops(nodes: list[ast.AST], *, is_reexported: bool) -> set[str]:
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             rebound.add(node.id)
     return aliases - rebound
+
+
+def _tested_attributes(module: ast.Module) -> Iterator[str]:
+    for node in () if is_stand_in(module) else ast.walk(module):
+        match node:
+            case ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))]):
+                if ast.unparse(owner).endswith("ops"):
+                    yield name
 
 
 def _guarded_attributes(nodes: list[ast.AST]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What the load audit runs: `load_script.py VARIANT ANSWER PACKAGE=MODULE...`.
 
-It imports nothing of Kiln's, and writes what it finds to the JSON file ANSWER.
+It imports nothing of Kiln's, and writes what it finds to the JSON file ANSWER. Beside that,
+modules.json lists modules of the kernel whose names are wanted.
 """
 
 import ctypes
@@ -58,9 +59,11 @@ def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
     options = {"check_arch": False} if can_skip else {}
     if _numbers(kernels.__version__) < (0, 17):
         # Its get_kernel drops `backend=` for a local build, and a CUDA Torch then finds no CPU one.
-        kernels.get_local_kernel(_audited_folder(), backend=backend)
+        kernel = kernels.get_local_kernel(_audited_folder(), backend=backend)
     else:
-        kernels.get_kernel(_REPOSITORY, version=metadata["version"], backend=backend, **options)
+        kernel = kernels.get_kernel(
+            _REPOSITORY, version=metadata["version"], backend=backend, **options
+        )
     # Other builders give a noarch kernel a namespace that is not its id.
     generated = sys.modules.get(f"{metadata['id']}._ops")
     if prefixed := getattr(generated, "add_op_namespace_prefix", None):
@@ -68,6 +71,57 @@ def load(variant: Path, needs: list[str], answer: dict[str, Any]) -> None:
     prefix = answer.get("prefix", f"{metadata['id']}::")
     found = _ask_dispatcher(torch, prefix, metadata["backend"]["type"]) if torch else {}
     answer["dispatcher"] = {**found, **_plain_functions(getattr(generated, "ops", None), libraries)}
+    if torch:
+        answer["layers"] = _layers(torch, kernel)
+    wanted = json.loads(Path(sys.argv[2]).with_name("modules.json").read_bytes())
+    names = {name: _names_in(f".{name}", kernel) for name in wanted}
+    answer["stand_ins"] = {name: found for name, found in names.items() if found is not None}
+
+
+def _names_in(module: str, kernel: ModuleType) -> list[str] | str | None:
+    """None if it says that it is for another backend, and the message of any other error."""
+    try:
+        return dir(importlib.import_module(module, kernel.__name__))
+    except Exception as error:
+        is_meant = isinstance(error, ImportError) and error.name == f"{kernel.__name__}{module}"
+        return None if is_meant else f"{type(error).__name__}: {error}"
+
+
+def _layers(torch: Any, kernel: ModuleType) -> dict[str, Any]:
+    """What `kernelize` asks of each class in the kernel's `layers`."""
+    is_exported = "layers" in getattr(kernel, "__all__", ())
+    layers = getattr(kernel, "layers", None)
+    is_imported = layers is not None
+    if not is_imported:
+        with suppress(Exception):
+            layers = importlib.import_module(".layers", kernel.__name__)
+    listed = getattr(layers, "__all__", None)
+    public = [name for name in dir(layers) if not name.startswith("_")] if layers else []
+    base = torch.nn.Module
+    classes = {}
+    for name in public if listed is None else listed:
+        layer = getattr(layers, name, None)
+        if not isinstance(layer, type):
+            continue
+        # Unless `__all__` lists it, a class of Torch's or an autograd function is there to be used.
+        is_own = layer.__module__.partition(".")[0] == kernel.__name__.partition(".")[0]
+        is_like_layer = issubclass(layer, base) or inspect.isfunction(vars(layer).get("forward"))
+        if is_like_layer and (is_own or listed is not None):
+            classes[name] = {
+                "is_module": issubclass(layer, base),
+                "has_constructor": inspect.getattr_static(layer, "__init__") is not base.__init__,
+                "has_forward": getattr(layer, "forward", None) is not base.forward,
+                "members": sorted(set(dir(layer)) - set(dir(base))),
+                "place": _place_of(layer, kernel),
+            }
+    return {"classes": classes, "is_imported": is_imported, "is_exported": is_exported}
+
+
+def _place_of(layer: type, kernel: ModuleType) -> str:
+    with suppress(OSError, TypeError, ValueError):
+        path = Path(inspect.getfile(layer)).relative_to(Path(kernel.__file__ or "").parent)
+        return f"{path}:{inspect.getsourcelines(layer)[1]}"
+    return "layers"
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """Load a variant as its users will, in a process of its own."""
 
+import json
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ from typing import Any
 
 from kernel_kiln.audit import dispatcher
 from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.layers import layer_findings
+from kernel_kiln.audit.stand_ins import StandIns
 from kernel_kiln.project.model import Project
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.util import Diagnostic, KilnError, process, some_of, storage
@@ -39,8 +42,11 @@ def load(
     siblings = [f"takes {d.repo_id} from {d.place}" for d in tree.local if d.is_sibling]
     for text in (*siblings, *tree.warnings):
         yield Diagnostic("dependencies", text, is_error=False, place=METADATA_FILE)
+    stand_ins = StandIns(variant)
     try:
-        child, answer = _run_script(variant, metadata, tree.places, offline, policy.load_timeout)
+        child, answer = _run_script(
+            variant, metadata, tree.places, offline, policy.load_timeout, stand_ins.paths
+        )
     except KilnError as error:
         if error.diagnostic.code != "tool-timeout":
             raise
@@ -62,10 +68,17 @@ def load(
     if "dispatcher" in answer:
         yield from dispatcher.op_findings(answer["dispatcher"], backend, calls, policy)
     yield from _fixed_namespaces(answer, metadata["id"])
+    yield from stand_ins.findings(answer.get("stand_ins", {}))
+    yield from layer_findings(answer.get("layers", {}), policy)
 
 
 def _run_script(
-    variant: Path, metadata: Metadata, local: Mapping[str, Path], offline: str, timeout: float
+    variant: Path,
+    metadata: Metadata,
+    local: Mapping[str, Path],
+    offline: str,
+    timeout: float,
+    modules: Collection[str],
 ) -> tuple[process.Finished, dict[str, Any]]:
     framework = "tvm-ffi" if variant.name.startswith("tvm-ffi") else "torch"
     needs = [f"{n}={module_of(n)}" for n in (framework, "kernels", *metadata["python-depends"])]
@@ -73,6 +86,7 @@ def _run_script(
         # Alone in a folder, so that the loader checks its name and can choose no other.
         Path(folder, variant.name).symlink_to(variant.absolute())
         answer_file = Path(folder, "answer.json")
+        answer_file.with_name("modules.json").write_text(json.dumps(list(modules)))
         places = {**read_overrides(os.environ), **local, "kiln/audited": Path(folder)}
         env = {**os.environ, "LOCAL_KERNELS": join_overrides(places), "HF_HUB_OFFLINE": offline}
         command: process.Command = [sys.executable, "-BP", _SCRIPT, variant.absolute(), answer_file]

@@ -42,6 +42,8 @@ class BackendSources:
         self._parsed: dict[str, ParsedFile] = {}
         self._includes: dict[str, set[str]] = defaultdict(set)
         self._included_by: dict[str, set[str]] = defaultdict(set)
+        # For each source, the files that it includes under no unknown condition.
+        self._certain: dict[str, set[str]] = {}
         self.links_libraries = _links_libraries(project.root)
         # Whether definitions may come from something that Kiln does not read.
         self.is_partial = self.links_libraries
@@ -82,7 +84,20 @@ class BackendSources:
                 self._included_by[header].add(path)
                 if include in self.files[path].certain_includes:
                     certain[path].add(header)
+        # A toolkit that is too old leaves such a section out.
+        for source in () if section.cuda_minver else sources:
+            self._certain[source] = _reachable([source], certain)
         return _reachable(sources, certain)
+
+    def certain_units(self, path: str) -> set[str]:
+        """The sources that are sure to be compiled with `path` in them."""
+        return {source for source, files in self._certain.items() if path in files}
+
+    @cached_property
+    def redefined_macros(self) -> set[str]:
+        """Those that may have another value in each file."""
+        counts = Counter(name for active in self.files.values() for name in active.macros)
+        return {name for name, count in counts.items() if count > 1} | {*self._flag_macros}
 
     def _read_file(self, path: str) -> list[Include]:
         if path not in self.files:

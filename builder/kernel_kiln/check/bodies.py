@@ -16,6 +16,7 @@ _CAST = re.compile(
     rf"""(?sx) static_cast< .*? \(\s*\*\s*\) \s* \((?P<parameters>.*)\) \s*>   # void (*)(int)
          \s* \( \s* &? \s* {QUALIFIED_NAME} \s* \)"""
 )
+_BINDING_BLOCKS = ("PYBIND11_MODULE", "BIND_OPS", "BIND_PREFIXED_OPS")
 _STRING = r'"((?:\\.|[^"\\])*)"'
 _BRANCH = re.compile(rb"\b(if|switch|while|for)\b|\?|&&|\|\|")
 _DECLARATIONS = {"declaration", "for_range_loop"}
@@ -137,7 +138,8 @@ def _registration(
     is_def: bool, arguments: list[Node], owner: Function, calls: tuple[str, ...]
 ) -> Registration:
     # pybind11 takes the function second, and then its doc and its arguments' names.
-    arguments = arguments[:2] if owner.name == "PYBIND11_MODULE" else arguments
+    is_bound = owner.name in _BINDING_BLOCKS or re.search(r"module_?\b|::Module\b", owner.signature)
+    arguments = arguments[:2] if is_bound else arguments
     first, *rest = map(text_of, arguments)
     # Tags come in braces, or by name. A lambda may mention one.
     rest = [text for text in rest if not re.match(r"\{|[^[]*\bTag::", text)]

@@ -9,6 +9,7 @@ from itertools import chain
 
 from kernel_kiln.check.backend_sources import BackendSources
 from kernel_kiln.check.bodies import Use
+from kernel_kiln.check.duplicates import duplicate_registrations
 from kernel_kiln.check.lookup import LIBRARY_SCOPES, Lookup, accepts
 from kernel_kiln.check.op_schemas import schema_problems
 from kernel_kiln.check.signatures import UNKNOWN_SCOPE, Function, SimilarNames, by_name, differences
@@ -20,7 +21,7 @@ from kernel_kiln.util import Diagnostic
 
 _EXTERNAL_SCOPES = {*LIBRARY_SCOPES, UNKNOWN_SCOPE}
 # The macros whose blocks run when the library loads.
-_ENTRY_POINT = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|TVM_FFI_")
+_ENTRY_POINT = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|BIND_(PREFIXED_)?OPS|TVM_FFI_")
 # A call with an argument from std, such as an iterator, finds these too.
 _IN_STD = {"copy", "copy_n", "fill", "fill_n", "find", "max", "min", "reduce", "reverse", "rotate"}
 _IN_STD |= {"accumulate", "count", "equal", "merge", "sort", "swap", "to_string", "transform"}
@@ -57,7 +58,8 @@ class SourceCheck:
     @cached_property
     def problems(self) -> list[Diagnostic]:
         of_schemas = schema_problems(self.sources, self._lookup)
-        return [*self._undefined(), *self._undeclared(), *of_schemas]
+        twice = duplicate_registrations(self.sources)
+        return [*self._undefined(), *self._undeclared(), *of_schemas, *twice]
 
     def schema_details(self, function: str) -> list[str]:
         return [f"schema:   {schema}" for schema in self._schemas_by_function.get(function, ())]

@@ -32,8 +32,10 @@ def init(arguments: argparse.Namespace) -> None:
     from kernel_kiln.adopt.draft import TODO_FILE, adopt_project
 
     root, todos = adopt_project(arguments.source, *given, arguments.license, force=arguments.force)
-    if todos:
+    for note in todos.notes:
+        print(f"note: {note}")
+    if listed := todos.listed():
         print(f"drafted {root}; left to do by hand, as its {TODO_FILE} says too:")
-        print(*(f"  {todo}" for todo in todos), f"after that, {_NEXT_STEPS}", sep="\n")
+        print(*(f"  {todo}" for todo in listed), f"after that, {_NEXT_STEPS}", sep="\n")
     else:
         print(f"drafted {root}, and found nothing to do by hand; in it, {_NEXT_STEPS}")
