@@ -88,6 +88,8 @@ class CudaCompiler:
             Arch.parse(arch).gencode_flags()[0] for arch in archs
         ]
         nvcc = relocatable.nvcc_for_lto(self._toolkit, scratch) if "-dlto" in targets else self.path
+        if self._settings.release:
+            nvcc = relocatable.without_place(nvcc, nvcc.parent.parent, scratch / "toolkit")
         command = [str(nvcc), f"-ccbin={self.host.path}", "-dlink", "-Xcompiler=-fPIC"]
         command += ["-allow-unsupported-compiler", "--objdir-as-tempdir", *targets]
         command += ["--frandom-seed=1"] if self._toolkit.takes_seed else []
@@ -95,7 +97,10 @@ class CudaCompiler:
         runtime = next(filter(Path.is_file, runtimes), None)
         if runtime is None:
             return DeviceLink(command, [])
-        return DeviceLink([*command, f"-L{runtime.parent}"], [runtime])
+        folder = runtime.parent
+        if self._settings.release:
+            folder = relocatable.without_place(folder, folder, scratch / "runtime")
+        return DeviceLink([*command, f"-L{folder}"], [runtime])
 
     def driver_definitions(self, imports: Sequence[str]) -> str:
         headers = filter(None, map(self._toolkit.find_header, driver_calls.HEADERS))

@@ -52,6 +52,20 @@ def nvcc_for_lto(toolkit: CudaToolkit, scratch: Path) -> Path:
     return scratch / "bin/nvcc"
 
 
+def without_place(path: Path, top: Path, link: Path) -> Path:
+    """Name a path below `top` from the build folder, through a link in the device link's scratch.
+
+    nvlink notes its search folders in the code, and nvcc takes those from the name that it ran by.
+    """
+    if not path.is_relative_to(link.parent):
+        link.parent.mkdir(exist_ok=True)
+        storage.discard(link)
+        link.symlink_to(top)
+        path = link / path.relative_to(top)
+    state_folder = link.parents[1]
+    return path.relative_to(state_folder.parent)
+
+
 def _is_relocatable(command: Sequence[str]) -> bool:
     pairs = [*pairwise(command), *(word.partition("=")[::2] for word in command)]
     return any(option in _OPTIONS and value == "true" for option, value in pairs)
