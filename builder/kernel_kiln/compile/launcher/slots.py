@@ -9,7 +9,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -111,13 +111,6 @@ class Slots:
         free.write(str(self._expected))
         free.flush()
         return free
-
-
-@contextmanager
-def pool_slot(state: BuildState, count: int) -> Iterator[None]:
-    """For work that no launcher does, such as a link. Only in a pool can others be compiling."""
-    with Slots(state, count, None, 0).take() if POOL_VARIABLE in os.environ else nullcontext():
-        yield
 
 
 @contextmanager
