@@ -292,3 +292,14 @@ def test_one_build_serves_all_kernels_and_every_key_finds_its_files(store, check
         with pytest.raises(KilnError, match=f"{name}.* changed"):
             require_fresh(read_project(every.root), variant)
         (top.root / name).write_bytes(original)
+
+
+@pytest.mark.extended
+def test_nix_itself_names_an_include_that_leaves_the_repository(store, checkout, tmp_path):
+    kernel = add_kernel(tmp_path / "top", "first")
+    kernel.write("../../far.h", "")
+    kernel.write("src/answer.cpp", '#include "../../../far.h"')
+    write_flake(kernel, checkout, "doGetKernelCheck = false;")
+    commit_all(tmp_path / "top")
+    output = store.run("nix", "build", cwd=kernel.root, status=None)
+    assert "[outside-repository] src/answer.cpp includes ../../../far.h" in output

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -41,16 +40,9 @@ def lay_out(source: Any) -> None:
 
 
 def compile_source(workspace: Workspace, name: str) -> None:
-    command = [workspace.python, "-P", "-m", "kernel_kiln.cli.nix.source", name, str(out())]
-    lacks_file = False
-    with subprocess.Popen(
-        command, cwd=workspace.root, env=workspace.env, stderr=subprocess.PIPE, errors="replace"
-    ) as build:
-        for line in build.stderr or ():
-            lacks_file |= any(words in line for words in _MISSING_FILE)
-            print(line, end="", file=sys.stderr, flush=True)
-    if build.returncode != 0:
-        if not lacks_file:
+    errors = workspace.errors_of("-P", "-m", "kernel_kiln.cli.nix.source", name, str(out()))
+    if errors is not None:
+        if not any(words in errors for words in _MISSING_FILE):
             sys.exit(1)
         print(f"kiln: {name} is left to the last step, which has all the files")
 

@@ -55,6 +55,17 @@ class Workspace:
         if subprocess.run(command, cwd=self.root, env=self.env, check=False).returncode != 0:
             sys.exit(1)
 
+    def errors_of(self, *arguments: str) -> str | None:
+        """Run Python with its messages shown, and return them too if it fails."""
+        command, lines = [self.python, *arguments], []
+        with subprocess.Popen(
+            command, cwd=self.root, env=self.env, stderr=subprocess.PIPE, errors="replace"
+        ) as build:
+            for line in build.stderr or ():
+                lines.append(line)
+                print(line, end="", file=sys.stderr, flush=True)
+        return "".join(lines) if build.returncode != 0 else None
+
 
 def _portable_flags(spec: Any) -> dict[str, str]:
     """Link within manylinux_2_28, and keep the store's paths out of `__FILE__`."""
