@@ -51,18 +51,22 @@ let
       )
     );
   # What follows a variable, such as ${CMAKE_CURRENT_SOURCE_DIR}, is taken from the script's folder.
-  mentionedIn = script: mentionedFrom script.parent (filter isString (split "#[^\n]*|[}]/|[[:space:]\"'(),;=<>]" (readText script.file)));
+  wordsOf = script: filter isString (split "#[^\n]*|[}]/|[[:space:]\"'(),;=<>]" (readText script.file));
+  mentionedIn = script: mentionedFrom script.parent (wordsOf script);
   scriptOf = folder: filter (entry: entry.type == "regular") (catAttrs "end" (follow folder "CMakeLists.txt"));
 
+  toFolders = filter (step: step.end.type or "" == "directory");
+  toFiles = filter (step: step.end.type or "" != "directory");
   sources = concatMap matching named.sources;
   inFlags = mentionedFrom kernel named.compileWords;
   # With "/." a link at the end is followed too.
   foldersAt = concatMap (folder: follow kernel "${folder}/.");
-  searched = foldersAt ([ "csrc" ] ++ named.searched) ++ filter (step: step.end.type or "" == "directory") (inFlags ++ concatMap mentionedIn (scriptOf kernel));
+  searched = foldersAt ([ "csrc" ] ++ named.searched) ++ toFolders (inFlags ++ concatMap mentionedIn (scriptOf kernel));
   # Kiln records the names of the headers in these too.
-  listed = catAttrs "end" searched ++ map (source: source.parent) (filter (entry: entry.type != "directory") (catAttrs "end" sources));
+  listed = catAttrs "end" searched ++ map (source: source.parent) (catAttrs "end" (toFiles sources));
   anyHeader = map (need "read headers") ([ kernel ] ++ listed);
 
+  includeFolders = entry: [ entry.parent kernel ] ++ catAttrs "end" searched;
   includedBy =
     entry:
     concatMap (
@@ -70,7 +74,7 @@ let
       if written == null then
         anyHeader
       else
-        needsAt "read" (concatMap (folder: follow folder (substring 1 (-1) written)) ([ entry.parent kernel ] ++ catAttrs "end" searched))
+        needsAt "read" (concatMap (folder: follow folder (substring 1 (-1) written)) (includeFolders entry))
     ) entry.directives;
   ofFile =
     use: entry:
@@ -116,10 +120,12 @@ let
   ofLink =
     use: link:
     let
-      isRead = use == "read" || use == "strictly whole" || use == "whole" && (isCode link.name || match ".*[.](py|cmake|a|so)" link.name != null);
+      # Any other link may be broken, and do no harm unless Nix reads it.
+      isForBuilds = isCode link.name || match ".*[.](py|cmake|a|so)" link.name != null;
+      isRead = use == "read" || use == "strictly whole" || use == "whole" && isForBuilds;
       targets = link.targets.folders ++ (if isRead then link.targets.files else [ ]);
       # The includes of a linked file start beside the link.
-      besideLink = concatMap (target: optional (use == "read" && target.type == "regular") (target // { inherit (link) parent; })) targets;
+      besideLink = if use == "read" then map (target: target // { inherit (link) parent; }) link.targets.files else [ ];
     in
     if !canShare then
       [ ]
@@ -143,15 +149,16 @@ let
   libraries = concatMap (follow kernel) named.libraries;
   inLinkFlags = mentionedFrom kernel named.linkWords;
   libraryFolders = foldersAt named.libraryFolders ++ inLinkFlags;
-  besideLibraries = map (entry: entry.parent) (filter (entry: match ".*[.]so[.0-9]*" entry.name != null) (catAttrs "end" (libraries ++ inLinkFlags)));
-  commandFiles = filter (step: step.end.type or "" != "directory") (concatMap (follow kernel) named.commandWords);
+  isSharedLibrary = entry: match ".*[.]so[.0-9]*" entry.name != null;
+  besideLibraries = catAttrs "parent" (filter isSharedLibrary (catAttrs "end" (libraries ++ inLinkFlags)));
+  commandFiles = toFiles (concatMap (follow kernel) named.commandWords);
 
   found = closure (
     [ (need "own" kernel) ]
     ++ needsAt "strictly whole" (follow kernel package)
     ++ needsAt "read" (sources ++ inFlags)
     ++ needsAt "alone" (concatMap matching otherSources ++ libraryFolders ++ searched)
-    ++ needsAt "whole" (filter (step: step.end.type or "" != "directory") inLinkFlags)
+    ++ needsAt "whole" (toFiles inLinkFlags)
     ++ map (need "headers") listed
     ++ needsAt "strictly whole" (libraries ++ concatMap matching named.generatorInputs ++ commandFiles)
     ++ map (need "whole") (concatMap librariesIn (catAttrs "end" libraryFolders ++ besideLibraries))

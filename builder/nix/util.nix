@@ -57,7 +57,10 @@ rec {
     let
       add =
         reversed: part:
-        if part == ".." && reversed != [ ] && builtins.head reversed != ".." then builtins.tail reversed else optional (part != ".") part ++ reversed;
+        if part == ".." && reversed != [ ] && builtins.head reversed != ".." then
+          builtins.tail reversed
+        else
+          optional (part != ".") part ++ reversed;
       parts = builtins.foldl' (ordered: part: [ part ] ++ ordered) [ ] (builtins.foldl' add [ ] (partsOf path));
     in
     if builtins.match "/.*" path != null then path else if parts == [ ] then "." else builtins.concatStringsSep "/" parts;
