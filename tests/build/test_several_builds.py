@@ -64,7 +64,8 @@ def test_no_build_outlives_the_command(tmp_path, number):
     hang = f'case "$*" in *" -c "*.cpp*) touch {tmp_path}/started; exec sleep 600;; esac\n'
     compiler = script(tmp_path / "hanging-g++", f'{hang}exec g++ "$@"')
     command = (sys.executable, "-m", "kernel_kiln", "compile")
-    with Kernel(tmp_path / "top").start(*command, CXX=compiler, MAX_JOBS=2, TMPDIR=tmp_path) as process:
+    top = Kernel(tmp_path / "top")
+    with top.start(*command, CXX=compiler, MAX_JOBS=2, TMPDIR=tmp_path) as process:
         wait_for((tmp_path / "started").exists)
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[0]

@@ -29,7 +29,9 @@ SHARED = {
 }
 
 
-@pytest.fixture(params=[CURRENT_NIX, OLD_NIX], ids=["current", "old"])
+@pytest.fixture(
+    params=[CURRENT_NIX, pytest.param(OLD_NIX, marks=pytest.mark.extended)], ids=["current", "old"]
+)
 def any_nix(request, tmp_path_factory, checkout):
     folder = tmp_path_factory.mktemp("nix")
     with empty_store(folder, checkout, sandbox=True, tools=request.param) as store:
