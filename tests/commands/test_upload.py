@@ -19,6 +19,7 @@ ID = "kiln-examples/soft-cap"
 PACKAGE = "torch-ext/soft_cap"
 CPU, CUDA = "build/torch-cpu", "build/torch-cuda"
 TOO_OLD = "__version__='0.36.2', constants=None, utils=None"
+AT_ONCE = {"Retry-After": "0"}
 UPLOAD = (sys.executable, "-m", "kernel_kiln", "upload")
 
 
@@ -357,8 +358,11 @@ def test_a_wrong_setting_gives_one_error(kernel, hub, options, variables, code, 
 def test_a_refusing_or_silent_hub_gives_one_error(kernel, hub):
     hub.approved = False
     assert "approval" in refusal(kernel, "hub-failed")
-    hub.before("refs", raising(Refusal(500, f"Cannot check {TOKEN}")))
-    assert "500 (Cannot check <token>)" in refusal(kernel, "hub-failed")
+    hub.log.clear()
+    hub.before("refs", raising(Refusal(500, f"Cannot check {TOKEN}", headers=AT_ONCE)), nth=None)
+    assert "500 (Cannot check <token>)" in refusal(kernel, "hub-failed", KILN_HUB_RETRIES=3)
+    assert hub.log == 4 * ["refs"]
+    assert "KILN_HUB_RETRIES" in refusal(kernel, "bad-setting", KILN_HUB_RETRIES="many")
     with Hub() as stopped:
         pass
     assert stopped.url in refusal(kernel, "hub-failed", HF_ENDPOINT=stopped.url)
@@ -399,7 +403,7 @@ def test_an_interrupted_upload_leaves_whole_variants_and_can_be_repeated(
             raise Hangup
 
     getattr(hub, moment)(route, interrupt, nth)
-    process = kernel.start(*UPLOAD)
+    process = kernel.start(*UPLOAD, KILN_HUB_RETRIES=0)
     output, _ = process.communicate()
     if isinstance(failure, Exception):
         assert error_code(output) == "hub-failed"
@@ -434,6 +438,45 @@ def test_a_concurrent_upload_is_never_mixed_in(kernel, hub, options, route, revi
     upload(kernel, *options)
     assert_always_whole(repo)
     assert repo.files(revision) == {**local(kernel), "build/torch-xpu/__init__.py": b""}
+
+
+def test_failures_that_pass_are_waited_out(kernel, hub):
+    hub.before("refs", raising(Refusal(503, "Overloaded", headers=AT_ONCE)))
+    hub.before("create", raising(Refusal(429, "Slow down", headers={"RateLimit": '"api";r=0;t=0'})))
+    hub.before("commit", raising(Refusal(409, "Another commit is in progress", headers=AT_ONCE)))
+    hub.after("commit", raising(Refusal(504, "Gateway timeout", headers=AT_ONCE)), nth=2)
+    hub.stalls.add("branch")
+    assert outcome(kernel, KILN_HUB_TIMEOUT=3)["status"] == "uploaded"
+    assert under("build", hub.files(ID, "v1")) == local(kernel)
+    # The first, and one each for the variants and the card: none was made twice.
+    assert len(hub.repos["kernel", ID].commits) == 3
+
+
+def test_parallel_jobs_each_upload_their_variant(kernel, hub):
+    hub.add_repo(ID)
+    hub.holds_first_commit = True
+    jobs = [kernel.start(*UPLOAD, "--from", variant) for variant in (CPU, CUDA)]
+    assert [(job.communicate()[0], job.returncode)[1] for job in jobs] == [0, 0]
+    assert "conflict" in hub.log
+    assert under("build", hub.files(ID, "v1")) == local(kernel)
+
+
+def test_a_pull_request_is_not_opened_twice(kernel, hub):
+    repo = hub.add_repo(ID)
+    hub.after("commit", raising(Refusal(504, "Gateway timeout", headers=AT_ONCE)))
+    assert "504" in refusal(kernel, "hub-failed", "--create-pr")
+    assert len(repo.pulls) == 1
+
+
+def test_a_token_that_is_renewed_meanwhile_is_used(kernel, hub, tmp_path):
+    def renew():
+        hub.token = "hf_renewed"
+        (tmp_path / "token").write_text(hub.token)
+
+    (tmp_path / "token").write_text(TOKEN)
+    hub.before("preupload", renew)
+    assert "hf_renewed" not in upload(kernel, HF_TOKEN=None, HF_TOKEN_PATH=tmp_path / "token")
+    assert under("build", hub.files(ID, "v1")) == local(kernel)
 
 
 def test_a_race_that_is_always_lost_ends(kernel, hub):

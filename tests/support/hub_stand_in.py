@@ -42,8 +42,9 @@ ROUTES = {
 
 
 class Refusal(Exception):
-    def __init__(self, status, message, code=""):
+    def __init__(self, status, message, code="", headers=None):
         self.status, self.message, self.code = status, message, code
+        self.headers = headers or {}
 
 
 class Hangup(Exception):
@@ -114,6 +115,14 @@ class Hub:
         # The route of each request so far.
         self.log = []
         self.approved = True
+        self.token = TOKEN
+        # The real Hub answers 409 while it makes another commit. This makes the first one last
+        # until that has happened.
+        self.holds_first_commit = False
+        self._committing, self._has_refused = threading.Lock(), threading.Event()
+        # The next request of each of these routes is never answered.
+        self.stalls = set()
+        self._closed = threading.Event()
         self._hooks = []
         self._lock = threading.RLock()
 
@@ -125,6 +134,7 @@ class Hub:
         return self
 
     def __exit__(self, *_):
+        self._closed.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -170,6 +180,16 @@ class Hub:
             raise Refusal(404, f"No route for {method} {address.path}")
         named = {name: unquote(text) for name, text in found[route].groupdict().items() if text}
         request = Request(route, body, dict(parse_qsl(address.query)), **named)
+        if route == "commit" and self.holds_first_commit and not self._has_refused.is_set():
+            if not self._committing.acquire(blocking=False):
+                self.log.append("conflict")
+                self._has_refused.set()
+                raise Refusal(409, "Another commit operation is in progress for this repository.")
+            self._has_refused.wait(120)
+        if route in self.stalls:
+            self.stalls.remove(route)
+            self._closed.wait()
+            raise Hangup
         with self._lock:
             self.log.append(route)
             self._run_hooks("before", route)
@@ -184,7 +204,7 @@ class Hub:
                 action()
 
     def _admit(self, request, method, authorization):
-        if authorization not in (None, f"Bearer {TOKEN}"):
+        if authorization not in (None, f"Bearer {self.token}"):
             raise Refusal(401, "Invalid credentials in Authorization header")
         repo = self.repos.get((request.type, request.id))
         if request.id and (repo is None or (repo.private and not authorization)):
@@ -342,6 +362,7 @@ class _Handler(BaseHTTPRequestHandler):
         except Refusal as refusal:
             status, content = refusal.status, {"error": refusal.message}
             headers = {"X-Error-Message": refusal.message, "X-Error-Code": refusal.code}
+            headers |= refusal.headers
         except Hangup:
             return
         content = content if isinstance(content, bytes) else json.dumps(content).encode()

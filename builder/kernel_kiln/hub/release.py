@@ -9,9 +9,9 @@ from kernel_kiln.audit.findings import Policy
 from kernel_kiln.hub.card import read_card, render_card
 from kernel_kiln.hub.changes import File, Part
 from kernel_kiln.project.model import Project
-from kernel_kiln.util import KilnError, warn
-from kernel_kiln.variant.folders import variants_in
-from kernel_kiln.variant.metadata import Metadata, read_metadata
+from kernel_kiln.util import warn
+from kernel_kiln.variant.folders import one_identity, read_release_variants
+from kernel_kiln.variant.metadata import Metadata
 from kernel_kiln.variant.provenance import git_source
 
 
@@ -32,34 +32,15 @@ def read_release(root: Path, builds: Path, project: Project | None, repo_id: str
 
     # A later `nix build` may point `result` elsewhere.
     builds = builds.resolve()
-    # The audits report missing metadata.
-    variants = {folder: read_metadata(folder) or Metadata() for folder in variants_in(builds)}
-    _refuse_development_builds(variants)
+    variants = read_release_variants(builds)
     # Hash before the audits, and compare on sending, so that only audited bytes are uploaded.
     parts = [_variant(folder) for folder in variants]
     audit(list(variants), Policy(root=root)).enforce()
-    name, version = _identity(variants)
+    name, version = one_identity(variants)
     _warn_of_provenance(root, variants)
     beside = builds.parent if builds in variants else builds
     parts += _benchmarks(root / "benchmarks") or _benchmarks(beside / "benchmarks")
     return Release(name, version, tuple(parts), _card(beside, project, repo_id))
-
-
-def _refuse_development_builds(variants: dict[Path, Metadata]) -> None:
-    for folder, metadata in variants.items():
-        kiln = metadata.get("kiln")
-        if "kiln" in metadata and not (isinstance(kiln, dict) and kiln.get("release") is True):
-            fix = "make releases with `kiln build`, or name their folder with --from"
-            raise KilnError(f"{folder} is a development build; {fix}", "not-a-release")
-
-
-def _identity(variants: dict[Path, Metadata]) -> tuple[str, int]:
-    found = {(data["name"], data["version"]): folder.name for folder, data in variants.items()}
-    if len(found) > 1:
-        listed = ", ".join(f"{folder} is {name} v{n}" for (name, n), folder in found.items())
-        fix = "remove the old ones, or build them again"
-        raise KilnError(f"the variants disagree: {listed}; {fix}", "release-mismatch")
-    return next(iter(found))
 
 
 def _warn_of_provenance(root: Path, variants: dict[Path, Metadata]) -> None:

@@ -1,25 +1,29 @@
 """One repository on the Hub, through `huggingface_hub`, with its errors as `KilnError`s."""
 
 import hashlib
-import importlib
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from kernel_kiln.hub.changes import Commit, File
+from kernel_kiln.hub.failures import LOG_IN, classified, explain
+from kernel_kiln.hub.retries import (
+    TIMEOUT_VARIABLE,
+    BranchMovedError,
+    PassingError,
+    Retries,
+    setting,
+)
 from kernel_kiln.toolchain.fixes import pip_install
 from kernel_kiln.util import KilnError, Version
 
 # The oldest client that `kernels` takes. It knows repositories of the type `kernel`.
 _OLDEST_CLIENT = "1.10"
-_LOG_IN = "set HF_TOKEN, or run `hf auth login`"
-
-
-class BranchMovedError(KilnError):
-    """Another commit reached the branch first."""
+_Answer = TypeVar("_Answer")
 
 
 class PullRequest(NamedTuple):
@@ -53,14 +57,18 @@ class Repository:
             utils.disable_progress_bars()  # type: ignore[attr-defined]
         self.id, self.type = repo_id, repo_type
         self._api = huggingface_hub.HfApi()
-        self._token = None
+        _limit_silence(setting(TIMEOUT_VARIABLE))
+        # The client renews some tokens, so there may be several to hide.
+        self._tokens: set[str] = set()
         with self._trying("get a token"):
-            self._api.token = self._token = huggingface_hub.get_token()
-        if needs_token and not self._token:
-            raise KilnError(f"there is no Hub token; {_LOG_IN}", "hub-token")
+            token = huggingface_hub.get_token()
+        if needs_token and not token:
+            raise KilnError(f"there is no Hub token; {LOG_IN}", "hub-token")
         # The HTTP library would quote such a token in its error.
-        if self._token and not re.fullmatch(r"[!-~]+", self._token):
+        if token and not re.fullmatch(r"[!-~]+", token):
             raise KilnError("the Hub token has an invalid character; copy it again", "hub-token")
+        # With True, the client gets the token anew for each request.
+        self._api.token = True if token else None
 
     def url(self, branch: str) -> str:
         prefix = "kernels/" if self.type == "kernel" else ""
@@ -70,48 +78,48 @@ class Repository:
         """Return each branch's commit, or None if the repository is missing or hidden."""
         from huggingface_hub.errors import RepositoryNotFoundError
 
-        with self._trying(f"read {self.id}"):
+        def read() -> dict[str, str] | None:
             try:
                 refs = self._api.list_repo_refs(self.id, repo_type=self.type)
             except RepositoryNotFoundError as error:
                 # The client also uses this class for a token that the Hub rejects.
-                if self._token and error.response.status_code != 404:
+                if self._api.token and error.response.status_code != 404:
                     raise
                 return None
-        return {branch.name: branch.target_commit for branch in refs.branches}
+            return {branch.name: branch.target_commit for branch in refs.branches}
+
+        return self._retrying(f"read {self.id}", read)
 
     def is_private(self) -> bool:
-        with self._trying(f"read {self.id}"):
-            return bool(self._api.repo_info(self.id, repo_type=self.type).private)
+        read = partial(self._api.repo_info, self.id, repo_type=self.type)
+        return bool(self._retrying(f"read {self.id}", read).private)
 
     def files(self, commit: str | None) -> dict[str, str]:
         """Return each file's id: its SHA-256 if it is in LFS, or else git's."""
         from huggingface_hub import RepoFile
 
-        if commit is None:
-            return {}
-        with self._trying(f"list the files of {self.id}"):
+        def read() -> list[RepoFile]:
             tree = self._api.list_repo_tree(
                 self.id, recursive=True, revision=commit, repo_type=self.type
             )
-            files = [entry for entry in tree if isinstance(entry, RepoFile)]
+            return [entry for entry in tree if isinstance(entry, RepoFile)]
+
+        files = self._retrying(f"list the files of {self.id}", read) if commit else []
         return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
 
     def create(self, *, private: bool) -> None:
-        with self._trying(f"create {self.id}"):
-            # None leaves it to the organisation's default.
-            self._api.create_repo(
-                self.id, repo_type=self.type, private=private or None, exist_ok=True
-            )
+        create = partial(self._api.create_repo, self.id, repo_type=self.type, exist_ok=True)
+        # None leaves it to the organisation's default.
+        self._retrying(f"create {self.id}", partial(create, private=private or None))
 
     def create_branch(self, branch: str) -> None:
-        with self._trying(f"create the branch {branch} of {self.id}"):
-            self._api.create_branch(self.id, branch=branch, repo_type=self.type, exist_ok=True)
+        create = partial(self._api.create_branch, self.id, repo_type=self.type, exist_ok=True)
+        self._retrying(f"create the branch {branch} of {self.id}", partial(create, branch=branch))
 
     def commit(
         self, commit: Commit, revision: str, parent: str | None, title: str, *, create_pr: bool
     ) -> tuple[str, PullRequest | None]:
-        """Return the new head, and the pull request if one was opened."""
+        """Return the new head, and any pull request. The caller retries, with a new plan."""
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
         with self._trying(f"commit to {revision} of {self.id}"):
@@ -144,8 +152,27 @@ class Repository:
         url, opened = made.pr_url, made.pr_revision
         return made.oid, PullRequest(url, opened) if url and opened else None
 
+    def _retrying(self, action: str, call: Callable[[], _Answer]) -> _Answer:
+        retries = Retries()
+        while True:
+            try:
+                with self._trying(action):
+                    return call()
+            except PassingError as error:
+                retries.wait_or_raise(error)
+
+    def _note_token(self) -> str | None:
+        from huggingface_hub import get_token
+
+        with suppress(Exception):
+            if token := get_token():
+                self._tokens.add(token)
+                return token
+        return None
+
     @contextmanager
     def _trying(self, action: str) -> Iterator[None]:
+        token = self._note_token()
         try:
             yield
         except KilnError:
@@ -156,13 +183,29 @@ class Repository:
             cause = error.__cause__ if isinstance(error, RuntimeError) else None
             if cause and self._shows_bars:
                 print(file=sys.stderr)
-            status, reason = _explain(cause or error, self._api.endpoint, self.type)
-            if self._token:
-                reason = reason.replace(self._token, "<token>")
+            status, reason = explain(cause or error, self._api.endpoint, self.type)
+            is_renewed = self._note_token() != token
+            for each in self._tokens:
+                reason = reason.replace(each, "<token>")
             message = f"cannot {action}: {' '.join(reason.split())}"
-            if status == 412:
-                raise BranchMovedError(message, "hub-busy") from None
-            raise KilnError(message, "hub-failed") from None
+            if status == 401 and is_renewed:
+                raise PassingError(message, "hub-failed", wait=0) from None
+            raise classified(cause or error, status, message) from None
+
+
+def _limit_silence(seconds: int) -> None:
+    """The client waits for ever by default, and some of its calls insist on that."""
+    import huggingface_hub
+
+    def limit(request: Any) -> None:
+        given = request.extensions.get("timeout", {})
+        phases = ("connect", "read", "write", "pool")
+        request.extensions["timeout"] = {phase: given.get(phase) or seconds for phase in phases}
+
+    usual = huggingface_hub.get_session()
+    hooks = {**usual.event_hooks, "request": [*usual.event_hooks["request"], limit]}
+    client = partial(type(usual), event_hooks=hooks, follow_redirects=True, timeout=None)
+    huggingface_hub.set_client_factory(client)
 
 
 def _require_unchanged(operation: Any, file: File) -> None:
@@ -179,32 +222,3 @@ def _require_unchanged(operation: Any, file: File) -> None:
         now = hashlib.sha256(content).hexdigest()
     if not now == operation.upload_info.sha256.hex() == file.sha256:
         raise KilnError(f"{operation.path_in_repo} has changed; upload again", "files-changed")
-
-
-def _explain(error: BaseException, endpoint: str, repo_type: str) -> tuple[int | None, str]:
-    """Return the HTTP status, if there is one, and the cause with its fix."""
-    from huggingface_hub import utils
-    from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-
-    # Newer clients say which HTTP library they use. Older ones use httpx.
-    httpx = getattr(utils, "httpx", None) or importlib.import_module("httpx")
-    if isinstance(error, OfflineModeIsEnabled):
-        return None, "the client is offline; unset HF_HUB_OFFLINE"
-    if isinstance(error, httpx.TransportError):
-        fix = "check the network and HF_ENDPOINT, then upload again"
-        return None, f"no answer from {endpoint} ({error}); {fix}"
-    if "not a valid commit OID" in str(error):
-        upgrade = pip_install("--upgrade", "huggingface_hub")
-        return None, f"this huggingface_hub is too old for SHA-256 git ids; run `{upgrade}`"
-    if not isinstance(error, HfHubHTTPError):
-        return None, f"{str(error).rstrip('.') or type(error).__name__}; fix that and upload again"
-    status = error.response.status_code
-    approval = ", and publishing kernels needs the Hub's approval" if repo_type == "kernel" else ""
-    fix = {
-        401: f"the token is wrong or has expired; {_LOG_IN}",
-        403: f"the token must allow writing there{approval}",
-        404: "check the repository id and HF_ENDPOINT",
-        412: "others keep committing to that branch; upload again when they are done",
-    }.get(status, "upload again to send what is missing")
-    said = error.server_message or error.response.reason_phrase
-    return status, f"the Hub answered {status} ({said}); {fix}"

@@ -6,13 +6,12 @@ from itertools import product
 
 from kernel_kiln.hub.changes import Part, plan_commits
 from kernel_kiln.hub.release import Release
-from kernel_kiln.hub.repository import BranchMovedError, Repository
+from kernel_kiln.hub.repository import Repository
+from kernel_kiln.hub.retries import BranchMovedError, PassingError, Retries
 from kernel_kiln.util import KilnError, warn
-from kernel_kiln.variant.names import shadows
+from kernel_kiln.variant.names import is_sibling, shadows
 
 MAIN = "main"
-# Each lost race is another upload's commit, as when every job of a CI matrix sends its variant.
-_MOST_LOST_RACES = 10
 
 
 @dataclass
@@ -97,7 +96,7 @@ class Upload:
                 continue
             problem = f"{self.branch} has {other}, which get_kernel can prefer to {name}"
             # A build for a later CUDA may be just as new, and come from another job.
-            if other.split("-cu")[0] != name.split("-cu")[0]:
+            if not is_sibling(other, name):
                 fix = "pass --prune to delete it, or raise general.version"
                 raise KilnError(f"{problem}; {fix}", "shadowing-variant")
             warn(f"{problem}; upload that too, or pass --prune", "shadowing-variant")
@@ -108,7 +107,7 @@ class Upload:
         repository = self.repository
         title = f"Upload {self.release.name} v{self.release.version}"
         heads = repository.heads() or {}
-        revision, head, lost_races = branch, heads.get(branch), 0
+        revision, head, retries = branch, heads.get(branch), Retries()
         is_first = True
         while parts:
             is_new = is_first and _is_new(branch, head, heads)
@@ -118,12 +117,17 @@ class Upload:
             commit, opens = commits[0], self.create_pr and revision == branch
             try:
                 head, opened = repository.commit(commit, revision, head, title, create_pr=opens)
-            except BranchMovedError:
-                lost_races += 1
-                if revision != branch or lost_races > _MOST_LOST_RACES:
+            except PassingError as error:
+                # A commit whose answer was lost may have opened a pull request, or added to one.
+                is_unknown = self.create_pr and error.may_have_happened
+                if is_unknown or (revision != branch and isinstance(error, BranchMovedError)):
                     raise
-                heads = repository.heads() or {}
-                head = heads.get(branch)
+                retries.wait_or_raise(error)
+                if revision == branch:
+                    heads = repository.heads() or {}
+                    head = heads.get(branch)
+                    # If it did happen, nothing may be left to send.
+                    self.changed |= error.may_have_happened
                 continue
             if opened:
                 revision, self.pull_requests[branch] = opened.revision, opened.url

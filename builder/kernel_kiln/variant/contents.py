@@ -83,6 +83,8 @@ class Draft:
             sources["compiled"] = compiled
         # Not part of the id: a header that nothing includes does not change the kernel.
         metadata["kiln"]["sources"] = sources
+        if linked:
+            metadata["kiln"]["sources_with_id"] = linked.sources_with_id
         # Not part of the id: a new commit of the same files is the same kernel.
         if self.settings.release and (source := git_source(self.project.root)):
             metadata["provenance"] = provenance(source)

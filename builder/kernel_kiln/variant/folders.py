@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kernel_kiln.util import KilnError
-from kernel_kiln.variant.metadata import METADATA_FILE, read_metadata
+from kernel_kiln.variant.metadata import METADATA_FILE, Metadata, read_metadata
 from kernel_kiln.variant.names import read_name
 from kernel_kiln.variant.ownership import is_development_build
 
@@ -31,6 +31,27 @@ def choose_builds(root: Path, named: Path | None) -> Path:
         problem = f"{found[0]} and {found[1]} hold different releases"
         raise KilnError(f"{problem}; name one with --from", "release-mismatch")
     return found[0]
+
+
+def read_release_variants(builds: Path) -> dict[Path, Metadata]:
+    """Refuse development builds. The audits report missing metadata."""
+    variants = {folder: read_metadata(folder) or Metadata() for folder in variants_in(builds)}
+    for folder, metadata in variants.items():
+        kiln = metadata.get("kiln")
+        if "kiln" in metadata and not (isinstance(kiln, dict) and kiln.get("release") is True):
+            fix = "make releases with `kiln build`, or name their folder with --from"
+            raise KilnError(f"{folder} is a development build; {fix}", "not-a-release")
+    return variants
+
+
+def one_identity(variants: dict[Path, Metadata]) -> tuple[str, int]:
+    """The kernel's name and version."""
+    found = {(data["name"], data["version"]): folder.name for folder, data in variants.items()}
+    if len(found) > 1:
+        listed = ", ".join(f"{folder} is {name} v{n}" for (name, n), folder in found.items())
+        fix = "remove the old ones, or build them again"
+        raise KilnError(f"the variants disagree: {listed}; {fix}", "release-mismatch")
+    return next(iter(found))
 
 
 def _releases_differ(result: Path, build: Path) -> bool:

@@ -16,6 +16,7 @@ class Linked(NamedTuple):
     # The project's own shared libraries, which lie beside it.
     bundled: Sequence[Path]
     device: DeviceCompiler | None
+    sources_with_id: list[str]
 
     def before_loading(self) -> str:
         """Python for the start of `_ops.py`. Most libraries need none."""

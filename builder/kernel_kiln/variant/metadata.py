@@ -28,6 +28,8 @@ class KilnInfo(TypedDict):
     release: bool
     profile: str
     focused: NotRequired[bool]
+    # The sources that have the id compiled in. If there are none, a wheel can rename the ops.
+    sources_with_id: NotRequired[list[str]]
     # The `Sources` of sources.py, which imports too much to be named here.
     sources: NotRequired[Any]
 
