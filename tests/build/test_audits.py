@@ -23,10 +23,11 @@ ENTRY = 'extern "C" __attribute__((visibility("default"))) void PyInit_lib() {{ 
 
 @pytest.fixture
 def make(tmp_path):
-    def make(files=None, name=None, **backend):
+    def make(files=None, name=None, by_kiln=True, **backend):
         name = name or (CPU_ROW if "lib.so" in (files or {}) else "torch-cpu")
         metadata = {"name": "my-op", "id": "_my_op_1", "version": 1, "license": "MIT"}
         metadata |= {"python-depends": [], "backend": {"type": "cpu", **backend}}
+        metadata |= {"kiln": {}} if by_kiln else {}
         files = {"__init__.py": "", **(files or {})}
         files = {k: v.encode() if isinstance(v, str) else v for k, v in files.items()}
         variant = Variant(name, "cpu", metadata, files)
@@ -103,6 +104,26 @@ def test_a_library_that_keeps_the_rules_passes_and_the_policy_can_be_changed(mak
     policy = {"python_abi": Version(3, 10), "torch_stable_abi": Version(2, 10)}
     assert errors(young, manylinux="manylinux_2_34", **policy) == []
     assert errors(make(library("at::f();", "namespace at { void f(); }"))) == []
+
+
+@pytest.mark.compile
+def test_a_function_that_came_before_torchs_headers_had_guards_is_dated(make, library):
+    files = library(
+        *calling("aoti_torch_get_dim", "aoti_torch_is_contiguous", "aoti_torch_aten_amax")
+    )
+    (found,) = errors(make(files, STABLE.replace("29", "27")))
+    assert "aoti_torch_aten_amax (2.9), aoti_torch_is_contiguous (2.8)" in found.text
+    assert "get_dim" not in found.text
+    assert errors(make(files, STABLE)) == []
+
+
+@pytest.mark.compile
+def test_another_builders_variant_may_export_its_symbols(make, library):
+    name, exported = "torch213-cxx11-rocm71-x86_64-linux", '__attribute__((visibility("default")))'
+    variant = make(library("", f"{exported} void f() {{}}"), name, by_kiln=False, type="rocm")
+    assert [(found.code, found.is_error) for found in findings(variant)] == [("exports", False)]
+    young = library("gettid();", "#include <unistd.h>")
+    assert [found.code for found in errors(make(young, name, False, type="rocm"))] == ["manylinux"]
 
 
 @pytest.mark.compile

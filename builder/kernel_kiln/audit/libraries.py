@@ -11,13 +11,13 @@ from typing import Any
 from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
 
 from kernel_kiln.audit.findings import Policy
+from kernel_kiln.audit.stable_abi import stable_abi_findings
 from kernel_kiln.audit.variant_files import matches_in
 from kernel_kiln.binary.elf import LibraryInfo, read_library
 from kernel_kiln.binary.fatbin import entries_of_library, relocatable_ptx
 from kernel_kiln.binary.symbols import show_symbols
-from kernel_kiln.cxx.lexer import without_comments
-from kernel_kiln.toolchain.torch import optional_torch
 from kernel_kiln.util import Diagnostic, KilnError, Version, some_of
+from kernel_kiln.variant import choice
 from kernel_kiln.variant.archive import LIBRARY
 from kernel_kiln.variant.metadata import METADATA_FILE, BackendInfo
 
@@ -55,19 +55,6 @@ _SHARED_STATE_MESSAGES = {
     "the locales": b"locale::_S_normalize_category category not found",
     "the terminate and new handlers": b"terminate called without an active exception",
 }
-# The version is written as `-2.10` or as `210`.
-_STABLE_ABI = re.compile(r"torch-stable-abi(?:-(?P<dotted>\d+)\.|(?P<major>\d))(?P<minor>\d+)-")
-# A mangled name in one of Torch's C++ namespaces.
-_TORCH_CXX = re.compile(
-    r"""_Z (?:T[A-Z] | GV)? Z?    # Or its vtable, type information, guard or local static.
-        N [rVKRO]*                # A nested name, and a method's qualifiers.
-        (?:2at | 3c10 | 6caffe2 | 5torch(?!6stable|10headeronly))""",
-    re.VERBOSE,
-)
-# A C function of Torch's. Those of XPU and MPS are left out: other builds lack their headers.
-_SHIM = re.compile(r"(?:aoti_)?torch_(?!xpu_|mps_)\w+")
-_SHIM_FOLDERS = ("stable/c", "inductor/aoti_torch/c", "inductor/aoti_torch/generated")
-_UNGUARDED = Version(0, 0)
 
 
 def library_findings(
@@ -79,8 +66,9 @@ def library_findings(
         yield Diagnostic("libraries", message, is_error=False, place=places[0])
         return
     stable_abi = policy.torch_stable_abi
-    if not stable_abi and (named := _STABLE_ABI.match(variant.name)):
-        stable_abi = Version(int(named["dotted"] or named["major"]), int(named["minor"]))
+    named = choice.read(variant.name)
+    if not stable_abi and named and named.version and named.kind == choice.STABLE_ABI:
+        stable_abi = Version(*named.version)
     manylinux = manylinux_policy(policy.manylinux)
     libraries, gpu_archs = {}, {}
     for place in places:
@@ -97,7 +85,7 @@ def library_findings(
         findings = [
             *_symbol_versions(library, manylinux),
             *_python_abi(library, policy.python_abi),
-            *(_torch_abi(library, stable_abi) if stable_abi else ()),
+            *(stable_abi_findings(library, stable_abi) if stable_abi else ()),
             *_linkage(library, manylinux, backend["type"], beside[place].keys()),
             # Python loads each kernel in a scope of its own, with the libraries that it needs.
             *(() if place in bundled else _exports(library)),
@@ -186,45 +174,6 @@ def _python_abi(library: LibraryInfo, oldest: Version) -> Iterator[Diagnostic]:
     if newer := [f"{name} ({added[name]})" for name in used if added.get(name, oldest) > oldest]:
         message = f"uses {some_of(newer)}, which Python {oldest} lacks"
         yield Diagnostic("abi3", message, hint="keep to its limited API")
-
-
-def _torch_abi(library: LibraryInfo, target: Version) -> Iterator[Diagnostic]:
-    if unstable := [name for name in library.imports if _TORCH_CXX.match(name)]:
-        message = f"uses {show_symbols(unstable)}, outside Torch's stable ABI"
-        hint = "keep to torch/csrc/stable and torch/headeronly, or remove stable-abi"
-        yield Diagnostic("stable-abi", message, hint=hint)
-    torch = optional_torch()
-    if not torch or torch.version < target:
-        message = f"its calls of Torch's C functions were not checked: that needs Torch {target}+"
-        yield Diagnostic("stable-abi", message, is_error=False)
-        return
-    added = _shim_versions(torch.include / "torch/csrc")
-    newer = []
-    for name in sorted(filter(_SHIM.fullmatch, library.imports)):
-        if name not in added:
-            newer.append(f"{name} (not in {torch.version})")
-        elif added[name] > target:
-            newer.append(f"{name} ({added[name]})")
-    if newer:
-        message = f"uses {some_of(newer)}, which Torch {target} lacks"
-        yield Diagnostic("stable-abi", message, hint="raise stable-abi, or do without")
-
-
-@cache
-def _shim_versions(headers: Path) -> dict[str, Version]:
-    """The release that added each C function, read from the `#if` that Torch puts around it."""
-    added: dict[str, Version] = {}
-    for header in (path for folder in _SHIM_FOLDERS for path in (headers / folder).glob("*.h")):
-        guards = [_UNGUARDED]
-        for line in without_comments(header.read_text(errors="replace")).splitlines():
-            if re.match(r"\s*#\s*if", line):
-                guard = re.search(r"TORCH_FEATURE_VERSION >= TORCH_VERSION_(\d+)_(\d+)", line)
-                guards.append(Version(int(guard[1]), int(guard[2])) if guard else _UNGUARDED)
-            elif re.match(r"\s*#\s*endif", line):
-                guards.pop()
-            for name in re.findall(rf"\b({_SHIM.pattern})\s*\(", line):
-                added[name] = min(max(guards), added.get(name, max(guards)))
-    return added
 
 
 def _architectures(found: set[str], listed: list[str]) -> Iterator[Diagnostic]:

@@ -15,6 +15,8 @@ from kernel_kiln.variant.metadata import Metadata, read_metadata
 
 # These depend on the toolchain alone, and only a pinned one is sure to pass them.
 _TOOLCHAIN_AUDITS = ("manylinux", "paths")
+# kernel-builder's variants fail these and work, so for another builder they give only a note.
+_KILNS_OWN_AUDITS = ("exports", "cxx-runtime")
 # These say whether a variant works on this machine. The others are about portability.
 _BEHAVIOUR_AUDITS = (
     "archive",
@@ -83,7 +85,7 @@ def _package_findings(
     package_folders = [folder, variant / name] if folder == variant else [folder]
     yield from variant_files.layout(variant, package_folders)
     yield from variant_files.store_paths(files)
-    yield from libraries.library_findings(variant, files, metadata["backend"], policy)
+    yield from _library_findings(variant, files, metadata, policy)
     modules, syntax_errors = _parse_python(folder, files, name)
     yield from syntax_errors
     yield from python_imports.imports(folder, modules, name)
@@ -96,6 +98,14 @@ def _package_findings(
         for finding in load(variant, metadata, op_calls(folder, modules), policy):
             if finding.code != "op-names" or finding.place not in reported:
                 yield finding
+
+
+def _library_findings(
+    variant: Path, files: Mapping[str, Path], metadata: Metadata, policy: Policy
+) -> Iterator[Diagnostic]:
+    for finding in libraries.library_findings(variant, files, metadata["backend"], policy):
+        is_excused = "kiln" not in metadata and finding.code in _KILNS_OWN_AUDITS
+        yield finding._replace(is_error=False, hint="") if is_excused else finding
 
 
 def _parse_python(

@@ -63,8 +63,9 @@ class ToolkitChecks:
         project, cuda, torch = self._project, self.cuda, self.cuda.torch
         if not (torch and torch.cuda):
             return
-        # A stable-ABI kernel serves many Torch releases, so an older toolkit is its right choice.
-        is_meant = project and "cuda" in project.stable_abi and cuda.version < torch.cuda
+        # A release or a stable-ABI kernel serves more Torches with an older toolkit.
+        is_for_many = self._settings.release or (project and "cuda" in project.stable_abi)
+        is_meant = is_for_many and cuda.version < torch.cuda
         if cuda.version != torch.cuda and not is_meant:
             needs = f"{torch} was built for CUDA {torch.cuda}"
             cause = f"{needs}, and {cuda} is CUDA {cuda.version}, which usually works"
