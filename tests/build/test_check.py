@@ -304,7 +304,7 @@ def test_the_build_decides_without_a_parser(calling, tmp_path):
 
 
 @pytest.mark.compile
-def test_what_is_there_at_run_time_is_no_error_and_what_is_not_is_explained(tiny_cuda):
+def test_what_is_there_at_run_time_is_no_error(tiny_cuda):
     def build(*names, **options):
         declared = "".join(f'extern "C" void {name}();' for name in names)
         called = "".join(f"{name}();" for name in names)
@@ -315,7 +315,6 @@ def test_what_is_there_at_run_time_is_no_error_and_what_is_not_is_explained(tiny
 
     build("omp_get_max_threads", "cublasCreate_v2", "aoti_torch_get_dim", "PyLong_FromLong")
     assert tiny_cuda.loaded("kernel.__name__").endswith(tiny_cuda.id)
-    assert "cudaGetDriverEntryPoint" in build("cuTensorMapEncodeTiled", status=1)
 
 
 @pytest.mark.compile

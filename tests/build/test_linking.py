@@ -1,6 +1,7 @@
 """The libraries that build.toml names: prebuilt, from a subproject, of the toolkit, the driver."""
 
 import json
+import random
 import shutil
 
 import pytest
@@ -273,3 +274,59 @@ def test_relocatable_code_in_a_static_library_and_for_other_architectures(tiny_c
     tiny_cuda.build()
     assert tiny_cuda.answer() == "joined"
     assert sorted(entry.arch for entry in entries_of_library(tiny_cuda.library)) == ["8.0", "9.0"]
+
+
+def test_check_leaves_a_function_of_a_library_or_a_c_file_to_the_build(tiny):
+    tiny.write("src/answer.cpp", "")
+    assert "[missing-definition]" in kiln("check", "--backend=cpu", tiny.root)
+    tiny.write("src/more.c", "")
+    tiny.edit("build.toml", '"src/answer.cpp"', '"src/*.c"')
+    assert "[missing-definition]" not in kiln("check", "--backend=cpu", "--strict", tiny.root)
+    tiny.edit("build.toml", '"src/*.c"', '"src/answer.cpp"')
+    add_keys(tiny, libraries=["answers"])
+    assert "[missing-definition]" not in kiln("check", "--backend=cpu", "--strict", tiny.root)
+
+
+@pytest.mark.extended
+def test_after_any_edits_of_what_is_linked_a_build_equals_a_clean_one(tiny, tmp_path):
+    vendor, choose = tiny.root / "vendor", random.Random(3)
+
+    def swap_kind(text):
+        for path in vendor.glob("libswapped.*"):
+            path.unlink()
+        make_library(vendor / f"libswapped.{choose.choice(['a', 'so'])}", says(text, "swapped"))
+
+    edits = [
+        swap_kind,
+        lambda text: make_library(vendor / "libinner.so", says(text, "inner")),
+        lambda text: make_library(vendor / "libstatic.a", says(text, "archived")),
+        lambda text: tiny.write("src/plain.c", says(text, "plain")),
+        lambda text: tiny.write("seed.txt", says(text, "made")),
+        lambda text: tiny.write("sub/part.c", says(text, "part")),
+    ]
+    for edit in edits:
+        edit("0")
+    make_library(vendor / "libouter.so", passes_on("inner"), f"-L{vendor}", "-linner")
+    tiny.write("sub/CMakeLists.txt", "project(sub C)\nadd_library(sub SHARED part.c)")
+    names = ("swapped", "word", "archived", "plain", "made", "part")
+    declared = "".join(f'extern "C" const char* {name}();' for name in names)
+    joined = " + ".join(["std::string()", *(f"{name}()" for name in names)])
+    tiny.write(
+        "include/value.h",
+        f"#include <string>\n{declared}\n#define VALUE (new auto({joined}))->c_str()",
+    )
+    tables = '[generate.g]\ncommand = ["cp", "seed.txt", "src/made.c"]\noutputs = ["src/made.c"]\n'
+    tiny.edit("build.toml", "[torch]", f'{tables}[cmake-library.sub]\npath = "sub"\n[torch]')
+    tiny.edit("build.toml", '"src/answer.cpp"', '"src/answer.cpp", "src/*.c"')
+    add_keys(tiny, libraries=["swapped", "outer", "static", "sub"], library_dirs=["vendor"])
+    tiny.variables["XDG_CACHE_HOME"] = tmp_path / "cache"
+    tiny.build()
+    answers = set()
+    for step, edit in enumerate(choose.sample(2 * edits, 12)):
+        edit(str(step % 5))
+        tiny.build()
+        clean = Kernel.copy(tiny.root, tmp_path / f"clean{step}", **tiny.variables)
+        clean.build()
+        assert clean.metadata()["digest"] == tiny.metadata()["digest"], step
+        answers.add(load_all(own_library(tiny)))
+    assert len(answers) > 6

@@ -13,7 +13,7 @@ from kernel_kiln.check.parsing import ParsedFile, parse
 from kernel_kiln.check.signatures import redefines_plain_type
 from kernel_kiln.cxx.includes import Include, IncludePath
 from kernel_kiln.cxx.lexer import blank_literals, words_in
-from kernel_kiln.project.model import LANGUAGES, Project, Section
+from kernel_kiln.project.model import C_LANGUAGES, LANGUAGES, Project, Section
 
 _REGISTRATION = re.compile(r"(?:\.|->)\s*(?:template\s+)?(?:def|impl|fallback)\s*[(<]")
 _ALIAS = re.compile(r"\busing\s+(?P<names>\w+)\s*=(?P<target>[^;]*);")
@@ -44,11 +44,13 @@ class BackendSources:
         self._included_by: dict[str, set[str]] = defaultdict(set)
         # For each source, the files that it includes under no unknown condition.
         self._certain: dict[str, set[str]] = {}
-        self.links_libraries = _links_libraries(project.root)
+        sections = [section for section in project.sections if section.backend == backend]
+        self.links_libraries = _links_libraries(project.root) or any(
+            map(_has_other_code, (project.binding, *sections))
+        )
         # Whether definitions may come from something that Kiln does not read.
         self.is_partial = self.links_libraries
         self._shared_folders = ["csrc"]
-        sections = [section for section in project.sections if section.backend == backend]
         for name in (name for section in sections for name in section.depends):
             if (library := project.header_libraries.get(name)) and library.path:
                 self._shared_folders += [f"{library.path}/{folder}" for folder in library.include]
@@ -245,6 +247,12 @@ def _reachable(start: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
         reached |= new
         pending += new
     return reached
+
+
+def _has_other_code(section: Section) -> bool:
+    """Only C++ and CUDA are parsed."""
+    has_c = any(path.endswith(tuple(C_LANGUAGES)) for path in section.src)
+    return has_c or bool(section.libraries or section.link_flags)
 
 
 def _links_libraries(root: Path) -> bool:
