@@ -164,6 +164,8 @@ function(_kiln_add_library)
   set(stamp "${CMAKE_BINARY_DIR}/kiln-state/stamp.cpp")
   set(module "${CMAKE_BINARY_DIR}/kiln-state/module.cpp")
   add_library(kiln_library MODULE EXCLUDE_FROM_ALL "${stamp}")
+  # Or the id's length could be copied into the code, and a wheel could not rename the ops.
+  set_source_files_properties("${stamp}" PROPERTIES COMPILE_OPTIONS -fno-lto)
   if(KILN_MODULE_FLAGS)
     target_sources(kiln_library PRIVATE "${module}")
     target_compile_definitions(kiln_library PRIVATE KILN_PYTHON_MODULE)

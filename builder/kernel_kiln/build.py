@@ -251,7 +251,8 @@ def _build_arch(
         linker = Linker(objects)
         variant_id, records, units = linker.build(draft.id_for)
         compiled = compiled_sources(objects, records, units, linker.own_inputs())
-        linked = Linked(linker.path, linker.bundle.copies(), toolchain.device)
+        with_id = [unit["source"] for unit in units if unit["needs_real_name"]]
+        linked = Linked(linker.path, linker.bundle.copies(), toolchain.device, with_id)
         variant = draft.finish(variant_id, linked, compiled)
         changed = _install(draft, variant, folder.digests, toolchain.torch)
         if changed and toolchain.device and not settings.focus:

@@ -2,6 +2,7 @@
 
 import email
 import json
+import shutil
 import sys
 import sysconfig
 import zipfile
@@ -11,13 +12,14 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.tags import parse_tag, sys_tags
 
-from helpers import CUDA_PYTHON, Kernel, error_code, error_line, git, kiln, run
+from helpers import CUDA_PYTHON, REPO, Kernel, error_code, error_line, git, kiln, run
 from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import read_settings
 from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.util.diagnostics import KilnError
 from kernel_kiln.wheel.dist_info import core_metadata, tag
 from kernel_kiln.wheel.wheel_file import build_wheel
+from pages import blocks, section
 
 OFFLINE = ("--no-index", "--no-cache-dir", "--disable-pip-version-check")
 PLATFORM = sysconfig.get_platform().replace("-", "_")
@@ -140,7 +142,7 @@ def test_an_editable_install_follows_builds_and_refuses_a_stale_one(plain, tmp_p
 @pytest.mark.parametrize(
     ("command", "fix"),
     [
-        ("sdist", "pip wheel"),
+        ("sdist", "[project]"),
         ("bdist_egg", "pip wheel"),
         ("install --user", "pip install"),
         ("build_ext --inplace", "build_kernel"),
@@ -215,3 +217,28 @@ def test_a_library_that_is_not_abi3_gets_the_tag_that_fits(tiny):
     assert for_this_python.abi == for_this_python.interpreter
     tiny.edit("build.toml", "[torch]", "[tvm-ffi]")
     assert tag(read_project(tiny.root), {"id": "_x"}, ["_x.so"]) == f"py3-none-{PLATFORM}"
+
+
+def test_the_project_table_describes_the_wheel(plain):
+    table = '[project]\nname = "Other"\nversion = "2.1"\ndependencies = ["rich"]\n'
+    plain.write("pyproject.toml", f'{table}scripts = {{ go = "my_op:main" }}')
+    wheel = build_wheel(plain.root, read_settings({}))
+    assert wheel.stem.startswith("other-2.1+cpu.id")
+    assert fields(wheel.dist_info["METADATA"]).get_all("Requires-Dist")[:2] == ["rich", "torch"]
+    assert b"go = my_op:main" in wheel.dist_info["entry_points.txt"]
+
+
+def test_uv_runs_the_present_code_from_a_lock_made_elsewhere(plain, tmp_path):
+    """This environment stands in for the packages that uv would download."""
+    ((_, tables),) = blocks(section("guide/wheels.md", "Develop with uv"))
+    tables = tables.replace('"kernel-kiln[test]"', "")
+    plain.write("pyproject.toml", f'[project]\nname = "my-op"\nversion = "1"\n{tables}')
+    path = f"{REPO / 'builder'}:{sysconfig.get_path('purelib')}"
+    variables = {"PYTHONPATH": path, "UV_CACHE_DIR": tmp_path / "cache", "UV_OFFLINE": 1}
+    variables |= {"UV_PYTHON": sys.executable, "VIRTUAL_ENV": None}
+    plain.run("uv", "lock", **variables)
+    clone = Kernel(shutil.copytree(plain.root, tmp_path / "clone"), **variables)
+    command = ("uv", "run", "--locked", "python", "-c", "import my_op; print(my_op.VALUE)")
+    assert clone.run(*command).splitlines()[-1] == "1"
+    clone.edit("torch-ext/my_op/sub/values.py", "1", "2", keep_mtime=True)
+    assert clone.run(*command).splitlines()[-1] == "2"

@@ -21,7 +21,7 @@ from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.validators import as_table
 from kernel_kiln.scaffold.init import compiled_backends, kernel_name, template_files, write_project
 from kernel_kiln.util import Diagnostic, KilnError
-from kernel_kiln.wheel.wheel_file import LICENSE_FILES
+from kernel_kiln.wheel.project_table import LICENSE_FILES
 
 TODO_FILE = "TODO.md"
 DRAFT_MARK = b"# Drafted by `kiln init --from`.\n"

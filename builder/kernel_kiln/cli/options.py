@@ -46,6 +46,7 @@ def add_variant_filters(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--arch", action="store_true", help="list the names of the pinned toolchains instead")
     add("--bundle", action="store_true", help="list only those that `kiln build` builds")
+    add("--served", action="store_true", help="show which of those the users of each Torch get")
 
 
 def add_fetch(parser: argparse.ArgumentParser) -> None:

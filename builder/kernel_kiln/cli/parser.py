@@ -95,6 +95,8 @@ GROUPS = {
                 "upload.upload", ["upload.add_upload_options", options.add_from]),
         Command("build-and-upload", "build the release variants, and upload them",
                 "nix.build_and_upload", ["upload.add_upload_options", options.add_nix]),
+        Command("wheel", "turn release variants into wheels and an sdist, for PyPI",
+                "wheel.wheel", ["wheel.add_wheel_options", options.add_from]),
     ],
     "Maintain a kernel's files": [
         Command("check-config", "check build.toml, and nothing else",

@@ -10,8 +10,11 @@ from typing import Any, ClassVar
 import setuptools
 
 from kernel_kiln.cli.reporting import reported
+from kernel_kiln.project.reader import read_project
 from kernel_kiln.settings import REPORTING_VARIABLES, read_settings
 from kernel_kiln.util import KilnError
+from kernel_kiln.wheel.project_table import ProjectTable
+from kernel_kiln.wheel.sdist import write_sdist
 from kernel_kiln.wheel.wheel_file import build_wheel
 
 
@@ -63,6 +66,12 @@ class _EditableWheel(_Wheel):
     is_editable = True
 
 
+class _Sdist(_Command):
+    def perform(self) -> None:
+        project = read_project(self.root)
+        write_sdist(project, ProjectTable(project), Path(self.dist_dir))
+
+
 def _refused(message: str) -> type[setuptools.Command]:
     class Refused(_Command):
         # The refusal says more than "option --inplace not recognized" would.
@@ -89,7 +98,6 @@ _REFUSALS = {
     ("build", "build_ext"): "this builds no kernel; run `python setup.py build_kernel`",
     ("clean",): "setup.py cleans nothing; run `kiln clean`",
     ("install", "develop"): "setup.py installs nothing; run `pip install --no-build-isolation .`",
-    ("sdist",): f"Kiln makes no sdist; share the repository, or {_WHEEL}",
     ("bdist", "bdist_dumb", "bdist_egg", "bdist_rpm"): f"Kiln has no such format; {_WHEEL}",
 }
 COMMANDS: dict[str, type[setuptools.Command]] = {
@@ -97,5 +105,6 @@ COMMANDS: dict[str, type[setuptools.Command]] = {
     "dist_info": _DistInfo,
     "bdist_wheel": _Wheel,
     "editable_wheel": _EditableWheel,
+    "sdist": _Sdist,
     **{name: _refused(message) for names, message in _REFUSALS.items() for name in names},
 }

@@ -36,7 +36,7 @@ class _KernelDistribution(setuptools.Distribution):
         """Skip other packages' plugins: loading them can take longer than a build."""
 
     def parse_config_files(self, *_: Any, **__: Any) -> None:
-        """Skip pyproject.toml and setup.cfg, which may describe some other package."""
+        """Kiln reads pyproject.toml itself, and only for a wheel."""
 
     def get_command_class(self, command: str) -> Any:
         if command not in self.cmdclass:

@@ -1,1 +1,1 @@
-"""A variant as a wheel, for `pip install` and `pip wheel`."""
+"""Variants as wheels, for pip and for a package index."""

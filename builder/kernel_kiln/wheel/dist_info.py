@@ -1,4 +1,4 @@
-"""What a wheel says about its variant: version, requirements and tag."""
+"""What the wheel that pip builds says about its variant: version, requirements and tag."""
 
 import importlib.metadata
 import sys
@@ -13,9 +13,13 @@ from kernel_kiln.variant.requirements import distribution_of
 
 
 def version(metadata: Metadata) -> str:
+    return f"{metadata['version']}+{local_label(metadata)}"
+
+
+def local_label(metadata: Metadata) -> str:
     """It includes the id, since pip skips a wheel whose version is installed already."""
     backend, digest = metadata["id"].split("_")[-2:]
-    return f"{metadata['version']}+{backend}.id{digest}"
+    return f"{backend}.id{digest}"
 
 
 def core_metadata(project: Project, metadata: Metadata) -> str:
@@ -25,7 +29,7 @@ def core_metadata(project: Project, metadata: Metadata) -> str:
         ("Version", version(metadata)),
         ("License", " ".join(project.license.split())),
         *(("Project-URL", f"{key.title()}, {url}") for key, url in project.urls.items()),
-        *(("Requires-Dist", each) for each in _requirements(project, metadata)),
+        *(("Requires-Dist", each) for each in requirements(project, metadata)),
     ]
     return "".join(f"{name}: {value}\n" for name, value in fields)
 
@@ -43,7 +47,7 @@ def tag(project: Project, metadata: Metadata, files: Collection[str]) -> str:
     return f"{python}-{python}{sys.abiflags}-{platform}"
 
 
-def _requirements(project: Project, metadata: Metadata) -> Iterator[str]:
+def requirements(project: Project, metadata: Metadata) -> Iterator[str]:
     if project.noarch:
         yield project.framework.removesuffix("-noarch")
     elif project.framework == "tvm-ffi":
