@@ -25,7 +25,7 @@ let
       !atMost (b.cudaVersion or "0") (a.cudaVersion or "0")
   );
   releases = unique (map (entry: entry.torchVersion) own.rows);
-  isRecent = entry: builtins.length (filter (other: !atMost other entry.torchVersion) releases) < 2;
+  isRecent = entry: builtins.length (filter (other: !atMost other entry.torchVersion) releases) < 3;
 
   # A toolchain's layers come from its own file, so a newer Kiln cannot change a locked one.
   toolchainsIn =

@@ -159,7 +159,9 @@ let
   cpuToolchain = bestOf cpuToolchains;
   isTestable = kernel: kernel.hasTests && kernel.supports cpuToolchain && kernel.generalList "kernel-depends" "cpu" == [ ];
   testable = if cpuToolchains == [ ] then [ ] else filter isTestable kernels;
-  tests = described "The kernel's tests, on the CPU" (commands.testRun (testShell cpuToolchain) testable);
+  tests = described "The kernel's tests, on the CPU" (
+    commands.testRun (testShell cpuToolchain) testable // { toolchain = cpuToolchain.name; }
+  );
 
   # A flake's packages and shells must be derivations, even those that only group others.
   packages = {

@@ -89,10 +89,24 @@ let
     )
   ) (unique (map generation toolkits));
 
+  # A bundled Torch is also built against with each older toolkit of its major number.
+  withOlderToolkits =
+    toolchain:
+    let
+      isPinned = toolkit: builtins.any (other: other.torchVersion == toolchain.torchVersion && other.cudaVersion == toolkit.cudaVersion) toolkits;
+      isOlder = toolkit: major toolkit == major toolchain && !atMost toolchain.cudaVersion toolkit.cudaVersion;
+      older = filter (toolkit: toolchain.bundleBuild && isOlder toolkit && !isPinned toolkit) toolkits;
+    in
+    map (toolkit: toolchain // { inherit (toolkit) cudaVersion compilers; }) older ++ [ toolchain ];
+  cudaBuilders = firstOfEach (toolchain: [ toolchain.torchVersion toolchain.cudaVersion ]) (
+    concatMap withOlderToolkits (toolchainsFor "cuda")
+  );
+  firstOfEach = keyOf: list: map (key: builtins.head (filter (each: keyOf each == key) list)) (unique (map keyOf list));
+
   releasesOf =
     backend:
     let
-      fitting = filter (fits backend) (toolchainsFor backend);
+      fitting = filter (fits backend) (if backend == "cuda" then cudaBuilders else toolchainsFor backend);
       spanning = {
         cpu = firstOf (preferred fitting);
         cuda = stableCudaToolchains;
@@ -107,8 +121,15 @@ let
     backend:
     let
       bundled = filter (variant: kernel.noarch || variant.toolchain.bundleBuild) (releasesOf backend);
+      # For each Torch, the oldest toolkit comes first, and serves the users of the later ones.
+      audience = { toolchain, ... }: [ toolchain.torchVersion (generation toolchain) ];
     in
-    if bundled == [ ] then firstOf (releasesOf backend) else bundled;
+    if bundled == [ ] then
+      firstOf (releasesOf backend)
+    else if backend == "cuda" && !kernel.noarch then
+      firstOfEach audience bundled
+    else
+      bundled;
 
   # The variant to test under the toolchain's Torch, as a list of one or none: a released one if it loads.
   # A toolchain with a CPU-only Torch builds its own rather than download a CUDA one.

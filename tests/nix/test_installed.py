@@ -77,6 +77,7 @@ def test_the_tutorial_works_with_kiln_from_a_git_url(store, checkout, tmp_path):
         status = None if steps.endswith("# fails\n") else 0
         output = run("bash", "-ec", f"{steps}pwd", cwd=folder, status=status, **variables)
         folder = Path(output.splitlines()[-1]) if status == 0 else folder
+    run("nix", "flake", "lock", cwd=folder, **variables)
     locked = json.loads((folder / "flake.lock").read_text())["nodes"]["kiln"]["original"]
     commit = git(checkout, "rev-parse", "HEAD").strip()
     assert (locked["url"], locked["rev"]) == (f"file://{checkout}", commit)
@@ -95,14 +96,13 @@ def test_a_wheel_builds_and_tests_and_the_flake_outlives_it(store, checkout, tmp
     assert "kernel_kiln/_share/builder/cmake" in kernel.build("--show-commands")
     assert "5 passed" in kernel.run("kiln", "test")
     kernel.run("kiln", "build")
+    assert not (kernel.root / "flake.lock").exists()
     result = kernel.root / "result"
     built = result.readlink()
     assert (built / CPU_ROW / "metadata.json").is_file()
 
     shutil.rmtree(tmp_path / "venv")
     result.unlink()
-    # With the lock, Nix would take Kiln from its store.
-    git(kernel.root, "rm", "--force", "flake.lock")
     kernel.run("nix", "build")
     assert result.readlink() == built
 

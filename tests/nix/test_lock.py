@@ -1,6 +1,7 @@
 """`kiln lock`, with stand-ins for Torch on a loopback index, and the real conda-forge."""
 
 import json
+import re
 import shutil
 import zipfile
 
@@ -65,12 +66,12 @@ def test_a_cpu_only_torch_is_pinned_where_an_index_has_one(
 ):
     tiny.edit("build.toml", '["cpu", "cuda"]', '["cpu"]')
     with_flake(tiny, whole_checkout(tmp_path_factory.mktemp("checkout")))
-    for version in ("2.15.0+cpu", "2.16.0+cpu"):
+    for version in ("2.14.1+cpu", "2.15.0+cpu", "2.16.0+cpu"):
         index(version, None)
     settings = {place: index.url + "/cpu" * place.startswith("PIP")}
-    assert kiln("lock", tiny.root, **settings).count("+cpu\n") >= 2
+    assert kiln("lock", tiny.root, **settings).count("+cpu\n") >= 3
     assert gpu_downloads(bare_store, ".#default", tiny.root) == []
-    assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 2
+    assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 3
     locked = (tiny.root / "kiln.lock").read_text()
     assert "+cpu" not in kiln("lock", tiny.root, **settings)
     assert (tiny.root / "kiln.lock").read_text() == locked
@@ -78,7 +79,16 @@ def test_a_cpu_only_torch_is_pinned_where_an_index_has_one(
     index("2.99.0+cpu", None)
     kiln("lock", tiny.root, "--torch=2.99", "--backend=cpu", **settings)
     assert gpu_downloads(bare_store, ".#default", tiny.root) == []
-    assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 3
+    assert len(bare_store.evaluate(".#bundleVariants", tiny.root)) == 4
+
+
+def test_one_command_pins_a_flavour_for_each_bundled_torch(tiny, index, monkeypatch):
+    for release in ("2.15", "2.16"):
+        index(f"{release}.0+cu128", "12.8")
+    monkeypatch.setenv("KILN_TORCH_INDEX", index.url)
+    tiny.edit("build.toml", "[torch]", '[torch]\nminver = "2.15"')
+    pinned = re.findall(r"pinned (torch\S+)", kiln("lock", tiny.root, "--index=cu128"))
+    assert pinned == [f"torch{torch}-cxx11-cu128-x86_64-linux" for torch in (215, 216)]
 
 
 def test_in_kilns_own_folder_the_entry_goes_into_its_pins(index, tmp_path):
@@ -101,7 +111,7 @@ def test_in_kilns_own_folder_the_entry_goes_into_its_pins(index, tmp_path):
         (["--torch=2.99", "--gcc=14"], "cannot-resolve", ["nvcc 12.6", "gcc 14", "--gcc"]),
         (["--torch=2.98"], "cannot-resolve", ["torch==2.98.*", "glibc 2.28"]),
         (["--torch=new"], "usage", ["--torch", "'new'"]),
-        ([], "usage", ["--index", "--torch"]),
+        ([], "cannot-resolve", ["torch==2.14"]),
     ],
 )
 def test_a_toolchain_that_cannot_be_pinned_changes_nothing(tiny, index, options, code, facts):

@@ -1,6 +1,7 @@
 """Which variants the flake makes of the whole matrix. These tests only evaluate."""
 
 import json
+import sys
 
 import pytest
 
@@ -9,7 +10,8 @@ from nix_store import CPU_ROW, gpu_downloads, nix_error_code, whole_checkout, wi
 
 pytestmark = pytest.mark.nix
 
-NEWEST = ["216-cpu", "215-cpu", "216-cu132", "215-cu132"]
+CPU = ["216-cpu", "215-cpu", "214-cpu"]
+CUDA_130, CUDA_132 = ["216-cu130", "215-cu130", "214-cu130"], ["216-cu132", "215-cu132"]
 
 
 @pytest.fixture(scope="module")
@@ -32,16 +34,28 @@ def names(bare_store, tiny):
 @pytest.mark.parametrize(
     ("old", "new", "bundled", "others"),
     [
-        ("# Includes", "\ufeff# Includes", NEWEST, ["213-cpu", "211-cu130", "210-cu128"]),
-        ("[torch]", '[torch]\nminver = "2.16"', ["216-cpu", "216-cu132"], []),
+        (
+            "# Includes",
+            "\ufeff# Includes",
+            CPU + CUDA_130,
+            [*CUDA_132, "213-cpu", "211-cu130", "210-cu128"],
+        ),
+        ("[torch]", '[torch]\nminver = "2.16"', ["216-cpu", "216-cu130"], ["216-cu132"]),
         ("[torch]", '[torch]\nmaxver = "2.11"', ["211-cu130"], ["210-cu128"]),
         (
             "[torch]",
             '[general.cuda]\nmaxver = "12.9"\n[torch]',
-            [*NEWEST[:2], "210-cu128"],
+            [*CPU, "210-cu128"],
             ["213-cpu"],
         ),
-        ("cuda-flags", 'cuda-minver = "13.1"\ncuda-flags', NEWEST, ["213-cpu"]),
+        ("cuda-flags", 'cuda-minver = "13.1"\ncuda-flags', CPU + CUDA_132, ["213-cpu"]),
+        (
+            "[torch]",
+            '[kernel.new]\nlanguage = "cpp-cuda"\ncuda-minver = "13.2"\nsrc = []\ndepends = []\n'
+            '[torch]\nminver = "2.16"',
+            ["216-cpu", "216-cu130", "216-cu132"],
+            [],
+        ),
         (
             "[torch]",
             '[torch]\nstable-abi = "2.10"',
@@ -52,7 +66,7 @@ def names(bare_store, tiny):
             "[torch]",
             '[kernel.new]\nlanguage = "cpp-cuda"\ncuda-minver = "13.2"\nsrc = []\ndepends = []\n'
             '[torch]\nstable-abi = { cuda = "2.12" }',
-            [*NEWEST[:2], "stable-abi212-cu130", "stable-abi212-cu132"],
+            [*CPU, "stable-abi212-cu130", "stable-abi212-cu132"],
             ["213-cpu"],
         ),
     ],
@@ -108,7 +122,11 @@ def test_nothing_for_the_cpu_downloads_nvidias_wheels(bare_store, whole, tiny):
     assert gpu_downloads(bare_store, f".#testShells.{CPU_ROW}", whole) == []
     tiny.edit("build.toml", '["cpu", "cuda"]', '["cpu"]')
     with_flake(tiny, whole)
-    assert gpu_downloads(bare_store, ".#default", tiny.root) == ["torch-2.15.0", "torch-2.16.0"]
+    assert gpu_downloads(bare_store, ".#default", tiny.root) == [
+        "torch-2.14.1",
+        "torch-2.15.0",
+        "torch-2.16.0",
+    ]
     assert gpu_downloads(bare_store, ".#testShells", tiny.root) == ["torch-2.16.0"]
 
 
@@ -118,8 +136,8 @@ def test_torch_versions_takes_and_gives_kernel_builders_entries(names, whole, ti
         bundleBuild = entry.torchVersion != "2.15";
     }) all ++ [ { torchVersion = "2.12"; xpuVersion = "2025.3"; systems = [ "x86_64-linux" ]; } ]"""
     with_flake(tiny, whole, f"torchVersions = {choose};")
-    assert names("bundleVariants") == ["216-cpu", "213-cpu", "210-cu128"]
-    assert names("archVariants") == ["216-cpu", "215-cpu", "213-cpu", "210-cu128"]
+    assert names("bundleVariants") == ["216-cpu", "214-cpu", "213-cpu", "210-cu128"]
+    assert names("archVariants") == [*CPU, "213-cpu", "210-cu128"]
 
 
 @pytest.mark.parametrize(
@@ -151,13 +169,26 @@ def test_the_outputs_of_kernel_builder_are_there(bare_store, whole, tiny):
         (part,) = json.loads(spec)["parts"]
         return [name.replace("-cxx11", "").split("-x86")[0] for name in part["variants"]]
 
-    assert holds("bundle") == ["torch215-cpu", "torch215-cu132", "torch216-cpu", "torch216-cu132"]
-    assert holds("backendBundle.cuda") == ["torch215-cu132", "torch216-cu132"]
-    assert holds("ci") == ["torch216-cpu", "torch216-cu132"]
+    assert holds("bundle") == sorted(f"torch{name}" for name in CPU + CUDA_130)
+    assert holds("backendBundle.cuda") == sorted(f"torch{name}" for name in CUDA_130)
+    assert holds("ci") == ["torch216-cpu", "torch216-cu130"]
+    assert holds("redistributable.torch216-cxx11-cu132-x86_64-linux") == ["torch216-cu132"]
     assert holds("backendCi.cpu") == ["torch216-cpu"]
     assert holds("redistributable.torch210-cxx11-cu128-x86_64-linux") == ["torch210-cu128"]
     for program in ("ci-test", "ciTests.torch213-cxx11-cpu-x86_64-linux", "build-and-upload"):
         assert bare_store.evaluate(f".#{program}.type", tiny.root) == "derivation"
+
+
+def test_it_shows_who_is_served(bare_store, whole, tiny):
+    with_flake(tiny, whole)
+    command = '"$0" -m kernel_kiln list-variants --served --json 2> ../log'
+    options = {"cwd": tiny.root, "PYTHONPATH": whole / "builder"}
+    answer = json.loads(bare_store.run("sh", "-c", command, sys.executable, **options))
+    served = {(r["system"], r["torch"], r["flavour"]): r["variant"] for r in answer["served"]}
+    assert served["x86_64-linux", "2.15", "cu132"] == "torch215-cxx11-cu130-x86_64-linux"
+    unserved = {key[2] for key in served if key[0] == "x86_64-linux" and not served[key]}
+    assert unserved == {"cu126"}
+    assert not any(served[key] for key in served if key[0] == "aarch64-linux")
 
 
 def test_a_lock_of_a_later_format_is_refused(bare_store, whole, tiny):
@@ -167,9 +198,9 @@ def test_a_lock_of_a_later_format_is_refused(bare_store, whole, tiny):
 
 
 def test_the_bundle_passes_device_code_on_between_variants_of_one_toolkit(bare_store, whole, tiny):
-    everything = "torchVersions = map (entry: entry // { bundleBuild = true; });"
-    with_flake(tiny, whole, everything)
-    first, second = (f"torch{torch}-cxx11-cu132-x86_64-linux" for torch in (216, 215))
+    chosen = 'builtins.elem entry.torchVersion [ "2.16" "2.14" "2.10" ]'
+    with_flake(tiny, whole, f"torchVersions = map (entry: entry // {{ bundleBuild = {chosen}; }});")
+    first, second = (f"torch{torch}-cxx11-cu130-x86_64-linux" for torch in (216, 214))
     bundle = source_builds(bare_store, tiny.root)
     taken = {key: build.spec["earlierDeviceCode"] for key, build in bundle.items()}
     assert taken.pop((second, "src/answer.cu")) == bundle[first, "src/answer.cu"].device_code

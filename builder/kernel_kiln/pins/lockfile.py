@@ -57,6 +57,15 @@ def _toolkit_key(entry: MatrixEntry) -> str:
     return next((key for key in entry if key in _BY_TOOLKIT_KEY), "")
 
 
+def pinned_releases(lock: Lock) -> list[Version]:
+    return sorted({Version.leading(entry["torchVersion"]) for entry in lock["rows"]})
+
+
+def bundled_releases(own: Lock) -> list[Version]:
+    """As `isRecent` in nix/matrix.nix."""
+    return pinned_releases(own)[-3:]
+
+
 def all_pins(lock: Lock) -> Iterator[Pin]:
     for pins in (*lock["layers"].values(), lock["headers"].values()):
         yield from pins

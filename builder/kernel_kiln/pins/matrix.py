@@ -22,7 +22,7 @@ DEFAULT_GCC = 12
 class TorchRequest:
     """What `kiln lock --torch` asks for: one matrix entry for each of `backends`."""
 
-    # Two numbers for the newest patch release, or a whole version.
+    # Two numbers for the newest patch release, or a whole version. Empty for all that are bundled.
     torch: str
     backends: tuple[str, ...]
     # A flavour on PyTorch's index, such as cu126, or the URL of any index.

@@ -11,7 +11,16 @@ from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.download import tree_from_git, tree_from_wheel
 from kernel_kiln.pins.headers import pin_matches
 from kernel_kiln.pins.lock_mirrors import resolve_mirrors
-from kernel_kiln.pins.lockfile import OWN_PINS, PROJECT_LOCK, Lock, all_pins, read_lock, write_lock
+from kernel_kiln.pins.lockfile import (
+    OWN_PINS,
+    PROJECT_LOCK,
+    Lock,
+    all_pins,
+    bundled_releases,
+    pinned_releases,
+    read_lock,
+    write_lock,
+)
 from kernel_kiln.pins.matrix import TorchRequest, add_entries, by_name, cpu_only_request
 from kernel_kiln.pins.pin import SYSTEM, Pin, nar_sha256, normal_name
 from kernel_kiln.pins.wheels import (
@@ -40,7 +49,8 @@ def update_lock(
     own = lock if is_kiln else read_lock(OWN_PINS)
     pinned = []
     if request:
-        pinned += _add_requested_entries(lock, own, request)
+        for release in [request.torch] if request.torch else map(str, _bundled_for(project, own)):
+            pinned += _add_requested_entries(lock, own, replace(request, torch=release))
     elif is_kiln and not packages:
         pinned += _refresh_tools(lock, wanted)
         packages = wanted["python"]
@@ -84,12 +94,14 @@ def _add_requested_entries(lock: Lock, own: Lock, request: TorchRequest) -> list
     return [name for each in requests for name in add_entries(lock, own, each)]
 
 
+def _bundled_for(project: Project | None, own: Lock) -> list[Version]:
+    admitted = [v for v in pinned_releases(own) if not project or project.torch_bounds.admits(v)]
+    return [release for release in bundled_releases(own) if release in admitted] or admitted[-1:]
+
+
 def _add_cpu_only_entries(lock: Lock, own: Lock, project: Project) -> list[str]:
     """PyPI has only CUDA builds of the bundle's releases, which are three times as large."""
-    releases = sorted({Version.leading(entry["torchVersion"]) for entry in own["rows"]})
-    admitted = [release for release in releases if project.torch_bounds.admits(release)]
-    bundled = [release for release in releases[-2:] if release in admitted] or admitted[-1:]
-    pinned = []
+    bundled, pinned = _bundled_for(project, own), []
     for name, entry in by_name(own["rows"]).items():
         if "toolkit" in entry or Version.leading(entry["torchVersion"]) not in bundled:
             continue

@@ -15,7 +15,10 @@ from kernel_kiln.util import KilnError
 def add_lock_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--torch", metavar="VERSION", help="add or refresh the toolchains of this Torch release")
-    add("--index", help="take that Torch from this index: a URL, or a flavour such as cu126")
+    add(
+        "--index",
+        help="a URL, or a flavour such as cu126; without --torch, for each bundled release",
+    )
     add("--backend", choices=COMPILED_BACKENDS, help="only this backend (default: all)")
     compiler = f"the toolchains' compiler (default: {DEFAULT_GCC})"
     add("--gcc", type=int, metavar="MAJOR", help=compiler)
@@ -24,12 +27,14 @@ def add_lock_options(parser: argparse.ArgumentParser) -> None:
 
 def lock(arguments: argparse.Namespace) -> None:
     request = None
-    if arguments.torch is not None:
+    if arguments.torch == "":
+        raise KilnError("--torch is empty; give a release, such as 2.11", "usage")
+    if arguments.torch or arguments.index:
         backends = (arguments.backend,) if arguments.backend else COMPILED_BACKENDS
         gcc = DEFAULT_GCC if arguments.gcc is None else arguments.gcc
-        request = TorchRequest(arguments.torch, backends, arguments.index, gcc)
+        request = TorchRequest(arguments.torch or "", backends, arguments.index, gcc)
     elif {arguments.index, arguments.backend, arguments.gcc} != {None}:
-        raise KilnError("--index, --backend and --gcc need a release; give --torch too", "usage")
+        raise KilnError("--backend and --gcc are for a Torch; give --torch or --index too", "usage")
     path, pinned = update_lock(arguments.dir.resolve(), request, arguments.python)
     show_to_nix(path.parent, [path.name])
     for name in pinned:

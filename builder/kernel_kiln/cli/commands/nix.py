@@ -9,6 +9,7 @@ from kernel_kiln.cli.commands.upload import find_target, upload
 from kernel_kiln.cli.nix.copy import copy_to_build
 from kernel_kiln.cli.nix.fetch import fetch_chosen
 from kernel_kiln.cli.nix.flake import Flake, with_jobs
+from kernel_kiln.cli.nix.served import served, served_lines
 from kernel_kiln.cli.nix.together import build_together, link_result
 from kernel_kiln.cli.several.kernels import Kernels
 from kernel_kiln.project.built_backends import split_backends
@@ -80,13 +81,17 @@ def shell(arguments: argparse.Namespace) -> int:
 
 
 def list_variants(arguments: argparse.Namespace) -> None:
-    which = "bundleVariants" if arguments.bundle else "variants"
+    which = "bundleVariants" if arguments.bundle or arguments.served else "variants"
     if arguments.arch:
         which = "archVariants"
     with answering(arguments, variants=[]) as answer:
         answer.facts["variants"] = _flake(arguments.dir, arguments).query(which)
-        for name in answer.facts["variants"]:
-            answer.tell(name)
+        lines = answer.facts["variants"]
+        if arguments.served:
+            answer.facts["served"] = served(lines)
+            lines = served_lines(answer.facts["served"])
+        for line in lines:
+            answer.tell(line)
 
 
 def fetch(arguments: argparse.Namespace) -> None:

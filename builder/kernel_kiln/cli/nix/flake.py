@@ -21,7 +21,7 @@ from kernel_kiln.pins.lockfile import PROJECT_LOCK, read_lock
 from kernel_kiln.pins.pin import SYSTEM
 from kernel_kiln.pins.store import fetch_into_store, needed_sources
 from kernel_kiln.project.model import COMPILED_SUFFIXES, Project
-from kernel_kiln.util import KilnError, process, resources, warn
+from kernel_kiln.util import KilnError, process, resources, say, warn
 from kernel_kiln.util.capacity import available_memory, usable_cores
 from kernel_kiln.variant.names import read_name
 from kernel_kiln.variant.provenance import git_source, repository_top
@@ -67,9 +67,16 @@ class Flake:
             require_inside(root, repository or folder, shared, in_git=bool(repository))
         # What goes before an attribute's name to make it a flake's output.
         self._prefix = None
+        self._lock_options: list[str] = []
         if folder:
             own = [str(folder / "flake.nix"), "build.toml", PROJECT_LOCK]
             require_tracked(root, [*own, *needed], shared if needed else None)
+            if not (folder / "flake.lock").exists():
+                # Nix would add it to git, and so count a clean commit as changed.
+                self._lock_options = ["--no-write-lock-file"]
+                if needed:
+                    fix = f"run `nix flake lock` in {folder}, and commit that file"
+                    say(f"there is no flake.lock, so a later build may take another Kiln; {fix}")
             self._prefix = ".#" if folder == root else self._prefix_in(folder, repository or folder)
 
     def _prefix_in(self, folder: Path, top: Path) -> str | None:
@@ -77,7 +84,8 @@ class Flake:
         key = "at-" + hashlib.sha256(os.fsencode(self.root.relative_to(top))).hexdigest()
         flake = os.path.relpath(folder, self.root)
         outputs = f"{flake}/#legacyPackages.{SYSTEM.name}.kernelOutputs"
-        command = [*NIX, "eval", "--no-warn-dirty", outputs, "--apply", f"all: all ? {key}"]
+        command = [*NIX, "eval", "--no-warn-dirty", *self._lock_options, outputs]
+        command += ["--apply", f"all: all ? {key}"]
         result = process.run(command, cwd=self.root, timeout=None)
         if result.stdout.strip() == "true":
             return f"{outputs}.{key}."
@@ -137,7 +145,7 @@ class Flake:
 
     def _installable(self, attribute: str) -> list[str]:
         if self._prefix:
-            return [self._prefix + attribute]
+            return [*self._lock_options, self._prefix + attribute]
         arguments = ["--argstr", "path", str(self.root), "--argstr", "checkout", self._checkout]
         return ["--file", str(resources.NIX / "standalone.nix"), *arguments, attribute]
 
