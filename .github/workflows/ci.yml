@@ -20,7 +20,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: .ci/run-in-debian quick
@@ -40,7 +40,7 @@ jobs:
           ((free_gb >= 30)) || { echo "::error::only $free_gb GB are free"; exit 1; }
       - name: Allow user namespaces, which Nix's sandbox and the full-disk test use
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           # One test has the released Kiln build a kernel.
           fetch-depth: 0
