@@ -56,8 +56,6 @@ USUAL_FACTORIES = {
     f"{name}{like}" for name in ("empty", "zeros", "ones", "full") for like in ("", "_like")
 }
 USUAL_OPS = {"abs", "ceil", "exp", "floor", "log", "max", "min", "pow", "rsqrt", "sqrt", "tanh"}
-# Most of what the factories bring, where variable.h includes node.h.
-UNDER_AUTOGRAD = ("ATen/core/ivalue.h", "ATen/core/jit_type.h")
 # What an op's header includes although its functions do not need it.
 HEAVY_IN_OPS = r"ATen/(?:Context|DeviceGuard|TensorUtils|TracerMode)\.h"
 # These include ATen/Context.h and use nothing of it.

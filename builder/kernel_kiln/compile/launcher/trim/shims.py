@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 from kernel_kiln.compile.launcher.trim import binding, parts
+from kernel_kiln.compile.launcher.trim.factories import light_make_variable
 from kernel_kiln.cxx.includes import SourceText
 
 _API = "torch/csrc/api/include/torch"
@@ -121,9 +122,7 @@ class Shims:
             in_types.append(_FACTORIES)
         elif factories:
             kept = _INLINE_FUNCTION.sub(lambda f: f[0] if f[1] in factories else "", real)
-            self.files["kiln/factories.h"] = _without(kept, r"ATen/ops/.*|.*TensorDataContainer\.h")
-            variable = self._installed(_VARIABLE)
-            self.files[_VARIABLE] = _without(variable, r"ATen/NamedTensorUtils\.h")
+            self._cut_factories(_without(kept, r"ATen/ops/.*|.*TensorDataContainer\.h"))
             in_types += ["ATen/core/LegacyTypeDispatch.h", "kiln/factories.h"]
         enums = re.findall(r"TORCH_ENUM_DECLARE\((\w+)\)", self._installed(f"{_API}/enum.h"))
         if self._in_torch & {f"k{name}" for name in enums}:
@@ -134,6 +133,16 @@ class Shims:
         self.files["torch/all.h"] = _header("torch/types.h", "torch/version.h", *in_all)
         in_script = [header for header in in_all if header == "c10/util/Logging.h"]
         self.files["torch/script.h"] = _header("torch/types.h", *in_script)
+
+    def _cut_factories(self, factories: str) -> None:
+        variable = self._installed(_VARIABLE)
+        if self._is_extension and (light := light_make_variable(variable)):
+            self.files["kiln/make_variable.h"] = light
+            factories = factories.replace(_VARIABLE, "kiln/make_variable.h")
+            factories = factories.replace(" autograd::make_var", " kiln_autograd::make_var")
+        else:
+            self.files[_VARIABLE] = _without(variable, r"ATen/NamedTensorUtils\.h")
+        self.files["kiln/factories.h"] = factories
 
     def _cut_python(self, text: SourceText) -> None:
         # With this macro, torch/torch.h includes torch/extension.h.
@@ -153,8 +162,7 @@ class Shims:
     def first_headers(self, umbrella: str) -> list[str]:
         """The installed headers that it starts with, whichever ops the source uses."""
         python = self._python if umbrella in parts.PYTHON_UMBRELLAS else []
-        has_autograd = self._is_extension and "autograd/node.h" in self.files.get(_VARIABLE, "")
-        return [*python, *parts.ALWAYS, *(parts.UNDER_AUTOGRAD if has_autograd else ())]
+        return [*python, *parts.ALWAYS]
 
     def _ops_of(self, function: str) -> set[str]:
         """The ops whose headers could declare it."""
