@@ -6,6 +6,7 @@ Kiln starts from an empty cache, which other sources warm. Only the calls themse
 
 import argparse
 import os
+import re
 import resource
 import statistics
 import tempfile
@@ -49,7 +50,10 @@ torch::Tensor NAME(torch::Tensor x, TYPE factor) {
 }
 """
 _DECLARATION = "torch::Tensor NAME(torch::Tensor x, TYPE factor);"
-_MODULE = '\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("NAME", &NAME); }'
+# With named parameters, the source has to compile pybind11 itself.
+_MODULE = """
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("NAME", &NAME, py::arg("x"), py::arg("factor")); }
+"""
 # Each source has another name and signature than the one before, and makes its output otherwise.
 _TYPES = ("double", "int64_t", "float", "int")
 _OUTPUTS = (
@@ -67,8 +71,7 @@ def timed(load_inline: Callable[..., Any], number: int, cuda: bool, own: bool) -
     name = f"scale_{number}"
 
     def fill(text: str) -> str:
-        text = text.replace("NAME_kernel", f"{name}_kernel").replace("NUMBER", str(number))
-        text = text.replace(" NAME", f" {name}").replace('"NAME", &NAME', f'"{name}", &{name}')
+        text = re.sub(r"\bNAME", name, text).replace("NUMBER", str(number))
         text = text.replace("TYPE", _TYPES[number % len(_TYPES)])
         return text.replace("OUTPUT", _OUTPUTS[number % len(_OUTPUTS)])
 
@@ -105,7 +108,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"XDG_CACHE_HOME": scratch, "TORCH_EXTENSIONS_DIR": f"{scratch}/built"}
         medians = {}
-        for case, own in (("functions=[...]", False), ("its own PYBIND11_MODULE", True)):
+        for case, own in (("functions=[...]", False), ("a module with py::arg", True)):
             samples = []
             for _ in range(_WARMING_CALLS + arguments.runs):
                 samples.append(timed(kernel_kiln.load_inline, next(numbers), cuda, own))

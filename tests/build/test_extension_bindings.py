@@ -57,7 +57,8 @@ def test_the_shared_binding_behaves_as_pybind11s_own(python, wraps_errors):
         functions["check"] = 'A "quoted"\\nword.'
         options = {"functions": functions, "with_pytorch_error_handling": wraps_errors}
         shared = load_inline("shared", source, **options)
-        own = load_inline("own", source + "#undef int\\n#undef float // pybind11", **options)
+        source += "#undef int\\n#undef float\\nnamespace pybind11 {}"
+        own = load_inline("own", source, **options)
         assert b"kiln_add_function" in open(shared.__file__, "rb").read()
         assert b"kiln_add_function" not in open(own.__file__, "rb").read()
 
@@ -96,6 +97,46 @@ def test_other_types_get_a_binding_of_their_own(python):
             assert "g(int)" in error.__notes__[0]
         else:
             raise AssertionError
+    """)
+
+
+def test_a_files_plain_module_is_bound_as_pybind11_would(python, tmp_path):
+    source = """/* A licence. */
+#include <torch/extension.h>
+#include "factor.h"
+
+int scale(int x) { return x * FACTOR; }
+namespace other { double scale(double x) { TORCH_CHECK_VALUE(x > 0, "low"); return x / 2; } }
+std::string place() { return __FILE__ ":" + std::to_string(__LINE__); }
+at::Tensor leaf() { return torch::zeros({1}, torch::requires_grad()); }
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+  m.def("scale", &scale, "Whole " "numbers.");  // m.def("hidden", &scale);
+  m.def("scale", other::scale);
+  m.def("place", &place);
+  m.def("leaf", &leaf);
+}
+"""
+    (tmp_path / "factor.h").write_text("#define FACTOR 2")
+    (tmp_path / "shared.cpp").write_text(source)
+    (tmp_path / "own.cpp").write_text(source + "int after;")
+    python(f"""
+        import pathlib, pytest
+        from kernel_kiln import load
+        folder = pathlib.Path("{tmp_path}")
+        shared, own = (load(name, folder / f"{{name}}.cpp") for name in ("shared", "own"))
+        assert b"kiln_add_function" in open(shared.__file__, "rb").read()
+        assert (dir(shared), shared.scale.__doc__) == (dir(own), own.scale.__doc__)
+        for module in (shared, own):
+            assert (module.scale(3), module.scale(3.0)) == (6, 1.5)
+            assert module.place() == f"{{folder}}/{{module.__name__}}.cpp:7"
+            pytest.raises(ValueError, module.scale, -1.0)
+            (leaf := module.leaf()).sum().backward()
+            assert leaf.grad.tolist() == [1]
+        (folder / "shared.cpp").write_text({source.replace("x *", "x +")!r})
+        assert load("shared", folder / "shared.cpp").scale(3) == 5
+        (folder / "factor.h").write_text("#define FACTOR 4")
+        assert load("shared", folder / "shared.cpp").scale(3) == 7
     """)
 
 

@@ -1,4 +1,4 @@
-// The pybind11 module of load_inline, for any functions that kiln_functions.h can describe. It is
+// The pybind11 module of an extension, for any functions that kiln_functions.h can describe. It is
 // compiled once. pybind11 itself converts the arguments, and words the docstrings and the errors.
 
 // A source that starts with its includes would have them precompiled, and this is never edited.

@@ -16,12 +16,11 @@ from kernel_kiln.jit import flags, project
 from kernel_kiln.jit.cache import Cache, publish
 from kernel_kiln.jit.objects import KeptObjects
 from kernel_kiln.jit.request import CUDA_SUFFIXES, Built, Request
+from kernel_kiln.jit.shared_binding import NEEDS_OWN_BINDING, mentions_pybind11, shared_form
 from kernel_kiln.plan.ops_name import TORCH_MACRO
 from kernel_kiln.settings import Settings, read_settings
 from kernel_kiln.toolchain.torch import find_torch
 from kernel_kiln.util import KilnError, diagnostic_of, process, say, show, storage
-
-_NEEDS_OWN_BINDING = "kiln_needs_own_binding"
 
 
 def main(torch_site: str, parent: int) -> None:
@@ -55,7 +54,7 @@ def build(request: Request) -> Built:
     # The ranks of one job all ask for the same, and one of them should compile it.
     with cache.one_at_a_time(request), cache.workspace(backend, str(find_torch())) as root:
         try:
-            extension = _build_in(root, request, settings, cache)
+            extension, copied = _build_in(root, request, settings, cache)
         finally:
             prepare_next_edits(root / settings.build_folder, settings)
         if extension.library:
@@ -63,31 +62,36 @@ def build(request: Request) -> Built:
         else:
             path = publish(_link_program(extension, request), request.name, request.folder, cache)
         cache.trim_to(settings.cache_size)
-    return Built(str(path), _own_inputs(extension), _own_lookups(extension))
+    return Built(str(path), _own_inputs(extension) | copied, _own_lookups(extension))
 
 
-def _build_in(root: Path, request: Request, settings: Settings, cache: Cache) -> Extension:
+def _build_in(
+    root: Path, request: Request, settings: Settings, cache: Cache
+) -> tuple[Extension, dict[str, str]]:
+    """Also return the digests of the caller's files that were compiled as copies."""
     kept = KeptObjects(cache, root, root / settings.build_folder, str(settings.backend))
 
-    def attempt(*, shares_binding: bool, names_all: bool = False) -> Extension:
-        project.write(root, request, shares_binding=shares_binding)
+    def build_written(*, names_all: bool = False) -> Extension:
         adapter = flags.Adapter(request, root, names_all=names_all, then=kept.restore)
         extension = build_extension(root, settings, adapter, link=not request.is_standalone)
         kept.save()
         if not (names_all or request.is_standalone) and _missed_name(extension):
-            return attempt(shares_binding=shares_binding, names_all=True)
+            return build_written(names_all=True)
         return extension
 
+    form = shared_form(request)
     # Only compiling shows whether the shared binding knows the functions' types.
-    binding = [request.texts.get("main.cpp"), list(request.functions or ()), request.cxx_flags]
-    has_other_types = cache.objects / storage.fingerprint(binding)[:32]
-    if project.may_share_binding(request) and not has_other_types.exists():
-        extension = attempt(shares_binding=True)
-        assert extension.library is not None
-        if _NEEDS_OWN_BINDING not in SharedLibrary(extension.library).unversioned_imports():
-            return extension
-        storage.write_atomically(has_other_types, b"")
-    return attempt(shares_binding=False)
+    has_other_types = cache.objects / storage.fingerprint([form, request.cxx_flags])[:32]
+    if form and not has_other_types.exists():
+        project.write(root, request, {form.source: form.text})
+        if not mentions_pybind11(root, form, request):
+            extension = build_written()
+            assert extension.library is not None
+            if NEEDS_OWN_BINDING not in SharedLibrary(extension.library).unversioned_imports():
+                return extension, form.copied
+            storage.write_atomically(has_other_types, b"")
+    project.write(root, request, {})
+    return build_written(), {}
 
 
 def _missed_name(extension: Extension) -> bool:

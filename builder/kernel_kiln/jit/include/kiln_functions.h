@@ -1,4 +1,4 @@
-// Describes the functions of load_inline to binding.cpp, without pybind11, which takes longer to
+// Describes an extension's functions to binding.cpp, without pybind11, which takes longer to
 // compile than most sources. This comes after the caller's macros, so every name has a prefix.
 #pragma once
 #include <ATen/core/Tensor.h>
