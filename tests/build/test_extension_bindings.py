@@ -142,9 +142,9 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
 
 def test_new_code_replaces_the_ops_of_a_namespace(python):
     python('''
-        def load(name, namespace, function):
+        def load(name, namespace, function, macro="TORCH_LIBRARY"):
             source = f"""#include <torch/library.h>
-                TORCH_LIBRARY({namespace}, m) {{ m.def("op", {function}); }}"""
+                {macro}({namespace}, m) {{ m.def("op", {function}); }}"""
             load_inline(name, source, no_implicit_headers=True, is_python_module=False)
 
         first, second = "[]() { return 1.0; }", "[](int64_t x) { return x; }"
@@ -158,6 +158,11 @@ def test_new_code_replaces_the_ops_of_a_namespace(python):
         with warnings.catch_warnings(record=True) as said:
             load("other", "fixed", second)
         assert (torch.ops.fixed.op(6), len(said)) == (6, 1)
+
+        # One name may have several namespaces, and a fragment is replaced by its ops' names.
+        load("other", "second", first, "TORCH_LIBRARY_FRAGMENT")
+        load("other", "second", second, "TORCH_LIBRARY_FRAGMENT")
+        assert (torch.ops.fixed.op(6), torch.ops.second.op(7)) == (6, 7)
 
         taken = torch.library.Library("taken", "DEF")
         try:

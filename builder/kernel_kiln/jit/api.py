@@ -8,6 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
+# A script whose one import is changed may still count on `torch.utils.cpp_extension` being there.
+# And a caller may assign Kiln's functions to those names afterwards.
+from torch.utils.cpp_extension import load as torchs_load
+from torch.utils.cpp_extension import load_inline as torchs_load_inline
+
 from kernel_kiln.jit.loaded import get_or_build
 from kernel_kiln.jit.request import (
     CUDA_SUFFIXES,
@@ -47,7 +54,7 @@ def load(
     arguments = dict(locals())
     paths = [os.path.abspath(path) for path in _listed(sources)]  # noqa: PTH100
     if _is_left_to_torch(with_sycl or any(path.endswith(".sycl") for path in paths)):
-        return _torchs("load")(**arguments)
+        return torchs_load(**arguments)
     if is_python_module and is_standalone:
         raise ValueError("`is_python_module` and `is_standalone` are mutually exclusive.")
     if not paths:
@@ -85,7 +92,7 @@ def load_inline(
     """
     arguments = dict(locals())
     if _is_left_to_torch(bool(with_sycl or sycl_sources)):
-        return _torchs("load_inline")(**arguments)
+        return torchs_load_inline(**arguments)
     cpp, cuda = _listed(cpp_sources), _listed(cuda_sources or [])
     if not no_implicit_headers:
         cpp.insert(0, "#include <torch/extension.h>")
@@ -148,16 +155,8 @@ def _docstrings(functions: _Texts | Mapping[str, str] | None) -> dict[str, str] 
 
 def _is_left_to_torch(has_sycl: bool) -> bool:
     """So that a script with Kiln's import still runs wherever it did before."""
-    import torch
-
     if sys.platform == "linux" and not (has_sycl or torch.version.hip):
         return False
     message = "Kiln builds for CPUs and CUDA on Linux, so torch.utils.cpp_extension builds this"
     warnings.warn(message, stacklevel=3)
     return True
-
-
-def _torchs(function: str) -> Any:
-    from torch.utils import cpp_extension
-
-    return getattr(cpp_extension, function)

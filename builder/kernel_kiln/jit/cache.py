@@ -78,11 +78,11 @@ class Cache:
         for path in (*workspaces, *paths):
             with suppress(OSError):
                 entries.append((path.stat().st_mtime, _size(path, set(map(str, large))), path))
-        for used, size, path in sorted(entries, reverse=True):
+        for _, size, path in sorted(entries, reverse=True):
             room -= size
             if room < 0 and path in workspaces:
                 _remove_workspace(path)
-            elif room < 0 and not (path.parent == self.results and _is_recent(used)):
+            elif room < 0 and not (path.parent == self.results and _is_recent(path)):
                 storage.discard(path)
 
     def clear(self) -> list[Path]:
@@ -117,8 +117,8 @@ def publish(file: Path, name: str, callers_folder: str | None, cache: Cache) -> 
         with suppress(OSError):
             ours = [path for path in parent.iterdir() if _RESULT.fullmatch(path.name)]
             by_use = sorted(((path.stat().st_mtime, path) for path in ours), reverse=True)
-            for used, path in by_use[_KEPT_IN_CALLERS_FOLDER:]:
-                if not _is_recent(used):
+            for _, path in by_use[_KEPT_IN_CALLERS_FOLDER:]:
+                if not _is_recent(path):
                     storage.discard(path)
     return target
 
@@ -152,8 +152,10 @@ def _remove_workspace(path: Path) -> bool:
     return is_free
 
 
-def _is_recent(used: float) -> bool:
-    return time.time() - used < _SPARED_SECONDS
+def _is_recent(result: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return time.time() - result.stat().st_mtime < _SPARED_SECONDS
+    return False
 
 
 def _size(path: str | Path, left_out: set[str]) -> int:

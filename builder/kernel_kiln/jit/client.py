@@ -1,6 +1,5 @@
 """Run the worker from the caller's process, which may be a notebook or have many threads."""
 
-import importlib.util
 import json
 import os
 import re
@@ -9,6 +8,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from kernel_kiln.jit.request import Built, Request
 from kernel_kiln.util import process, resources
@@ -31,9 +32,7 @@ _OF_PROJECTS = re.compile(r"kiln: hint: .*(build\.toml|section|CUDAFLAGS)")
 
 
 def run_worker(request: Request, *, verbose: bool) -> Built:
-    torch = importlib.util.find_spec("torch")
-    assert torch and torch.origin
-    places = [resources.PACKAGE.parent, Path(torch.origin).parents[1]]
+    places = [resources.PACKAGE.parent, Path(torch.__file__).parents[1]]
     command = [resources.interpreter(), "-I", "-c", _START, *map(str, places), str(os.getpid())]
     is_shown = verbose or not {"KILN_EXPLAIN", "KILN_SHOW_COMMANDS"}.isdisjoint(request.variables)
     # The worker writes its answer over the request.

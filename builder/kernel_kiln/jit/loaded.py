@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+import torch
+
 from kernel_kiln.binary.symbols import SharedLibrary, demangled
 from kernel_kiln.compile.lookups import Listings
 from kernel_kiln.jit.client import run_worker
@@ -21,6 +23,7 @@ from kernel_kiln.util import Digests, storage
 class _Loaded(NamedTuple):
     # With its version, if it is not the first of that name.
     name: str
+    variables: dict[str, str]
     built: Built
     result: ModuleType | str
     registrations: Registrations
@@ -37,7 +40,7 @@ os.register_at_fork(after_in_child=_locks.clear)
 def get_or_build(request: Request, *, verbose: bool) -> ModuleType | str:
     if request.is_standalone:
         return run_worker(request, verbose=verbose).path
-    key = storage.fingerprint(request)
+    key = storage.fingerprint(request._replace(variables={}))
     with _locks.setdefault(request.name, threading.RLock()):
         if (known := _by_request.get(key)) and _is_current(known, request, verbose):
             return known.result
@@ -57,15 +60,14 @@ def _is_current(known: _Loaded, request: Request, verbose: bool) -> bool:
         return False
     if any(map(listings.change_in, built.lookups)):
         return False
-    # Only a build can tell whether a library that the flags name has changed.
-    if request.link_flags or not (request.is_python_module or Path(built.path).exists()):
+    is_gone = not (request.is_python_module or Path(built.path).exists())
+    # Only a build can tell whether a setting matters, or a library that the flags name has changed.
+    if request.variables != known.variables or request.link_flags or is_gone:
         return run_worker(request._replace(name=known.name), verbose=verbose).path == built.path
     return True
 
 
 def _load(request: Request, name: str, built: Built) -> _Loaded:
-    import torch
-
     library = SharedLibrary(Path(built.path))
     registrations = Registrations(request.name, library)
     result: ModuleType | str = built.path
@@ -74,7 +76,7 @@ def _load(request: Request, name: str, built: Built) -> _Loaded:
             result = _import(library, name, request.name)
         else:
             torch.ops.load_library(built.path)
-    return _Loaded(name, built, result, registrations)
+    return _Loaded(name, request.variables, built, result, registrations)
 
 
 def _import(library: SharedLibrary, name: str, unversioned: str) -> ModuleType:

@@ -15,12 +15,15 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from kernel_kiln.binary.symbols import SharedLibrary, demangled
 
 _MARK = "_static_init_"
 _OBJECT = re.compile(
     rf"(?:.*::)?(?P<stable>STABLE_)?TORCH_LIBRARY(?P<kind>_IMPL|_FRAGMENT)?{_MARK}(?P<rest>\w+)"
 )
+_CUSTOM_CLASS = "_ZTSN3c1014tagged_capsuleI"
 _RESET = "_ZN5torch7Library5resetEv"
 
 _active: list["Registrations"] = []
@@ -34,8 +37,9 @@ class Registrations:
         self.are_withdrawn = False
         # Each object's offset, and whether it holds a pointer to its torch::Library.
         self._objects: list[tuple[int, bool]] = []
-        # Those of TORCH_LIBRARY itself, which only one library may have.
+        # Those of TORCH_LIBRARY itself, which only one library may have; and of its fragments.
         self._namespaces: set[str] = set()
+        self._extended: set[str] = set()
         self._ops: set[str] = set()
         for symbol, offset in library.addresses(_MARK):
             # Link-time optimisation adds a suffix.
@@ -43,6 +47,9 @@ class Registrations:
                 self._objects.append((offset, bool(found["stable"])))
                 if not found["kind"]:
                     self._namespaces.add(found["rest"])
+                elif found["kind"] == "_FRAGMENT":
+                    self._extended.add(found["rest"].rpartition("_")[0])
+        self._has_classes = bool(self._objects and library.addresses(_CUSTOM_CLASS))
 
     @contextmanager
     def replacing_earlier(self) -> Iterator[None]:
@@ -51,14 +58,17 @@ class Registrations:
             yield
             return
         withdrawn: set[str] = set()
-        for earlier in list(_active):
-            shared = self._namespaces & earlier._namespaces
-            if shared and earlier._name != self._name:
-                takes = f"the extension {self._name} takes the namespace {min(shared)}"
-                warnings.warn(f"{takes}, so the ops of {earlier._name} are gone", stacklevel=6)
-            if shared or earlier._name == self._name:
-                earlier._withdraw()
-                withdrawn |= earlier._ops
+        for earlier in list(filter(self._clashes_with, _active)):
+            if self._has_classes and earlier._has_classes:
+                raise self._refusal(
+                    f"Torch cannot replace the torch::class_ types of {earlier._name}; "
+                    "choose another namespace, or start a new process"
+                )
+            if earlier._name != self._name:
+                takes = f"the extension {self._name} takes the namespace of {earlier._name}"
+                warnings.warn(f"{takes}, whose ops are therefore gone", stacklevel=6)
+            earlier._withdraw()
+            withdrawn |= earlier._ops
         self._require_free_namespaces()
         # The dispatcher still lists an op for which Python has registered something.
         before = _op_names() - withdrawn
@@ -70,22 +80,35 @@ class Registrations:
                 self._ops = _op_names() - before
                 _active.append(self)
 
+    def _clashes_with(self, earlier: "Registrations") -> bool:
+        if self._namespaces & earlier._namespaces:
+            return True
+        # Fragments clash only by their ops. A new version that names one is taken to define it.
+        ops = [op.partition(".")[0].partition("::") for op in earlier._ops]
+        names = [name for space, _, name in ops if space in self._namespaces | self._extended]
+        if earlier._name != self._name or not names:
+            return False
+        schema = rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})[(.\0]"
+        return bool(re.search(schema.encode(), self._path.read_bytes()))
+
     def _require_free_namespaces(self) -> None:
         for namespace in self._namespaces:
             try:
-                _torch()._C._dispatch_library("DEF", namespace, "").reset()
+                torch._C._dispatch_library("DEF", namespace, "").reset()
             except RuntimeError as error:
-                raise RuntimeError(
-                    f"Error loading extension '{self._name}': another library has the namespace "
-                    f"{namespace}; choose another, or use TORCH_LIBRARY_FRAGMENT"
-                ) from error
+                problem = f"another library has the namespace {namespace}"
+                fix = "choose another, or use TORCH_LIBRARY_FRAGMENT"
+                raise self._refusal(f"{problem}; {fix}") from error
+
+    def _refusal(self, reason: str) -> RuntimeError:
+        return RuntimeError(f"Error loading extension '{self._name}': {reason}")
 
     def _withdraw(self) -> None:
         base = _load_address(self._path)
         assert base is not None
         for op in self._ops:
             _forget_in_python(op)
-        reset = ctypes.PyDLL(_torch()._C.__file__)[_RESET]
+        reset = ctypes.PyDLL(torch._C.__file__)[_RESET]
         reset.argtypes, reset.restype = [ctypes.c_void_p], None
         for offset, is_pointer in reversed(self._objects):
             reset(ctypes.c_void_p.from_address(base + offset) if is_pointer else base + offset)
@@ -102,20 +125,14 @@ def _load_address(path: Path) -> int | None:
     return None
 
 
-def _torch() -> Any:
-    import torch
-
-    return torch
-
-
 def _op_names() -> set[str]:
-    return set(_torch()._C._dispatch_get_all_op_names())
+    return set(torch._C._dispatch_get_all_op_names())
 
 
 def _forget_in_python(op: str) -> None:
     """`torch.ops` keeps handles that are about to dangle. Whoever holds one gets the new op."""
     namespace, _, name = op.partition(".")[0].partition("::")
-    ops = getattr(_torch().ops, namespace)
+    ops = getattr(torch.ops, namespace)
     if (packet := vars(ops).pop(name, None)) is None:
         return
     ops._dir.remove(name)

@@ -12,11 +12,12 @@ from kernel_kiln.compile.launcher.job import Below, Job, Request, Result
 from kernel_kiln.compile.launcher.precompiled_header import PrecompiledHeader
 from kernel_kiln.compile.launcher.shared_header import SharedHeader
 from kernel_kiln.cxx.compiler_output import ERROR_LINE
-from kernel_kiln.cxx.depfiles import write_depfile
+from kernel_kiln.cxx.depfiles import read_depfile, write_depfile
 from kernel_kiln.plan.ops_name import EXTENSION_MACRO, TORCH_MACRO, deferred_macro
 
 # The source includes its headers again, which only their guards make harmless.
 _HEADER_ERROR = re.compile(r"PCH|\.gch|preamble\.h: No such|redefinition|multiple definition")
+_FEW_HEADERS = 40
 
 
 def is_allowed(job: Job, request: Request) -> bool:
@@ -55,6 +56,8 @@ def run(job: Job, request: Request, below: Below) -> Result:
     result = _compile_using(header, job, request, below) if header else None
     if result is None:
         header, result = None, below(request)
+    if result.status == 0 and is_extension and header is shared and _read_little_else(job, shared):
+        return result
     if result.status == 0 and header is not best:
         return result._replace(fallbacks=(*best.ask_for(), *result.fallbacks))
     return result
@@ -62,6 +65,12 @@ def run(job: Job, request: Request, below: Below) -> Result:
 
 def is_fault_of_header(failure: Result) -> bool:
     return not ERROR_LINE.search(failure.output) or bool(_HEADER_ERROR.search(failure.output))
+
+
+def _read_little_else(job: Job, shared: SharedHeader) -> bool:
+    """Ops' headers and the trimmed umbrellas are small."""
+    rest = set(read_depfile(job.depfile)) - set(shared.inputs)
+    return sum("/ops/" not in path for path in rest) < _FEW_HEADERS
 
 
 def _compile_using(

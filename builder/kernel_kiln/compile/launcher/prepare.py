@@ -24,7 +24,11 @@ def fill_orders(folder: Path, cache_size: int) -> None:
     """The cache may be full, or the folder removed meanwhile. That costs only time."""
     state = BuildState(folder)
     with suppress(OSError, KilnError), turn_in_pool(), state.preparing.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        # One that waits will fill these orders too, so quick builds pile up no processes.
+        with state.preparing.with_suffix(".next").open("w") as place_in_line:
+            if not try_lock(place_in_line):
+                return
+            fcntl.flock(lock, fcntl.LOCK_EX)
         while paths := state.unit_files(UnitFile.ORDER):
             # The source that was saved last is the likeliest to be saved again.
             path = max(paths, key=lambda path: path.stat().st_mtime_ns)
