@@ -462,3 +462,31 @@ def test_a_test_imports_the_package_by_its_new_name():
 )
 def test_code_that_loads_the_library_gives_way_to_an_import(before, after):
     assert rewritten(textwrap.dedent(before).encode(), RENAMING, "__init__.py").decode() == after
+
+
+def test_ops_that_python_defines_move_with_the_others(tmp_path):
+    package = """\
+        import torch
+        import ext
+        SPACE = "mine"
+        library = torch.library.Library("lib", "DEF")
+        library.define("other(Tensor x) -> Tensor")
+
+        @torch.library.custom_op(f"{SPACE}::f", mutates_args=())
+        def f(x: torch.Tensor) -> torch.Tensor:
+            return ext.f(torch.ops.lib.other(x))
+        """
+    setup = PYBIND_PROJECT["setup.py"].replace("sums_cpp", "ext")
+    files = {
+        "setup.py": setup,
+        "sums.py": package,
+        "add.cpp": 'PYBIND11_MODULE(x, m) { m.def("f", f); }',
+    }
+    output = kiln("init", "--from", write(tmp_path / "old", files), "--license=MIT", cwd=tmp_path)
+    assert "nothing to do by hand" in output
+    assert "op-names" not in kiln("check", "--strict", cwd=tmp_path / "sums")
+    text = (tmp_path / "sums/torch-ext/sums/__init__.py").read_text()
+    assert 'custom_op(add_op_namespace_prefix("f")' in text
+    assert '.removesuffix("::"), "FRAGMENT")' in text
+    assert "kernel_ops.other(x)" in text
+    assert "f = _kernel_ops.ext_f" in (tmp_path / "sums/torch-ext/sums/ext.py").read_text()

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,7 +32,7 @@ def adopt(tmp_path, todos):
             Kernel(tmp_path).write(name, text)
         sources = [name for name in files if name.endswith(".cpp")]
         extensions = [extension(f"pkg.{name[:-4]}", name) for name in sources]
-        return adopt_sources(tmp_path, {"cpu": Setup(extensions)}, todos)
+        return adopt_sources(tmp_path, {"cpu": Setup(extensions)}, {}, todos)
 
     return adopt
 
@@ -87,6 +88,7 @@ def test_an_ordinary_function_becomes_an_op(adopt, todos, before, body):
         ("void f(int);", 'm.def("f", &f, py::arg("x") = py::int_(1));', "is bound with"),
         ("void f(int, int);", 'm.def("f", &f, py::arg("a") = 1, py::arg("b"));', "default"),
         ("struct Plan {};", 'py::class_<Plan>(m, "Plan").def(py::init<>());', "Plan is a class"),
+        ("void f(int);\nusing namespace py;", 'm.def("f", &f, arg("x"));', "is bound with"),
         ("void f();", f"if (ready()) {{ {DEF} }}", "does not bind"),
     ],
 )
@@ -134,6 +136,32 @@ def test_what_two_extensions_define_is_renamed_in_the_second(adopt, todos):
     assert b"\nforward = _kernel_ops.b_forward\n" in stand_in(
         adopted.modules[1], adopted, ["cpu"], 1
     )
+
+
+def test_a_name_that_one_backend_binds_is_set_only_there(tmp_path, todos):
+    Kernel(tmp_path).write("cpu.cpp", module("", 'm.def("f", f);'))
+    Kernel(tmp_path).write("gpu.cpp", module("", 'm.def("f", f); m.def("g", g);'))
+    setups = {b: Setup([extension("x", f"{n}.cpp")]) for b, n in (("cpu", "cpu"), ("cuda", "gpu"))}
+    adopted = adopt_sources(tmp_path, setups, {}, todos)
+    code = stand_in(adopted.modules[0], adopted, setups, 1).decode().replace("from .", "# ")
+    scope = {"_kernel_ops": SimpleNamespace(f=1)}
+    exec(code, scope)
+    assert (scope["f"], "g" in scope) == (1, False)
+
+
+def test_a_header_of_the_projects_keeps_its_name(adopt):
+    files = adopt({"a.cpp": "#include <torch/torch.h>", "csrc/torch_api.h": "// Mine."}).files
+    assert files["csrc/torch_api.h"] == b"// Mine."
+    assert files["a.cpp"] == b'#include "kiln_torch_api.h"'
+    assert b"torch/all.h" in files["csrc/kiln_torch_api.h"]
+
+
+@pytest.mark.parametrize("use", ["py::object kept;", "#define SAY(x) py::print(x)"])
+def test_pybind11_outside_the_binding_is_listed(adopt, todos, use):
+    adopted = adopt({"a.cpp": module(use, DEF)})
+    assert (names(adopted), adopted.bindings.keeps_pybind11) == (["f"], True)
+    assert [todo.place for todo in todos.listed()] == ["a.cpp:3"]
+    assert b"torch/extension.h" in adopted.files["a.cpp"]
 
 
 def test_a_clash_that_cannot_be_renamed_is_listed(adopt, todos):
@@ -224,7 +252,7 @@ def test_bytes_survive_and_a_header_outside_the_project_is_listed(tmp_path, todo
         Kernel(root).write(name, text)
     start = b'\xef\xbb\xbf/* \xe9 */\r\n#include "near.inl"\r\n'
     (root / "a.cpp").write_bytes(start + b'PYBIND11_MODULE(x, m) {\r\n  m.def("f", f);\r\n}')
-    files = adopt_sources(root, {"cpu": Setup([extension("x", "a.cpp")])}, todos).files
+    files = adopt_sources(root, {"cpu": Setup([extension("x", "a.cpp")])}, {}, todos).files
     assert files.keys() == {"a.cpp", "near.inl", "csrc/bind_ops.h"}
     rest = files["a.cpp"].replace(b'#include "bind_ops.h"\n', b"")
     assert rest == start + b'BIND_OPS(m) {\r\n  m.def("f", f);\r\n}'

@@ -18,8 +18,11 @@ from kernel_kiln.variant.requirements import distribution_of
 # The tables of build.toml, by their titles.
 Tables = dict[str, dict[str, Any]]
 
-# Torch is implied, and the others serve only the old build.
-_NOT_NEEDED = ("torch", "ninja", "packaging", "setuptools", "wheel", "pybind11", "triton")
+# Torch and its own dependencies are implied, and the others serve only the old build.
+_NOT_NEEDED = (
+    *("torch", "filelock", "fsspec", "jinja2", "networkx", "sympy", "triton", "typing-extensions"),
+    *("cmake", "ninja", "packaging", "pybind11", "setuptools", "wheel"),
+)
 # The names that python-depends accepts, and the table that each belongs in.
 _PYTHON_DEPENDS = dict.fromkeys(("einops", "helion", "tvm-ffi"), "general")
 _PYTHON_DEPENDS["nvidia-cutlass-dsl"] = "general.cuda"

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from kernel_kiln.adopt.outline import outline_of
 from kernel_kiln.adopt.setup_py import Setup, is_outside
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.cxx.includes import Include, IncludePath, includes_in
+from kernel_kiln.project.files import list_headers
+from kernel_kiln.util import resources
 
 
 @dataclass
@@ -16,11 +19,21 @@ class Module:
     """An extension, on all the backends that have it."""
 
     name: str
-    backends: set[str] = field(default_factory=set)
-    # Its sources, and the project's files that they include.
-    files: set[str] = field(default_factory=set)
+    # For each backend, its sources and the project's files that they include.
+    by_backend: dict[str, set[str]] = field(default_factory=dict)
     # The functions that were renamed, from the new name to the old.
     old_names: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def backends(self) -> set[str]:
+        return set(self.by_backend)
+
+    @cached_property
+    def files(self) -> set[str]:
+        return set().union(*self.by_backend.values())
+
+    def always_has(self, path: str) -> bool:
+        return all(path in files for files in self.by_backend.values())
 
 
 class CodeFiles:
@@ -36,9 +49,21 @@ class CodeFiles:
         for backend, setup in setups.items():
             for extension in setup.extensions:
                 module = modules.setdefault(extension.name, Module(extension.name))
-                module.backends.add(backend)
-                module.files.update(self._follow(extension.sources, extension.include_folders))
+                followed = self._follow(extension.sources, extension.include_folders)
+                module.by_backend[backend] = set(followed)
         self.modules = list(modules.values())
+
+    def add_header(self, name: str) -> str:
+        """Add one of Kiln's, where every source finds it. Return the name to include it by."""
+        template = resources.TEMPLATES / f"init/adopted/{name}.in"
+        while name in self._header_names:
+            name = f"kiln_{name}"
+        self.added[f"csrc/{name}"] = template.read_text("latin-1")
+        return name
+
+    @cached_property
+    def _header_names(self) -> set[str]:
+        return {Path(path).name for path in list_headers(self._copy, [])}
 
     def add_todo(self, path: str, code: str, todo: str) -> None:
         """Its line is that of `code` once all edits are made."""

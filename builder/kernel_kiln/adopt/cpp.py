@@ -24,16 +24,19 @@ class AdoptedCpp(NamedTuple):
     bindings: Bindings
 
 
-def adopt_sources(copy: Path, setups: Mapping[str, Setup], todos: Todos) -> AdoptedCpp:
+def adopt_sources(
+    copy: Path, setups: Mapping[str, Setup], in_python: Mapping[str, set[str]], todos: Todos
+) -> AdoptedCpp:
+    """`in_python` are the ops that the package defines, by their namespaces."""
     code = CodeFiles(copy, setups, todos)
     rename_clashes(code)
-    registered = move_ops(code)
-    taken = {op for ops in registered.ops.values() for op in ops}
+    registered = move_ops(code, in_python)
+    taken = {op for ops in (*registered.ops.values(), *in_python.values()) for op in ops}
     bindings = convert_bindings(code, taken, may_use_aten=not any(map(stable_abi, setups.values())))
     if names := {block.op_name(bound) for block in bindings.blocks for bound in block.ops}:
         todos.note(
             f"registered {plural(len(names), 'pybind11 function')} as ops. Each schema says that "
-            "its op may write to any tensor; csrc/bind_ops.h tells how to narrow that"
+            "its op may write to any tensor; bind_ops.h in csrc/ tells how to narrow that"
         )
     if bindings.keeps_pybind11:
         todos.note("some code still needs pybind11, so this is a development build only")

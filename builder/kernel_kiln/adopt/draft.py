@@ -94,7 +94,7 @@ def _draft(
     unavailable = build_toml.add_python_depends(tables, setup.requires)
     source_tables, prebuilt = build_toml.source_tables(copy, setups, todos)
     tables |= source_tables
-    sources = adopt_sources(copy, setups, todos)
+    sources = adopt_sources(copy, setups, package.python_ops(tops), todos)
     if PYTHON_MODULE in sources.added:
         tables["torch"]["src"] = [PYTHON_MODULE]
     report_left_out(copy, sources.files, todos)

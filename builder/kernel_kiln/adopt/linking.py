@@ -39,7 +39,7 @@ def linking_of(copy: Path, extension: Extension, todos: Todos) -> Linking:
             flags.append(word)
         elif not is_outside(path := os.path.normpath(word)) and (copy / path).is_file():
             libraries.append(path if "/" in path else f"./{path}")
-            files.append(path)
+            files += [path, *_beside(copy, path)]
         else:
             problem = (
                 "is outside the project; copy it in" if is_outside(path) else "is missing; build it"
@@ -63,6 +63,12 @@ def linking_of(copy: Path, extension: Extension, todos: Todos) -> Linking:
         "link-flags": flags,
     }
     return Linking(keys, files)
+
+
+def _beside(copy: Path, library: str) -> list[str]:
+    """A shared library may need its neighbours, and be known to them by another name."""
+    found = (copy / library).parent.glob("*.so*") if ".so" in Path(library).suffixes else ()
+    return [str(path.relative_to(copy)) for path in found if path.is_file()]
 
 
 def _joined(words: list[str]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from kernel_kiln.adopt.code_files import CodeFiles
@@ -22,7 +22,7 @@ _REGISTRY = re.compile(
 _OLD_OP = re.compile(r'(?:\.\s*(?:op|schema)|RegisterOperators)\s*\(\s*"(\w+)::(\w+)')
 _DEF = re.compile(r'\.\s*def\s*\(\s*(?:TORCH_SELECTIVE_\w+\s*\(\s*)?"\s*(?:\w+::)?(\w+)')
 # Extending these means overriding Torch, so their names must stay.
-_TORCHS_OWN = {"aten", "prim", "prims", "quantized", "c10d", "_"}
+TORCHS_OWN = {"aten", "prim", "prims", "quantized", "c10d", "_"}
 
 
 class Registered(NamedTuple):
@@ -32,7 +32,8 @@ class Registered(NamedTuple):
     ops: dict[str, dict[str, bool]]
 
 
-def move_ops(files: CodeFiles) -> Registered:
+def move_ops(files: CodeFiles, in_python: Mapping[str, set[str]]) -> Registered:
+    """`in_python` are the ops that the package defines, by their namespaces."""
     outlines = {path: outline_of(text) for path, text in files.texts.items()}
     by_namespace: dict[str, set[str]] = defaultdict(set)
     by_file: dict[str, dict[str, bool]] = defaultdict(dict)
@@ -47,6 +48,11 @@ def move_ops(files: CodeFiles) -> Registered:
     is_certain = len(ops) == len(set(ops)) and not any(n in macros or n.isupper() for n in fixed)
     has_own_header = any(path.rpartition("/")[2] == "registration.h" for path in outlines)
     moved = set(fixed) if is_certain else set()
+    for namespace, own in sorted(in_python.items()):
+        # A Python op often wraps a C++ one of the same name.
+        if namespace not in by_namespace and own.isdisjoint(ops):
+            moved.add(namespace)
+            ops += own
     blocks = [found for each in outlines.values() for found in _LIBRARY.finditer(each.code)]
     # A namespace has only one TORCH_LIBRARY, and any number of fragments.
     heads = [b for b in blocks if not b["kind"] and b["namespace"] in (*moved, _NAME)]
@@ -67,14 +73,14 @@ def move_ops(files: CodeFiles) -> Registered:
 def _defined_ops(outline: Outline) -> Iterator[tuple[str, str, int]]:
     """Each namespace, op and offset. A block also gives its namespace once without an op."""
     for block in _LIBRARY.finditer(outline.code):
-        if block["kind"] != "_IMPL" and block["namespace"] not in _TORCHS_OWN:
+        if block["kind"] != "_IMPL" and block["namespace"] not in TORCHS_OWN:
             yield block["namespace"], "", block.start()
             opening = outline.bare.find("{", block.end())
             for op in _DEF.finditer(outline.code, opening, closing(outline.bare, opening)):
                 yield block["namespace"], op[1], op.start()
     if "RegisterOperators" in outline.bare:
         for op in _OLD_OP.finditer(outline.code):
-            if op[1] not in _TORCHS_OWN:
+            if op[1] not in TORCHS_OWN:
                 yield op[1], op[2], op.start()
 
 
@@ -156,6 +162,9 @@ def _add_todos(files: CodeFiles, namespaces: set[str]) -> None:
         ),
         rf'"({names})::\w+[."(]': (
             'if this names an op, write STRINGIFY(TORCH_EXTENSION_NAME) "::..." in place of {}'
+        ),
+        rf"\.classes\.({names})\.": (
+            'write "..." STRINGIFY(TORCH_EXTENSION_NAME) "..." in place of {}, with registration.h'
         ),
         r"\b(PyInit_\w+)\s*\(": (
             "remove {}, which nothing calls now: Kiln defines the module. "

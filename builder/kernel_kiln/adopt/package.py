@@ -8,6 +8,7 @@ from kernel_kiln.adopt.cpp import AdoptedCpp
 from kernel_kiln.adopt.python import (
     SELF_MODULE,
     Renaming,
+    defined_ops,
     python_todos,
     rewritten,
     unconditional_imports,
@@ -16,6 +17,7 @@ from kernel_kiln.adopt.setup_py import Setup
 from kernel_kiln.adopt.stand_ins import has_bindings, stand_in
 from kernel_kiln.adopt.todos import Todos
 from kernel_kiln.project.files import HEADER_SUFFIXES
+from kernel_kiln.util import some_of
 
 _TEST_FOLDERS = ("tests", "test")
 _NOT_SHIPPED = (*_TEST_FOLDERS, "benchmark", "benchmarks", "docs", "examples", "setup")
@@ -42,6 +44,16 @@ def top_modules(copy: Path, setup: Setup, extensions: list[str]) -> dict[str, Pa
             if places:
                 found.setdefault(top, places[0])
     return found | {top: None for top in tops if top not in found}
+
+
+def python_ops(tops: dict[str, Path | None]) -> dict[str, set[str]]:
+    """The ops that the package defines in Python, by their namespaces."""
+    found: dict[str, set[str]] = {}
+    for origin in filter(None, tops.values()):
+        for path in [origin / each for each in _files(origin)] if origin.is_dir() else [origin]:
+            for namespace, op in defined_ops(path.read_bytes()) if path.suffix == ".py" else ():
+                found.setdefault(namespace, set()).add(op)
+    return found
 
 
 def places_of(tops: dict[str, Path | None], package: str) -> dict[str, tuple[str, ...]]:
@@ -129,9 +141,11 @@ def add_dependency_todos(files: dict[str, bytes], distributions: list[str], todo
         problem = f"a kernel cannot depend on {distribution}"
         module = distribution.lower().replace("-", "_")
         places = [(path, line) for name, path, line in imports if name == module]
-        for path, line in places:
-            todos.add(path, line, f"{problem}; import it in the function that needs it")
-        if not places:
+        if places:
+            others = some_of([f"{path}:{line}" for path, line in places[1:]])
+            fix = "import it in the functions that need it, or the kernel will not load without it"
+            todos.add(*places[0], f"{problem}; {fix}{f'. See also {others}' if places[1:] else ''}")
+        else:
             todos.note(f"{problem}, so its users must install that themselves if they need it")
 
 

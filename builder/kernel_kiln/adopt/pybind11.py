@@ -10,19 +10,20 @@ from kernel_kiln.adopt.edits import Edit, applied, removal
 from kernel_kiln.adopt.outline import closing, outline_of
 from kernel_kiln.adopt.signatures import GIL_RELEASE
 from kernel_kiln.adopt.statements import PYBIND11_NAMES, Bound, Reader, Statement
-from kernel_kiln.util import resources
 
 # Holds the one PYBIND11_MODULE of a project that had several.
 PYTHON_MODULE = "csrc/python_module.cpp"
 _BLOCK = re.compile(r"\bPYBIND11_MODULE\s*\(\s*\w+\s*,\s*(?P<module>\w+)(?P<more>[^{;]*)\)\s*\{")
-_USES_PYBIND11 = re.compile(r"\b(py|pybind11)\s*::|\bpybind11\b|\bPYBIND11_\w+|\bTHP[A-Z]\w+")
+_USES_PYBIND11 = re.compile(
+    r"\bpy\s*::|\bnamespace\s+py\b|\bpybind11\b|\bPYBIND11_\w+|\bTHP[A-Z]\w+"
+)
 # Under cpp_extension, torch/torch.h includes torch/extension.h.
 _HEADER = re.compile(
     r"""(?mx) ^[ \t]* \# [ \t]* include [ \t]* (?P<name>
         [<"] (?: (?P<torch> torch/(extension|torch|python|csrc/utils/pybind)\.h )
                | pybind11/[\w/]+\.h ) [>"] )"""
 )
-_STAYS = "so it stays with pybind11, and the kernel is a development build that cannot be released"
+_STAYS = "so it stays with pybind11, which only a development build can have"
 
 
 @dataclass
@@ -80,8 +81,9 @@ def convert_bindings(files: CodeFiles, taken: Collection[str], *, may_use_aten: 
     for path, changes in edits.items():
         files.texts[path] = applied(files.texts[path], changes)
     for path in needs_header:
-        files.texts[path] = outline_of(files.texts[path]).with_include("bind_ops.h")
-        files.added["csrc/bind_ops.h"] = _template("bind_ops.h")
+        files.texts[path] = outline_of(files.texts[path]).with_include(
+            files.add_header("bind_ops.h")
+        )
     if parts := list(dict.fromkeys(block.submodule for block in blocks if block.submodule)):
         files.added[PYTHON_MODULE] = _python_module(parts)
     keeps_pybind11 = any(block.keeps_pybind11 for block in blocks) or not _drop_pybind11(files)
@@ -179,26 +181,25 @@ def _drop_pybind11(files: CodeFiles) -> bool:
         found = [*GIL_RELEASE.finditer(outline.bare), *PYBIND11_NAMES.finditer(outline.bare)]
         texts[path] = text = applied(text, [removal(text, *each.span()) for each in found])
         outline = outline_of(text)
-        if use := _USES_PYBIND11.search(outline.bare):
+        in_macros = (name for name, body in outline.macros.items() if _USES_PYBIND11.search(body))
+        use = _USES_PYBIND11.search(outline.bare)
+        use = use or re.search(
+            rf"define\s+({'|'.join(in_macros) or '(?!)'})\b", outline.uncommented
+        )
+        if use:
             is_needed = True
             line = text.split("\n")[outline.line_at(use.start()) - 1]
-            todo = (
-                "this uses pybind11, so the kernel is a development build that cannot be released"
-            )
+            todo = "this uses pybind11, which only a development build can have"
             files.add_todo(path, line, f"{todo}; remove it, and then pybind11's headers")
     if is_needed:
         return False
     for path, text in texts.items():
-        edits = []
-        for include in _HEADER.finditer(outline_of(text).uncommented):
-            if include["torch"]:
-                edits.append(Edit(*include.span("name"), '"torch_api.h"'))
-                files.added["csrc/torch_api.h"] = _template("torch_api.h")
-            else:
-                edits.append(removal(text, *include.span()))
+        includes = list(_HEADER.finditer(outline_of(text).uncommented))
+        # The file may count on the standard headers that pybind11's brought.
+        replaced = [each for each in includes if each["torch"]] or includes[:1]
+        edits = [removal(text, *each.span()) for each in includes if each not in replaced]
+        edits += [
+            Edit(*each.span("name"), f'"{files.add_header("torch_api.h")}"') for each in replaced
+        ]
         files.texts[path] = applied(text, edits)
     return True
-
-
-def _template(name: str) -> str:
-    return (resources.TEMPLATES / f"init/adopted/{name}.in").read_text("latin-1")

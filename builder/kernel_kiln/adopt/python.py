@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from kernel_kiln.adopt.edits import Edit, applied
 from kernel_kiln.adopt.loaders import loader_runs
-from kernel_kiln.audit.op_names import op_names
+from kernel_kiln.adopt.namespaces import TORCHS_OWN
+from kernel_kiln.audit.op_names import assigned_once, op_names, text_of
 
 _PREFIXER = "add_op_namespace_prefix"
 # No relative import names the package itself, so this module holds it.
@@ -89,6 +90,7 @@ def _replacements(
     """Each node, its new text, and what that needs from `_ops`."""
     imports = (node for node in ast.walk(module) if isinstance(node, ast.ImportFrom))
     from_torch = (alias for node in imports if node.module == "torch" for alias in node.names)
+    constants = assigned_once(module)
     names_of_ops = {alias.asname or "ops" for alias in from_torch if alias.name == "ops"}
     for node in ast.walk(module):
         match node:
@@ -102,8 +104,14 @@ def _replacements(
                 if namespace in renaming.namespaces:
                     # Many packages have a module `ops`, which that name could replace.
                     yield node, "kernel_ops", "ops as kernel_ops"
-            case ast.Call(args=[ast.Constant(str(name)) as first, *_]):
-                namespace, _, op = name.partition("::")
+            case ast.Call(function, [first, ast.Constant("DEF" | "FRAGMENT" | "IMPL") as kind, *_]):
+                is_library = ast.unparse(function).endswith("Library")
+                if is_library and text_of(first, constants) in renaming.namespaces:
+                    yield first, f'{_PREFIXER}("").removesuffix("::")', _PREFIXER
+                    # The C++ may have the namespace's one definition.
+                    yield kind, '"IMPL"' if kind.value == "IMPL" else '"FRAGMENT"', ""
+            case ast.Call(args=[first, *_]):
+                namespace, _, op = text_of(first, constants).partition("::")
                 if namespace in renaming.namespaces and re.fullmatch(r"[\w.]+", op):
                     yield first, f'{_PREFIXER}("{op}")', _PREFIXER
             case ast.ImportFrom(str(name), names, 0) if name.split(".")[0] in renaming.places:
@@ -173,6 +181,10 @@ def _op_todo(node: ast.AST, renaming: Renaming) -> str | None:
             name in renaming.namespaces and ast.unparse(owner) in ("torch.ops", "ops")
         ):
             return f"torch.ops.{name!s} is now `ops` from ._ops; use that"
+        case ast.Attribute(ast.Attribute(ast.Name("torch"), "classes"), name) if (
+            name in renaming.namespaces
+        ):
+            return f"{name} is now the kernel's id, which is `ops.name` with `ops` from ._ops"
         case ast.Call(function) if _LOADERS.fullmatch(ast.unparse(function)):
             return "if this loads the extension, remove it, and import ._ops instead"
     return None
@@ -195,6 +207,23 @@ def _import_todo(node: ast.AST, renaming: Renaming, is_test: bool) -> str | None
         if top in renaming.places and top != renaming.package:
             return f"{top} is now {renaming.import_name(renaming.places[top])}; import that"
     return None
+
+
+def defined_ops(text: bytes) -> Iterator[tuple[str, str]]:
+    """The namespace and the name of each op that the file defines, where those are written out."""
+    module = _parse(text) if b"library" in text or b"custom_op" in text else None
+    constants = assigned_once(module) if module else {}
+    calls = [n for n in ast.walk(module) if isinstance(n, ast.Call) and n.args] if module else []
+    given = [
+        (ast.unparse(c.func).rpartition(".")[2], text_of(c.args[0], constants), c) for c in calls
+    ]
+    libraries = [n for f, n, call in given if f == "Library" and "'IMPL'" not in ast.unparse(call)]
+    for function, name, _call in given:
+        if function in ("custom_op", "triton_op", "define"):
+            namespace, _, op = name.partition("(")[0].strip().rpartition("::")
+            for each in [namespace] if namespace else libraries:
+                if each.isidentifier() and each not in TORCHS_OWN:
+                    yield each, op
 
 
 def unconditional_imports(text: bytes) -> Iterator[tuple[str, int]]:

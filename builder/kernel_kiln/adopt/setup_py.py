@@ -86,7 +86,10 @@ def record(copy: Path, todos: Todos) -> dict[str, Setup]:
             cause = f"run as on a {backend.upper()} machine, it stopped with {answer['error']}"
             if not setups:
                 raise KilnError(f"{todos.script}:{line}: {cause}; fix that first", "cannot-adopt")
-            todos.in_setup(line, f"{cause}; if it should not, add a {backend} section")
+            if backend == "cpu" and not any("CppExtension(" in code for code in todos.script_code):
+                todos.note(f"{todos.script}:{line}: {cause}, so the kernel is for CUDA only")
+            else:
+                todos.in_setup(line, f"{cause}; if it should not, add a {backend} section")
     if not setups:
         fix = "set the variables that make it build one, or use `kiln init` without --from"
         raise KilnError(f"{todos.script} gives `setup` no extension; {fix}", "cannot-adopt")

@@ -1,6 +1,5 @@
 """Write the Python module that stands for an extension, so that its imports still work."""
 
-import keyword
 from collections.abc import Collection, Iterator
 
 from kernel_kiln.adopt.code_files import Module
@@ -21,12 +20,12 @@ def stand_in(module: Module, sources: AdoptedCpp, backends: Collection[str], dep
     blocks = _blocks(module, sources)
     purpose = "it has what that bound." if has_bindings(module, sources) else REGISTERS_ONLY
     lines = [f'"""{MARK} {purpose}"""', "", f"from {'.' * depth}_ops import ops as _kernel_ops"]
-    body: list[str] = []
-    for block in blocks:
-        body += _assignments(block, module)
-        if block.keeps_pybind11:
-            owner = f"_kernel_ops.{block.submodule}" if block.submodule else "_kernel_ops"
-            body.append(_PYBIND11_NAMES.format(owner))
+    body = list(_assignments(blocks, module))
+    for block in (block for block in blocks if block.keeps_pybind11):
+        line = _PYBIND11_NAMES.format(".".join(filter(None, ("_kernel_ops", block.submodule))))
+        if block.submodule and not module.always_has(block.path):
+            line = f'if hasattr(_kernel_ops, "{block.submodule}"):\n    {line}'
+        body += [] if line in body else [line]
     if set(backends) - module.backends and (witnesses := _witnesses(module, sources)):
         # Code that tries to import the extension learns from that whether it was built.
         message = f"{module.name} is only in builds for {' and '.join(sorted(module.backends))}"
@@ -56,19 +55,21 @@ def _witnesses(module: Module, sources: AdoptedCpp) -> list[str]:
     return [name for name in is_certain if is_certain[name]][:1] or list(is_certain)
 
 
-def _assignments(block: Block, module: Module) -> Iterator[str]:
-    by_name: dict[str, list[Bound]] = {}
-    for bound in block.ops:
-        by_name.setdefault(bound.name, []).append(bound)
-    for overloads in by_name.values():
-        first, op = overloads[0], block.op_name(overloads[0])
+def _assignments(blocks: list[Block], module: Module) -> Iterator[str]:
+    by_op: dict[str, list[Bound]] = {}
+    for block in blocks:
+        for bound in block.ops:
+            is_conditional = bound.is_conditional or not module.always_has(block.path)
+            overloads = by_op.setdefault(block.op_name(bound), [])
+            overloads.append(bound._replace(is_conditional=is_conditional))
+    for op, overloads in by_op.items():
+        first = overloads[0]
         # A macro may have made the bound name from that of a function that was renamed.
         name = module.old_names.get(first.name, first.name)
-        target = f'globals()["{name}"]' if keyword.iskeyword(name) else name
-        lines = [f"{target} = _kernel_ops.{op}{'()' if first.is_constant else ''}"]
+        lines = [f"{name} = _kernel_ops.{op}{'()' if first.is_constant else ''}"]
         if doc := "\n".join(dict.fromkeys(each.doc for each in overloads if each.doc)):
             text = doc.encode("latin-1", errors="replace").decode(errors="replace")
-            lines.append(f"{target}.__doc__ = {text!r}")
+            lines.append(f"{name}.__doc__ = {text!r}")
         if all(each.is_conditional for each in overloads):
             lines = [f'if hasattr(_kernel_ops, "{op}"):', *(f"    {line}" for line in lines)]
         yield from lines

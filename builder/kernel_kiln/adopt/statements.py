@@ -72,9 +72,8 @@ class Reader:
         for start, end in self._spans(outline.bare, opening + 1, closing(outline.bare, opening)):
             statement = Statement(start, end, outline.text[start:end])
             self._read(statement, outline.code[start:end], module)
-            if outline.is_conditional(start):
-                statement.bound = [each._replace(is_conditional=True) for each in statement.bound]
-            if outline.code[start:end] != outline.uncommented[start:end] and statement.bound:
+            has_directive = outline.code[start:end] != outline.uncommented[start:end]
+            if has_directive or outline.is_conditional(start):
                 statement.bound = [each._replace(is_conditional=True) for each in statement.bound]
             statements.append(statement)
         _hold_back_dependents(statements, outline)
@@ -206,7 +205,9 @@ def _hold_back_dependents(statements: list[Statement], outline: Outline) -> None
 def _in_extras(extras: list[str]) -> str | None:
     has_default = False
     for extra in (_translated(each) for each in extras if not _NEEDLESS.fullmatch(each)):
-        if PYTHON_USE.search(blank_literals(extra)):
+        # Under `using namespace py`, pybind11's names have no prefix.
+        is_foreign = re.match(r"(?!bind_ops::|std::)[a-z][\w:]*\s*[(<]", extra)
+        if is_foreign or PYTHON_USE.search(blank_literals(extra)):
             return f"is bound with {' '.join(extra.split())}"
         if extra.startswith("bind_ops::kw_only"):
             has_default = False

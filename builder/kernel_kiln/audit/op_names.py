@@ -27,7 +27,7 @@ _FIRST_PARAMETERS = ("name", "op", "qualname", "ns")
 
 def op_names(variant: Path, modules: Mapping[Path, ast.Module]) -> Iterator[Diagnostic]:
     for path, module in modules.items():
-        constants = _assigned_once(module)
+        constants = assigned_once(module)
         # Either a variant's name, or the package's folder in a project, tells the framework.
         folders = (variant.name, path.relative_to(variant).parts[0])
         is_tvm_ffi = any(re.match(r"tvm-ffi(-ext$|-?\d)", folder) for folder in folders)
@@ -51,7 +51,7 @@ def _fixed_namespace(call: ast.Call, callee: str, constants: Mapping[str, ast.ex
     named = [keyword.value for keyword in call.keywords if keyword.arg in _FIRST_PARAMETERS]
     if not (function in _REGISTERING or in_torch) or not (call.args or named):
         return None
-    text = _text((call.args or named)[0], constants)
+    text = text_of((call.args or named)[0], constants)
     namespace, separator, _ = text.partition("::")
     if function == "Library":
         # A library named `_`, or of the kind IMPL, defines no op.
@@ -61,23 +61,23 @@ def _fixed_namespace(call: ast.Call, callee: str, constants: Mapping[str, ast.ex
     return namespace if is_named and "\0" not in namespace else None
 
 
-def _text(node: ast.expr, constants: Mapping[str, ast.expr]) -> str:
+def text_of(node: ast.expr, constants: Mapping[str, ast.expr]) -> str:
     """The string's value, with a null character for each part known only at run time."""
     match node:
         case ast.Constant(value=str(value)):
             return value
         case ast.Name(id=name) if name in constants:
-            return _text(constants[name], {k: v for k, v in constants.items() if k != name})
+            return text_of(constants[name], {k: v for k, v in constants.items() if k != name})
         case ast.FormattedValue(value=inner):
-            return _text(inner, constants)
+            return text_of(inner, constants)
         case ast.JoinedStr(values=parts):
-            return "".join(_text(part, constants) for part in parts)
+            return "".join(text_of(part, constants) for part in parts)
         case ast.BinOp(left=left, op=ast.Add(), right=right):
-            return _text(left, constants) + _text(right, constants)
+            return text_of(left, constants) + text_of(right, constants)
     return "\0"
 
 
-def _assigned_once(module: ast.Module) -> dict[str, ast.expr]:
+def assigned_once(module: ast.Module) -> dict[str, ast.expr]:
     bindings: Counter[str] = Counter()
     for node in ast.walk(module):
         if isinstance(node, ast.arg):
