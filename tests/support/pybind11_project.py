@@ -39,6 +39,7 @@ PROJECT = {
           m.def("fill_too", fill).def("split", &split);
           m.def("pick", py::overload_cast<double>(&pick));
           m.def("pick", py::overload_cast<uint8_t>(&pick));
+          m.def("zeros", [](int size) { return torch::zeros({size}); });
           m.def("narrow", [](int8_t x) { return abs(x * 0.5f); });
           m.def("label", [](const std::string& text, const char* more, at::ScalarType type) {
             return std::map<std::string, std::tuple<bool>>{{text + more, {type == at::kHalf}}};
@@ -108,7 +109,7 @@ PROJECT = {
 
         def test_writes_survive_compiling():
             def step(x):
-                first, second, third = (torch.zeros(1) for _ in range(3))
+                first, second, third = torch.zeros(1), torch.zeros(1), my_op.zeros(1)
                 my_op.fill(first, x)
                 assert my_op.fill_too(second, x) is None
                 my_op.bump([[x, third]], (0, True))
