@@ -1,8 +1,10 @@
 """C and assembly sources, and listed files that are neither."""
 
+import os
+
 import pytest
 
-from helpers import compiled
+from helpers import compiled, kiln
 
 pytestmark = pytest.mark.compile
 
@@ -60,3 +62,17 @@ def test_no_listed_file_is_dropped_in_silence(tiny):
     assert tiny.answer() == "included"
     assert all(name in output for name in ("fast.asm", "old.f90", "made.o"))
     assert not any(name in output for name in ("part.c", "table.txt2", "README.md"))
+
+
+def test_a_section_for_another_processor_is_left_out(tiny):
+    here, other = sorted(("x86_64", "aarch64"), key=lambda name: name != os.uname().machine)
+    tiny.write("src/other.cpp", '#include <other_neon.h>\nconst char* answer() { return ""; }')
+    section = '[kernel.other]\nlanguage = "cpp-cpu"\ndepends = []\nsrc = ["src/other.cpp"]\n'
+    tiny.edit("build.toml", "[kernel.cpu]", f'{section}machines = ["{other}"]\n[kernel.cpu]')
+    tiny.edit("build.toml", "[kernel.cpu]", f'[kernel.cpu]\nmachines = ["{here}"]')
+    tiny.build()
+    assert tiny.answer() == "one"
+    assert "duplicate" not in kiln("check", tiny.root)
+
+    tiny.edit("build.toml", f'["{here}"]', f'["{other}"]')
+    assert f"no cpu section for {here}" in tiny.build(status=1)

@@ -86,8 +86,8 @@ class BackendSources:
                 self._included_by[header].add(path)
                 if include in self.files[path].certain_includes:
                     certain[path].add(header)
-        # A toolkit that is too old leaves such a section out.
-        for source in () if section.cuda_minver else sources:
+        # A toolkit that is too old, or another processor, leaves such a section out.
+        for source in () if section.cuda_minver or section.machines else sources:
             self._certain[source] = _reachable([source], certain)
         return _reachable(sources, certain)
 

@@ -167,14 +167,20 @@ def _check_versions(project: Project, toolchain: Toolchain) -> None:
 def _select_sections(project: Project, toolchain: Toolchain) -> tuple[list[Section], list[str]]:
     """Return the binding and the backend's sections, and notes for the user."""
     backend, device = toolchain.backend.name, toolchain.device
-    selected, left_out = [], []
+    selected, left_out, for_others = [], [], []
     for section in (section for section in project.sections if section.backend == backend):
-        if device and (reason := device.why_left_out(section)):
+        if section.machines and toolchain.cxx.machine not in section.machines:
+            for_others.append(section)
+        elif device and (reason := device.why_left_out(section)):
             left_out.append(reason)
         else:
             selected.append(section)
     if left_out and not selected:
         raise KilnError(left_out[0])
+    if for_others and not selected:
+        problem = f"build.toml has no {backend} section for {toolchain.cxx.machine}"
+        fix = f"add one, or add that to `machines` in {for_others[0].title}"
+        raise KilnError(f"{problem}; {fix}", "missing-source")
     notes = [reason.message for reason in left_out]
     if project.sections and not selected:
         notes.append(f"build.toml has no section for {backend}; building the binding alone")

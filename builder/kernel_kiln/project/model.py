@@ -38,6 +38,8 @@ class Section:
     libraries: tuple[str, ...] = ()
     library_dirs: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+    # Empty for all.
+    machines: tuple[str, ...] = ()
 
     @property
     def backend(self) -> str:

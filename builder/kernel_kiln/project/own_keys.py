@@ -1,6 +1,7 @@
-"""The keys of `build.toml` for linking and for generated sources, which kernel-builder lacks."""
+"""The keys of `build.toml` that kernel-builder lacks: for linking, generating and machines."""
 
-from kernel_kiln.project.validators import array, matching, named, table
+from kernel_kiln.platforms import SYSTEMS
+from kernel_kiln.project.validators import array, matching, named, one_of, table
 
 _TEXTS = array(matching(r"[^\x00]*", "a string"))
 _PATH = matching(r"[^\x00\n]+", "a path")
@@ -15,6 +16,12 @@ SECTION_KEYS = {
     "libraries": array(_LIBRARY).about("The libraries to link, by name or by path."),
     "library-dirs": array(_PATH).about("The folders to search for those names."),
     "link-flags": _TEXTS.about("More flags for linking."),
+}
+_MACHINE = one_of(*(system.machine for system in SYSTEMS.values()))
+MACHINES = {
+    "machines": array(_MACHINE, if_empty="name one, or remove the key").about(
+        "A build for any other kind of processor leaves this section out."
+    )
 }
 _GENERATOR = table(
     {

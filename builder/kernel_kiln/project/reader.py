@@ -119,4 +119,5 @@ def _section(root: Path, title: str, table: dict[str, Any]) -> Section:
         libraries=tuple(table.get("libraries", ())),
         library_dirs=tuple(table.get("library-dirs", ())),
         link_flags=tuple(table.get("link-flags", ())),
+        machines=tuple(table.get("machines", ())),
     )

@@ -71,9 +71,10 @@ _CPP = {
 _BUILT = _CPP | own_keys.SECTION_KEYS
 _RUST = {"src": _SOURCES, "cargo-manifest": _TEXT.about("The path of Cargo.toml.")}
 _LANGUAGES: dict[str, dict[str, Validator]] = {
-    "cpp-cpu": _BUILT,
+    "cpp-cpu": _BUILT | own_keys.MACHINES,
     "cpp-cuda": {
         **_BUILT,
+        **own_keys.MACHINES,
         "cuda-flags": _TEXTS.about("More nvcc flags for the .cu files."),
         "cuda-capabilities": _CAPABILITIES,
         "cuda-minver": _VERSION.about("An older CUDA toolkit leaves this section out."),
