@@ -21,6 +21,8 @@ class System(NamedTuple):
     debian_triple: str
     dynamic_loader: str
     links_with_gold: bool
+    gcc: int
+    emulated_cpu: str
 
 
 _TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())

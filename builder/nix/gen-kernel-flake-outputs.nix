@@ -14,6 +14,8 @@ checkout:
   shellPackages ? [ ],
   # Takes the entries of the toolchain matrix, and gives those to build with.
   torchVersions ? entries: entries,
+  # The other systems to build for, such as "aarch64-linux".
+  crossSystems ? [ ],
   # A Python with pip, as the path of its program. With it, Nix can download inside its sandbox.
   fetchPython ? null,
   ...
@@ -30,5 +32,5 @@ else
     folders = import ./kernel-folders.nix path;
     checkInputs = packages: pythonCheckInputs packages ++ pythonNativeCheckInputs packages;
     callerFile = (builtins.unsafeGetAttrPos "path" arguments).file or null;
-    inherit checkout self doGetKernelCheck torchVersions fetchPython shellPackages;
+    inherit checkout self doGetKernelCheck torchVersions crossSystems fetchPython shellPackages;
   }

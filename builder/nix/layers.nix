@@ -1,13 +1,21 @@
 # The layers of a lock file, by name: each is a conda prefix or a set of installed wheels.
 { pins, source }:
 let
-  inherit (import ./util.nix) platform system cleanSource findNamed isForGpus optional wholeFile;
+  inherit (import ./util.nix) platform system cleanSource crossPlatforms findNamed isForGpus optional wholeFile;
   inherit (builtins) filter;
   # A layer depends only on these scripts, so other changes to Kiln rebuild none.
   installers = cleanSource "kiln-installers" ./installers (_: true);
 
   bootstrapPins = filter (pin: pin ? narSha256) pins.layers.base;
   bootstrap = name: source (findNamed name bootstrapPins);
+
+  # The platform that the layer's compiler, if it has one, makes code for.
+  targetOf =
+    packages:
+    let
+      hasCompiler = target: builtins.any (pin: pin.name == "gxx_impl_${target.conda_subdir}") packages;
+    in
+    builtins.head (filter hasCompiler (builtins.attrValues crossPlatforms) ++ [ platform ]);
 
   # `tools` are pins and `builtWith` layers that the installer itself needs.
   layer =
@@ -31,6 +39,7 @@ let
         base = if name == "base" then builtins.placeholder "out" else layers.base;
         patchelfWheel = if name == "base" then "" else source pins.patchelf;
         condaTriple = platform.conda_triple;
+        targetTriple = (targetOf packages).conda_triple;
         dynamicLoader = platform.dynamic_loader;
         PYTHONUTF8 = "1";
       }

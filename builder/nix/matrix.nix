@@ -1,8 +1,10 @@
 # The toolchains to build with: Kiln's own and those of the kernel's lock, as `torchVersions` chooses.
 # A matrix entry describes one, in a lock's `rows` or in the list that `torchVersions` gets.
 { own, lock, torchVersions }:
+# The system that their variants are for.
+system:
 let
-  inherit (import ./util.nix) system backendTable backendTag compiledBackends hasToolkit;
+  inherit (import ./util.nix) backendTable backendTag compiledBackends hasToolkit;
   inherit (import ./util.nix) atMost digits isForGpus keyedBy unique;
   inherit (builtins) any attrValues elem filter head;
 
@@ -34,7 +36,7 @@ let
       inherit file;
       hasCpuOnlyTorch = !any isForGpus file.layers.${entry.torch};
       bundleBuild = isBundled entry;
-    }) file.rows;
+    }) (filter (entry: entry.system == system) file.rows);
   pinned = keyedBy nameOf (toolchain: toolchain) (
     toolchainsIn lock (entry: !entry.standsIn or false || isRecent entry) ++ toolchainsIn own isRecent
   );
@@ -55,7 +57,7 @@ let
     entry:
     let
       name = nameOf entry;
-      fix = "kiln lock --torch ${entry.torchVersion} --index ${tagOf entry}";
+      fix = "kiln lock --torch ${entry.torchVersion} --index ${tagOf entry}${if system == (import ./util.nix).system then "" else " --system ${system}"}";
       toolchain = pinned.${name} or (throw "kiln: [not-pinned] torchVersions names ${name}, which is not pinned; run `${fix}`");
       ignored = filter (key: entry.${key} or false != false) [ "ptxasVersion" "sourceBuild" ];
       warning = "kiln: warning: [flake-setting] ${name} ignores ${toString ignored}";

@@ -7,6 +7,7 @@
   checkInputs ? _: [ ],
   callerFile ? null,
   torchVersions ? entries: entries,
+  crossSystems ? [ ],
   fetchPython ? null,
   shellPackages ? [ ],
   # See repository.nix.
@@ -18,7 +19,7 @@ let
   isSingleKernel = folders == [ "." ];
   # Each kernel is built with the pins of its own lock. Shells and commands take the first lock.
   lockOf = folder: root + "/${folder}/kiln.lock";
-  toolboxWith = lockFile: import ./toolbox.nix { inherit fetchPython torchVersions lockFile; };
+  toolboxWith = lockFile: import ./toolbox.nix { inherit fetchPython torchVersions crossSystems lockFile; };
   locked = filter (folder: builtins.pathExists (lockOf folder)) folders;
   lockedToolboxes = keyedBy (folder: folder) (folder: toolboxWith (lockOf folder)) locked;
   plainToolbox = toolboxWith null;
@@ -29,7 +30,7 @@ let
     let
       kernel = import ./kernel.nix { inherit root folder checkout; } // { toolbox = toolboxOf folder; };
     in
-    kernel // import ./select.nix kernel.toolbox kernel
+    kernel // import ./systems.nix kernel
   ) folders;
   namesakes = filter (group: builtins.length group > 1) (attrValues (builtins.groupBy (kernel: kernel.name) kernels));
   buildVariant = import ./variant.nix { inherit doGetKernelCheck; };
@@ -38,9 +39,9 @@ let
     inherit toolbox kernels;
     shellPackages = derivations "shellPackages" shellPackages;
     # A flake's own packages stand beside the pinned ones, each of which is a list of layers.
-    checkPackages = concatMap (
+    checkPackagesOf = toolchain: concatMap (
       input: if builtins.isList input then input else derivations "pythonCheckInputs" [ input ]
-    ) (checkInputs (toolbox.packages.setFor callerFile));
+    ) (checkInputs (toolchain.packages.setFor callerFile));
   };
   derivations =
     argument: values:
@@ -105,7 +106,9 @@ let
   redistributable = grouped collect "released" "name";
   ci = collect (kernel: kernel.best);
 
-  supported = filter (toolchain: builtins.any (kernel: kernel.supports toolchain) kernels) toolbox.toolchains;
+  supportedOf = filter (toolchain: builtins.any (kernel: kernel.supports toolchain) kernels);
+  supported = supportedOf toolbox.toolchains;
+  crossSupported = mapAttrs (_: supportedOf) toolbox.crossToolchains;
   newest = if toolbox.toolchains == [ ] then noToolchainFits else [ (head toolbox.toolchains) ];
   toolchains = if supported == [ ] then newest else supported;
   withBackend = candidates: backend: filter (toolchain: toolchain.backend == backend) candidates;
@@ -121,7 +124,7 @@ let
   builderOf = variant: if variant.toolchain == null then defaultToolchain else variant.toolchain;
   toolchainsByName =
     keyedBy (variant: variant.name) builderOf (concatMap (kernel: kernel.released) kernels)
-    // keyedBy (toolchain: toolchain.name) (toolchain: toolchain) toolchains;
+    // keyedBy (toolchain: toolchain.name) (toolchain: toolchain) (toolchains ++ builtins.concatLists (attrValues crossSupported));
 
   devShell = toolchain: makeShell toolchain null;
   # A CUDA toolchain tests the CPU variant too, so that the default shell is of use without a GPU.
@@ -134,7 +137,9 @@ let
         kernel: if kernel.noarch then map withLoader kernel.released else concatMap (kernel.loadedBy toolchain) loadable;
     in
     makeShell toolchain (collect variantsOf);
-  devShells = mapAttrs (_: devShell) toolchainsByName;
+  # Under the emulator, a shell only tests.
+  crossNames = filter (name: toolchainsByName.${name}.isCross) (builtins.attrNames toolchainsByName);
+  devShells = mapAttrs (_: devShell) (removeAttrs toolchainsByName crossNames);
   testShells = mapAttrs (_: testShell) toolchainsByName;
 
   # Null where something is not pinned, so that `kiln lock` can still be fetched to fix that.
@@ -155,12 +160,20 @@ let
   };
 
   # The sandbox has no GPU, and cannot reach the Hub for the kernels that one depends on.
-  cpuToolchains = withBackend supported "cpu";
-  cpuToolchain = bestOf cpuToolchains;
-  isTestable = kernel: kernel.hasTests && kernel.supports cpuToolchain && kernel.generalList "kernel-depends" "cpu" == [ ];
-  testable = if cpuToolchains == [ ] then [ ] else filter isTestable kernels;
-  tests = described "The kernel's tests, on the CPU" (
-    commands.testRun (testShell cpuToolchain) testable // { toolchain = cpuToolchain.name; }
+  testsWith =
+    name: candidates:
+    let
+      cpuToolchains = withBackend candidates "cpu";
+      toolchain = bestOf cpuToolchains;
+      isTestable = kernel: kernel.hasTests && kernel.supports toolchain && kernel.generalList "kernel-depends" "cpu" == [ ];
+      testable = if cpuToolchains == [ ] then [ ] else filter isTestable kernels;
+      value = described "The kernel's tests, on the CPU" (
+        commands.testRun (testShell toolchain) testable // { toolchain = toolchain.name; }
+      );
+    in
+    optional (testable != [ ]) { inherit name value; };
+  tests = builtins.listToAttrs (
+    testsWith "tests" supported ++ builtins.concatLists (attrValues (mapAttrs (name: testsWith "tests-${name}") crossSupported))
   );
 
   # A flake's packages and shells must be derivations, even those that only group others.
@@ -208,7 +221,7 @@ mapAttrs (kind: outputs: import ./refusal.nix kind // { ${system} = outputs; }) 
   };
 }
 // {
-  checks.${system} = { build = variants.ci; } // (if testable == [ ] then { } else { inherit tests; });
+  checks.${system} = { build = variants.ci; } // tests;
   legacyPackages.${system} = {
     inherit manifests;
     kernelOutputs = keyedBy keyOf outputsOf folders;

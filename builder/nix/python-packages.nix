@@ -1,7 +1,9 @@
 # The Python packages that a kernel can ask for, by name. Each is a list of layers.
-{ own, layers }:
+{ own, pins, layers }:
+# Null, or the platform of a cross build.
+target:
 let
-  inherit (import ./util.nix) keyedBy;
+  inherit (import ./util.nix) keyedBy layerName platform;
   inherit (builtins) attrNames concatMap match;
 
   # Every environment has these.
@@ -9,9 +11,23 @@ let
   present = [ "torch" "triton" ] ++ concatMap (layer: map (pin: pin.name) own.layers.${layer}) sharedLayers;
   isPackage = layer: match "python-.*" layer != null;
   pinned = concatMap (match "python-(.*)") (builtins.filter isPackage (attrNames layers));
+  isCompiled = pin: match ".*-[^-]*${platform.machine}[^-]*" pin.file != null;
+  releases = map (pin: [ pin.name pin.version ]);
+  layerOf =
+    name:
+    let
+      native = "python-${name}";
+      other = layerName target native;
+    in
+    if target == null || !builtins.any isCompiled pins.${native} then
+      layers.${native}
+    else if releases pins.${other} or [ ] == releases pins.${native} then
+      layers.${other}
+    else
+      throw "kiln: [not-pinned] the Python package ${name} is not pinned for ${target.name}; run `kiln lock --python ${name} --system ${target.name}`";
   byName =
     keyedBy (name: name) (_: [ ]) present
-    // keyedBy (name: name) (name: [ layers."python-${name}" ]) pinned
+    // keyedBy (name: name) (name: [ (layerOf name) ]) pinned
     // {
       tvm-ffi = byName.apache-tvm-ffi;
     };

@@ -1,9 +1,9 @@
 # Which variants a kernel has among `toolchains`, which come newest first. Each build checks that
 # it agrees with Kiln on the variant's name.
-{ toolchains, tvmFfiVersion, ... }:
+{ toolchains, tvmFfiVersion }:
 kernel:
 let
-  inherit (import ./util.nix) system atMost backendTag compiledBackends digits firstOf optional unique;
+  inherit (import ./util.nix) atMost backendTag compiledBackends digits firstOf optional unique;
   inherit (import ./versions.nix) release;
   inherit (builtins) concatMap elem filter;
   inherit (kernel) toml;
@@ -56,7 +56,7 @@ let
     in
     {
       inherit toolchain backend;
-      name = "${framework}-${backendTag backend toolchain}-${system}";
+      name = "${framework}-${backendTag backend toolchain}-${toolchain.system}";
       depends = kernel.dependsOf (tablesOf toolchain backend);
     };
   # Its toolchain is only for loading it, and is null for a backend that has none.

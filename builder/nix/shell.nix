@@ -1,11 +1,11 @@
 # A shell with one toolchain's tools. `built` is null for development, or else holds the kernels to test.
-{ toolbox, kernels, checkPackages, shellPackages }:
+{ toolbox, kernels, checkPackagesOf, shellPackages }:
 toolchain: built:
 let
   inherit (import ./util.nix) platform system needing optional shellQuote;
   compilers = toolchain.compilers (builtins.any (kernel: !kernel.noarch) kernels);
   dependencies = builtins.concatMap (kernel: kernel.pythonDepends toolchain.backend) kernels;
-  python = toolchain.pythonWith (builtins.concatMap toolbox.packages.named dependencies ++ checkPackages);
+  python = toolchain.pythonWith (builtins.concatMap toolchain.packages.named dependencies ++ checkPackagesOf toolchain);
   tools = map (package: package.bin or package) shellPackages;
   spec = {
     inherit built;

@@ -3,9 +3,10 @@
   fetchPython ? null,
   lockFile ? null,
   torchVersions ? entries: entries,
+  crossSystems ? [ ],
 }:
 let
-  inherit (import ./util.nix) system cleanSource findNamed kilnSource needing optional;
+  inherit (import ./util.nix) system cleanSource crossPlatforms findNamed keyedBy kilnSource layerName needing optional;
   own = builtins.fromJSON (builtins.readFile ./pins.json);
   locked = builtins.fromJSON (builtins.readFile lockFile);
   emptyLock = { inherit (own) format python; rows = [ ]; layers = { }; headers = { }; };
@@ -14,6 +15,8 @@ let
       emptyLock
     else if locked.format or null == own.format then
       locked
+    else if locked.format or null == 1 then
+      locked // { rows = map (entry: entry // { inherit system; }) locked.rows; }
     else
       throw "kiln: [bad-lock] kiln.lock is not of format ${toString own.format}; update the flake's Kiln";
   mirrors = import ./mirrors.nix lock;
@@ -47,17 +50,39 @@ let
   kiln = runScript "install_kiln" "kiln" { source = kilnSource; };
 
   # The first layer that has a package supplies it.
-  pythonWith =
-    first: last:
+  pythonWith = environmentOf null;
+  # With an `emulator`, its Python is that of another system.
+  environmentOf =
+    emulator: first: last:
     let
       sites = [ kiln ] ++ first ++ [ layers.runtime ] ++ last;
       # These are not Kiln's layers, so the environment checks that it can offer all they hold.
       isForeign = package: !package ? builtWith;
       foreign = builtins.filter isForeign first;
-      environment = runScript "environment" "kiln-python" { inherit sites foreign; };
+      environment = runScript "environment" "kiln-python" { inherit sites foreign emulator; };
+      emulation = if emulator == null then [ ] else [ emulator.base emulator.qemu ];
     in
-    needing (builtins.filter (site: !isForeign site) sites) environment // { inherit sites; };
+    needing (builtins.filter (site: !isForeign site) sites ++ emulation) environment // { inherit sites; };
   tools = [ layers.parser layers.test-tools layers.release-tools ];
+
+  emulatedPythonWith =
+    target: first:
+    let
+      layerOf = name: layers.${layerName target name};
+      emulator = {
+        inherit (target) machine;
+        base = layerOf "base";
+        qemu = layerOf "emulator";
+        cpu = target.emulated_cpu;
+        triple = target.conda_triple;
+      };
+    in
+    environmentOf emulator first (map layerOf [ "parser" "test-tools" "release-tools" ]);
+  packagesFor = import ./python-packages.nix {
+    inherit own;
+    pins = own.layers // lock.layers;
+    layers = layers // layersOf lock;
+  };
 
   withTools =
     toolchain:
@@ -66,16 +91,24 @@ let
       torchPin = findNamed "torch" toolchain.file.layers.${toolchain.torch};
       gcc = layerOf "compiler";
       torch = if toolchain.backend == "cpu" then pinned.cpuTorchOf toolchain else layerOf "torch";
+      target = crossPlatforms.${toolchain.system} or null;
+      nativePythonWith = packages: pythonWith (packages ++ [ torch ]) ([ layers.build-tools layers.patchelf ] ++ tools);
+      crossToolkitParts = { toolkit = layerOf "toolkit"; libraries = layerOf "toolkitLibraries"; };
+      crossToolkit = needing (builtins.attrValues crossToolkitParts) (runScript "cross_toolkit" "kiln-cross-toolkit" crossToolkitParts);
     in
     toolchain
     // {
+      isCross = target != null;
+      packages = packagesFor target;
       torchRequirement = "torch==${torchPin.version}";
       buildPythonWith = packages: pythonWith (packages ++ [ torch ]) [ layers.build-tools layers.patchelf layers.parser ];
-      pythonWith = packages: pythonWith (packages ++ [ torch ]) ([ layers.build-tools layers.patchelf ] ++ tools);
+      # Kiln reads another system's Torch without importing it, so only loading needs the emulator.
+      auditPythonWith = nativePythonWith;
+      pythonWith = if target == null then nativePythonWith else packages: emulatedPythonWith target (packages ++ [ torch ]);
       compilers =
         withToolkit:
         let
-          toolkits = optional (withToolkit && toolchain ? toolkit) (layerOf "toolkit");
+          toolkits = if withToolkit && toolchain ? toolkit then optional (target != null) crossToolkit ++ [ (layerOf "toolkit") ] else [ ];
         in
         needing ([ gcc layers.old-runtime ] ++ toolkits) {
           layers = [ gcc ] ++ toolkits;
@@ -88,10 +121,13 @@ let
           portableRuntime = runScript "portable_runtime" "kiln-portable-runtime" {
             inherit gcc;
             old = layers.old-runtime;
+            isCross = target != null;
             glue = ./runtime-glue.cpp;
           };
         };
     };
+  toolchainsFor = system: map withTools (import ./matrix.nix { inherit own lock torchVersions; } system);
+  otherSystems = builtins.filter (name: name != system) crossSystems;
 in
 {
   inherit mirrors runScript runWith runWithOutputs scripts;
@@ -99,12 +135,14 @@ in
   headerLock = emptyLock // { inherit (lock) headers; };
   inherit (layers) base;
   cli = pythonWith [ ] tools;
-  toolchains = map withTools (import ./matrix.nix { inherit own lock torchVersions; });
+  toolchains = toolchainsFor system;
+  crossToolchains =
+    if builtins.isList crossSystems && builtins.all (name: builtins.elem name (builtins.attrNames crossPlatforms)) otherSystems then
+      keyedBy (name: name) toolchainsFor otherSystems
+    else
+      throw "kiln: [flake-setting] crossSystems is ${builtins.toJSON crossSystems}; give a list of: ${toString (map builtins.toJSON (builtins.attrNames crossPlatforms))}";
   tvmFfiVersion = builtins.head (builtins.match "([0-9]+\\.[0-9]+).*" tvmFfiPin.version);
-  packages = import ./python-packages.nix {
-    inherit own;
-    layers = layers // layersOf lock;
-  };
+  packages = packagesFor null;
   # Null for a name with no pin; the build then says what to do.
   headers =
     name: isDeclared:

@@ -5,9 +5,12 @@ let
   buildOutputRegex = builtins.replaceStrings [ "." "*" ] [ "\\." ".*" ] (builtins.concatStringsSep "|" buildOutputs);
 in
 rec {
-  # The entry of platforms.toml that the pins are for.
+  # The entry of platforms.toml on which Nix runs, and by name those that it cross-builds for.
   platform = builtins.head platforms.system;
   system = platform.name;
+  crossPlatforms = keyedBy (each: each.name) (each: each) (builtins.tail platforms.system);
+  # What a lock calls the layer `name` of such a platform.
+  layerName = target: name: "${target.machine}-${name}";
   unpinnedSystems = builtins.filter (name: name != system) platforms.flake_systems;
   # The backends that Kiln compiles, the preferred one first, and their entries by name.
   compiledBackends = map (backend: backend.name) platforms.backend;

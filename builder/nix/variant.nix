@@ -8,7 +8,8 @@ let
   inherit (import ./util.nix) hasToolkit needing optional;
   inherit (kernel) toolbox;
   inherit (variant) toolchain backend;
-  frameworkPackages = if kernel.framework == "tvm-ffi" then toolbox.packages.named "tvm-ffi" else [ ];
+  inherit (if toolchain == null then toolbox.packages else toolchain.packages) named;
+  frameworkPackages = if kernel.framework == "tvm-ffi" then named "tvm-ffi" else [ ];
   python = if kernel.noarch then toolbox.cli else toolchain.buildPythonWith frameworkPackages;
   compilers =
     if kernel.noarch then
@@ -58,13 +59,14 @@ let
 
   # The kernels that this one depends on are on the Hub, which a build cannot reach.
   loads = doGetKernelCheck && toolchain != null && kernel.generalList "kernel-depends" backend == [ ];
-  packages = builtins.concatMap toolbox.packages.named (kernel.pythonDepends backend);
+  packages = builtins.concatMap named (kernel.pythonDepends backend);
   # Even without loading, the audit needs Torch's headers, to tell which release added each function.
-  auditor = if kernel.noarch && !loads then toolbox.cli else toolchain.pythonWith (if loads then packages else frameworkPackages);
+  auditor = if kernel.noarch && !loads then toolbox.cli else toolchain.auditPythonWith (if loads then packages else frameworkPackages);
+  loader = if loads then toolchain.pythonWith packages else auditor;
 in
-needing ([ python compilers auditor ] ++ headers) (
+needing ([ python compilers auditor loader ] ++ headers) (
   toolbox.runWith auditor "audit_variant" title {
-    inherit built loads;
+    inherit built loads loader;
     source = "${kernel.source}/${kernel.place}";
     inherit (variant) name;
     inherit (compilers) variables;

@@ -156,7 +156,8 @@ def test_kiln_lock_keeps_every_pin_of_its_lock(locked, tmp_path):
     locked.run(*KILN, "lock")
     old, new = (json.loads((root / "kiln.lock").read_text()) for root in (DATA, locked.root))
     assert old["rows"] and old["headers"] and len(old["layers"]) == 3
-    assert {key: new[key] for key in old} == old
+    rows = [entry | {"system": "x86_64-linux"} for entry in old["rows"]]
+    assert {key: new[key] for key in old} == old | {"format": 2, "rows": rows}
 
 
 @pytest.mark.compile

@@ -146,7 +146,7 @@ def test_a_test_dependency_is_pinned_without_torch_or_what_every_toolchain_has(
     ("text", "fix"),
     [
         ("<<<<<<< HEAD", "`kiln lock`"),
-        (json.dumps({"format": 2}), "upgrade"),
+        (json.dumps({"format": 3}), "upgrade"),
         (json.dumps(EMPTY | {"headers": {"x": 3}}), "`kiln lock`"),
         (json.dumps(EMPTY | {"rows": [{"torchVersion": "2.9"}]}), "`kiln lock`"),
     ],

@@ -1,10 +1,12 @@
 """Which variants the flake makes of the whole matrix. These tests only evaluate."""
 
 import json
+import shutil
 import sys
 
 import pytest
 
+from helpers import REPO
 from nix_sources import source_builds
 from nix_store import CPU_ROW, gpu_downloads, nix_error_code, whole_checkout, with_flake
 
@@ -191,8 +193,14 @@ def test_it_shows_who_is_served(bare_store, whole, tiny):
     assert not any(served[key] for key in served if key[0] == "aarch64-linux")
 
 
+def test_a_lock_of_format_1_is_for_x86(bare_store, whole, tiny, names):
+    shutil.copy(REPO / "tests/support/released/data/kiln.lock", tiny.root)
+    with_flake(tiny, whole, 'crossSystems = [ "aarch64-linux" ];')
+    assert [name for name in names("bundleVariants") if "299" in name] == ["299-cpu"]
+
+
 def test_a_lock_of_a_later_format_is_refused(bare_store, whole, tiny):
-    tiny.write("kiln.lock", '{"format": 2}')
+    tiny.write("kiln.lock", '{"format": 3}')
     with_flake(tiny, whole)
     assert nix_error_code(bare_store.run("nix", "build", cwd=tiny.root, status=1)) == "bad-lock"
 

@@ -10,7 +10,7 @@ from helpers import run, wheel
 from kernel_kiln.pins.download import download
 from kernel_kiln.pins.headers import pin_matches
 from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
-from kernel_kiln.pins.pin import file_sha256, nar_sha256
+from kernel_kiln.pins.pin import file_sha256, nar_sha256, system_of
 from kernel_kiln.pins.update import read_tools
 from kernel_kiln.project.reader import header_libraries
 from kernel_kiln.util import resources
@@ -58,12 +58,19 @@ def test_the_pins_name_no_registrys_host_and_hold_all_that_is_asked_for():
     pins = read_lock(OWN_PINS)
     tools = read_tools(resources.NIX / "tools.toml")
     assert "://" not in json.dumps({**pins, "headers": None})
-    of_entries = {
-        entry.get(key) for entry in pins["rows"] for key in ("torch", "compiler", "toolkit")
-    }
+    keys = ("torch", "compiler", "toolkit", "toolkitLibraries")
+    of_entries = {entry[key] for entry in pins["rows"] for key in keys if key in entry}
     packages = [f"python-{name}" for name in tools["python"]]
-    assert set(pins["layers"]) == {*tools["conda"], *tools["wheels"], *packages, *of_entries} - {
-        None
+    compiled = [name for name in packages if any(map(system_of, pins["layers"][name]))]
+    for_arm = [
+        f"aarch64-{name}" for name in ("base", "emulator", *tools["cross"]["wheels"], *compiled)
+    ]
+    assert set(pins["layers"]) == {
+        *tools["conda"],
+        *tools["wheels"],
+        *packages,
+        *of_entries,
+        *for_arm,
     }
     unpacked = [pin["name"] for pin in pins["layers"]["base"] if "narSha256" in pin]
     assert unpacked == tools["bootstrap"]

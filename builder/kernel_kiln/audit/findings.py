@@ -1,5 +1,6 @@
 """What the audits require, and what they found. A finding's code is the name of its audit."""
 
+import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -28,6 +29,8 @@ class Policy(NamedTuple):
     requires_layers: bool = False
     # The project's folder, whose siblings may be its dependencies.
     root: Path | None = None
+    # The Python that loads the variants. Another than this one may run under an emulator.
+    python: Path = Path(sys.executable)
 
 
 class AuditResults(NamedTuple):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -45,7 +44,7 @@ def load(
     stand_ins = StandIns(variant)
     try:
         child, answer = _run_script(
-            variant, metadata, tree.places, offline, policy.load_timeout, stand_ins.paths
+            variant, metadata, tree.places, offline, policy, stand_ins.paths
         )
     except KilnError as error:
         if error.diagnostic.code != "tool-timeout":
@@ -77,7 +76,7 @@ def _run_script(
     metadata: Metadata,
     local: Mapping[str, Path],
     offline: str,
-    timeout: float,
+    policy: Policy,
     modules: Collection[str],
 ) -> tuple[process.Finished, dict[str, Any]]:
     framework = "tvm-ffi" if variant.name.startswith("tvm-ffi") else "torch"
@@ -89,8 +88,8 @@ def _run_script(
         answer_file.with_name("modules.json").write_text(json.dumps(list(modules)))
         places = {**read_overrides(os.environ), **local, "kiln/audited": Path(folder)}
         env = {**os.environ, "LOCAL_KERNELS": join_overrides(places), "HF_HUB_OFFLINE": offline}
-        command: process.Command = [sys.executable, "-BP", _SCRIPT, variant.absolute(), answer_file]
-        child = process.run([*command, *needs], env=env, timeout=timeout)
+        command: process.Command = [policy.python, "-BP", _SCRIPT, variant.absolute(), answer_file]
+        child = process.run([*command, *needs], env=env, timeout=policy.load_timeout)
         return child, storage.load(answer_file) or {}
 
 

@@ -13,6 +13,7 @@ from kernel_kiln.pins.lockfile import OWN_PINS, read_lock
 from kernel_kiln.pins.mirrors import Mirrors, conda_forge_mirror, without_credentials
 from kernel_kiln.pins.pin import GLIBC, SYSTEM, Pin, checked, nar_sha256
 from kernel_kiln.pins.wheels import download_pinned_wheel
+from kernel_kiln.platforms import System
 from kernel_kiln.util import KilnError, say
 
 _OLDEST_HOST = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
@@ -51,7 +52,9 @@ def conda_forge_url() -> str:
     return str(Channel("conda-forge").base_url).rstrip("/")
 
 
-def solve_packages(specs: list[str], unpacked: Collection[str] = ()) -> list[Pin]:
+def solve_packages(
+    specs: list[str], unpacked: Collection[str] = (), system: System = SYSTEM
+) -> list[Pin]:
     """Pin `specs` and what they need. Those named in `unpacked` also get NAR hashes."""
     load_rattler()
     from rattler import GenericVirtualPackage, PackageName, Version, solve
@@ -63,7 +66,7 @@ def solve_packages(specs: list[str], unpacked: Collection[str] = ()) -> list[Pin
         GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
         for name, version in _OLDEST_HOST.items()
     ]
-    platforms = [SYSTEM.conda_subdir, "noarch"]
+    platforms = [system.conda_subdir, "noarch"]
     try:
         records = asyncio.run(
             solve([conda_forge_url()], specs, platforms=platforms, virtual_packages=host)  # type: ignore[arg-type]

@@ -8,10 +8,10 @@ from typing import Any, NotRequired, TypedDict
 
 from kernel_kiln.pins.mirrors import PIP_LISTS, Mirrors
 from kernel_kiln.pins.pin import PYTHON, SYSTEM, Pin
-from kernel_kiln.platforms import BACKEND_TABLE
+from kernel_kiln.platforms import BACKEND_TABLE, SYSTEMS
 from kernel_kiln.util import KilnError, Version, resources, storage
 
-FORMAT = 1
+FORMAT = 2
 OWN_PINS = resources.NIX / "pins.json"
 PROJECT_LOCK = "kiln.lock"
 _BY_TOOLKIT_KEY = {backend.toolkit_key: backend for backend in BACKEND_TABLE.values()}
@@ -22,9 +22,13 @@ class MatrixEntry(TypedDict):
 
     torchVersion: str
     cudaVersion: NotRequired[str]
+    # The one that its variants are for.
+    system: str
     torch: str
     compiler: str
     toolkit: NotRequired[str]
+    # For a cross build, the layer with that toolkit's runtime libraries for `system`.
+    toolkitLibraries: NotRequired[str]
     # It replaces the Torch of Kiln's own entry of this name, and is bundled only if that one is.
     standsIn: NotRequired[bool]
 
@@ -50,7 +54,7 @@ def entry_name(entry: MatrixEntry) -> str:
     """As nix/matrix.nix names it."""
     key = _toolkit_key(entry)
     backend = f"{_BY_TOOLKIT_KEY[key].tag}{entry.get(key, '')}"
-    return f"torch{entry['torchVersion']}-cxx11-{backend}-{SYSTEM.name}".replace(".", "")
+    return f"torch{entry['torchVersion']}-cxx11-{backend}-{entry['system']}".replace(".", "")
 
 
 def _toolkit_key(entry: MatrixEntry) -> str:
@@ -78,15 +82,20 @@ def read_lock(path: Path) -> Lock:
     lock: Lock = storage.load(path)
     if isinstance(lock, dict) and type(lock.get("format")) is int and lock["format"] > FORMAT:
         problem = f"{path} has format {lock['format']}, from a newer Kiln; upgrade Kiln"
-    elif not _is_valid(lock):
+    elif not _migrates(lock):
         problem = f"{path} is damaged; restore it, or remove it and run `kiln lock` again"
     else:
         return lock
     raise KilnError(problem, "bad-lock")
 
 
-def _is_valid(lock: Any) -> bool:
+def _migrates(lock: Any) -> bool:
+    """Bring it to the present format, as nix/toolbox.nix does, and say whether it is valid."""
     try:
+        if lock["format"] == 1:
+            lock["format"] = FORMAT
+            for entry in lock["rows"]:
+                entry["system"] = SYSTEM.name
         return (
             (lock["format"], lock["python"]) == (FORMAT, PYTHON)
             and all(isinstance(value, str) for value in _strings_of(lock))
@@ -106,7 +115,9 @@ def _strings_of(lock: Any) -> Iterator[Any]:
         yield from (pin["narSha256"], *pin["folders"])
     for entry in lock["rows"]:
         Version.leading(entry["torchVersion"])
+        is_cross = SYSTEMS[entry["system"]] != SYSTEM
         toolkits = [entry["toolkit"]] if _toolkit_key(entry) else []
+        toolkits += [entry["toolkitLibraries"]] if toolkits and is_cross else []
         for layer in (entry["torch"], entry["compiler"], *toolkits):
             yield lock["layers"][layer][0]["name"]
     mirrors = lock.get("mirrors", {})

@@ -9,13 +9,11 @@ from pathlib import Path
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.lockfile import Lock, MatrixEntry, entry_name
 from kernel_kiln.pins.mirrors import pip_variables, torch_index, without_credentials
-from kernel_kiln.pins.pin import GLIBC, SYSTEM, Pin
+from kernel_kiln.pins.pin import GLIBC, SYSTEM, Pin, layer_name
 from kernel_kiln.pins.wheels import download_wheel, resolve_wheels, versions_of
+from kernel_kiln.platforms import System
 from kernel_kiln.toolchain.torch import version_values
 from kernel_kiln.util import KilnError, Version
-
-# Every nvcc from 12.0 accepts it, and it needs little that manylinux_2_28's libstdc++ lacks.
-DEFAULT_GCC = 12
 
 
 @dataclass(frozen=True)
@@ -27,29 +25,35 @@ class TorchRequest:
     backends: tuple[str, ...]
     # A flavour on PyTorch's index, such as cu126, or the URL of any index.
     index: str | None = None
-    gcc: int = DEFAULT_GCC
+    # By default, that of the system.
+    gcc: int | None = None
     # Whether a Torch without CUDA adds no entry, rather than being an error.
     may_lack_cuda: bool = False
+    system: System = SYSTEM
 
 
 def add_entries(lock: Lock, own: Lock, request: TorchRequest) -> dict[str, MatrixEntry]:
     """Return the entries that were added or refreshed. Layers that Kiln pins already are shared."""
     wheels, version, cuda = _resolve_torch(request)
-    torch, gcc = f"torch{version.digits}-{_flavour(cuda)}", f"gcc{request.gcc}"
+    system, major = request.system, request.system.gcc if request.gcc is None else request.gcc
+    torch = layer_name(f"torch{version.digits}-{_flavour(cuda)}", system)
+    gcc = layer_name(f"gcc{major}", system)
     pinned = own["layers"] | lock["layers"]
-    subdir = SYSTEM.conda_subdir
-    gcc_specs = [f"gxx_impl_{subdir}={request.gcc}", f"sysroot_{subdir}={GLIBC}", "ccache"]
+    subdir = system.conda_subdir
+    gcc_specs = [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}={GLIBC}", "ccache"]
     layers = {torch: wheels, gcc: pinned.get(gcc) or solve_packages(gcc_specs)}
     entries: list[MatrixEntry] = []
-    release = str(version)
+    cpu_entry = MatrixEntry(
+        torchVersion=str(version), system=system.name, torch=torch, compiler=gcc
+    )
     if "cuda" in request.backends and cuda:
         toolkit = f"cuda{cuda.digits}"
-        layers[toolkit] = _solve_toolkit(cuda, request.gcc, pinned.get(toolkit))
-        cuda_entry = MatrixEntry(
-            torchVersion=release, cudaVersion=str(cuda), torch=torch, compiler=gcc, toolkit=toolkit
-        )
+        layers[toolkit] = _solve_toolkit(cuda, major, pinned.get(toolkit))
+        cuda_entry: MatrixEntry = {**cpu_entry, "cudaVersion": str(cuda), "toolkit": toolkit}
+        if system != SYSTEM:
+            cuda_entry["toolkitLibraries"] = libraries = layer_name(toolkit, system)
+            layers[libraries] = pinned.get(libraries) or _resolve_runtime(cuda, system)
         entries.append(cuda_entry)
-    cpu_entry = MatrixEntry(torchVersion=release, torch=torch, compiler=gcc)
     old_cpu_entry = by_name([*own["rows"], *lock["rows"]]).get(entry_name(cpu_entry), cpu_entry)
     # Adding another CUDA flavour is no reason to give the CPU entry another Torch.
     keeps_old_cpu_entry = request.index and entries and old_cpu_entry["torch"] != torch
@@ -91,15 +95,16 @@ def _resolve_torch(request: TorchRequest) -> tuple[list[Pin], Version, Version |
     if index and re.fullmatch(r"\w+", index):
         index = torch_index(index)
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as name:
-        wheel = download_wheel(spec, Path(name), index)
+        wheel = download_wheel(spec, Path(name), index, request.system)
         version, cuda = _read_versions(wheel)
         # Only Torch must come from that index. For the rest, the usual ones are tried first.
         try:
-            wheels = resolve_wheels([str(wheel)])
+            wheels = resolve_wheels([str(wheel)], system=request.system)
         except KilnError:
             if not index:
                 raise
-            wheels = resolve_wheels([str(wheel)], options=[f"--extra-index-url={index}"])
+            options = [f"--extra-index-url={index}"]
+            wheels = resolve_wheels([str(wheel)], options=options, system=request.system)
     if index:
         flavour = _flavour(cuda)
         for pin in wheels:
@@ -140,12 +145,20 @@ def _solve_toolkit(cuda: Version, gcc: int, pinned: list[Pin] | None) -> list[Pi
     return pinned or solve_packages(specs)
 
 
+def _resolve_runtime(cuda: Version, system: System) -> list[Pin]:
+    """Torch's own may be of a later release, whose device runtime this nvlink would refuse."""
+    name = "nvidia-cuda-runtime-cu12" if cuda.major == 12 else "nvidia-cuda-runtime"
+    return resolve_wheels([f"{name}=={cuda}.*"], options=["--no-deps"], system=system)
+
+
 def _used_layers(lock: Lock) -> set[str]:
     names = set()
     for entry in lock["rows"]:
         names |= {entry["torch"], entry["compiler"], entry.get("toolkit", "")}
+        names.add(entry.get("toolkitLibraries", ""))
     return names - {""}
 
 
-def _order(entry: MatrixEntry) -> tuple[Version, Version]:
-    return Version.leading(entry["torchVersion"]), Version.leading(entry.get("cudaVersion", "0.0"))
+def _order(entry: MatrixEntry) -> tuple[bool, Version, Version]:
+    cuda = Version.leading(entry.get("cudaVersion", "0.0"))
+    return entry["system"] != SYSTEM.name, Version.leading(entry["torchVersion"]), cuda

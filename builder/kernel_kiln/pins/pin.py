@@ -6,21 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
-from kernel_kiln.platforms import SYSTEMS
+from kernel_kiln.platforms import SYSTEMS, System
 from kernel_kiln.util import KilnError
 
 # What every pin is for.
 PYTHON = "3.11"
 GLIBC = "2.28"
-SYSTEM = next(iter(SYSTEMS.values()))
+# Nix runs on the first, and cross-builds for the others.
+SYSTEM, *CROSS_SYSTEMS = SYSTEMS.values()
 # The wheels that run on that glibc, newest first.
 _MANYLINUX = [*(f"_2_{minor}" for minor in range(28, 16, -1)), "2014", "2010", "1"]
-PIP_TARGET = [
-    "--only-binary=:all:",
-    f"--python-version={PYTHON}",
-    "--implementation=cp",
-    *(f"--platform=manylinux{policy}_{SYSTEM.machine}" for policy in _MANYLINUX),
-]
 
 
 class Pin(TypedDict):
@@ -45,6 +40,22 @@ class Pin(TypedDict):
     flavour: NotRequired[str]
     # In a kernel's lock, the index to ask in place of PyTorch's.
     index: NotRequired[str]
+
+
+def pip_target(system: System) -> list[str]:
+    platforms = [f"--platform=manylinux{policy}_{system.machine}" for policy in _MANYLINUX]
+    return ["--only-binary=:all:", f"--python-version={PYTHON}", "--implementation=cp", *platforms]
+
+
+def system_of(wheel: Pin) -> System | None:
+    """None for a wheel that serves every system."""
+    platform = wheel["file"].rpartition("-")[2]
+    return next((system for system in SYSTEMS.values() if system.machine in platform), None)
+
+
+def layer_name(name: str, system: System) -> str:
+    """As `layerName` in nix/util.nix."""
+    return name if system == SYSTEM else f"{system.machine}-{name}"
 
 
 def normal_name(requirement: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kernel_kiln.pins import cross
 from kernel_kiln.pins.conda import solve_packages
 from kernel_kiln.pins.download import tree_from_git, tree_from_wheel
 from kernel_kiln.pins.headers import pin_matches
@@ -22,13 +23,14 @@ from kernel_kiln.pins.lockfile import (
     write_lock,
 )
 from kernel_kiln.pins.matrix import TorchRequest, add_entries, by_name, cpu_only_request
-from kernel_kiln.pins.pin import SYSTEM, Pin, nar_sha256, normal_name
+from kernel_kiln.pins.pin import CROSS_SYSTEMS, SYSTEM, Pin, nar_sha256, normal_name
 from kernel_kiln.pins.wheels import (
     download_wheel,
     pin_of_wheel,
     resolve_wheels,
     resolve_without_torch,
 )
+from kernel_kiln.platforms import System
 from kernel_kiln.project.model import HeaderLibrary, Project
 from kernel_kiln.project.reader import header_libraries, read_project
 from kernel_kiln.util import KilnError, Version, say, some_of
@@ -37,7 +39,7 @@ _SHARED_WHEELS = ("runtime", "build-tools", "test-tools")
 
 
 def update_lock(
-    root: Path, request: TorchRequest | None, packages: Sequence[str]
+    root: Path, request: TorchRequest | None, packages: Sequence[str], system: System = SYSTEM
 ) -> tuple[Path, list[str]]:
     """Return the lock's path and what was pinned. After an error the file is unchanged."""
     tools = root / "builder/nix/tools.toml"
@@ -51,12 +53,20 @@ def update_lock(
     if request:
         for release in [request.torch] if request.torch else map(str, _bundled_for(project, own)):
             pinned += _add_requested_entries(lock, own, replace(request, torch=release))
+    elif system != SYSTEM:
+        if is_kiln:
+            pinned += cross.add_emulation(lock, read_tools(tools, system)["cross"], system)
     elif is_kiln and not packages:
         pinned += _refresh_tools(lock, wanted)
+        for other in CROSS_SYSTEMS:
+            pinned += cross.add_emulation(lock, read_tools(tools, other)["cross"], other)
         packages = wanted["python"]
     elif project and not packages and "cpu" in project.backends:
         pinned += _add_cpu_only_entries(lock, own, project)
     pinned += _add_packages(lock, own, packages)
+    for other in CROSS_SYSTEMS:
+        if other == system or any(name.startswith(other.machine) for name in lock["layers"]):
+            pinned += cross.add_packages(lock, other)
     pinned += _add_headers(lock, project.header_libraries if project else header_libraries(wanted))
     if is_kiln:
         _forget_indexes(lock)
@@ -72,8 +82,9 @@ def update_lock(
     return path, pinned
 
 
-def read_tools(path: Path) -> dict[str, Any]:
-    return tomllib.loads(path.read_text().replace("@CONDA_SUBDIR@", SYSTEM.conda_subdir))
+def read_tools(path: Path, system: System = SYSTEM) -> dict[str, Any]:
+    text = path.read_text().replace("@CONDA_SUBDIR@", system.conda_subdir)
+    return tomllib.loads(text.replace("@MACHINE@", system.machine))
 
 
 def _forget_indexes(own: Lock) -> None:
@@ -86,7 +97,7 @@ def _forget_indexes(own: Lock) -> None:
 def _add_requested_entries(lock: Lock, own: Lock, request: TorchRequest) -> list[str]:
     """Unless an index is named, the CPU entry gets a CPU-only Torch if there is one."""
     requests = [request]
-    wants_cpu_only = "cpu" in request.backends and not request.index
+    wants_cpu_only = "cpu" in request.backends and not request.index and request.system == SYSTEM
     if wants_cpu_only and (cpu_only := cpu_only_request(request.torch)):
         requests = [replace(cpu_only, gcc=request.gcc)]
         if "cuda" in request.backends:
@@ -103,6 +114,8 @@ def _add_cpu_only_entries(lock: Lock, own: Lock, project: Project) -> list[str]:
     """PyPI has only CUDA builds of the bundle's releases, which are three times as large."""
     bundled, pinned = _bundled_for(project, own), []
     for name, entry in by_name(own["rows"]).items():
+        if entry["system"] != SYSTEM.name:
+            continue
         if "toolkit" in entry or Version.leading(entry["torchVersion"]) not in bundled:
             continue
         version = next(p["version"] for p in own["layers"][entry["torch"]] if p["name"] == "torch")

@@ -12,16 +12,27 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import Request, urlopen
 
 from kernel_kiln.pins.mirrors import Mirrors, pip_mirrors, pip_variables, torch_index
-from kernel_kiln.pins.pin import GLIBC, PIP_TARGET, PYTHON, Pin, file_sha256, normal_name
+from kernel_kiln.pins.pin import (
+    GLIBC,
+    PYTHON,
+    SYSTEM,
+    Pin,
+    file_sha256,
+    normal_name,
+    pip_target,
+    system_of,
+)
 from kernel_kiln.pins.pip import NO_CONSTRAINTS, pip_command, pip_import_path
+from kernel_kiln.platforms import System
 from kernel_kiln.util import KilnError, say
 from kernel_kiln.util.process import capture, run
 
-# --python-version chooses wheels, but markers ask these two functions (PEP 508).
+# --python-version and --platform choose wheels, but markers ask these functions (PEP 508).
 _PIP_WITH_PINNED_MARKERS = f"""
 import platform, runpy, sys
 platform.python_version = lambda: "{PYTHON}.99"
 platform.python_version_tuple = lambda: tuple("{PYTHON}.99".split("."))
+platform.machine = lambda machine=sys.argv.pop(1): machine
 sys.path[:0] = filter(None, [sys.argv.pop(1)])
 runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
@@ -34,6 +45,7 @@ def resolve_wheels(
     beside: Iterable[Pin] = (),
     agreeing: Iterable[Pin] = (),
     options: Sequence[str] = (),
+    system: System = SYSTEM,
 ) -> list[Pin]:
     """Pin `specs` and their needs. `beside` and `agreeing` fix versions; `beside` is left out."""
     say(f"resolving {' '.join(Path(spec).name for spec in specs)}")
@@ -43,7 +55,7 @@ def resolve_wheels(
         versions = fixed | {pin["name"]: pin["version"] for pin in agreeing}
         constraints.write_text("".join(f"{name}=={each}\n" for name, each in versions.items()))
         dry_run = ["install", "--dry-run", "--ignore-installed", "--report=-", f"--target={folder}"]
-        report = _pip([*dry_run, *options], specs, {"PIP_CONSTRAINT": str(constraints)})
+        report = _pip([*dry_run, *options], specs, {"PIP_CONSTRAINT": str(constraints)}, system)
     pins = []
     for item in json.loads(report)["install"]:
         url = urlsplit(item["download_info"]["url"])
@@ -90,12 +102,14 @@ def resolve_without_torch(
         return resolve_wheels(specs, beside=beside, agreeing=agreeing, options=options)
 
 
-def download_wheel(spec: str, folder: Path, index: str | None = None) -> Path:
+def download_wheel(
+    spec: str, folder: Path, index: str | None = None, system: System = SYSTEM
+) -> Path:
     """Download the one wheel that `spec` chooses into the empty `folder`."""
     say(f"downloading {spec}")
     # pip knows no order among indexes, so the others must go.
     settings = pip_variables({"index-url": index}) if index else {}
-    _pip(["download", "--no-deps", f"--dest={folder}"], [spec], settings)
+    _pip(["download", "--no-deps", f"--dest={folder}"], [spec], settings, system)
     return next(folder.glob("*.whl"))
 
 
@@ -111,18 +125,21 @@ def pin_of_wheel(wheel: Path) -> Pin:
     )
 
 
-def _pip(arguments: list[str], specs: Sequence[str], settings: dict[str, str]) -> str:
-    command = [sys.executable, "-P", "-c", _PIP_WITH_PINNED_MARKERS, pip_import_path(), *arguments]
+def _pip(
+    arguments: list[str], specs: Sequence[str], settings: dict[str, str], system: System = SYSTEM
+) -> str:
+    command = [sys.executable, "-P", "-c", _PIP_WITH_PINNED_MARKERS, system.machine]
+    command += [pip_import_path(), *arguments]
     # `pip index` answers through its log.
     command += [] if arguments[0] == "index" else ["--quiet"]
-    command += ["--disable-pip-version-check", *PIP_TARGET, "--", *specs]
+    command += ["--disable-pip-version-check", *pip_target(system), "--", *specs]
     try:
         return capture(command, env=os.environ | NO_CONSTRAINTS | settings, timeout=None)
     except KilnError as error:
         reason = " ".join(re.findall(r"ERROR: (.*)", str(error))) or str(error)
         problem = (
-            f"pip found no wheels of {' '.join(specs)} for Python {PYTHON} on glibc {GLIBC}; "
-            "check the name, the version and the index"
+            f"pip found no wheels of {' '.join(specs)} for Python {PYTHON} on {system.name} with "
+            f"glibc {GLIBC}; check the name, the version and the index"
         )
         if "ResolutionImpossible" in reason:
             problem = (
@@ -147,7 +164,8 @@ def download_pinned_wheel(pin: Pin, folder: Path, mirrors: Mirrors) -> Path:
     requirement = folder / "requirement.txt"
     requirement.write_text(f"{pin['name']}=={pin['version']} --hash=sha256:{pin['sha256']}\n")
     command = [*pip_command(), "download", "--quiet", "--no-deps", "--disable-pip-version-check"]
-    command += [*PIP_TARGET, "--dest", str(folder), "--requirement", str(requirement)]
+    command += pip_target(system_of(pin) or SYSTEM)
+    command += ["--dest", str(folder), "--requirement", str(requirement)]
     # With its temporary files in `folder`, their size shows pip's progress.
     env = os.environ | NO_CONSTRAINTS | {"TMPDIR": str(folder)}
     reasons = []

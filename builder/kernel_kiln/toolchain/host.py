@@ -14,6 +14,7 @@ from kernel_kiln.toolchain.probes import Probes
 from kernel_kiln.util import Diagnostic, KilnError
 from kernel_kiln.util.process import capture
 
+_MACHINES = [system.machine for system in SYSTEMS.values()]
 _GOLD_MACHINES = [system.machine for system in SYSTEMS.values() if system.links_with_gold]
 
 
@@ -30,6 +31,8 @@ class HostCompiler:
     origin: str = "PATH"
     # `system_include`, and the folders that it would search too if they existed.
     searched: tuple[str, ...] = ()
+    # What it compiles for, as `uname -m` spells it.
+    machine: str = os.uname().machine
 
     def __str__(self) -> str:
         return f"{self.version or 'the compiler'} at {self.path}"
@@ -82,10 +85,14 @@ def _probe(probes: Probes, path: Path, variable: str) -> tuple[dict[str, Any], l
     ambient = ":".join(probes.variables.get(v, "") for v in ("CPATH", "CPLUS_INCLUDE_PATH"))
     folders = [line.strip() for line in search[1].splitlines()]
     version = re.search(r"(gcc|clang) version (\d[\d.]*)", report)
+    target = re.search(r"^Target: (\w+)-", report, re.MULTILINE)
+    # Other machines have several spellings, and Kiln cross-builds for none of them.
+    machine = target[1] if target and target[1] in _MACHINES else os.uname().machine
     answer = {
+        "machine": machine,
         "version": " ".join(version.groups()) if version else "",
         "linker_lists_inputs": "--dependency-file" in linker_help,
-        "has_gold": bool(has_gold) and os.uname().machine in _GOLD_MACHINES,
+        "has_gold": bool(has_gold) and machine in _GOLD_MACHINES,
         "is_gcc": "gcc version" in report,
         "system_include": [folder for folder in folders if folder not in ambient.split(":")],
         "searched": [*folders, *re.findall(r'ignoring nonexistent directory "(.*)"', report)],

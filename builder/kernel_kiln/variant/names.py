@@ -29,7 +29,7 @@ def arch_name(project: Project, toolchain: Toolchain) -> str:
         # The loader refuses a minor version above Torch's, although such a build runs.
         of_torch = backend.toolkit_of(torch) if torch else None
         tag += min(device.version, of_torch or device.version).digits
-    return f"{framework}-{tag}-{os.uname().machine}-linux"
+    return f"{framework}-{tag}-{toolchain.cxx.machine}-linux"
 
 
 def read_name(name: str) -> choice.Name | None:

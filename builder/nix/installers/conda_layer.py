@@ -10,9 +10,9 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from programs import patch_programs
+from programs import BASE, patch_programs
 
-_TARGET = os.environ["condaTriple"]
+_TARGET = os.environ["targetTriple"]
 # The plain names of each program. CMake looks for the last two to make a static library.
 _PLAIN_NAMES = {"gcc": ["gcc", "cc"], "g++": ["g++", "c++"], "ar": ["ar"], "ranlib": ["ranlib"]}
 
@@ -84,7 +84,8 @@ def main() -> None:
         # The store is read-only and resets modification times, so make unchecked bytecode now.
         compile_all = ["-Wignore", "-m", "compileall", "-qqf", "--invalidation-mode=unchecked-hash"]
         library = prefix / "lib" / python.resolve().name
-        subprocess.run([python, *compile_all, library], env={}, check=False)
+        # Its own Python may be for another system.
+        subprocess.run([BASE / "bin/python3", *compile_all, library], env={}, check=False)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ _Functions = dict[str, str]
 def make_cpu_only(site: Path, gcc: Path, left_out: dict[str, str]) -> None:
     """`left_out` has the version of each package that this Torch requires and does not get."""
     folder = site / "torch/lib"
-    (readelf,) = gcc.glob("bin/*-gnu-readelf")
+    readelf = min(gcc.glob("bin/*-gnu-readelf"))
     needed: dict[str, _Functions] = defaultdict(dict)
     for library in sorted(folder.glob("lib*.so")):
         for soname, functions in _needs_of(library, readelf).items():

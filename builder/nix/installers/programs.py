@@ -23,7 +23,9 @@ def patch_programs(prefix: Path) -> None:
         return result.stdout.strip()
 
     for path in prefix.rglob("*"):
-        if not _may_be_program(path) or not run("--print-interpreter", path, check=False):
+        loader = run("--print-interpreter", path, check=False) if _may_be_program(path) else ""
+        # The emulator finds the loader of another system's programs.
+        if Path(loader).name != _LOADER.name:
             continue
         folders = [run("--print-rpath", path), prefix / "lib", BASE / "lib", _GLIBC]
         run("--set-interpreter", _LOADER, path)

@@ -15,8 +15,10 @@ if __name__ == "__main__":
     prefix = Path(os.environ["out"])
     wheels = json.loads(os.environ["packages"])
     # pip reads a wheel's name and tags from its file name, which the store has prefixed.
+    # Without the tags, it installs another system's wheels too.
     for wheel in wheels:
-        Path(wheel["file"]).symlink_to(wheel["path"])
+        name, version = wheel["file"].split("-")[:2]
+        Path(f"{name}-{version}-py3-none-any.whl").symlink_to(wheel["path"])
     pip = [sys.executable, f"{os.environ['pipWheel']}/pip", "--isolated", "--quiet"]
     options = ["--no-index", "--no-deps", "--no-compile", "--no-cache-dir", "--ignore-installed"]
     options += ["--no-warn-script-location", "--root-user-action=ignore", "--find-links=."]

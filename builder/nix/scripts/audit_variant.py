@@ -21,6 +21,9 @@ if __name__ == "__main__":
         say(f"{folder.name} is not loaded in this build")
     with reported():
         ops = names_in_sources(read_project(Path(variant["source"])))
-        policy = Policy(load="always" if variant["loads"] else "never", source_ops=ops)
+        python = Path(variant["loader"], "bin/python")
+        policy = Policy(
+            load="always" if variant["loads"] else "never", source_ops=ops, python=python
+        )
         audit([folder], policy).enforce()
     shutil.copytree(variant["built"], out())

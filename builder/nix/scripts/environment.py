@@ -8,6 +8,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from derivation import fail, out, site_packages, spec
+from emulation import emulate
 
 # Valid as shell and as Python. Unlike a `#!python` line, it takes any path.
 _SHEBANG = """#!/bin/sh
@@ -123,3 +124,5 @@ if __name__ == "__main__":
         if refusal := _refusal_of(Path(package), is_named=package in spec()["foreign"]):
             fail(f"in pythonCheckInputs, {package} {refusal}", "flake-setting")
     make_environment(out(), spec()["sites"])
+    if spec()["emulator"]:
+        emulate(out(), spec()["emulator"])

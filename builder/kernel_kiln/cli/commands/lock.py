@@ -4,8 +4,10 @@ import argparse
 import os
 
 from kernel_kiln.cli.nix.flake import names_kiln
-from kernel_kiln.pins.matrix import DEFAULT_GCC, TorchRequest
+from kernel_kiln.pins.matrix import TorchRequest
+from kernel_kiln.pins.pin import SYSTEM
 from kernel_kiln.pins.update import update_lock
+from kernel_kiln.platforms import SYSTEMS
 from kernel_kiln.project.built_backends import COMPILED_BACKENDS
 from kernel_kiln.scaffold.flake_input import kiln_input
 from kernel_kiln.scaffold.tracking import show_to_nix
@@ -20,22 +22,25 @@ def add_lock_options(parser: argparse.ArgumentParser) -> None:
         help="a URL, or a flavour such as cu126; without --torch, for each bundled release",
     )
     add("--backend", choices=COMPILED_BACKENDS, help="only this backend (default: all)")
-    compiler = f"the toolchains' compiler (default: {DEFAULT_GCC})"
+    system = "pin that Torch, and the lock's Python packages, for this one (default: %(default)s)"
+    add("--system", choices=list(SYSTEMS), default=SYSTEM.name, help=system)
+    defaults = ", ".join(f"{each.gcc} for {each.machine}" for each in SYSTEMS.values())
+    compiler = f"the toolchains' compiler (default: {defaults})"
     add("--gcc", type=int, metavar="MAJOR", help=compiler)
     add("--python", nargs="+", action="extend", default=[], metavar="PACKAGE", help="for tests")
 
 
 def lock(arguments: argparse.Namespace) -> None:
-    request = None
+    request, system = None, SYSTEMS[arguments.system]
     if arguments.torch == "":
         raise KilnError("--torch is empty; give a release, such as 2.11", "usage")
     if arguments.torch or arguments.index:
         backends = (arguments.backend,) if arguments.backend else COMPILED_BACKENDS
-        gcc = DEFAULT_GCC if arguments.gcc is None else arguments.gcc
-        request = TorchRequest(arguments.torch or "", backends, arguments.index, gcc)
+        release = arguments.torch or ""
+        request = TorchRequest(release, backends, arguments.index, arguments.gcc, system=system)
     elif {arguments.index, arguments.backend, arguments.gcc} != {None}:
         raise KilnError("--backend and --gcc are for a Torch; give --torch or --index too", "usage")
-    path, pinned = update_lock(arguments.dir.resolve(), request, arguments.python)
+    path, pinned = update_lock(arguments.dir.resolve(), request, arguments.python, system)
     show_to_nix(path.parent, [path.name])
     for name in pinned:
         print(f"pinned {name}")

@@ -5,12 +5,12 @@ from itertools import product
 from typing import TypedDict
 
 from kernel_kiln.pins.lockfile import OWN_PINS, bundled_releases, read_lock
+from kernel_kiln.platforms import SYSTEMS
 from kernel_kiln.util import Version
 from kernel_kiln.variant import choice
 
 # The flavours that PyTorch publishes, besides those that a variant names.
 _CUDA_FLAVOURS = (Version(12, 6), Version(13, 0), Version(13, 2))
-_MACHINES = ("x86_64", "aarch64")
 
 
 class Served(TypedDict):
@@ -28,7 +28,8 @@ def served(variants: Sequence[str]) -> list[Served]:
     flavours = [None, *sorted({*toolkits, *_CUDA_FLAVOURS})]
     tvm_ffi = next((name.version for name in names if name.kind == choice.TVM_FFI), None)
     rows = []
-    for machine, torch, cuda in product(_MACHINES, sorted(releases, reverse=True), flavours):
+    machines = [system.machine for system in SYSTEMS.values()]
+    for machine, torch, cuda in product(machines, sorted(releases, reverse=True), flavours):
         backend, system = "cuda" if cuda else "cpu", (machine, "linux")
         here = choice.Environment(backend, cuda, torch, system, python=(3, 11), tvm_ffi=tvm_ffi)
         flavour, variant = f"cu{cuda.digits}" if cuda else "cpu", choice.choose(variants, here)

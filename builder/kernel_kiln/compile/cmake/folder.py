@@ -113,6 +113,8 @@ class CMakeFolder:
                 self._forget_cache()
                 self._remove_generated(with_downloads=any(map(additions.is_archive, changed)))
             command += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={toolchain.ninja}"]
+            if (machine := toolchain.cxx.machine) != os.uname().machine:
+                command += ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={machine}"]
         command += [f"-DPython_EXECUTABLE={resources.interpreter()}", "--log-level=WARNING"]
         self.state.configured.unlink(missing_ok=True)
         if not (is_current or self._has_run_cmake):
