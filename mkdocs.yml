@@ -30,6 +30,7 @@ nav:
       - guide/bindings.md
       - guide/operators.md
       - guide/releasing.md
+      - guide/arm.md
       - guide/wheels.md
       - guide/nix.md
       - guide/troubleshooting.md
