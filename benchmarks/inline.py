@@ -50,9 +50,11 @@ torch::Tensor NAME(torch::Tensor x, TYPE factor) {
 }
 """
 _DECLARATION = "torch::Tensor NAME(torch::Tensor x, TYPE factor);"
-# With named parameters, the source has to compile pybind11 itself.
+# With a lambda, the source has to compile pybind11 itself.
 _MODULE = """
-PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("NAME", &NAME, py::arg("x"), py::arg("factor")); }
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+  m.def("NAME", [](torch::Tensor x, TYPE factor) { return NAME(x, factor); });
+}
 """
 # Each source has another name and signature than the one before, and makes its output otherwise.
 _TYPES = ("double", "int64_t", "float", "int")
@@ -108,7 +110,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"XDG_CACHE_HOME": scratch, "TORCH_EXTENSIONS_DIR": f"{scratch}/built"}
         medians = {}
-        for case, own in (("functions=[...]", False), ("a module with py::arg", True)):
+        for case, own in (("functions=[...]", False), ("a module with a lambda", True)):
             samples = []
             for _ in range(_WARMING_CALLS + arguments.runs):
                 samples.append(timed(kernel_kiln.load_inline, next(numbers), cuda, own))

@@ -109,12 +109,17 @@ int scale(int x) { return x * FACTOR; }
 namespace other { double scale(double x) { TORCH_CHECK_VALUE(x > 0, "low"); return x / 2; } }
 std::string place() { return __FILE__ ":" + std::to_string(__LINE__); }
 at::Tensor leaf() { return torch::zeros({1}, torch::requires_grad()); }
+double sum(int a, long b, float c, bool d, std::string e, std::optional<int> f) {
+  return a + b + c + d + e.size() + f.value_or(0);
+}
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("scale", &scale, "Whole " "numbers.");  // m.def("hidden", &scale);
   m.def("scale", other::scale);
   m.def("place", &place);
   m.def("leaf", &leaf);
+  m.def("sum", &sum, py::arg("a"), py::arg("b") = -2, py::arg("c") = 5e-1f, py::arg("d") = true,
+        py::arg("e") = "x, y", py::arg("f") = py::none(), "A sum.");
 }
 """
     (tmp_path / "factor.h").write_text("#define FACTOR 2")
@@ -127,7 +132,10 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         shared, own = (load(name, folder / f"{{name}}.cpp") for name in ("shared", "own"))
         assert b"kiln_add_function" in open(shared.__file__, "rb").read()
         assert (dir(shared), shared.scale.__doc__) == (dir(own), own.scale.__doc__)
+        assert shared.sum.__doc__ == own.sum.__doc__
         for module in (shared, own):
+            assert (module.sum(1), module.sum(f=10, a=1, e="")) == (4.5, 10.5)
+            pytest.raises(TypeError, module.sum, b=1)
             assert (module.scale(3), module.scale(3.0)) == (6, 1.5)
             assert module.place() == f"{{folder}}/{{module.__name__}}.cpp:7"
             pytest.raises(ValueError, module.scale, -1.0)

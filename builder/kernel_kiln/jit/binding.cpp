@@ -10,8 +10,15 @@ struct KilnModule;
 
 #include <memory>
 
-namespace {
 namespace py = pybind11;
+
+struct KilnModule {
+  py::module_& scope;
+  // Of the function that is added next, with a null for each that has no default.
+  std::vector<std::pair<const char*, py::object>> parameters;
+};
+
+namespace {
 using py::detail::make_caster;
 
 // A value may point into its caster, so both last until the call ends.
@@ -91,7 +98,8 @@ py::handle dispatch(py::detail::function_call& call) {
 
 // What `m.def` makes, from a description in place of template arguments.
 struct Function : py::cpp_function {
-  Function(py::module_& scope, const KilnFunction& function) {
+  Function(const KilnModule& module, const KilnFunction& function) {
+    py::module_& scope = module.scope;
     auto record = make_function_record();
     record->data[0] = new KilnFunction(function);
     record->free_data = [](py::detail::function_record* freed) {
@@ -103,6 +111,13 @@ struct Function : py::cpp_function {
     py::detail::process_attributes<py::name, py::scope, py::sibling, const char*>::init(
         py::name(function.kiln_name), py::scope(scope), py::sibling(sibling),
         function.kiln_docstring, record.get());
+    for (const auto& [name, value] : module.parameters) {
+      if (value) {
+        py::detail::process_attribute<py::arg_v>::init(py::arg(name) = value, record.get());
+      } else {
+        py::detail::process_attribute<py::arg>::init(py::arg(name), record.get());
+      }
+    }
 
     std::string signature = "(";
     for (unsigned i = 0; i < function.kiln_arity; ++i) {
@@ -116,10 +131,26 @@ struct Function : py::cpp_function {
 }  // namespace
 
 void kiln_add_function(KilnModule* module, const KilnFunction& function) {
-  auto& scope = *reinterpret_cast<py::module_*>(module);
-  scope.add_object(function.kiln_name, Function(scope, function), /*overwrite=*/true);
+  module->scope.add_object(function.kiln_name, Function(*module, function), /*overwrite=*/true);
+  module->parameters.clear();
 }
 
+void kiln_name_parameter(KilnModule* module, const char* name) {
+  module->parameters.emplace_back(name, py::object());
+}
+
+#define KILN_WITH_DEFAULT(TYPE)                                                \
+  void kiln_name_parameter(KilnModule* module, const char* name, TYPE value) { \
+    module->parameters.emplace_back(name, py::cast(value));                    \
+  }
+KILN_WITH_DEFAULT(int)
+KILN_WITH_DEFAULT(long)
+KILN_WITH_DEFAULT(double)
+KILN_WITH_DEFAULT(bool)
+KILN_WITH_DEFAULT(const char*)
+KILN_WITH_DEFAULT(std::nullptr_t)
+
 PYBIND11_MODULE(kiln_module, m) {
-  kiln_bind_functions(reinterpret_cast<KilnModule*>(&m));
+  KilnModule module{m, {}};
+  kiln_bind_functions(&module);
 }

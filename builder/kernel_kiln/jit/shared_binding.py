@@ -22,9 +22,18 @@ NEEDS_OWN_BINDING = "kiln_needs_own_binding"
 _USES_PYBIND11 = re.compile(r"pybind|PYBIND|\bpy\s*::")
 _SPACE = r"(?:\s|//[^\n\\]*\n)*+"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
+_LITERAL = rf"-?\d{{1,18}} | -?(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?f? | true|false | {_STRING}"
+# What follows the function: a docstring, or a parameter's name and its default.
+_EXTRA = re.compile(
+    rf""", {_SPACE} (?: (?P<docstring>(?:{_STRING}\s*)+)
+           | (?:py|pybind11)::arg\( (?P<parameter>{_STRING}) \) \s*
+             (?: =\s* (?: (?P<default>{_LITERAL}) | (?P<none>py::none\(\)|std::nullopt) ) \s*)?
+         ) (?=[,)]|\Z)""",
+    re.VERBOSE,
+)
 _DEFINITION = re.compile(
     rf"""{_SPACE} m\.def\( \s* (?P<name>{_STRING}) \s*,\s* (?P<function>&?[\w:]+) \s*
-         (?:, (?P<docstring>(?:\s*{_STRING})+) \s*)? \) \s*;""",
+         (?P<extras>(?:{_EXTRA.pattern})*) \) \s*;""",
     re.VERBOSE,
 )
 _MODULE = re.compile(
@@ -82,7 +91,7 @@ def _candidates(request: Request) -> Iterator[SharedForm]:
     if request.functions:
         wraps = str(request.wraps_errors).lower()
         calls = [
-            f'"{name}", {name}, {project.literal(docstring)}, {wraps}'
+            f'kiln_bind<0>(kiln_module, "{name}", {name}, {project.literal(docstring)}, {wraps});'
             for name, docstring in request.functions.items()
         ]
         yield SharedForm("main.cpp", request.texts["main.cpp"] + _table(calls), {})
@@ -102,11 +111,21 @@ def _candidates(request: Request) -> Iterator[SharedForm]:
 def _without_module(text: str) -> str | None:
     if not (module := _MODULE.search(text + "\n")):
         return None
-    calls = [
-        f"{each['name']}, {each['function']}, {each['docstring'] or 'nullptr'}, false"
-        for each in _DEFINITION.finditer(module["body"])
-    ]
+    calls = [call for each in _DEFINITION.finditer(module["body"]) for call in _calls_for(each)]
     return text[: module.start()] + _table(calls)
+
+
+def _calls_for(definition: re.Match[str]) -> list[str]:
+    calls, docstring = [], "nullptr"
+    for extra in _EXTRA.finditer(definition["extras"]):
+        if extra["docstring"]:
+            docstring = extra["docstring"]
+        else:
+            default = "nullptr" if extra["none"] else extra["default"]
+            arguments = ", ".join(filter(None, [extra["parameter"], default]))
+            calls.append(f"kiln_name_parameter(kiln_module, {arguments});")
+    arguments = f"{definition['name']}, {definition['function']}, {docstring}, false"
+    return [*calls, f"kiln_bind<{len(calls)}>(kiln_module, {arguments});"]
 
 
 def _as_if_in_place(text: str, path: str) -> str | None:
@@ -124,8 +143,7 @@ def _as_if_in_place(text: str, path: str) -> str | None:
 
 def _table(calls: list[str]) -> str:
     lines = ["#include <kiln_functions.h>", "void kiln_bind_functions(KilnModule* kiln_module) {"]
-    lines += [f"kiln_bind(kiln_module, {arguments});" for arguments in calls]
-    return "\n".join(["", *lines, "}\n"])
+    return "\n".join(["", *lines, *calls, "}\n"])
 
 
 def _has_known_pybind11() -> bool:

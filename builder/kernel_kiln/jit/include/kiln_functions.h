@@ -56,6 +56,14 @@ struct KilnFunction {
 struct KilnModule;
 void kiln_bind_functions(KilnModule*);
 void kiln_add_function(KilnModule*, const KilnFunction&);
+// As `py::arg`, for the function that is added next.
+void kiln_name_parameter(KilnModule*, const char*);
+void kiln_name_parameter(KilnModule*, const char*, int);
+void kiln_name_parameter(KilnModule*, const char*, long);
+void kiln_name_parameter(KilnModule*, const char*, double);
+void kiln_name_parameter(KilnModule*, const char*, bool);
+void kiln_name_parameter(KilnModule*, const char*, const char*);
+void kiln_name_parameter(KilnModule*, const char*, decltype(nullptr));
 // Nothing defines this. If the library imports it, Kiln builds again with pybind11 in the source.
 extern "C" __attribute__((visibility("default"))) void kiln_needs_own_binding();
 
@@ -80,10 +88,11 @@ void* kiln_apply(KilnResult (*kiln_f)(KilnArgs...), [[maybe_unused]] void** kiln
   }
 }
 
-template <typename KilnResult, typename... KilnArgs>
+// KilnNamed is the number of parameters that were named.
+template <unsigned KilnNamed, typename KilnResult, typename... KilnArgs>
 void kiln_bind(KilnModule* kiln_module, const char* kiln_name, KilnResult (*kiln_f)(KilnArgs...),
                const char* kiln_docstring, bool kiln_wraps_errors) {
-  if constexpr (kiln_type<KilnResult> < 0 ||
+  if constexpr ((KilnNamed && KilnNamed != sizeof...(KilnArgs)) || kiln_type<KilnResult> < 0 ||
                 ((kiln_type<std::remove_reference_t<KilnArgs>> < 0) || ...)) {
     kiln_needs_own_binding();
   } else {
@@ -100,7 +109,7 @@ void kiln_bind(KilnModule* kiln_module, const char* kiln_name, KilnResult (*kiln
 }
 
 // For a lambda or another object that can be called.
-template <typename KilnT>
+template <unsigned KilnNamed, typename KilnT>
 void kiln_bind(KilnModule*, const char*, const KilnT&, const char*, bool) {
   kiln_needs_own_binding();
 }
