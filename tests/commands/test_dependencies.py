@@ -75,8 +75,10 @@ def test_siblings_serve_the_whole_tree_and_must_be_fresh(diamond, run_pytest, tm
     last.edit(LAST, "2 * x", "x + x")
     assert stopped_by(run_pytest(top.root, status=USAGE_ERROR), "stale-build", LAST)
     build(last)
-    # Kiln does not rank this name, and the loader prefers it.
-    old.rename(last.root / "build/torch-stable-abi-2.10-cpu-cpython-3.9-abi3-x86_64-linux")
+    # The loader prefers this name, and it arrives only after the first check.
+    preferred = last.root / "build/torch-stable-abi210-cpu-x86_64-linux"
+    arrive = f"os.rename({str(old)!r}, {str(preferred)!r})"
+    top.write("tests/conftest.py", f"import os\ndef pytest_collection(): {arrive}")
     assert stopped_by(run_pytest(top.root, status=1), "stale-build", LAST)
     shutil.rmtree(last.root / "build")
     assert stopped_by(run_pytest(top.root, status=USAGE_ERROR), "no-variant", last.root / "build")

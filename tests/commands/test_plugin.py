@@ -124,16 +124,20 @@ def test_a_leftover_that_the_loader_would_take_stops_the_run(op, run_pytest, tmp
     old = shutil.copytree(op.variant("torch-cpu"), tmp_path / "old")
     op.edit("torch-ext/my_op/twice.py", "2", "3")
     build(op)
-    for leftover, place, status in [
-        ("build/torch-stable-abi210-cpu-x86_64-linux", "build", USAGE_ERROR),
-        ("torch-cpu", ".", USAGE_ERROR),
-        # Kiln does not rank dotted names, so this shows only in what is loaded.
-        ("build/torch-stable-abi-2.10-cpu-cpython-3.9-abi3-x86_64-linux", "build", 1),
+    for leftover, place in [
+        ("build/torch-stable-abi210-cpu-x86_64-linux", "build"),
+        ("torch-cpu", "."),
+        ("build/torch-stable-abi-2.10-cpu-cpython-3.9-abi3-x86_64-linux", "build"),
     ]:
         shutil.copytree(old, op.root / leftover)
-        output = run_pytest(op.root, status=status, LOCAL_KERNELS=f"acme/my-op={place}")
+        output = run_pytest(op.root, status=USAGE_ERROR, LOCAL_KERNELS=f"acme/my-op={place}")
         assert stopped_by(output, "stale-build", f"{op.root / leftover} (_my_op_cpu_")
         shutil.rmtree(op.root / leftover)
+
+    # One that arrives after the start shows only in what is loaded.
+    arrive = f"shutil.copytree({str(old)!r}, {leftover!r})"
+    op.write("tests/conftest.py", f"import shutil\ndef pytest_collection(): {arrive}")
+    assert stopped_by(run_pytest(op.root, status=1), "stale-build", op.root / leftover)
 
 
 def test_a_variant_for_another_torch_is_refused_even_by_its_own_path(op, run_pytest):
