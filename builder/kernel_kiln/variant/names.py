@@ -63,15 +63,18 @@ def is_sibling(other: str, ours: str) -> bool:
 def outranks(other: str, ours: str, backend: str, torch: Torch | None) -> bool:
     """Say whether the loader, under `torch`, would pass over our variant for `other`."""
     theirs, own = choice.read(other), choice.read(ours)
-    if not (theirs and own and theirs.is_compiled) or other == ours:
+    if not (theirs and theirs.is_compiled) or other == ours:
         return False
-    here = _most_welcoming(theirs, own)._replace(backend=backend, system=_this_system())
+    here = _most_welcoming(theirs, own or theirs)._replace(backend=backend, system=_this_system())
     if torch:
         toolkit = backend_named(backend).toolkit_of(torch) if backend in BACKEND_TABLE else None
         here = here._replace(torch=torch.version, cxx11_abi=torch.cxx11_abi, toolkit=toolkit)
         here = here._replace(python=sys.version_info[:2])
     if choice.why_refused(theirs, here):
         return False
+    # A tvm-ffi kernel has no noarch name that the loader reads.
+    if own is None:
+        return True
     if own.kind == choice.TVM_FFI:
         return shadows(other, ours)
     if own.is_compiled and torch is None and theirs.kind != choice.STABLE_ABI:
