@@ -45,9 +45,8 @@ class BackendSources:
         # For each source, the files that it includes under no unknown condition.
         self._certain: dict[str, set[str]] = {}
         sections = [section for section in project.sections if section.backend == backend]
-        self.links_libraries = _links_libraries(project.root) or any(
-            map(_has_other_code, (project.binding, *sections))
-        )
+        self.has_other_code = any(map(_has_other_code, (project.binding, *sections)))
+        self.links_libraries = self.has_other_code or _links_libraries(project.root)
         # Whether definitions may come from something that Kiln does not read.
         self.is_partial = self.links_libraries
         self._shared_folders = ["csrc"]

@@ -116,6 +116,9 @@ class SourceCheck:
         if not self.absent:
             return
         possibly_defined = self.sources.possibly_defined(self.absent)
+        if self.sources.has_other_code:
+            # One that C++ defines with other parameters is still worth a word.
+            possibly_defined |= {name for name in self.absent if not self.definitions.get(name)}
         self.undecided |= possibly_defined
         similar = self._similar_definitions()
         unlisted = unlisted_definitions(self.sources.project, self.absent.keys() & self._uses)
