@@ -19,8 +19,9 @@ from kernel_kiln.util import BuildState, KilnError, process, storage
 # Each holds about 600 MB.
 MOST = 4
 # Whoever needs the status is not the parent. The pipe must not outlast its reader.
+# A watch that ends signals every new process too, so `rm` must ignore that.
 _WRAPPER = """\
-trap 'rm -f "$0/rest.ii" "$0/pipe"' EXIT; trap exit TERM HUP
+trap 'trap "" TERM; rm -f "$0/rest.ii" "$0/pipe"' EXIT; trap exit TERM HUP
 "$@"; echo $? > "$0/status"
 """
 
