@@ -96,7 +96,10 @@ def test_in_kilns_own_folder_the_entry_goes_into_its_pins(index, tmp_path):
     index("2.99.0+cpu", None)
     kiln("lock", tmp_path / "kiln", "--torch=2.99.0", f"--index={index.url}/cpu")
     before, after = read_lock(OWN_PINS), read_lock(tmp_path / "kiln/builder/nix/pins.json")
-    assert after["rows"].pop() == {
+    (added,) = (entry for entry in after["rows"] if entry["torchVersion"] == "2.99")
+    after["rows"].remove(added)
+    assert added == {
+        "system": "x86_64-linux",
         "torchVersion": "2.99",
         "torch": "torch299-cpu",
         "compiler": "gcc12",
