@@ -329,6 +329,7 @@ def test_a_long_compile_says_what_it_is_doing(tiny, tmp_path):
     assert f"[2/2] compiled {ANSWER}" in build.communicate()[0]
 
 
+@pytest.mark.extended
 def test_two_builds_in_one_process_each_have_their_own_custom_class(tiny, tmp_path):
     binding = """\
         #include <torch/custom_class.h>

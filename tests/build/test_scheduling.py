@@ -47,6 +47,7 @@ def test_jobs_fit_the_cap_by_their_recorded_peaks(tiny, tmp_path):
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_the_longest_job_starts_first(tiny, tmp_path):
     compiler = stand_in(tmp_path, "echo $name >> log; [ -e slow-$name ] && sleep 3")
     tiny.variables = {"CXX": compiler, "MAX_JOBS": 1}

@@ -113,6 +113,7 @@ def test_a_mistake_and_a_warning_are_each_shown_once(kernel):
     assert kernel.build("--shards=3", status=1).count('"onw" is undefined') == 1
 
 
+@pytest.mark.extended
 def test_shards_overtake_a_slow_run_and_start_at_once_the_next_time(kernel, tmp_path):
     runs = slow_cicc(kernel, tmp_path)
     kernel.write(CU, SHARDED)
@@ -192,6 +193,7 @@ def test_a_release_reuses_device_code_only_if_its_content_is_the_same(kernel, tm
     assert not list((tmp_path / "cache/kiln/device-code").iterdir())
 
 
+@pytest.mark.extended
 def test_with_no_history_the_source_that_looks_heaviest_starts_first(kernel):
     kernel.write("src/light.cu", "__global__ void other() {}")
     kernel.write(CU, LIGHT)

@@ -31,6 +31,7 @@ def used(kernel, *flags):
     return strategies(explained(BINDING, kernel.build("--explain", *flags)))
 
 
+@pytest.mark.extended
 def test_a_bindings_header_serves_other_projects_until_it_is_cleaned_away(tmp_path):
     cache = tmp_path / "cache"
     first = project(tmp_path / "first", cache, "neg")

@@ -251,6 +251,7 @@ def test_tvm_ffi_in_both_styles_through_edits(tmp_path):
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_the_torch_binding(tmp_path):
     source = """
         #include <ATen/core/Tensor.h>

@@ -123,7 +123,9 @@ def test_a_torch_with_conversions_elsewhere_is_noticed(tmp_path):
 
 
 @pytest.mark.compile
-@pytest.mark.parametrize("header", ["torch/extension.h", "torch/script.h"])
+@pytest.mark.parametrize(
+    "header", ["torch/extension.h", pytest.param("torch/script.h", marks=pytest.mark.extended)]
+)
 def test_the_headers_that_extensions_include_are_trimmed_and_keep_their_meaning(tiny, header):
     sliced = "torch::ones({9}).index({Slice(None, 5)}).numel()"
     # With the C library's `abs` alone, this would be 0.
@@ -136,6 +138,7 @@ def test_the_headers_that_extensions_include_are_trimmed_and_keep_their_meaning(
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_torchs_factories_keep_their_meaning_and_a_typo_is_reported_once(tiny):
     answers(tiny, "torch::zeros({2}, torch::requires_grad()).requires_grad()")
     assert "MB, trimmed" in explained(ANSWER, tiny.build("--explain"))
