@@ -62,7 +62,8 @@ def test_writing_in_place_is_what_the_reference_does(noarch):
         )
         + "@reference()\ndef named(output): return output.zero_() + 1\nnamed.workload(random(4))\n"
         + "@reference()\ndef forgotten(x): return x\n"
-        + "@reference()\ndef strided(x): return x * 1\nstrided.workload(torch.rand(2, 3).T)\n"
+        + "@reference(skip=['layouts', 'sizes', 'values'])\ndef strided(x): return x * 1\n"
+        + "strided.workload(torch.rand(2, 3).T)\n"
         + "@reference()\ndef indexed(x, at): return {'picked': x[at], 'count': 9}\n"
         + "indexed.workload(random(4), random(9, dtype=torch.int64, between=(0, 4)))\n",
     )

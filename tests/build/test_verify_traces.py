@@ -86,7 +86,7 @@ def test_a_solution_that_is_right_only_at_first_fails(solved):
             return 2 * x if next(calls) < 9 else x
     """
     solved.solve("tiring", tiring).define("unused").solve("idle", DOUBLE, definition="unused")
-    rows = {row["solution"]: row for row in solved.rows("bench", status=1)}
+    rows = {row["solution"]: row for row in solved.rows("bench", "--skip=values", status=1)}
     assert [name for name, row in rows.items() if "timings" in row] == ["right"]
     assert "new values" in rows["by-shape"]["message"]
     assert "new values" in rows["by-address"]["message"]
@@ -107,7 +107,7 @@ def test_a_failed_call_says_what_to_fix_and_which_workload(solved):
 def test_a_tolerance_that_proves_nothing_is_pointed_out(solved):
     tolerance = {"atol": 100, "rtol": None, "required_matched_ratio": 1.0}
     solved.write("tasks/double.json", {"tolerance": tolerance})
-    assert "atol=100 exceeds all of y, so zeros would pass" in solved.kiln("verify")
+    assert "zeros would pass for y" in solved.kiln("verify", status=1)
 
 
 def test_a_capture_root_that_gives_nothing_is_refused(solved, tmp_path):
@@ -286,8 +286,8 @@ def test_a_run_that_cannot_be_made_says_why(solved, words, variables, code, fact
         (
             "tasks/double.json",
             '"atol": 1',
-            '"required_matched_ratio": 0.9',
-            "required_matched_ratio is 0.9",
+            '"required_matched_ratio": 9',
+            "required_matched_ratio is 9",
         ),
     ],
 )
@@ -299,3 +299,25 @@ def test_a_bad_file_is_named_with_its_key(solved, file, old, new, cause):
     assert error_code(error) == "bad-trace"
     assert str(path) in error
     assert cause in error
+
+
+def test_a_mixture_of_experts_needs_only_a_share_of_its_elements_right(tmp_path):
+    folder = TraceFolder(tmp_path / "trace").define(op_type="moe")
+    for uuid, wrong in (("few", 4), ("many", 6)):
+        folder.add_workload(uuid, wrong, rows=20)
+    folder.solve("coarse", "def run(x, fault): y = 2 * x; y.view(-1)[:fault] += 1; return y")
+    rows = folder.rows("verify", status=1)
+    assert by_uuid(rows) == {"few": "PASSED", "many": "INCORRECT_NUMERICAL"}
+    assert rows[0]["correctness"]["wrong"] == 4
+
+
+def test_a_sampler_is_judged_by_its_distribution(tmp_path):
+    draw = "import torch\ndef run(x, fault): return (x * {}).softmax(-1).multinomial(1)[:, 0]"
+    outputs = {"y": {"shape": ["rows"], "dtype": "int64"}}
+    folder = TraceFolder(tmp_path / "trace")
+    folder.define(reference=draw.format(1), op_type="sampling", outputs=outputs)
+    folder.add_workload("first", rows=8).solve("greedy", draw.format(99)).solve(
+        "right", draw.format(1)
+    )
+    found = {row["solution"]: row["status"] for row in folder.rows("verify", status=1)}
+    assert found == {"greedy": "INCORRECT_NUMERICAL", "right": "PASSED"}

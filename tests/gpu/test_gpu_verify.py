@@ -62,7 +62,9 @@ def test_the_sanitizer_names_the_line_of_an_overrun(folder, cuda):
 @pytest.mark.parametrize("flags", [(), ("--cold-l2",)], ids=str)
 def test_a_launch_that_no_graph_records_is_timed_by_events(folder, cuda, flags):
     folder.define().solve("planted", PLANTED_CPP, "main.cu")
-    rows = folder.add_workload("own").add_workload("legacy", 9).rows("bench", *cuda, *flags)
+    folder.add_workload("own").add_workload("legacy", 9)
+    assert folder.rows("verify", *cuda, status=1)[1]["trial"] == "another stream"
+    rows = folder.rows("bench", *cuda, "--skip=streams", *flags)
     methods = {row["uuid"]: row["timings"]["solution"]["method"] for row in rows}
     assert methods == {"own": "cuda-graph", "legacy": "cuda-events"}
 

@@ -11,6 +11,7 @@ from kernel_kiln.verify.user_process.outputs import name_outputs
 from kernel_kiln.verify.worker import compare as comparing
 from kernel_kiln.verify.worker.guards import POISONS, Guards, is_altered
 from kernel_kiln.verify.worker.tensors import make_inputs
+from kernel_kiln.verify.worker.trials.sizes import Resizer
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 
@@ -143,3 +144,10 @@ def test_random_inputs_follow_the_seed_and_differ_from_each_other(dtype):
     assert not is_altered(first["a"], again["a"])
     assert is_altered(first["a"], first["b"])
     assert is_altered(first["a"], other["a"])
+
+
+def test_huge_inputs_pass_2_to_the_31_and_keep_their_other_sizes():
+    resizer = Resizer({"x": torch.ones(7, 333), "w": torch.ones(333)}, ["x"], edits_lists=False)
+    sizes = resizer.huge(resizer.original)
+    assert sizes[333] == 333
+    assert 2**31 < sizes[7] * 333 < 1.1 * 2**31

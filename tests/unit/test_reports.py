@@ -321,7 +321,7 @@ def test_flashinfer_bench_parses_every_status(tmp_path):
         each = timed(2.0, solution=status, message="why", log="\udcff\u2028")
         each |= {"status": status, "correctness": EXACT | errors}
         is_written = write_evaluation(tmp_path, ENVIRONMENT, each, workload, "me")
-        assert is_written == (status != "BAD_WORKLOAD")
+        assert is_written == (status not in ("BAD_WORKLOAD", "INCONCLUSIVE"))
     assert (tmp_path / "traces/me/rmsnorm/norm.jsonl").is_file()
     output = run(sys.executable, "-c", LOAD_TRACES, tmp_path, PYTHONPATH=TRACE_READER)
     traces = json.loads(output.splitlines()[-1])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_kiln.cli.options import add_focus
-from kernel_kiln.verify import DEFAULT_TIMEOUT, DEVICE_TYPES
+from kernel_kiln.verify import DEFAULT_TIMEOUT, DEVICE_TYPES, TRIAL_KINDS
 
 
 def add_device_options(command: argparse.ArgumentParser) -> None:
@@ -22,6 +22,9 @@ def add_check_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--device", choices=DEVICE_TYPES, help="default: cuda, where it can run")
     add_device_options(command)
+    skipped = "make no trials of this kind; may be repeated"
+    add("--skip", action="append", default=[], choices=TRIAL_KINDS, help=skipped)
+    add("--huge", action="store_true", help="also try more than 2^31 elements, in tens of GB")
     add("--report", type=Path, metavar="FILE", help="write each row there, as JSON Lines")
     add("--json", action="store_true", help="print the report's rows")
 

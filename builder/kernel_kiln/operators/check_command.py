@@ -11,9 +11,8 @@ from typing import Any
 from kernel_kiln.operators.messages import OPINFO, SCRIPT, CheckJob, Survey, nothing_implemented
 from kernel_kiln.util import KilnError, some_of, warn
 from kernel_kiln.verify.isolation import Worker, WorkerError
-from kernel_kiln.verify.messages import CheckOptions
+from kernel_kiln.verify.messages import CheckOptions, TrialOptions
 from kernel_kiln.verify.model import Tolerance
-from kernel_kiln.verify.report import table
 from kernel_kiln.verify.report.report_file import writing
 from kernel_kiln.verify.report.reporter import Reporter
 from kernel_kiln.verify.report.rows import CaseResult, CaseRow, Coverage, new_row
@@ -34,7 +33,8 @@ def check_operators(arguments: Namespace) -> int:
         write = stack.enter_context(writing(arguments.report))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kiln-ops-")))
         stack.enter_context(session.holding_gpu())
-        job = CheckJob(root, listed, device, seed, tolerance, arguments.watermark, scratch)
+        trials = TrialOptions(tuple(arguments.skip), arguments.huge)
+        job = CheckJob(root, listed, device, seed, tolerance, arguments.watermark, scratch, trials)
         run = _OperatorCheck(job, worker, worker.call(f"{_STEPS}:survey", job))
         if not run.folders and not script:
             raise nothing_implemented(root)
@@ -42,9 +42,9 @@ def check_operators(arguments: Namespace) -> int:
         environment = session.describe(CheckOptions(device, seed), against)
         reporter = Reporter(environment, write, as_json=arguments.json)
         for row in run.rows(list(dict.fromkeys(arguments.dtype or [OPINFO])), script):
-            reporter.add(row)
+            reporter.add(session.reproducing(row, ["ops", "check"], _selecting(row, arguments)))
         reporter.add_coverage(run.coverage)
-    reporter.print_text(table.summary(reporter.rows))
+    reporter.print_summary(None if job.watermark else trials)
     if not run.folders:
         raise nothing_implemented(root)
     return reporter.exit_status
@@ -129,6 +129,17 @@ class _OperatorCheck:
         if result and result["status"] == "OUT_OF_BOUNDS":
             self._worker.stop()
         return result
+
+
+def _selecting(row: CaseRow, given: Namespace) -> list[str]:
+    is_overload = row["definition"] != row["solution"] and row["solution"] != "-"
+    flags = [f"--op={row['definition']}"] * is_overload + ["--watermark"] * given.watermark
+    flags += [f"--dtype={row['uuid']}"] * (row["uuid"] not in (OPINFO, SCRIPT))
+    limits = {"atol": given.atol, "rtol": given.rtol}
+    flags += [f"--{name}={value}" for name, value in limits.items() if value is not None]
+    if row["uuid"] == SCRIPT:
+        flags += [f"--script={given.script}", *(["--", *given.passed_on] * bool(given.passed_on))]
+    return flags
 
 
 def _row(definition: str, folder: str, source: str, result: CaseResult) -> CaseRow:

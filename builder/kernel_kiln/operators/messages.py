@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_kiln.util import KilnError
+from kernel_kiln.verify.messages import TrialOptions
 from kernel_kiln.verify.model import Tolerance
 
 # A source of samples is one of these, or the name of a dtype.
@@ -19,6 +20,7 @@ class CheckJob(NamedTuple):
     watermark: bool
     # The script's calls are kept there, so that they outlive a worker.
     scratch: Path
+    trials: TrialOptions
 
 
 class Survey(NamedTuple):

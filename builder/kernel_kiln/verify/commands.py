@@ -20,7 +20,7 @@ from kernel_kiln.util import KilnError, say, warn
 from kernel_kiln.util.process import capture
 from kernel_kiln.verify import DEVICE_TYPES
 from kernel_kiln.verify.candidates import Candidate, Selection, project_candidate, trace_candidates
-from kernel_kiln.verify.messages import CheckOptions
+from kernel_kiln.verify.messages import Case, CheckOptions, TrialOptions
 from kernel_kiln.verify.report import table
 from kernel_kiln.verify.report.baseline import Baseline
 from kernel_kiln.verify.report.chart import require_chart, write_chart
@@ -95,7 +95,7 @@ def check_folder(arguments: Namespace, *, timed: bool) -> int:
     baseline = Baseline(arguments.baseline) if arguments.baseline else None
     options = CheckOptions(
         session.device, arguments.seed, timed, arguments.compile, arguments.cold_l2, sanitize
-    )
+    )._replace(trials=TrialOptions(tuple(arguments.skip), arguments.huge))
     with ExitStack() as stack:
         write, worker = stack.enter_context(writing(arguments.report)), session.worker
         stack.callback(worker.stop)
@@ -115,21 +115,29 @@ def check_folder(arguments: Namespace, *, timed: bool) -> int:
         for candidate, built in zip(candidates, builds, strict=True):
             for case, measured in rows_of(candidate, built, worker, options):
                 row = baseline.compare(measured) if baseline else measured
-                reporter.add(row)
+                selection = _selecting(case, candidate, arguments, is_trace=not session.project)
+                reporter.add(session.reproducing(row, ["verify"], selection))
                 if arguments.traces:
                     traced = arguments.traces, environment, row, case.workload, candidate.author
                     unwritten += not write_evaluation(*traced)
     if any("timings" in row for row in reporter.rows):
         reporter.print_text(f"\n{table.table(environment, reporter.rows)}")
-    reporter.print_text(table.summary(reporter.rows))
+    reporter.print_summary(options.trials)
     if unwritten:
-        cause = "Trace has no status for a bad workload or an untimed pass"
+        cause = "Trace has no status for a bad workload, an inconclusive check or an untimed pass"
         warn(f"{unwritten} rows have no evaluation: {cause}", "no-evaluation")
     if arguments.chart:
         write_chart(arguments.chart, environment, reporter.rows)
     if baseline:
         baseline.require_matched()
     return reporter.exit_status
+
+
+def _selecting(case: Case, candidate: Candidate, given: Namespace, *, is_trace: bool) -> list[str]:
+    flags = [f"--workload={case.workload.definition.name}/{case.workload.uuid}"]
+    flags += [f"--solution={candidate.name}"] * is_trace + ["--sanitize"] * given.sanitize
+    flags += [f"--capture-root={given.capture_root}"] * bool(given.capture_root)
+    return flags + ["--compare-to=capture"] * (given.compare_to == "capture")
 
 
 def profile_folder(arguments: Namespace) -> int:

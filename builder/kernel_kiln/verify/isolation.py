@@ -145,7 +145,8 @@ class Worker:
             elif status is not None:
                 how = f"died of {_signal_name(-status)}" if status < 0 else f"exited with {status}"
                 return stage, Diagnostic("worker-failed", f"the process {how}")
-            limit = self._timeout if stage == stages.KERNEL else self._long_timeout
+            is_kernel = stage.startswith((stages.KERNEL, stages.TRIAL))
+            limit = self._timeout if is_kernel else self._long_timeout
             if time.monotonic() - since > limit:
                 problem = f"no answer in {limit:g} s; --timeout sets that limit"
                 return stage, Diagnostic("worker-timeout", problem)

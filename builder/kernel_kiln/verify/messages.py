@@ -9,6 +9,13 @@ from kernel_kiln.verify.model import Capture, Solution, Workload
 REQUESTS, EVENTS, MESSAGE = "requests", "events", "message.pickle"
 
 
+class TrialOptions(NamedTuple):
+    # Some of TRIAL_KINDS.
+    skipped: tuple[str, ...] = ()
+    # Whether to try more than 2^31 elements.
+    huge: bool = False
+
+
 class CheckOptions(NamedTuple):
     device: str
     seed: int = 0
@@ -20,6 +27,7 @@ class CheckOptions(NamedTuple):
     profile: bool = False
     # The timed calls, by name, that a CUDA graph failed to capture.
     without_graph: frozenset[str] = frozenset()
+    trials: TrialOptions = TrialOptions()
 
 
 class BuiltProject(NamedTuple):

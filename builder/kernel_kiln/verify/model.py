@@ -48,6 +48,8 @@ class Tolerance:
 
     atol: float | None = None
     rtol: float | None = None
+    # The share of each output's elements that must be within them.
+    matched_ratio: float = 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Definition:
     # Python with a `run` function, or the file of a project that declares `name`.
     reference: str | Path
     tolerance: Tolerance = Tolerance()
+    # Whether its outputs are random draws, which are compared as distributions.
+    is_sampler: bool = False
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,12 @@ def _has_missed(
     if candidate.focus.has_missed():
         for case in later:
             with suppress(WorkerError):
-                worker.call(CHECK, case, built, CheckOptions(options.device, options.seed))
+                worker.call(
+                    CHECK,
+                    case,
+                    built,
+                    CheckOptions(options.device, options.seed, trials=options.trials),
+                )
         worker.stop()
     return candidate.focus.learn()
 

@@ -1,6 +1,7 @@
 """The device and the worker of one run."""
 
 import importlib.util
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,7 @@ from kernel_kiln.util import KilnError
 from kernel_kiln.verify.gpus import locked, pick_gpu
 from kernel_kiln.verify.isolation import Worker, worker_environment
 from kernel_kiln.verify.messages import CheckOptions
-from kernel_kiln.verify.report.rows import Environment
+from kernel_kiln.verify.report.rows import CaseRow, Environment
 
 _DESCRIBE = "kernel_kiln.verify.worker.environment_row:describe"
 
@@ -44,6 +45,16 @@ class Session:
             for worker in (self.worker, *other_workers):
                 stack.callback(worker.stop)
             yield
+
+    def reproducing(self, row: CaseRow, command: list[str], selection: list[str]) -> CaseRow:
+        """Add to a failure the command that runs only its case again."""
+        if row["status"] in ("PASSED", "REGRESSED", "COMPILE_ERROR"):
+            return row
+        given = self.arguments
+        words = ["kiln", *command, str(given.dir), f"--device={self.device}"]
+        words += [f"--seed={given.seed}"] * bool(given.seed) + ["--huge"] * given.huge
+        words += [f"--skip={kind}" for kind in given.skip]
+        return {**row, "reproduce": shlex.join([*words, *selection])}
 
     def describe(self, options: CheckOptions, compare_to: str) -> Environment:
         environment: Environment = self.worker.call(_DESCRIBE, options, self._uuid, compare_to)

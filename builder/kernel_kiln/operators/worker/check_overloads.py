@@ -20,7 +20,12 @@ from kernel_kiln.operators.user_process.routing import Routing, route, routed
 from kernel_kiln.operators.user_process.watermarks import marked_like, watermarks_of
 from kernel_kiln.operators.worker.opinfo import samples_of
 from kernel_kiln.operators.worker.sample_calls import SampleCall, StockResult
-from kernel_kiln.operators.worker.samples import Sample, call, describe, snapshot, tensors_of
+from kernel_kiln.operators.worker.sample_trials import (
+    require_any_conclusive,
+    run_trials,
+    shrink_failure,
+)
+from kernel_kiln.operators.worker.samples import Sample, call, snapshot
 from kernel_kiln.operators.worker.user_script import script_samples
 from kernel_kiln.util import plural
 from kernel_kiln.verify import stages
@@ -28,7 +33,8 @@ from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.report.rows import CaseResult, Correctness, VerificationError
 from kernel_kiln.verify.user_process.user_code import error_summary
 from kernel_kiln.verify.worker.compare import compare
-from kernel_kiln.verify.worker.guards import POISONS
+from kernel_kiln.verify.worker.guards import POISONS, require_fresh
+from kernel_kiln.verify.worker.inputs import describe, tensors_of
 
 _UNCHECKABLE = "left out, as Kiln cannot check them"
 
@@ -66,18 +72,26 @@ def check_overload(job: CheckJob, folder_name: str, name: str, source: str) -> C
             yield
         _require_reached(routing, folder_name, overload)
 
-    results, remarks = [], Counter[str]()
+    results, remarks, passed = [], Counter[str](), []
     for sample, expected in _with_stock_results(job, overload, source, remarks):
         stages.enter(stages.KERNEL)
         try:
             with _naming_the_sample(sample):
+                earlier: dict[str, torch.Tensor] = {}
                 for poison in POISONS:
                     ours = SampleCall(overload.op, sample, job.device, poison, reached)
                     result = expected.check(ours)
+                    require_fresh(ours.returned, earlier)
+                    earlier = ours.returned
         except MissingArgumentError:
             remarks["left out for an argument that it lacks"] += 1
             continue
+        except VerificationError as error:
+            if error.result["status"] == "INCORRECT_NUMERICAL":
+                shrink_failure(job, overload, sample, reached, error)
+            raise
         results.append(result)
+        passed.append(expected)
         if expected.undefined:
             remarks["checked for shape only, as random or uninitialised"] += 1
     notes = [f"{count} {remark}" for remark, count in remarks.items()]
@@ -89,7 +103,10 @@ def check_overload(job: CheckJob, folder_name: str, name: str, source: str) -> C
     if _is_never_called(job, overload, source):
         notes.append("no PyTorch function was seen to call this overload")
     message, total = "; ".join(notes), _total(results)
-    return CaseResult(status="PASSED", message=message, correctness=total, samples=len(results))
+    outcome = CaseResult(status="PASSED", message=message, correctness=total, samples=len(results))
+    run_trials(job, overload, passed, reached).add_to(outcome)
+    require_any_conclusive(passed, job.tolerance)
+    return outcome
 
 
 @torch.no_grad()

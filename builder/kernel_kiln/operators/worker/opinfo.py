@@ -16,7 +16,8 @@ from kernel_kiln.operators.messages import OPINFO
 from kernel_kiln.operators.user_process import schemas
 from kernel_kiln.operators.user_process.aten_names import AtenName
 from kernel_kiln.operators.worker.observer import Observer
-from kernel_kiln.operators.worker.samples import Sample, call, describe, snapshot, watching
+from kernel_kiln.operators.worker.samples import Sample, call, snapshot, watching
+from kernel_kiln.verify.worker.inputs import describe, tensors_of
 
 _DEFAULT_DTYPES = (torch.float32, torch.int64, torch.complex64)
 _MOST_SAMPLES = 256
@@ -69,7 +70,27 @@ def samples_of(operator: str, device: str, dtype: str, seed: int) -> Samples:
             lenders = [(name, each) for name in plain for each in found.of[name]]
             for sample in _borrowed(overload, lenders, device):
                 see(overload, sample)
+    wanted = torch.float32 if dtype == OPINFO else getattr(torch, dtype)
+    for overload, samples in found.of.items():
+        found.of[overload] = _in_dtype(overload, samples, wanted, is_strict=dtype != OPINFO)
     return found
+
+
+def _in_dtype(
+    overload: AtenName, samples: list[Sample], wanted: torch.dtype, *, is_strict: bool
+) -> list[Sample]:
+    """Some of OpInfo's functions convert their inputs, as `softmax(x, dtype=float64)` does."""
+
+    def floats(sample: Sample) -> set[torch.dtype]:
+        read = {n: each for n, each in sample.items() if n not in schemas.destinations(overload.op)}
+        return {each.dtype for each in tensors_of(read).values() if each.is_floating_point()}
+
+    if not wanted.is_floating_point:
+        return samples
+    pure = [each for each in samples if floats(each) <= {wanted}]
+    # Such as a norm of 16-bit inputs, whose statistics are always float32.
+    mixed = [each for each in samples if wanted in floats(each)]
+    return pure or mixed or ([] if is_strict else samples)
 
 
 def _sources(operator: str) -> Iterator[list[_Entry]]:

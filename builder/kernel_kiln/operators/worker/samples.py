@@ -6,12 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from kernel_kiln.operators.user_process import schemas
 from kernel_kiln.operators.user_process.aten_names import AtenName
 from kernel_kiln.operators.user_process.dispatch import Handler, serving
-from kernel_kiln.verify.user_process.outputs import dtype_name
 from kernel_kiln.verify.worker.guards import Guards
 
 # By the schema's names. Trailing defaults are left out.
@@ -51,24 +50,3 @@ def copied(sample: Sample, guards_on: Callable[[str], Guards]) -> Sample:
 
     result: Sample = tree_map_only(Tensor, copy, sample)
     return result
-
-
-def tensors_of(values: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Those of a list are called `name[0]`, `name[1]` and so on."""
-    tensors = {}
-    for name, value in values.items():
-        for index, leaf in enumerate(tree_leaves(value)):
-            if isinstance(leaf, Tensor):
-                tensors[f"{name}[{index}]" if isinstance(value, list | tuple) else name] = leaf
-    return tensors
-
-
-def describe(sample: Sample) -> str:
-    def brief(value: Any) -> str:
-        if isinstance(value, Tensor):
-            strided = "" if value.is_contiguous() else f" with strides {list(value.stride())}"
-            return f"{dtype_name(value)}{list(value.shape)}{strided}"
-        is_list = isinstance(value, list | tuple)
-        return f"[{', '.join(map(brief, value))}]" if is_list else repr(value)
-
-    return ", ".join(f"{name}={brief(value)}" for name, value in sample.items())

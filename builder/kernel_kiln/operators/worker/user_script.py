@@ -11,8 +11,9 @@ import torch
 from kernel_kiln.operators.messages import CheckJob
 from kernel_kiln.operators.user_process.aten_names import AtenName, read_name
 from kernel_kiln.operators.worker.observer import Observer
-from kernel_kiln.operators.worker.samples import Sample, describe, snapshot, watching
+from kernel_kiln.operators.worker.samples import Sample, snapshot, watching
 from kernel_kiln.verify import stages
+from kernel_kiln.verify.worker.inputs import describe
 
 _KEPT_CALLS = 8
 

@@ -4,6 +4,7 @@ import json
 import sys
 import textwrap
 
+from kernel_kiln.verify.messages import TrialOptions
 from kernel_kiln.verify.report import table
 from kernel_kiln.verify.report.report_file import Write, strict_json
 from kernel_kiln.verify.report.rows import CaseRow, Coverage, Entry, Environment
@@ -29,6 +30,8 @@ class Reporter:
     def add(self, row: CaseRow) -> None:
         self.rows.append(row)
         self._emit(row, table.line(self._environment, row))
+        if not self._as_json and (details := table.details(row)):
+            self.print_text("\n".join(details))
         log = row.get("log", "")
         if row["status"] != "PASSED" and log not in ("", row.get("message"), *self._shown_logs):
             self._shown_logs.add(log)
@@ -37,6 +40,18 @@ class Reporter:
 
     def add_coverage(self, coverage: Coverage) -> None:
         self._emit(coverage, table.describe_coverage(coverage))
+
+    def print_summary(self, trials: TrialOptions | None) -> None:
+        """`trials` is None for a run that makes none."""
+        gaps = []
+        if trials and not trials.huge:
+            gaps.append("more than 2^31 elements (--huge tries that)")
+        if trials and self._environment["device"] != "cuda":
+            gaps.append("CUDA streams (this run is on the CPU)")
+        has_passes = any(row["status"] == "PASSED" for row in self.rows)
+        if has_passes and (text := table.not_checked(self.rows, gaps)):
+            self.print_text(text)
+        self.print_text(table.summary(self.rows))
 
     def print_text(self, text: str) -> None:
         print(text, file=sys.stderr if self._as_json else sys.stdout, flush=True)

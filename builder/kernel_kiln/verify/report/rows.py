@@ -24,8 +24,9 @@ Status = Literal[
     "OPCHECK_FAILED",
     "REGRESSED",
     "BAD_WORKLOAD",
-    # Only `kiln ops check` gives these.
     "INCORRECT_ALIASING",
+    "INCONCLUSIVE",
+    # Only `kiln ops check` gives these.
     "NOT_REACHED",
     "NO_SAMPLES",
 ]
@@ -84,6 +85,13 @@ class CaseResult(TypedDict):
     build: NotRequired[str]
     # The baseline's median for this row.
     baseline_ms: NotRequired[float]
+    # Of a failure: the trial that showed it, the smallest such input, and a command to repeat it.
+    trial: NotRequired[str]
+    smallest_input: NotRequired[str]
+    reproduce: NotRequired[str]
+    # Of a pass: the kernel's error for each trial that it refused, and what was not tried.
+    refused: NotRequired[dict[str, str]]
+    unchecked: NotRequired[list[str]]
     # Of `kiln ops check`: the calls that were checked, and the watermark that they gave.
     samples: NotRequired[int]
     watermark: NotRequired[int]

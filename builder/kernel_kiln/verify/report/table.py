@@ -1,7 +1,7 @@
 """Rows as plain text."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernel_kiln.util import plural, some_of
@@ -9,6 +9,7 @@ from kernel_kiln.verify.report.rows import CaseRow, Coverage, Environment, Timin
 
 EVENTS_LEGEND = "timed by plain CUDA events, so the cost of launching is included"
 _COMPARED_WITH = {"reference": "reference", "compile": "torch.compile"}
+_SHOWN_REFUSALS = 3
 _NAMES = ("status", "definition", "solution", "workload")
 _FIGURES = ("median", "baseline", "vs reference", "vs torch.compile", "GB/s", "of bandwidth")
 
@@ -55,6 +56,34 @@ def summary(rows: Sequence[CaseRow]) -> str:
     counts = f"{len(rows) - failures.total()} passed, {failures.total()} failed"
     kinds = ", ".join(f"{count} {status}" for status, count in failures.most_common())
     return f"{counts} ({kinds})" if failures else counts
+
+
+def details(row: CaseRow) -> list[str]:
+    """The lines below a row's own."""
+    lines = []
+    by_error = defaultdict(list)
+    for trial, error in row.get("refused", {}).items():
+        by_error[error].append(trial)
+    for error, trials in list(by_error.items())[:_SHOWN_REFUSALS]:
+        lines.append(f"refuses {some_of(trials)}: {error}")
+    if others := [
+        trial for trials in list(by_error.values())[_SHOWN_REFUSALS:] for trial in trials
+    ]:
+        lines.append(f"refuses {some_of(others)}")
+    if "smallest_input" in row:
+        lines.append(f"smallest input found: {row['smallest_input']}")
+    if "reproduce" in row:
+        lines.append(f"to reproduce: {row['reproduce']}")
+    return [f"    {printable(each)}" for each in lines]
+
+
+def not_checked(rows: Sequence[CaseRow], everywhere: Sequence[str]) -> str:
+    names = defaultdict(list)
+    for row in rows:
+        for what in row.get("unchecked", ()):
+            names[what].append(row["definition"])
+    parts = [f"{what}, for {some_of(list(dict.fromkeys(each)))}" for what, each in names.items()]
+    return "\n".join(printable(f"not checked: {part}") for part in (*parts, *everywhere))
 
 
 def describe_coverage(coverage: Coverage) -> str:

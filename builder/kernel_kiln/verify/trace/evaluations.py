@@ -40,7 +40,7 @@ def write_evaluation(
 
 
 def _evaluation(environment: Environment, row: CaseRow) -> dict[str, Any] | None:
-    if row["status"] == "BAD_WORKLOAD":
+    if row["status"] in ("BAD_WORKLOAD", "INCONCLUSIVE"):
         return None
     status, summary = row["status"], row.get("message", "")
     if status not in get_args(TraceStatus):

@@ -16,6 +16,9 @@ _DTYPES["float4_e2m1"] = "float4_e2m1fn_x2"
 _LANGUAGES = ("python", "triton", "tilelang", "cpp", "cuda")
 CAPTURES_FORMAT = 1
 _CAPTURES = ("captures.jsonl", "results/captures.jsonl")
+# The operators for which Trace's own tool has another rule than a match of every element.
+_OWN_TOLERANCES = {"moe": Tolerance(atol=1e-2, rtol=1e-2, matched_ratio=0.95)}
+_TOLERANCE_KEYS = {"atol": "atol", "rtol": "rtol", "required_matched_ratio": "matched_ratio"}
 
 
 class Operand(NamedTuple):
@@ -49,8 +52,9 @@ def read_signatures(root: Path) -> dict[str, Signature]:
         inputs, outputs = _operands(node["inputs"], axes), _operands(node["outputs"], axes)
         if not outputs or inputs.keys() & outputs.keys():
             raise node["outputs"].error("give one or more, and none with the name of an input")
-        tolerance = read_tolerance(root, name) or Tolerance()
-        definition = Definition(name, node["op_type"].text(), node["reference"].text(), tolerance)
+        op_type, reference = node["op_type"].text(), node["reference"].text()
+        tolerance = read_tolerance(root, name) or _OWN_TOLERANCES.get(op_type, Tolerance())
+        definition = Definition(name, op_type, reference, tolerance, op_type == "sampling")
         signatures[name] = Signature(definition, axes, inputs, outputs)
     return signatures
 
@@ -62,13 +66,13 @@ def read_tolerance(root: Path, definition: str) -> Tolerance | None:
     if not isinstance(node.value, dict):
         return Tolerance(node.amount(), node.amount())
     entries = node.entries()
-    if (ratio := node.get("required_matched_ratio")) and ratio.value == 1:
-        del entries["required_matched_ratio"]
     given = {name: entry for name, entry in entries.items() if entry.value is not None}
     for name, entry in given.items():
-        if name not in ("atol", "rtol"):
-            raise entry.error("remove it: Kiln checks every element against atol and rtol")
-    return Tolerance(**{name: entry.amount() for name, entry in given.items()})
+        if name not in _TOLERANCE_KEYS:
+            raise entry.error(f"remove it: Kiln knows only {', '.join(_TOLERANCE_KEYS)}")
+        if name == "required_matched_ratio" and not 0 < entry.amount() <= 1:
+            raise entry.error("give a share above 0, and at most 1")
+    return Tolerance(**{_TOLERANCE_KEYS[name]: entry.amount() for name, entry in given.items()})
 
 
 def workload_nodes(

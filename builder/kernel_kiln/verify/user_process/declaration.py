@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from kernel_kiln.util import KilnError
+from kernel_kiln.verify import TRIAL_KINDS
 from kernel_kiln.verify.model import Input, Random, Scalar, TensorSpec, Tolerance
 from kernel_kiln.verify.user_process.user_code import run_source
 
@@ -28,6 +29,7 @@ class Reference:
     tolerance: Tolerance
     opcheck: bool
     workloads: dict[str, dict[str, Input]] = field(default_factory=dict)
+    skip: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -69,15 +71,20 @@ def reference(
     atol: float | None = None,
     rtol: float | None = None,
     opcheck: bool = True,
+    skip: str | Sequence[str] = (),
 ) -> Callable[[_Function], Reference]:
     """Declare a function to be the reference of the kernel's function of the same name.
 
-    `call(kernel, *inputs)` calls the kernel in some other way.
+    `call(kernel, *inputs)` calls the kernel in some other way. `skip` names kinds of trial.
     """
     for name, value in (("atol", atol), ("rtol", rtol)):
         if value is not None and not (isinstance(value, int | float) and 0 <= value < float("inf")):
             raise KilnError(f"{name} is {value!r}; give a number, 0 or more", "bad-workload")
-    return lambda function: Reference(function, call, Tolerance(atol, rtol), opcheck)
+    skipped = tuple(skip) if isinstance(skip, list | tuple | set) else (skip,)
+    if any(kind not in TRIAL_KINDS for kind in skipped):
+        raise KilnError(f"skip is {skip!r}; give some of {', '.join(TRIAL_KINDS)}", "bad-workload")
+    kinds = tuple(map(str, skipped))
+    return lambda function: Reference(function, call, Tolerance(atol, rtol), opcheck, skip=kinds)
 
 
 def random(*shape: int, dtype: Any = "float32", between: tuple[float, float] | None = None) -> Any:

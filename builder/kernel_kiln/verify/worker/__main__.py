@@ -20,6 +20,9 @@ from kernel_kiln.verify.messages import EVENTS, MESSAGE, REQUESTS
 from kernel_kiln.verify.report.rows import VerificationError
 from kernel_kiln.verify.user_process.user_code import error_summary
 
+# A pipe takes a short line whole.
+_LONGEST_STAGE = 500
+
 
 def main(folder: Path) -> None:
     # A kernel that hangs would otherwise hold the GPU after a killed run.
@@ -28,8 +31,10 @@ def main(folder: Path) -> None:
     # This fails at once if the run has ended already.
     events = os.open(folder / EVENTS, os.O_WRONLY | os.O_NONBLOCK)
 
+    os.set_blocking(events, True)
+
     def tell(stage: str) -> None:
-        os.write(events, f"{stage}\n".encode())
+        os.write(events, f"{stage[:_LONGEST_STAGE]}\n".encode(errors="replace"))
 
     stages.listeners.append(tell)
     with (folder / REQUESTS).open("rb", buffering=0) as requests:

@@ -19,7 +19,7 @@ from kernel_kiln.verify.model import Tolerance, Workload
 from kernel_kiln.verify.report.rows import CaseResult, VerificationError
 from kernel_kiln.verify.user_process.declaration import load_file
 from kernel_kiln.verify.user_process.outputs import name_outputs
-from kernel_kiln.verify.worker.compare import compare, require_comparable, tolerance_note
+from kernel_kiln.verify.worker.compare import compare, require_comparable, require_conclusive
 from kernel_kiln.verify.worker.guards import POISONS, Guards
 from kernel_kiln.verify.worker.load_candidate import load_project, refuse_debug_builds
 from kernel_kiln.verify.worker.references import full_precision
@@ -72,8 +72,8 @@ def check_script(workload: Workload, built: BuiltProject, options: CheckOptions)
     # Some scripts set `out` only while verifying.
     correctness = compare(name_outputs(benchmark.out, None), expected, definition.tolerance)
     result = CaseResult(status="PASSED", correctness=correctness)
-    if note := tolerance_note(expected, definition.tolerance):
-        result["message"] = note
+    require_conclusive(expected, definition.tolerance)
+    result["unchecked"] = ["other inputs than a benchmark script's own"]
     if options.timed:
         refuse_debug_builds()
         # No CUDA graph is used: Kiln cannot change a script's inputs to check a replay.

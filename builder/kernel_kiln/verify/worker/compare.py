@@ -25,24 +25,36 @@ _RTOL = {
 _CHUNK = 1 << 24
 _SAMPLE = 1 << 16
 _SMALLEST_MASK = 50
+# Masks are at least so many times as large as the other values.
+_MASK_GAP = 10
+
+# What each element of an output may be off by, beyond the tolerance.
+Slack = Mapping[str, Tensor | float]
 
 
 def compare(
-    actual: Mapping[str, Tensor], expected: Mapping[str, Tensor], tolerance: Tolerance
+    actual: Mapping[str, Tensor],
+    expected: Mapping[str, Tensor],
+    tolerance: Tolerance,
+    slack: Slack | None = None,
 ) -> Correctness:
-    """Raise a VerificationError if a shape, a dtype or any element is wrong."""
+    """Raise a VerificationError if a shape, a dtype or too many elements are wrong."""
     _compare_forms(actual, expected)
     total = Correctness(max_absolute_error=0, max_relative_error=0, elements=0, wrong=0)
-    worst_excess = -math.inf
+    worst_excess, has_failed = -math.inf, False
     for name, wanted in expected.items():
         shape = (*wanted.shape, 2) if wanted.is_complex() else wanted.shape
         found, wanted = _flat(actual[name].to(wanted.device)), _flat(wanted)
-        atol, rtol = _limits(wanted, tolerance)
+        atol, rtol = limits_of(wanted, tolerance)
+        more = _per_element((slack or {}).get(name, 0), wanted)
         total["elements"] += len(wanted)
+        wrong_before = total["wrong"]
         for start in range(0, len(wanted), _CHUNK):
             ours, theirs = found[start : start + _CHUNK], wanted[start : start + _CHUNK]
             error, size = _errors(ours, theirs)
-            excess = error - (atol + rtol * size)
+            allowed = _allowed(atol, rtol * size, tolerance) + more[start : start + _CHUNK]
+            # Both are infinite where the reference does not define the answer.
+            excess = (error - allowed).nan_to_num(-math.inf, math.inf)
             relative = error / (size + 1e-8)
             total["max_absolute_error"] = max(total["max_absolute_error"], float(error.max()))
             total["max_relative_error"] = max(total["max_relative_error"], float(relative.max()))
@@ -55,9 +67,10 @@ def compare(
                     "index": list(map(int, torch.unravel_index(start + at.cpu(), shape))),
                     "actual": ours[at].item(),
                     "expected": theirs[at].item(),
-                    "allowed": atol + rtol * float(size[at]),
+                    "allowed": float(allowed[at]),
                 }
-    if total["wrong"]:
+        has_failed |= total["wrong"] - wrong_before > (1 - tolerance.matched_ratio) * len(wanted)
+    if has_failed or worst_excess == math.inf:
         failure = VerificationError("INCORRECT_NUMERICAL", _describe(total))
         failure.result["correctness"] = total
         raise failure
@@ -72,15 +85,52 @@ def require_comparable(expected: Mapping[str, Tensor]) -> None:
             raise KilnError(f"the expected {name} is all NaN; use other inputs", "bad-workload")
 
 
-def tolerance_note(expected: Mapping[str, Tensor], tolerance: Tolerance) -> str | None:
-    """Say so if a given atol is larger than all of an output."""
+def require_conclusive(
+    expected: Mapping[str, Tensor], tolerance: Tolerance, slack: Slack | None = None
+) -> None:
+    """Refuse a check that an output of zeros, or of any one value, would have passed."""
     for name, tensor in expected.items():
-        if tolerance.atol and tensor.dtype in _RTOL and tensor.numel():
-            chunks = _flat(tensor).split(_CHUNK)
-            largest = max(float(chunk.double().abs().nan_to_num(0).max()) for chunk in chunks)
-            if 0 < largest <= tolerance.atol:
-                return f"atol={tolerance.atol:g} exceeds all of {name}, so zeros would pass too"
-    return None
+        flat = _flat(tensor)
+        sample = _sample(flat).double()
+        sample = sample[sample.isfinite()]
+        if not len(sample):
+            continue
+        more = _per_element((slack or {}).get(name, 0), flat)
+        middles = float(sample.median()), float(sample.min() + sample.max()) / 2
+        for value in (0, *middles):
+            if _would_pass(value, flat, tolerance, more):
+                what = f"{value:.3g} everywhere" if value else "zeros"
+                fix = "tighten it, or use inputs whose results differ more"
+                problem = f"{what} would pass for {name} too, under this tolerance; {fix}"
+                raise VerificationError("INCONCLUSIVE", problem)
+
+
+def _would_pass(value: float, expected: Tensor, tolerance: Tolerance, more: Tensor) -> bool:
+    """False if the value is exactly right, as for an output of one element."""
+    atol, rtol = limits_of(expected, tolerance)
+    wrong, is_exact = 0, True
+    for part, slack in zip(expected.split(_SAMPLE), more.split(_SAMPLE), strict=True):
+        wanted = part.double()
+        error, size = _errors(torch.full_like(wanted, value), wanted)
+        is_exact = is_exact and not error.any()
+        # An output that is allowed to be anything says nothing about the tolerance.
+        wrong += int(
+            ((error > _allowed(atol, rtol * size, tolerance) + slack) | slack.isinf()).sum()
+        )
+        if wrong > (1 - tolerance.matched_ratio) * len(expected):
+            return False
+    return not is_exact
+
+
+def _allowed(atol: float, relative: Tensor, tolerance: Tolerance) -> Tensor:
+    """Trace's own tool takes the larger of the two. Kiln follows it for a matched ratio."""
+    return relative.clamp(min=atol) if tolerance.matched_ratio < 1 else relative + atol
+
+
+def _per_element(slack: Tensor | float, flat: Tensor) -> Tensor:
+    values = torch.as_tensor(slack, dtype=torch.float64, device=flat.device).reshape(-1)
+    # The two parts of a complex number share theirs.
+    return values.repeat_interleave(2) if 1 < len(values) < len(flat) else values.expand(len(flat))
 
 
 def _compare_forms(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
@@ -108,29 +158,44 @@ def _flat(tensor: Tensor) -> Tensor:
     return tensor.reshape(-1)
 
 
-def _limits(expected: Tensor, given: Tolerance) -> tuple[float, float]:
+def limits_of(expected: Tensor, given: Tolerance) -> tuple[float, float]:
     """No fixed atol suits both a softmax and a large product, so it follows the typical value."""
     if expected.dtype not in _RTOL:
         return given.atol or 0, 0
     rtol = _RTOL[expected.dtype] if given.rtol is None else given.rtol
     if given.atol is not None:
         return given.atol, rtol
-    # An odd stride is never zero, and does not keep to a few columns.
-    sizes = expected[:: len(expected) // _SAMPLE | 1].double().abs()
-    # The dtype's extreme values serve as masks, and say nothing about the other values.
     limits = torch.finfo(expected.dtype)
-    sizes = sizes[(sizes > 0) & (sizes < limits.max)]
     smallest = limits.smallest_normal * limits.eps if rtol else 0
-    return max(rtol * _typical(sizes), smallest), rtol
+    return max(rtol * typical_size(expected), smallest), rtol
 
 
-def _typical(sizes: Tensor) -> float:
-    """The median. A mask such as -1e4 may be most of an output, so is left out of it."""
+def default_rtol(dtype: torch.dtype) -> float:
+    return _RTOL.get(dtype, 0)
+
+
+def typical_size(tensor: Tensor) -> float:
+    """The median magnitude. Masks such as -1e4 may be most of an output, so are left out of it."""
+    flat = _flat(tensor)
+    if flat.dtype not in _RTOL:
+        return 0
+    sizes = _sample(flat).double().abs()
+    # The dtype's extreme values serve as masks too.
+    sizes = sizes[(sizes > 0) & (sizes < torch.finfo(flat.dtype).max)]
     median = float(sizes.median()) if len(sizes) else 0
-    rest = sizes[(sizes - median).abs() > 0.05 * median]
-    if median >= _SMALLEST_MASK and 0 < len(rest) < len(sizes) * 2 / 3:
-        return min(median, float(rest.median()))
-    return median
+    if median < _SMALLEST_MASK:
+        return median
+    sizes = sizes.sort().values
+    is_gap = (sizes[1:] >= _SMALLEST_MASK) & (sizes[1:] > _MASK_GAP * sizes[:-1])
+    gaps = is_gap.nonzero()
+    # A lone small value among large ones is chance.
+    gaps = gaps[gaps >= 2]
+    return min(median, float(sizes[: int(gaps[0]) + 1].median())) if len(gaps) else median
+
+
+def _sample(flat: Tensor) -> Tensor:
+    # An odd stride is never zero, and does not keep to a few columns.
+    return flat[:: len(flat) // _SAMPLE | 1]
 
 
 def _errors(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:

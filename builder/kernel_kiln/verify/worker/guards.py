@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -10,9 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernel_kiln.verify.report.rows import VerificationError
+
 # The first is NaN in every float type. An element cannot be right under both by luck.
 POISONS = (0xFF, 0x5A)
 _MARGIN = 4096
+# A copy is as far past a multiple of so many bytes as its original.
+_ALIGNMENT = 16
 # Each margin has its own byte, or a kernel that runs too far could copy one onto another unseen.
 # With the first poison, inputs have margins of NaN, which shows a stray read. The other bytes
 # make small negative floats.
@@ -71,12 +75,12 @@ class Guards:
 
     def _like(self, model: Tensor, fill: int) -> Tensor:
         size = _extent(model) * model.element_size()
+        begin = self._margin + int(model.storage_offset()) * model.element_size() % _ALIGNMENT
         options: dict[str, Any] = {"dtype": torch.uint8, "device": self._device}
-        storage = torch.full((size + 2 * self._margin,), fill, **options).untyped_storage()
-        self._mark(storage, self._margin, self._margin + size, fill)
+        storage = torch.full((begin + size + self._margin,), fill, **options).untyped_storage()
+        self._mark(storage, begin, begin + size, fill)
         tensor = torch.empty(0, dtype=model.dtype, device=self._device)
-        offset = self._margin // model.element_size()
-        return tensor.set_(storage, offset, model.shape, model.stride())
+        return tensor.set_(storage, begin // model.element_size(), model.shape, model.stride())
 
     def _allocate(self, stock: Any, keys: Any, *arguments: Any, **options: Any) -> Tensor:
         tensor: Tensor = stock.call_boxed(keys, *arguments, **options)
@@ -101,6 +105,17 @@ def raw(tensor: Tensor) -> Tensor:
 def is_altered(tensor: Tensor, original: Tensor) -> bool:
     is_alike = (tensor.shape, tensor.stride()) == (original.shape, original.stride())
     return not (is_alike and torch.equal(raw(tensor), raw(original)))
+
+
+def require_fresh(outputs: Mapping[str, Tensor], earlier: Mapping[str, Tensor]) -> None:
+    """`earlier` are the outputs of another call, with other copies of the inputs."""
+    addresses = {tensor.data_ptr() for tensor in earlier.values()}
+    for name, tensor in outputs.items():
+        if tensor.numel() and tensor.data_ptr() in addresses:
+            problem = (
+                f"{name} has the memory of an earlier call's, so each call overwrites the last"
+            )
+            raise VerificationError("INCORRECT_ALIASING", problem)
 
 
 def _memory(storage: Any) -> Tensor:

@@ -1,0 +1,83 @@
+"""Judge a trial only where the reference defines the answer."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from kernel_kiln.verify import stages
+from kernel_kiln.verify.model import Tolerance
+from kernel_kiln.verify.report.rows import VerificationError
+from kernel_kiln.verify.worker.compare import compare, default_rtol, limits_of, typical_size
+from kernel_kiln.verify.worker.inputs import has_full_floats
+from kernel_kiln.verify.worker.slack import Expectation, Outputs, agree, nudge_for
+from kernel_kiln.verify.worker.trials.plan import Trial
+
+# Finite values to put in place of a special one, to see which outputs depend on it.
+_STAND_INS = (-7.0, 0.3, 9.0)
+
+
+def judge(
+    trial: Trial, actual: Outputs, expected: Expectation, usual: Outputs, given: Tolerance
+) -> None:
+    """`usual` are the outputs for ordinary inputs, whose errors a trial may always have."""
+    tolerance = Tolerance(rtol=given.rtol, matched_ratio=given.matched_ratio)
+    slack: dict[str, Tensor | float] = {}
+    for name in usual.keys() & expected.outputs.keys():
+        growth = typical_size(expected.outputs[name]) / (typical_size(usual[name]) or math.inf)
+        atol = limits_of(usual[name], given)[0]
+        slack[name] = atol * max(1, growth) if given.atol else atol
+    try:
+        compare(actual, expected.outputs, tolerance, slack)
+    except VerificationError as error:
+        if "correctness" not in error.result:
+            raise
+    else:
+        return
+    with stages.visiting(stages.REFERENCE):
+        if trial.kind == "layouts" and _depends_on_layout(expected):
+            return
+        nudge = 0 if trial.is_exact else nudge_for(expected.inputs, given)
+        for name, more in expected.slack(nudge).items():
+            slack[name] = more + slack.get(name, 0)
+        # A backward pass often works from the rounded output, in terms that nearly cancel.
+        for name, output in expected.outputs.items() if trial.kind == "gradients" else ():
+            largest = float(output.abs().nan_to_num(0, 0).max()) if output.numel() else 0
+            slack[name] = default_rtol(output.dtype) * largest / 2 + slack.get(name, 0)
+        for name, is_undefined in _undefined(trial, expected).items():
+            slack[name] = torch.where(is_undefined, math.inf, slack.get(name, 0.0))
+    compare(actual, expected.outputs, tolerance, slack)
+
+
+def _depends_on_layout(expected: Expectation) -> bool:
+    """Some of PyTorch's inner operators trust their callers to make tensors contiguous."""
+    plain = expected.rerun(lambda _, tensor: tensor.contiguous())
+    return plain is not None and not all(agree(plain[n], expected.outputs[n]) for n in plain)
+
+
+def _undefined(trial: Trial, expected: Expectation) -> Mapping[str, Tensor]:
+    masks = {}
+    others = [expected.rerun(_replacing(value)) for value in _STAND_INS if trial.special]
+    for name, output in expected.outputs.items():
+        mask = torch.zeros_like(output, dtype=torch.bool)
+        if output.is_complex():
+            continue
+        if has_full_floats(output) and trial.special is None:
+            # The reference overflowed, or the function is not defined there.
+            mask = ~output.isfinite()
+            if expected.exact:
+                mask |= expected.exact[name].isnan()
+        elif has_full_floats(output) and trial.special is not None and math.isinf(trial.special):
+            mask = output.isnan()
+        if has_full_floats(output) and others and all(others):
+            # A masked NaN spreads or not, by whether the mask is added, multiplied or selected.
+            first, *rest = (each[name] for each in others if each)
+            is_same = [(each == first) | (each.isnan() & first.isnan()) for each in rest]
+            mask |= torch.stack(is_same).all(0)
+        masks[name] = mask
+    return masks
+
+
+def _replacing(value: float) -> Callable[[str, Tensor], Tensor]:
+    return lambda _, t: t.nan_to_num(value, value, value) if has_full_floats(t) else t
