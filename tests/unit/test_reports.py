@@ -326,7 +326,7 @@ def test_flashinfer_bench_parses_every_status(tmp_path):
     output = run(sys.executable, "-c", LOAD_TRACES, tmp_path, PYTHONPATH=TRACE_READER)
     traces = json.loads(output.splitlines()[-1])
     found = {trace["solution"]: trace["evaluation"] for trace in traces}
-    assert found.keys() == {*get_args(Status)} - {"BAD_WORKLOAD"}
+    assert found.keys() == {*get_args(Status)} - {"BAD_WORKLOAD", "INCONCLUSIVE"}
     assert {name for name in found if found[name]["status"] == "PASSED"} == {"PASSED", "REGRESSED"}
     assert found["TIMEOUT"]["status"] == "TIMEOUT"
     assert found["ALTERED_INPUT"]["log"] == "ALTERED_INPUT: why\n?\u2028"

@@ -239,6 +239,11 @@ def wrong_byte_counter(x):
     return x[: len(x) % 256 or 1].amax(0)
 
 
+@case(lambda x: x.mT.contiguous(), random(32, 32))
+def wrong_mixes_up_rows_and_columns(x):
+    return x.reshape(x.mT.shape).mT.reshape(x.mT.shape).clone()
+
+
 @case(row_sum, random(8, 128))
 def right_refuses_ragged_rows(x):
     assert x.shape[1] % 64 == 0, "the width must be a multiple of 64"
@@ -512,6 +517,11 @@ def right_gradient_from_a_rounded_output(x):
         return (y * (grad - (grad * y).sum(-1, keepdim=True))).to(x.dtype)
 
     return function(softmax, backward)(x)
+
+
+@case(lambda x: x.amax(-1), random(64, 256, dtype=BF16))
+def right_gradient_goes_to_one_of_a_tie(x):
+    return x.max(-1).values
 
 
 @case(torch.sin, X)

@@ -120,8 +120,9 @@ def _nudging(share: float) -> Callable[[str, Tensor], Tensor]:
     def nudge(_: str, tensor: Tensor) -> Tensor:
         if not has_full_floats(tensor):
             return tensor
-        signs = torch.randint(2, tensor.shape, generator=generator).to(tensor.device) * 2 - 1
-        return tensor.double() * (1 + share * signs.double())
+        # No two factors are alike, so that equal values come apart.
+        drawn = torch.rand(tensor.shape, generator=generator, dtype=torch.float64) - 0.5
+        return tensor.double() * (1 + share * (drawn + drawn.sign() / 2).to(tensor.device))
 
     return nudge
 

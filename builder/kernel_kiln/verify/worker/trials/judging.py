@@ -16,6 +16,8 @@ from kernel_kiln.verify.worker.trials.plan import Trial
 
 # Finite values to put in place of a special one, to see which outputs depend on it.
 _STAND_INS = (-7.0, 0.3, 9.0)
+# Gradients get so many times the slack: any of several tied inputs may take the whole of one.
+_FOR_GRADIENTS = 4
 
 
 def judge(
@@ -38,13 +40,14 @@ def judge(
     with stages.visiting(stages.REFERENCE):
         if trial.kind == "layouts" and _depends_on_layout(expected):
             return
+        is_backward = trial.kind == "gradients"
         nudge = 0 if trial.is_exact else nudge_for(expected.inputs, given)
         for name, more in expected.slack(nudge).items():
-            slack[name] = more + slack.get(name, 0)
-        # A backward pass often works from the rounded output, in terms that nearly cancel.
-        for name, output in expected.outputs.items() if trial.kind == "gradients" else ():
+            slack[name] = more * (_FOR_GRADIENTS if is_backward else 1) + slack.get(name, 0)
+        # A backward pass often works from the rounded output, and sums in its precision.
+        for name, output in expected.outputs.items() if is_backward else ():
             largest = float(output.abs().nan_to_num(0, 0).max()) if output.numel() else 0
-            slack[name] = default_rtol(output.dtype) * largest / 2 + slack.get(name, 0)
+            slack[name] = _FOR_GRADIENTS * default_rtol(output.dtype) * largest + slack.get(name, 0)
         for name, is_undefined in _undefined(trial, expected).items():
             slack[name] = torch.where(is_undefined, math.inf, slack.get(name, 0.0))
     compare(actual, expected.outputs, tolerance, slack)

@@ -45,6 +45,28 @@ def layout_trials(inputs: Inputs, sizes: Sizes, written: Collection[str]) -> Ite
                 yield Trial("layouts", f"{layout.__name__} {name}", sizes, layout, [name])
 
 
+def oblong_trials(inputs: Inputs, sizes: Sizes) -> Iterator[Trial]:
+    """A square matrix hides a kernel that mixes up its rows and columns."""
+    squares = [
+        name
+        for name, tensor in tensors_of(inputs).items()
+        if tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] and tensor.shape[-1] > 2
+        if has_full_floats(tensor) and tensor.shape[-1] in sizes.values()
+    ]
+    if not squares or not all(map(has_full_floats, tensors_of(inputs).values())):
+        return
+    for targets in dict.fromkeys([tuple(squares), *((name,) for name in squares[:2])]):
+        for dim, lines in ((-2, "rows"), (-1, "columns")):
+            change = partial(_shortened, dim=dim)
+            yield Trial(
+                "sizes", f"fewer {lines} in {' and '.join(targets)}", sizes, change, targets
+            )
+
+
+def _shortened(tensor: Tensor, dim: int) -> Tensor:
+    return tensor.narrow(dim, 0, (tensor.shape[dim] + 1) // 2).contiguous()
+
+
 def value_trials(
     inputs: Inputs, sizes: Sizes, free: Collection[str], *, with_specials: bool
 ) -> Iterator[Trial]:

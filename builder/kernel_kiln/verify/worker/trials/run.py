@@ -15,7 +15,13 @@ from kernel_kiln.verify.user_process.user_code import error_summary
 from kernel_kiln.verify.worker.inputs import Inputs, changed, describe
 from kernel_kiln.verify.worker.slack import Expectation, Outputs
 from kernel_kiln.verify.worker.trials.judging import judge
-from kernel_kiln.verify.worker.trials.plan import Around, Trial, layout_trials, value_trials
+from kernel_kiln.verify.worker.trials.plan import (
+    Around,
+    Trial,
+    layout_trials,
+    oblong_trials,
+    value_trials,
+)
 from kernel_kiln.verify.worker.trials.sizes import MOST, USUAL, Resizer, Sizes
 from kernel_kiln.verify.worker.trials.streams import late_inputs
 
@@ -119,6 +125,7 @@ class Trials:
         yield from layout_trials(inputs, self.usual, written=self._usual_outputs.keys())
         for name, sizes in self.resizer.variations(self.usual):
             yield Trial("sizes", name, sizes)
+        yield from oblong_trials(inputs, self.usual)
         yield from value_trials(
             inputs, self.usual, subject.free, with_specials=subject.with_specials
         )

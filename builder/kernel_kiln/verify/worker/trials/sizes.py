@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from kernel_kiln.verify.worker.inputs import Inputs, changed, tensors_of
+from kernel_kiln.verify.worker.inputs import Inputs, changed, has_full_floats, tensors_of
 
 # The new size for each size of the original inputs.
 Sizes = Mapping[int, int]
@@ -28,7 +28,7 @@ _SPECIALISED = 32
 class Resizer:
     def __init__(self, inputs: Inputs, free: Collection[str], *, edits_lists: bool) -> None:
         """`free` tensors may have any values. With `edits_lists`, a list of numbers is a shape."""
-        self._inputs, self._edits_lists = inputs, edits_lists
+        self._inputs, self._free, self._edits_lists = inputs, free, edits_lists
         tensors = tensors_of(inputs)
         self._shapes = [tensor.shape for tensor in tensors.values()]
         # Any other integers may be indices or offsets, which must stay valid.
@@ -83,7 +83,10 @@ class Resizer:
 
     def resize(self, sizes: Sizes) -> dict[str, Any]:
         generator = torch.Generator().manual_seed(0)
-        inputs = changed(self._inputs, lambda _, tensor: _resized(tensor, sizes, generator))
+        inputs = changed(
+            self._inputs,
+            lambda name, each: _resized(each, sizes, generator, is_free=name in self._free),
+        )
         for name, value in inputs.items() if self._edits_lists else ():
             if isinstance(value, list | tuple) and name.endswith(("shape", "size", "sizes")):
                 # No statistic of an empty shape is defined.
@@ -95,7 +98,7 @@ def _is_integral(tensor: Tensor) -> bool:
     return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
 
 
-def _resized(tensor: Tensor, sizes: Sizes, generator: torch.Generator) -> Tensor:
+def _resized(tensor: Tensor, sizes: Sizes, generator: torch.Generator, *, is_free: bool) -> Tensor:
     """A shorter one is a corner of it. A longer one draws from its values, so keeps their range."""
     shape = [sizes.get(size, size) for size in tensor.shape]
     if shape == list(tensor.shape):
@@ -106,4 +109,9 @@ def _resized(tensor: Tensor, sizes: Sizes, generator: torch.Generator) -> Tensor
     # An odd period, so that no index that wraps around at a power of two finds its own value.
     drawn = torch.randint(tensor.numel(), (min(count, 4 * MOST + 1),), generator=generator)
     values = tensor.reshape(-1)[drawn.to(tensor.device)]
+    if is_free and has_full_floats(tensor) and len(values):
+        # Or every value would come many times, and ties would be the rule.
+        shares = torch.rand(len(values), generator=generator).to(values) / 8
+        mixed = values.lerp(values.roll(1), shares)
+        values = torch.where(mixed.isfinite(), mixed, values)
     return values.repeat(-(-count // max(len(values), 1)))[:count].view(shape)
