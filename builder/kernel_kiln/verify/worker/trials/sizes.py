@@ -21,6 +21,7 @@ _LONG = (1031, 4160)
 # For a size that two dimensions share.
 _LONG_TWICE = (263, 320)
 _MOST_VARIED = 4
+_MOST_WORK = 1 << 28
 # A kernel may be written for one last size, from so many elements on.
 _SPECIALISED = 32
 
@@ -66,11 +67,18 @@ class Resizer:
                 if self.allows(size, new) and self.elements(sizes) <= 4 * MOST:
                     yield f"size {size} as {new}", sizes
         rank = max((sum(size in usual for size in shape) for shape in self._shapes), default=0)
-        if rank:
-            side = round((MOST / 2) ** (1 / rank)) | 1
-            sizes = {size: max(side + 2 * at, self._least) for at, size in enumerate(usual)}
-            if self.elements(sizes) <= 4 * MOST:
+        side = round((MOST / 2) ** (1 / rank)) if rank else 0
+        while side > 2:
+            sizes = {size: max((side | 1) + 2 * at, self._least) for at, size in enumerate(usual)}
+            if self.elements(sizes) <= 4 * MOST and self._work(sizes) <= _MOST_WORK:
                 yield "all sizes long", sizes
+                break
+            side = side * 3 // 4
+
+    def _work(self, sizes: Sizes) -> int:
+        """At worst, as in a convolution, each element of one tensor meets each of another."""
+        counts = (math.prod(sizes.get(size, size) for size in shape) for shape in {*self._shapes})
+        return math.prod(sorted(counts)[-2:])
 
     def huge(self, usual: Sizes) -> Sizes | None:
         """Lengthen the first size until the largest tensor has more than 2^31 elements."""
