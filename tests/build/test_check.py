@@ -327,6 +327,7 @@ def test_a_library_in_the_linkers_flags_supplies_symbols(tiny, tmp_path):
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_the_dispatcher_is_asked(tiny):
     binding = """
         #include <ATen/core/TensorBody.h>

@@ -105,6 +105,7 @@ def test_each_edit_gives_the_library_that_plain_nvcc_gives(kernel, tmp_path):
     assert kernel.answer().startswith(f"{CU}:{line} ")
 
 
+@pytest.mark.extended
 def test_so_it_does_with_cuda_12_and_two_architectures(kernel, cuda_12, tmp_path):
     kernel.variables |= {"CUDA_HOME": cuda_12, "PYTHONPATH": torch_for("12.8", tmp_path / "site")}
     kernel.variables["TORCH_CUDA_ARCH_LIST"] = "8.0 9.0"

@@ -162,6 +162,7 @@ def test_a_gcc_that_nvcc_refuses(tiny_cuda, tmp_path, cuda_12):
     assert "src/answer.cu" in compiled(build_after(tiny_cuda, finding["command"]))
 
 
+@pytest.mark.extended
 def test_an_unsupported_gcc_may_be_allowed(tiny_cuda, tmp_path):
     strict = linked_toolkit(tmp_path / "strict")
     rewrite(strict / "include/crt/host_config.h", "#if __GNUC__ > 15", "#if __GNUC__ > 1")
@@ -239,6 +240,7 @@ def bare_python(folder, *paths):
     return folder / "bin/python"
 
 
+@pytest.mark.extended
 def test_one_pip_command_gives_a_working_nvcc(tiny_cuda, tmp_path):
     site = torch_for("13.0", tmp_path / "site")
     for name in ("pip", "setuptools", "_distutils_hack"):

@@ -66,6 +66,7 @@ def test_it_verifies(example):
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_rms_norm_runs_in_a_transformer(built):
     kernel = built("rms-norm")
     local = {"LOCAL_KERNELS": f"kiln-examples/rms-norm={kernel.root / 'build'}"}
@@ -81,6 +82,7 @@ def test_rms_norm_runs_in_a_transformer(built):
 
 @pytest.mark.compile
 @pytest.mark.parametrize("name", DEVELOPMENT_EXAMPLES)
+@pytest.mark.extended
 def test_a_development_example_verifies(name, tmp_path):
     assert verified(Kernel.copy(REPO / "kernels-example" / name, tmp_path / name))
 

@@ -136,7 +136,9 @@ class Author:
     [
         pytest.param(1, 12, "tiny", "none", "c10/macros/Macros.h", "0", marks=pytest.mark.extended),
         (2, 12, "tiny", "ccache", "c10/macros/Macros.h", "0"),
-        (16, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0"),
+        pytest.param(
+            16, 4, "tiny_cuda", "ccache", "c10/macros/Macros.h", "0", marks=pytest.mark.extended
+        ),
         pytest.param(
             21,
             2,

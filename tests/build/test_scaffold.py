@@ -87,6 +87,7 @@ def test_a_new_project_passes_its_tests_and_two_builds_share_a_process(tmp_path)
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_a_new_cuda_project_loads_without_a_gpu(tmp_path):
     kiln("init", "--name", "acme/my-op", "--backends", "cuda", cwd=tmp_path)
     kernel = Kernel(tmp_path / "my-op", CUDA_PYTHON)

@@ -147,6 +147,7 @@ def test_no_shard_starts_beyond_the_memory_or_when_turned_off(kernel, tmp_path):
         assert "shard" not in runs()
 
 
+@pytest.mark.extended
 def test_threads_change_no_byte_and_the_time_is_explained_by_template(kernel, tmp_path):
     kernel.write(CU, LARGE.replace("__global__ void light", "__device__ void light"))
     explanation, threaded = build(kernel, f"--trace={tmp_path}/trace.json")

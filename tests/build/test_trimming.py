@@ -153,6 +153,7 @@ def test_torchs_factories_keep_their_meaning_and_a_typo_is_reported_once(tiny):
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_a_source_that_needs_more_falls_back_until_it_no_longer_does(tiny):
     answers(tiny, "!at::show_config().empty()", "ATen/ATen.h")
     output = tiny.build("--explain")

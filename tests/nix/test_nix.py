@@ -108,6 +108,7 @@ def test_the_flake_passes_nixs_own_check(store, checkout):
         assert all(each["description"] for each in outputs[kind]["x86_64-linux"].values())
 
 
+@pytest.mark.extended
 def test_a_new_project_through_kilns_commands(store, checkout, tmp_path):
     kernel = new_project(tmp_path, checkout, "cpu", "cuda")
     kernel.variables = store.variables

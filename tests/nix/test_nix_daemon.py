@@ -178,6 +178,7 @@ def test_direnv_enters_the_shell(clone, user):
     assert clone.run("git", "status", "--short") == ""
 
 
+@pytest.mark.extended
 def test_the_template_and_the_kiln_package_start_a_kernel(first, user, mirror):
     kernel = UsersKernel(user.home / "from-template", user)
     kernel.root.mkdir()
@@ -193,6 +194,7 @@ def test_the_template_and_the_kiln_package_start_a_kernel(first, user, mirror):
 
 
 @pytest.mark.parametrize("scheme", ["http", "file"])
+@pytest.mark.extended
 def test_a_git_header_library_needs_no_fetch_step_either(first, user, mirror, serve, scheme):
     remote = user.home / f"words-{scheme}"
     table = header_repository(remote)
@@ -254,6 +256,7 @@ def test_a_download_passes_over_the_daemons_unreadable_home(user, mirror):
     assert (user.home / "downloaded").stat().st_size == pin["size"]
 
 
+@pytest.mark.extended
 def test_a_colleague_chooses_another_mirror(clone, mirror):
     clone.write(
         "kiln.lock", (clone.root / "kiln.lock").read_text().replace(mirror.url, NOBODY_LISTENS)

@@ -115,6 +115,7 @@ def test_each_key_of_build_toml_is_documented():
 
 
 @pytest.mark.compile
+@pytest.mark.extended
 def test_gdb_and_clangd_work_as_the_manual_says(tmp_path):
     kiln("init", "--name=acme/my-op", cwd=tmp_path)
     kernel = Kernel(tmp_path / "my-op")
