@@ -62,7 +62,9 @@ class Resizer:
     def variations(self, usual: Sizes) -> Iterator[tuple[str, Sizes]]:
         for size in list(usual)[-_MOST_VARIED:]:
             is_shared = any(shape.count(size) > 1 for shape in self._shapes)
-            for new in (1, *(_LONG_TWICE if is_shared else _LONG), 0):
+            # A batch or a sequence may be empty, but Torch 2.11 crashes on zero attention heads.
+            may_be_empty = any(size in (*shape[:1], *shape[-2:]) for shape in self._shapes)
+            for new in (1, *(_LONG_TWICE if is_shared else _LONG), *[0] * may_be_empty):
                 sizes = self.reduced({**usual, size: new}, 2 * USUAL, keeping=size)
                 if self.allows(size, new) and self.elements(sizes) <= 4 * MOST:
                     yield f"size {size} as {new}", sizes
