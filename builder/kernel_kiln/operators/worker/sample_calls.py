@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -48,6 +49,7 @@ class SampleCall:
         synchronize(device)
         self.returned = {} if schemas.returns_what_it_writes(op) else _named(result)
 
+    @cached_property
     def altered(self) -> set[str]:
         return {name for name, t in self.inputs.items() if is_altered(t, self._originals[name])}
 
@@ -84,7 +86,7 @@ class StockResult:
             again = SampleCall(op, sample, device, POISONS[1], full_precision)
         is_random = random_state() != before
         # Some operators write to arguments that their schemas do not mark.
-        self._written = self._stock.declared.keys() | self._stock.altered()
+        self._written = self._stock.declared.keys() | self._stock.altered
         self._values, others = self._stock.values(self._written), again.values(self._written)
         # Random or uninitialised, so that only their shapes and dtypes can be compared.
         varying = {n for n in others if not (is_defined or agree(others[n], self._values[n]))}
@@ -104,13 +106,13 @@ class StockResult:
     def outputs_of(self, ours: SampleCall) -> Outputs:
         """Raise if it wrote where it may not."""
         ours.require_in_bounds()
-        if strays := sorted(ours.altered() - self._written):
+        if strays := sorted(ours.altered - self._written):
             raise VerificationError("ALTERED_INPUT", f"wrote to the input {strays[0]}")
         return self._defined(ours.values(self._written))
 
     def check(self, ours: SampleCall) -> Correctness:
         found, wanted = self.outputs_of(ours), self.expected.outputs
-        unwritten = sorted(self._stock.altered() - ours.altered())
+        unwritten = sorted(self._stock.altered - ours.altered)
         try:
             correctness = self.expected.judge(found, self._tolerance)
         except VerificationError as error:

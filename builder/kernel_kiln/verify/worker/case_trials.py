@@ -35,6 +35,8 @@ class CaseTrials:
     ) -> None:
         self._data, self._function, self._built = data, function, built
         self._definition, self._is_captured = data.workload.definition, is_captured
+        own = declared(self._definition).skip if isinstance(built, BuiltProject) else _NOT_FOR_TRACE
+        self._skipped = (*data.options.trials.skipped, *own)
         given = data.workload.inputs
         self._free = [
             n for n, each in given.items() if isinstance(each, Random) and not each.bounds
@@ -79,16 +81,14 @@ class CaseTrials:
                 raise VerificationError("INCONCLUSIVE", problem)
 
     def _run(self) -> Remarks:
-        remarks, options = Remarks(), self._data.options.trials
+        remarks, options, skipped = Remarks(), self._data.options.trials, self._skipped
         if isinstance(self._built, BuiltProject):
-            skipped = [*options.skipped, *declared(self._definition).skip]
             remarks.unchecked += [f"{kind} (skipped)" for kind in skipped]
             for size in self._fixed_sizes if "sizes" not in skipped else ():
                 remarks.unchecked.append(f"other sizes than {size} (the reference assumes it)")
         else:
-            skipped = [*options.skipped, *_NOT_FOR_TRACE]
             remarks.unchecked.append("layouts, sizes and gradients (Trace defines none)")
-        Trials(self._subject(), remarks).run_all(options._replace(skipped=tuple(skipped)))
+        Trials(self._subject(), remarks).run_all(options._replace(skipped=skipped))
         if "gradients" not in skipped:
             self._check_gradients(remarks, with_layouts="layouts" not in skipped)
         return remarks
@@ -110,9 +110,7 @@ class CaseTrials:
     def _fixed_sizes(self) -> list[int]:
         inputs = self._data.inputs
         resizer = Resizer(inputs, self._free, edits_lists=False)
-        if not isinstance(self._built, BuiltProject):
-            return list(resizer.original)
-        if "sizes" in (*self._data.options.trials.skipped, *declared(self._definition).skip):
+        if "sizes" in self._skipped:
             return list(resizer.original)
         with stages.visiting(stages.REFERENCE):
             return hard_coded_sizes(reference_of(self._definition), inputs, resizer)

@@ -24,7 +24,7 @@ class CaseData(NamedTuple):
     options: CheckOptions
     # Functions get copies of these, and never the tensors themselves.
     inputs: Mapping[str, Any]
-    # Under an input's name, what that input must hold after the call.
+    # Among its outputs, under an input's name, is what that input must hold after the call.
     expected: Expectation | None = None
     # The input whose memory each output of the reference shares, if any. None for a capture.
     views: Mapping[str, str] | None = None
