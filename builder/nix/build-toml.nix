@@ -60,6 +60,7 @@ let
     backend = text;
     depends = texts;
     cuda-minver = version;
+    cuda-capabilities = texts;
   };
   stableAbi = key: value: (if isAttrs value then each (_: version) else version) key value;
   frameworkTables = filter (name: toml ? ${name}) frameworks;

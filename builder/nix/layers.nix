@@ -76,23 +76,31 @@ let
   };
   wheelLayer = name: packages: layer { inherit name packages; tools = [ pip ]; } wheelInstaller;
 
-  # A CPU toolchain's Torch. If that is a CUDA wheel, the packages for GPUs are left out.
-  cpuTorchOf =
-    toolchain:
+  # The toolchain's Torch as another flavour, without the packages that `isLeftOut` picks.
+  torchFor =
+    flavour: isLeftOut: toolchain: attributes:
     let
-      packages = builtins.partition isForGpus toolchain.file.layers.${toolchain.torch};
+      packages = builtins.partition isLeftOut toolchain.file.layers.${toolchain.torch};
       gcc = (layersOf toolchain.file).${toolchain.compiler};
       leftOut = builtins.toJSON (map (pin: { inherit (pin) name version; }) packages.right);
     in
-    if packages.right == [ ] then
-      (layersOf toolchain.file).${toolchain.torch}
+    layer {
+      name = "${toolchain.torch}-for-${flavour}";
+      packages = packages.wrong;
+      tools = [ pip ];
+      builtWith = [ layers.base gcc ] ++ optional (attributes ? libraries) attributes.libraries;
+    } (wheelInstaller // attributes // { inherit gcc leftOut; });
+  torchOf =
+    toolchain:
+    if toolchain.borrowsTorch then
+      torchFor toolchain.toolkit (pin: builtins.match "nvidia-.*|cuda-toolkit" pin.name != null) toolchain {
+        inherit (toolchain) cudaVersion;
+        libraries = (layersOf toolchain.file).${toolchain.toolkitLibraries};
+      }
+    else if toolchain.backend == "cpu" && !toolchain.hasCpuOnlyTorch then
+      torchFor "cpu" isForGpus toolchain { }
     else
-      layer {
-        name = "${toolchain.torch}-for-cpu";
-        packages = packages.wrong;
-        tools = [ pip ];
-        builtWith = [ layers.base gcc ];
-      } (wheelInstaller // { inherit gcc leftOut; });
+      (layersOf toolchain.file).${toolchain.torch};
 
   layersOf =
     file:
@@ -103,5 +111,5 @@ let
   layers = layersOf pins;
 in
 {
-  inherit layersOf cpuTorchOf;
+  inherit layersOf torchOf;
 }

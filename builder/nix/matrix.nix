@@ -19,9 +19,12 @@ let
   withFlag = entry: if any (isFor entry) compiledBackends then entry else entry // flags;
 
   # The newest Torch first, and for each the oldest toolkit, whose variants load on the most.
+  # Those that borrow their Torch cannot use a GPU, so they come last and are never the default.
   newestFirst = builtins.sort (
     a: b:
-    if a.torchVersion != b.torchVersion then
+    if a.borrowsTorch != b.borrowsTorch then
+      b.borrowsTorch
+    else if a.torchVersion != b.torchVersion then
       atMost b.torchVersion a.torchVersion
     else
       !atMost (b.cudaVersion or "0") (a.cudaVersion or "0")
@@ -34,6 +37,7 @@ let
     file: isBundled:
     map (entry: withFlag entry // {
       inherit file;
+      borrowsTorch = entry.borrowsTorch or false;
       hasCpuOnlyTorch = !any isForGpus file.layers.${entry.torch};
       bundleBuild = isBundled entry;
     }) (filter (entry: entry.system == system) file.rows);

@@ -33,7 +33,7 @@ let
 in
 {
   layersOf = file: builtins.mapAttrs (name: _: withManifest (each: (each.layersOf file).${name})) file.layers;
-  cpuTorchOf = toolchain: withManifest (each: each.cpuTorchOf toolchain);
+  torchOf = toolchain: withManifest (each: each.torchOf toolchain);
   headersOf = pin: {
     inherit (pin) narSha256;
     tree = online.source pin;

@@ -33,9 +33,15 @@ let
     backend: toolchain:
     within (toml.torch or { }) toolchain.torchVersion
     && (stableAbi backend == null || atMost (stableAbi backend) toolchain.torchVersion);
+  # No nvcc before 12.8 knows a capability with two digits before its dot.
+  isForBlackwell =
+    table:
+    table.cuda-capabilities or [ ] != [ ]
+    && builtins.all (capability: builtins.match "[0-9]{2}.*" capability != null) table.cuda-capabilities;
   cudaFits =
     toolchain:
     within (toml.general.cuda or { }) toolchain.cudaVersion
+    && (atMost "12.8" toolchain.cudaVersion || !builtins.any isForBlackwell (tablesOf toolchain "cuda"))
     && (kernel.tablesFor "cuda" == [ ] || tablesOf toolchain "cuda" != [ ]);
   fits =
     backend: toolchain:
@@ -88,6 +94,7 @@ let
       firstOf (preferred (filter (toolchain: loadsIt toolchain && torchFits "cuda" toolchain) (toolchainsFor "cuda")))
     )
   ) (unique (map generation toolkits));
+  borrowersLast = builtins.sort (a: b: !a.borrowsTorch && b.borrowsTorch);
 
   # A bundled Torch is also built against with each older toolkit of its major number.
   withOlderToolkits =
@@ -109,7 +116,7 @@ let
       fitting = filter (fits backend) (if backend == "cuda" then cudaBuilders else toolchainsFor backend);
       spanning = {
         cpu = firstOf (preferred fitting);
-        cuda = stableCudaToolchains;
+        cuda = borrowersLast stableCudaToolchains;
       };
     in
     if kernel.noarch then

@@ -9,7 +9,7 @@ let
   tools = map (package: package.bin or package) shellPackages;
   spec = {
     inherit built;
-    inherit (toolchain) name torchRequirement;
+    inherit (toolchain) name torchRequirement borrowsTorch;
     inherit (python) sites;
     debianTriple = platform.debian_triple;
     kernels = map (kernel: {

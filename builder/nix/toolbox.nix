@@ -90,7 +90,7 @@ let
       layerOf = key: (layersOf toolchain.file).${toolchain.${key}};
       torchPin = findNamed "torch" toolchain.file.layers.${toolchain.torch};
       gcc = layerOf "compiler";
-      torch = if toolchain.backend == "cpu" then pinned.cpuTorchOf toolchain else layerOf "torch";
+      torch = pinned.torchOf toolchain;
       target = crossPlatforms.${toolchain.system} or null;
       nativePythonWith = packages: pythonWith (packages ++ [ torch ]) ([ layers.build-tools layers.patchelf ] ++ tools);
       crossToolkitParts = { toolkit = layerOf "toolkit"; libraries = layerOf "toolkitLibraries"; };

@@ -33,6 +33,7 @@ let
         inherit (compilers) variables portableRuntime;
         inherit (python) sites;
         inherit backend;
+        borrowedFor = if !kernel.noarch && toolchain.borrowsTorch then toolchain.cudaVersion else null;
         lock = toolbox.headerLock;
         headers = map (library: { inherit (library) narSha256 tree; }) headers;
         prefixes = [ python ] ++ compilers.layers ++ [ toolbox.base ];

@@ -95,6 +95,25 @@ def test_an_error_in_a_library(make, library, planted, code, facts):
 
 
 @pytest.mark.compile
+@pytest.mark.parametrize(
+    ("soname", "fits"),
+    [
+        ("libcublas.so.13", ["cu130"]),
+        ("libcufft.so.11", ["cu126"]),
+        ("libcurand.so.10", ["cu126", "cu130"]),
+    ],
+)
+def test_a_library_of_another_cuda_major_is_refused(make, library, tmp_path, soname, fits):
+    library("", "", f"-Wl,-soname,{soname}")
+    files = library("", "", "-Wl,--no-as-needed", (tmp_path / "lib.so").rename(tmp_path / soname))
+    for flavour in ("cu126", "cu130"):
+        found = errors(make(files, CUDA_ROW.replace("cu130", flavour), type="cuda"))
+        assert [(each.code, soname in each.text) for each in found] == (
+            [] if flavour in fits else [("libraries", True)]
+        )
+
+
+@pytest.mark.compile
 def test_a_library_that_keeps_the_rules_passes_and_the_policy_can_be_changed(make, library):
     sound = library(*calling("PyModule_Create2", "aoti_torch_get_dim", "GOMP_parallel"))
     assert errors(make(sound, STABLE)) == []

@@ -109,6 +109,17 @@ def test_another_torch_never_gets_this_ones_objects(tiny_cuda):
     assert tiny_cuda.metadata("torch211*")["id"] != tiny_cuda.metadata("torch213*")["id"]
 
 
+def test_a_header_of_another_cuda_major_is_refused(tiny_cuda):
+    tiny_cuda.write("src/cublas_api.h", "#define CUBLAS_VER_MAJOR 12\n")
+    tiny_cuda.write(ANSWER, '#include "cublas_api.h"\nconst char* answer() { return "one"; }\n')
+    for _ in range(2):
+        output = tiny_cuda.build(status=1)
+        assert error_code(output) == "cuda-major"
+        assert "src/cublas_api.h" in error_line(output)
+    tiny_cuda.edit("src/cublas_api.h", "12", "13")
+    tiny_cuda.build()
+
+
 def test_toolchain_errors_are_named_before_compiling(tiny_cuda, tmp_path):
     output = tiny_cuda.build("--cuda-home", tmp_path, status=1)
     assert error_code(output) == "nvcc"

@@ -30,6 +30,7 @@ class Compiler:
 
     def check_project(self, project): pass
     def check_paths(self, source, flags): pass
+    def check_headers(self, paths): pass
     def why_left_out(self, section): return None
     def choose_archs(self, section): return ["gfx942"], []
     def merge_archs(self, archs): return tuple(sorted(set(archs)))

@@ -28,8 +28,8 @@ def test_one_line_gives_each_variant_of_the_bundle_a_twin(bare_store, whole, tin
     with_flake(tiny, whole, FOR_ARM)
     names = bare_store.evaluate(".#bundleVariants", tiny.root)
     native = [name for name in names if "x86_64" in name]
-    assert names == native + [name.replace("x86_64", "aarch64") for name in native]
-    assert len(native) == 6
+    twins = [name.replace("x86_64", "aarch64") for name in native if "cu126" not in name]
+    assert (names, len(twins)) == (native + twins, 6)
     checks = bare_store.evaluate(
         ".#checks.x86_64-linux", tiny.root, "--apply", "builtins.attrNames"
     )

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.nix
 
 CPU = ["216-cpu", "215-cpu", "214-cpu"]
 CUDA_130, CUDA_132 = ["216-cu130", "215-cu130", "214-cu130"], ["216-cu132", "215-cu132"]
+CUDA_126 = ["216-cu126", "215-cu126", "214-cu126"]
 
 
 @pytest.fixture(scope="module")
@@ -39,36 +40,47 @@ def names(bare_store, tiny):
         (
             "# Includes",
             "\ufeff# Includes",
-            CPU + CUDA_130,
+            CPU + CUDA_130 + CUDA_126,
             [*CUDA_132, "213-cpu", "211-cu130", "210-cu128"],
         ),
-        ("[torch]", '[torch]\nminver = "2.16"', ["216-cpu", "216-cu130"], ["216-cu132"]),
+        (
+            "[torch]",
+            '[torch]\nminver = "2.16"',
+            ["216-cpu", "216-cu130", "216-cu126"],
+            ["216-cu132"],
+        ),
         ("[torch]", '[torch]\nmaxver = "2.11"', ["211-cu130"], ["210-cu128"]),
         (
             "[torch]",
             '[general.cuda]\nmaxver = "12.9"\n[torch]',
-            [*CPU, "210-cu128"],
-            ["213-cpu"],
+            CPU + CUDA_126,
+            ["213-cpu", "210-cu128"],
+        ),
+        (
+            "cuda-flags",
+            'cuda-capabilities = ["10.0a", "12.0"]\ncuda-flags',
+            CPU + CUDA_130,
+            [*CUDA_132, "213-cpu", "211-cu130", "210-cu128"],
         ),
         ("cuda-flags", 'cuda-minver = "13.1"\ncuda-flags', CPU + CUDA_132, ["213-cpu"]),
         (
             "[torch]",
             '[kernel.new]\nlanguage = "cpp-cuda"\ncuda-minver = "13.2"\nsrc = []\ndepends = []\n'
             '[torch]\nminver = "2.16"',
-            ["216-cpu", "216-cu130", "216-cu132"],
+            ["216-cpu", "216-cu130", "216-cu132", "216-cu126"],
             [],
         ),
         (
             "[torch]",
             '[torch]\nstable-abi = "2.10"',
-            ["stable-abi210-cpu", "stable-abi210-cu130"],
+            ["stable-abi210-cpu", "stable-abi210-cu130", "stable-abi210-cu126"],
             ["stable-abi210-cu128"],
         ),
         (
             "[torch]",
             '[kernel.new]\nlanguage = "cpp-cuda"\ncuda-minver = "13.2"\nsrc = []\ndepends = []\n'
             '[torch]\nstable-abi = { cuda = "2.12" }',
-            [*CPU, "stable-abi212-cu130", "stable-abi212-cu132"],
+            [*CPU, "stable-abi212-cu130", "stable-abi212-cu132", "stable-abi212-cu126"],
             ["213-cpu"],
         ),
     ],
@@ -171,8 +183,8 @@ def test_the_outputs_of_kernel_builder_are_there(bare_store, whole, tiny):
         (part,) = json.loads(spec)["parts"]
         return [name.replace("-cxx11", "").split("-x86")[0] for name in part["variants"]]
 
-    assert holds("bundle") == sorted(f"torch{name}" for name in CPU + CUDA_130)
-    assert holds("backendBundle.cuda") == sorted(f"torch{name}" for name in CUDA_130)
+    assert holds("bundle") == sorted(f"torch{name}" for name in CPU + CUDA_130 + CUDA_126)
+    assert holds("backendBundle.cuda") == sorted(f"torch{name}" for name in CUDA_130 + CUDA_126)
     assert holds("ci") == ["torch216-cpu", "torch216-cu130"]
     assert holds("redistributable.torch216-cxx11-cu132-x86_64-linux") == ["torch216-cu132"]
     assert holds("backendCi.cpu") == ["torch216-cpu"]
@@ -188,8 +200,8 @@ def test_it_shows_who_is_served(bare_store, whole, tiny):
     answer = json.loads(bare_store.run("sh", "-c", command, sys.executable, **options))
     served = {(r["system"], r["torch"], r["flavour"]): r["variant"] for r in answer["served"]}
     assert served["x86_64-linux", "2.15", "cu132"] == "torch215-cxx11-cu130-x86_64-linux"
-    unserved = {key[2] for key in served if key[0] == "x86_64-linux" and not served[key]}
-    assert unserved == {"cu126"}
+    assert served["x86_64-linux", "2.14", "cu126"] == "torch214-cxx11-cu126-x86_64-linux"
+    assert all(served[key] for key in served if key[0] == "x86_64-linux")
     assert not any(served[key] for key in served if key[0] == "aarch64-linux")
 
 
@@ -211,7 +223,9 @@ def test_the_bundle_passes_device_code_on_between_variants_of_one_toolkit(bare_s
     first, second = (f"torch{torch}-cxx11-cu130-x86_64-linux" for torch in (216, 214))
     bundle = source_builds(bare_store, tiny.root)
     taken = {key: build.spec["earlierDeviceCode"] for key, build in bundle.items()}
-    assert taken.pop((second, "src/answer.cu")) == bundle[first, "src/answer.cu"].device_code
+    for toolkit in ("cu130", "cu126"):
+        giver, taker = (name.replace("cu130", toolkit) for name in (first, second))
+        assert taken.pop((taker, "src/answer.cu")) == bundle[giver, "src/answer.cu"].device_code
     assert set(taken.values()) == {None}
 
     alone = source_builds(bare_store, tiny.root, f"redistributable.{first}")

@@ -79,10 +79,11 @@ def test_the_pins_name_no_registrys_host_and_hold_all_that_is_asked_for():
     assert all(pin_matches(pins["headers"][name], libraries[name]) for name in libraries)
 
 
-def test_each_toolkit_is_of_one_cuda_release_and_that_of_its_torch():
+def test_each_toolkit_is_of_one_cuda_release_and_that_of_its_wheels():
     pins = read_lock(OWN_PINS)
     for entry in (entry for entry in pins["rows"] if "toolkit" in entry):
-        parts = [*pins["layers"][entry["toolkit"]], *pins["layers"][entry["torch"]]]
+        wheels = entry["toolkitLibraries" if entry.get("borrowsTorch") else "torch"]
+        parts = [*pins["layers"][entry["toolkit"]], *pins["layers"][wheels]]
         named = ("cuda-nv", "cuda-c", "cuda-version", "nvidia-cuda-runtime")
         versions = {pin["version"][:4] for pin in parts if pin["name"].startswith(named)}
         assert versions == {entry["cudaVersion"]}

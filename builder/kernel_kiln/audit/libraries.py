@@ -13,6 +13,7 @@ from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
 from kernel_kiln.audit.findings import Policy
 from kernel_kiln.audit.stable_abi import stable_abi_findings
 from kernel_kiln.audit.variant_files import matches_in
+from kernel_kiln.backends.cuda import majors
 from kernel_kiln.binary.elf import LibraryInfo, read_library
 from kernel_kiln.binary.fatbin import entries_of_library, relocatable_ptx
 from kernel_kiln.binary.symbols import show_symbols
@@ -69,6 +70,7 @@ def library_findings(
     named = choice.read(variant.name)
     if not stable_abi and named and named.version and named.kind == choice.STABLE_ABI:
         stable_abi = Version(*named.version)
+    cuda = named.toolkit if named and named.backend == "cuda" else None
     manylinux = manylinux_policy(policy.manylinux)
     libraries, gpu_archs = {}, {}
     for place in places:
@@ -87,6 +89,7 @@ def library_findings(
             *_python_abi(library, policy.python_abi),
             *(stable_abi_findings(library, stable_abi) if stable_abi else ()),
             *_linkage(library, manylinux, backend["type"], beside[place].keys()),
+            *(_cuda_major(library, cuda[0], beside[place].keys()) if cuda else ()),
             # Python loads each kernel in a scope of its own, with the libraries that it needs.
             *(() if place in bundled else _exports(library)),
             *_runtime_state(library),
@@ -138,6 +141,16 @@ def _linkage(
         yield Diagnostic("libraries", message, hint=hint)
     for path in (path for path in library.search_paths if path != _ORIGIN):
         yield Diagnostic("paths", f"has the rpath {path}", hint="link it with no -rpath")
+
+
+def _cuda_major(library: LibraryInfo, major: int, bundled: Collection[str]) -> Iterator[Diagnostic]:
+    needed = [name for name in library.needed if name not in bundled]
+    if wrong := [name for name in needed if majors.is_for_another(name, major)]:
+        message = f"needs {some_of(wrong)}, which a Torch for CUDA {major} does not have"
+        hint = (
+            f"build it for CUDA {major}, or rule that out with minver or maxver in [general.cuda]"
+        )
+        yield Diagnostic("libraries", message, hint=hint)
 
 
 def _exports(library: LibraryInfo) -> Iterator[Diagnostic]:

@@ -91,6 +91,9 @@ class DeviceCompiler(Protocol):
     def check_paths(self, source: str, flags: Sequence[str]) -> None:
         """Raise if it cannot take a character in the source's path, or in an include folder's."""
 
+    def check_headers(self, paths: Iterable[Path]) -> None:
+        """Raise if one of the headers that were included belongs to an incompatible toolkit."""
+
     def preprocessor(self) -> list[str]:
         """The start of a command that, given `-E`, keeps the macros in its output."""
 

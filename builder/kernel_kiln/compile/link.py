@@ -166,6 +166,7 @@ class Linker:
         shared = [self._folder.path / path for path in self._shared_inputs()]
         self.bundle.update(library, shared)
         if self._is_checked:
+            link_checks.check_headers(self._objects, linked)
             shared += self.bundle.copies()
             link_checks.check_library(self._objects, SharedLibrary(self.path), shared, name)
         return True

@@ -4,12 +4,19 @@ from pathlib import Path
 
 from kernel_kiln.binary.symbols import SharedLibrary
 from kernel_kiln.compile.objects import Objects
+from kernel_kiln.compile.records import Record
 from kernel_kiln.plan.ops_name import PLACEHOLDER, TORCH_MACRO
 from kernel_kiln.project.files import list_files
 from kernel_kiln.toolchain.fixes import ToolchainError
 from kernel_kiln.toolchain.free_threading import how_to_get_parser
 from kernel_kiln.toolchain.host import library_folders
 from kernel_kiln.util import KilnError, some_of, storage, warn
+
+
+def check_headers(objects: Objects, units: list[Record]) -> None:
+    if device := objects.toolchain.device:
+        paths = {path for unit in units for path in unit["inputs"]}
+        device.check_headers(objects.folder.root / path for path in sorted(paths))
 
 
 def check_library(objects: Objects, library: SharedLibrary, linked: list[Path], name: str) -> None:

@@ -27,8 +27,10 @@ class MatrixEntry(TypedDict):
     torch: str
     compiler: str
     toolkit: NotRequired[str]
-    # For a cross build, the layer with that toolkit's runtime libraries for `system`.
+    # The layer with that toolkit's libraries for `system`, for a cross build or a borrowed Torch.
     toolkitLibraries: NotRequired[str]
+    # Its Torch is for another major version of CUDA, and is installed without NVIDIA's wheels.
+    borrowsTorch: NotRequired[bool]
     # It replaces the Torch of Kiln's own entry of this name, and is bundled only if that one is.
     standsIn: NotRequired[bool]
 
@@ -117,7 +119,8 @@ def _strings_of(lock: Any) -> Iterator[Any]:
         Version.leading(entry["torchVersion"])
         is_cross = SYSTEMS[entry["system"]] != SYSTEM
         toolkits = [entry["toolkit"]] if _toolkit_key(entry) else []
-        toolkits += [entry["toolkitLibraries"]] if toolkits and is_cross else []
+        if entry.get("borrowsTorch") or (toolkits and is_cross):
+            toolkits = [entry["toolkit"], entry["toolkitLibraries"]]
         for layer in (entry["torch"], entry["compiler"], *toolkits):
             yield lock["layers"][layer][0]["name"]
     mirrors = lock.get("mirrors", {})

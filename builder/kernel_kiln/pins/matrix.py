@@ -3,6 +3,7 @@
 import re
 import tempfile
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,11 @@ from kernel_kiln.pins.wheels import download_wheel, resolve_wheels, versions_of
 from kernel_kiln.platforms import System
 from kernel_kiln.toolchain.torch import version_values
 from kernel_kiln.util import KilnError, Version
+
+# Those of the toolkit's libraries that a CUDA Torch comes with.
+_LIBRARIES = (
+    "cuda-toolkit[cublas,cudart,cufft,cufile,cupti,curand,cusolver,cusparse,nvjitlink,nvrtc,nvtx]"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class TorchRequest:
     # Whether a Torch without CUDA adds no entry, rather than being an error.
     may_lack_cuda: bool = False
     system: System = SYSTEM
+    # A toolkit of another major version, which borrows the Torch that is pinned already.
+    cuda: str | None = None
 
 
 def add_entries(lock: Lock, own: Lock, request: TorchRequest) -> dict[str, MatrixEntry]:
@@ -39,9 +47,7 @@ def add_entries(lock: Lock, own: Lock, request: TorchRequest) -> dict[str, Matri
     torch = layer_name(f"torch{version.digits}-{_flavour(cuda)}", system)
     gcc = layer_name(f"gcc{major}", system)
     pinned = own["layers"] | lock["layers"]
-    subdir = system.conda_subdir
-    gcc_specs = [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}={GLIBC}", "ccache"]
-    layers = {torch: wheels, gcc: pinned.get(gcc) or solve_packages(gcc_specs)}
+    layers = {torch: wheels, gcc: pinned.get(gcc) or _solve_gcc(major, system)}
     entries: list[MatrixEntry] = []
     cpu_entry = MatrixEntry(
         torchVersion=str(version), system=system.name, torch=torch, compiler=gcc
@@ -64,6 +70,52 @@ def add_entries(lock: Lock, own: Lock, request: TorchRequest) -> dict[str, Matri
     if not entries:
         problem = f"that Torch {version} has no CUDA; name a CUDA flavour with --index"
         raise KilnError(problem, "cannot-resolve")
+    return _store(lock, entries, layers)
+
+
+def add_borrowing_entry(lock: Lock, own: Lock, request: TorchRequest) -> dict[str, MatrixEntry]:
+    """Add a toolchain for `request.cuda` that needs no Torch of that flavour."""
+    if not re.fullmatch(r"1[2-9]\.\d", request.cuda or ""):
+        problem = f"--cuda is {request.cuda!r}; give a release from 12.0 on, such as 12.6"
+        raise KilnError(problem, "usage")
+    cuda, pinned = Version.leading(request.cuda or ""), own["layers"] | lock["layers"]
+    lender = _lender(by_name([*own["rows"], *lock["rows"]]).values(), request.torch, cuda)
+    toolkit, libraries = f"cuda{cuda.digits}", f"cuda{cuda.digits}-libraries"
+    major = request.gcc or int(lender["compiler"].removeprefix("gcc"))
+    layers = {
+        lender["torch"]: pinned[lender["torch"]],
+        f"gcc{major}": pinned.get(f"gcc{major}") or _solve_gcc(major, SYSTEM),
+        toolkit: _solve_toolkit(cuda, major, pinned.get(toolkit)),
+        libraries: pinned.get(libraries) or resolve_wheels([f"{_LIBRARIES}=={cuda}.*"]),
+    }
+    entry: MatrixEntry = {
+        **lender,
+        "cudaVersion": str(cuda),
+        "compiler": f"gcc{major}",
+        "toolkit": toolkit,
+        "toolkitLibraries": libraries,
+        "borrowsTorch": True,
+    }
+    return _store(lock, [entry], layers)
+
+
+def _lender(entries: Iterable[MatrixEntry], release: str, cuda: Version) -> MatrixEntry:
+    for entry in entries:
+        is_real = "toolkit" in entry and not entry.get("borrowsTorch")
+        is_wanted = (entry["torchVersion"], entry["system"]) == (release, SYSTEM.name)
+        if is_real and is_wanted and Version.leading(entry["cudaVersion"]).major != cuda.major:
+            return entry
+    raise KilnError(
+        f"--cuda {cuda} borrows a Torch {release} for another major version of CUDA, and none is "
+        f"pinned; pin one with `kiln lock --torch {release}`, or the real one with "
+        f"`--index cu{cuda.digits}`",
+        "cannot-resolve",
+    )
+
+
+def _store(
+    lock: Lock, entries: list[MatrixEntry], layers: dict[str, list[Pin]]
+) -> dict[str, MatrixEntry]:
     used_before = _used_layers(lock)
     lock["rows"] = sorted(by_name([*lock["rows"], *entries]).values(), key=_order)
     lock["layers"] |= layers
@@ -130,6 +182,11 @@ def _read_versions(wheel: Path) -> tuple[Version, Version | None]:
 def _flavour(cuda: Version | None) -> str:
     """PyTorch's name for the build. `_read_versions` admits no kind but these two."""
     return f"cu{cuda.digits}" if cuda else "cpu"
+
+
+def _solve_gcc(major: int, system: System) -> list[Pin]:
+    subdir = system.conda_subdir
+    return solve_packages([f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}={GLIBC}", "ccache"])
 
 
 def _solve_toolkit(cuda: Version, gcc: int, pinned: list[Pin] | None) -> list[Pin]:

@@ -22,7 +22,13 @@ from kernel_kiln.pins.lockfile import (
     read_lock,
     write_lock,
 )
-from kernel_kiln.pins.matrix import TorchRequest, add_entries, by_name, cpu_only_request
+from kernel_kiln.pins.matrix import (
+    TorchRequest,
+    add_borrowing_entry,
+    add_entries,
+    by_name,
+    cpu_only_request,
+)
 from kernel_kiln.pins.pin import CROSS_SYSTEMS, SYSTEM, Pin, nar_sha256, normal_name
 from kernel_kiln.pins.wheels import (
     download_wheel,
@@ -96,6 +102,8 @@ def _forget_indexes(own: Lock) -> None:
 
 def _add_requested_entries(lock: Lock, own: Lock, request: TorchRequest) -> list[str]:
     """Unless an index is named, the CPU entry gets a CPU-only Torch if there is one."""
+    if request.cuda is not None:
+        return list(add_borrowing_entry(lock, own, request))
     requests = [request]
     wants_cpu_only = "cpu" in request.backends and not request.index and request.system == SYSTEM
     if wants_cpu_only and (cpu_only := cpu_only_request(request.torch)):

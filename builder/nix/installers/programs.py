@@ -15,7 +15,7 @@ _PRELOADED = ("librt.so.1", "libz.so.1", "libgcc_s.so.1", "libstdc++.so.6")
 
 
 def patch_programs(prefix: Path) -> None:
-    patchelf = _patchelf()
+    patchelf = find_patchelf()
 
     def run(*arguments: str | Path, check: bool = True) -> str:
         command = [*patchelf, *arguments]
@@ -35,7 +35,7 @@ def patch_programs(prefix: Path) -> None:
             run(*(word for name in _PRELOADED for word in ("--add-needed", name)), path)
 
 
-def _patchelf() -> list[str | Path]:
+def find_patchelf() -> list[str | Path]:
     if wheel_path := os.environ["patchelfWheel"]:
         with zipfile.ZipFile(wheel_path) as wheel:
             member = next(name for name in wheel.namelist() if name.endswith("/patchelf"))

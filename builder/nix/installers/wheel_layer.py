@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
-from cpu_torch import make_cpu_only
+from flavours import make_cpu_only, make_for_other_cuda
 from programs import patch_programs
 
 if __name__ == "__main__":
@@ -28,7 +28,11 @@ if __name__ == "__main__":
     patch_programs(prefix)
     if "leftOut" in os.environ:
         left_out = {pin["name"]: pin["version"] for pin in json.loads(os.environ["leftOut"])}
-        make_cpu_only(next(prefix.glob("lib/*/site-packages")), Path(os.environ["gcc"]), left_out)
+        site, gcc = next(prefix.glob("lib/*/site-packages")), Path(os.environ["gcc"])
+        if cuda := os.environ.get("cudaVersion"):
+            make_for_other_cuda(site, gcc, left_out, cuda, Path(os.environ["libraries"]))
+        else:
+            make_cpu_only(site, gcc, left_out)
     # The store is read-only, so without this every `import torch` would compile it again.
     compileall.compile_dir(
         prefix / "lib", quiet=2, workers=0, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH

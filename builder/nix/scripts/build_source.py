@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ def compile_source(workspace: Workspace, name: str) -> None:
     errors = workspace.errors_of("-P", "-m", "kernel_kiln.cli.nix.source", name, str(out()))
     if errors is not None:
         if not any(words in errors for words in _MISSING_FILE):
-            sys.exit(1)
+            workspace.stop()
         print(f"kiln: {name} is left to the last step, which has all the files")
 
 

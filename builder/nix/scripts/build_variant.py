@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 from pathlib import Path
 
 from derivation import copy_writable, fail, out, spec
@@ -32,7 +31,7 @@ if __name__ == "__main__":
         copy_writable(compiled, workspace.root)
     if (errors := workspace.errors_of("setup.py", "build_kernel")) is not None:
         explain_missing_header(workspace.root, errors)
-        sys.exit(1)
+        workspace.stop()
     built = workspace.root / "build" / variant["name"]
     if not built.is_dir():
         fail(f"the flake expected {built.name}, and the build made another variant", "no-variant")

@@ -13,6 +13,10 @@ from driver import driver_variables
 from environment import make_environment
 
 _NO_DRIVER = "found a GPU but no libcuda.so.1; enter the shell with its folder in LD_LIBRARY_PATH"
+_BORROWED = (
+    "this shell's Torch is borrowed from another CUDA flavour, so it builds and loads kernels but "
+    "finds no GPU; to test on one, pin the real Torch with `kiln lock --index {}`"
+)
 
 
 def find_root(folder: str) -> Path:
@@ -85,6 +89,9 @@ def main() -> None:
     driver = driver_variables(sys.argv[2], shell["debianTriple"])
     if not driver and Path("/dev/nvidiactl").exists():
         print(f"kiln: warning: [shell] {_NO_DRIVER}", file=sys.stderr)
+    if shell["borrowsTorch"]:
+        flavour = shell["name"].split("-")[2]
+        print(f"kiln: warning: [shell] {_BORROWED.format(flavour)}", file=sys.stderr)
     variables |= driver
     # The last entry for a repository wins, and an empty entry is an error.
     entries = [os.environ.get("LOCAL_KERNELS", "").strip(":")]

@@ -5,13 +5,18 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from derivation import fail
 
 # Both are in the build's folder, which is also its home.
 REPOSITORY = Path("kernel").absolute()
 CACHE = Path(".cache/kiln").absolute()
+_BORROWED = (
+    "kiln: this is the variant for CUDA {cuda}. If the kernel needs a later one, set minver in "
+    "[general.cuda] of build.toml. If it needs cuDNN, NCCL or another library from outside the "
+    "toolkit, run `kiln lock --index cu{digits}`"
+)
 
 
 class Workspace:
@@ -24,6 +29,7 @@ class Workspace:
                 "busybox-static and add `sandbox-paths = /bin/sh=/bin/busybox` to nix.conf",
                 "tool-missing",
             )
+        self._borrowed_for: str | None = spec["borrowedFor"]
         self.root = REPOSITORY / spec["place"]
         self.python = f"{spec['prefixes'][0]}/bin/python"
         self.env = {
@@ -54,6 +60,12 @@ class Workspace:
         command = [self.python, *arguments]
         if subprocess.run(command, cwd=self.root, env=self.env, check=False).returncode != 0:
             sys.exit(1)
+
+    def stop(self) -> NoReturn:
+        """End a build that has failed. Its author may never have tried this toolkit."""
+        if cuda := self._borrowed_for:
+            print(_BORROWED.format(cuda=cuda, digits=cuda.replace(".", "")), file=sys.stderr)
+        sys.exit(1)
 
     def errors_of(self, *arguments: str) -> str | None:
         """Run Python with its messages shown, and return them too if it fails."""

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kernel_kiln.backends.cuda import driver_calls, relocatable
+from kernel_kiln.backends.cuda import driver_calls, majors, relocatable
 from kernel_kiln.backends.cuda.architectures import Arch, merged
 from kernel_kiln.backends.cuda.targets import ignores_local_gpus, section_archs
 from kernel_kiln.backends.cuda.toolkit import CudaToolkit
@@ -130,6 +130,18 @@ class CudaCompiler:
             _refuse("`", folder)
             if folder.startswith(root):
                 _refuse("[,']", folder.removeprefix(root))
+
+    def check_headers(self, paths: Iterable[Path]) -> None:
+        """Structures such as cudaDeviceProp have another layout in each major version."""
+        for path in paths:
+            major = majors.of_header(path)
+            if major not in (None, self.version.major):
+                raise KilnError(
+                    f"the sources include {path}, which is of CUDA {major}, and {self.path} is "
+                    f"CUDA {self.version}; take its folder out of `include`, the flags and CPATH, "
+                    f"or install that header for CUDA {self.version.major}",
+                    "cuda-major",
+                )
 
     def preprocessor(self) -> list[str]:
         command = [str(self.path), f"-ccbin={self.host.path}", "-Xcompiler=-dD"]

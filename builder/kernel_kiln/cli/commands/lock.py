@@ -21,6 +21,11 @@ def add_lock_options(parser: argparse.ArgumentParser) -> None:
         "--index",
         help="a URL, or a flavour such as cu126; without --torch, for each bundled release",
     )
+    add(
+        "--cuda",
+        metavar="VERSION",
+        help="add this toolkit, with a pinned Torch that is for another major version of CUDA",
+    )
     add("--backend", choices=COMPILED_BACKENDS, help="only this backend (default: all)")
     system = "pin that Torch, and the lock's Python packages, for this one (default: %(default)s)"
     add("--system", choices=list(SYSTEMS), default=SYSTEM.name, help=system)
@@ -34,7 +39,13 @@ def lock(arguments: argparse.Namespace) -> None:
     request, system = None, SYSTEMS[arguments.system]
     if arguments.torch == "":
         raise KilnError("--torch is empty; give a release, such as 2.11", "usage")
-    if arguments.torch or arguments.index:
+    if arguments.cuda is not None:
+        if arguments.index or arguments.backend == "cpu" or system != SYSTEM:
+            problem = f"--cuda borrows a pinned CUDA Torch for {SYSTEM.name}"
+            raise KilnError(f"{problem}; leave out --index, --backend and --system", "usage")
+        release = arguments.torch or ""
+        request = TorchRequest(release, ("cuda",), gcc=arguments.gcc, cuda=arguments.cuda)
+    elif arguments.torch or arguments.index:
         backends = (arguments.backend,) if arguments.backend else COMPILED_BACKENDS
         release = arguments.torch or ""
         request = TorchRequest(release, backends, arguments.index, arguments.gcc, system=system)

@@ -1,7 +1,7 @@
-"""Make a CUDA wheel of Torch work as a CPU-only one, without NVIDIA's gigabytes of libraries.
+"""Let a CUDA wheel of Torch load without NVIDIA's gigabytes of libraries.
 
-Torch's libraries cannot load unless those are there. Each gets a stub, whose functions all
-answer as NVIDIA's do on a machine with no GPU. Kernels never link against the stubs.
+Each gets a stub, whose functions all answer as NVIDIA's do on a machine with no GPU. Kernels never
+link against the stubs.
 """
 
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 _NVIDIA_LIBRARY = re.compile(r"lib(cu|nv|nccl)\w*\.so[.\d]*")
 _NVIDIA_FUNCTION = re.compile(r"(cu[A-Z]|cu(blas|da|dnn|fft|pti|rand|solver|sparse)|nccl|nv)\w*")
 _DRIVER = "libcuda.so.1"
-_REASON = '"this Torch is pinned for CPU, without CUDA"'
+_REASON = '"this Torch is pinned without its own CUDA libraries"'
 # The value of cudaErrorNoDevice. Every other library takes any number but 0 as a failure too.
 _NO_DEVICE = 100
 
@@ -20,27 +20,21 @@ _NO_DEVICE = 100
 _Functions = dict[str, str]
 
 
-def make_cpu_only(site: Path, gcc: Path, left_out: dict[str, str]) -> None:
-    """`left_out` has the version of each package that this Torch requires and does not get."""
-    folder = site / "torch/lib"
+def write_stubs(users: list[Path], folder: Path, gcc: Path, left_out: dict[str, str]) -> list[Path]:
+    """Write into `folder` what `users`, some of the libraries in torch/lib, need of NVIDIA's."""
+    own = users[0].parent
     readelf = min(gcc.glob("bin/*-gnu-readelf"))
     needed: dict[str, _Functions] = defaultdict(dict)
-    for library in sorted(folder.glob("lib*.so")):
+    for library in users:
         for soname, functions in _needs_of(library, readelf).items():
             needed[soname] |= functions
-    for soname, functions in needed.items():
-        if soname != _DRIVER and not (folder / soname).exists():
-            source = "".join(_definition(name, left_out) for name in sorted(functions))
-            _write_stub(folder / soname, source, functions, gcc)
-
-    # `kernels` and Kiln choose the backend by this.
-    version = site / "torch/version.py"
-    version.write_text(re.sub(r"(?m)^(cuda\b[^=\n]*)=.*", r"\1= None", version.read_text()))
-    # Or else pip would download them for the first package that depends on Torch.
-    (metadata,) = site.glob("torch-*.dist-info/METADATA")
-    names = "|".join(re.escape(name).replace(r"\-", "[-_]") for name in left_out)
-    requirement = rf"(?im)^Requires-Dist: ({names})(?![\w-]).*\n"
-    metadata.write_text(re.sub(requirement, "", metadata.read_text()))
+    folder.mkdir(exist_ok=True)
+    stubs = [folder / name for name in needed if name != _DRIVER and not (own / name).exists()]
+    for stub in stubs:
+        functions = needed[stub.name]
+        source = "".join(_definition(name, left_out) for name in sorted(functions))
+        _write_stub(stub, source, functions, gcc)
+    return stubs
 
 
 def _needs_of(library: Path, readelf: Path) -> dict[str, _Functions]:
