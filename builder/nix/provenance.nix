@@ -1,7 +1,8 @@
 # The commit that a flake was built from, and whether its files differ from that commit's.
 self:
 let
-  # Nix before 2.17 hides the commit of a dirty tree, so Kiln's commands pass it in.
+  # Nix hides the commit of a flake with no lock file, and before 2.17 that of a dirty tree.
+  # So Kiln's commands pass it in.
   revision = self.rev or self.dirtyRev or (builtins.getEnv "KILN_SOURCE_COMMIT");
   parts = builtins.match "([0-9a-f]{40,64})(-dirty)?" revision;
 in

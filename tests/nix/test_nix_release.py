@@ -91,6 +91,14 @@ def test_a_commit_changes_only_the_provenance(portable):
     assert "portable-torch" not in portable.run("nix", "build")
     assert metadata() == ({"commit": head(), "dirty": False}, before)
 
+    git(portable.root, "rm", "flake.lock")
+    commit_all(portable.root)
+    portable.run(*KILN, "build")
+    assert metadata() == ({"commit": head(), "dirty": False}, before)
+    assert not git(portable.root, "status", "--porcelain")
+    git(portable.root, "reset", "--hard", "HEAD~")
+    portable.run("nix", "build")
+
 
 def test_another_checkout_in_another_folder_with_other_pids_gives_the_same_bytes(
     portable, store, tmp_path

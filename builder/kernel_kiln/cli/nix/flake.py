@@ -141,7 +141,8 @@ class Flake:
         env = dict(os.environ)
         if source := git_source(self.root):
             env["KILN_SOURCE_COMMIT"] = source.commit + ("-dirty" if source.dirty else "")
-        return ["--impure"] if source and source.dirty else [], env
+        is_hidden = source and (source.dirty or self._lock_options)
+        return ["--impure"] if is_hidden else [], env
 
     def _installable(self, attribute: str) -> list[str]:
         if self._prefix:
