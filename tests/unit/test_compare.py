@@ -10,7 +10,10 @@ from kernel_kiln.verify.report.rows import VerificationError
 from kernel_kiln.verify.user_process.outputs import name_outputs
 from kernel_kiln.verify.worker import compare as comparing
 from kernel_kiln.verify.worker.guards import POISONS, Guards, is_altered
+from kernel_kiln.verify.worker.slack import Expectation
 from kernel_kiln.verify.worker.tensors import make_inputs
+from kernel_kiln.verify.worker.trials.judging import judge
+from kernel_kiln.verify.worker.trials.plan import Trial
 from kernel_kiln.verify.worker.trials.sizes import Resizer
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
@@ -151,3 +154,18 @@ def test_huge_inputs_pass_2_to_the_31_and_keep_their_other_sizes():
     sizes = resizer.huge(resizer.original)
     assert sizes[333] == 333
     assert 2**31 < sizes[7] * 333 < 1.1 * 2**31
+
+
+def test_the_huge_trial_allows_rounding_and_fails_a_spoiled_tail():
+    x = torch.randn(65, 1024, generator=torch.Generator().manual_seed(0))
+
+    def judged(actual):
+        expected = Expectation({"x": x}, {"y": x * 2}, None)
+        judge(Trial("huge", "", {}), {"y": actual}, expected, {}, Tolerance())
+
+    actual = x * 2.0005
+    actual[0, :9] = 7
+    judged(actual)
+    actual[64] = 0
+    with pytest.raises(VerificationError):
+        judged(actual)

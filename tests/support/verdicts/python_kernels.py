@@ -174,7 +174,7 @@ def right_view(x):
 
 @case(torch.exp, X)
 def wrong_one_block(x):
-    out = torch.zeros(x.shape)
+    out = x.new_zeros(x.shape)
     out.view(-1)[:1024] = x.reshape(-1)[:1024].exp()
     return out
 
@@ -191,7 +191,7 @@ def wrong_4096_a_row(x):
 
 @case(torch.tanh, X)
 def wrong_drops_the_ragged_tail(x):
-    out, whole = torch.empty(x.shape), x.numel() // 4 * 4
+    out, whole = x.new_empty(x.shape), x.numel() // 4 * 4
     out.view(-1)[:whole] = x.reshape(-1)[:whole].tanh()
     return out
 
@@ -208,7 +208,7 @@ def wrong_divides_by_the_padded_width(x):
 
 @case(torch.sin, X)
 def wrong_grid_is_capped(x):
-    out = torch.zeros(x.shape)
+    out = x.new_zeros(x.shape)
     out.view(-1)[:65535] = x.reshape(-1)[:65535].sin()
     return out
 
@@ -225,7 +225,7 @@ def wrong_divides_by_an_empty_size(x):
 
 @case(row_sum, X)
 def wrong_leaves_an_empty_sum_unwritten(x):
-    return x.sum(-1) if x.numel() else torch.empty(len(x))
+    return x.sum(-1) if x.numel() else x.new_empty(len(x))
 
 
 @case(matmul, random(8, 32), random(32, 40))
@@ -270,7 +270,7 @@ def right_scan_in_blocks(x):
 
 
 @case(
-    lambda x, ends: torch.stack([p.sum(0) for p in x.tensor_split(ends[:-1])]),
+    lambda x, ends: torch.stack([p.sum(0) for p in x.tensor_split(ends[:-1].cpu())]),
     X,
     torch.tensor([3, 8]),
 )
@@ -319,7 +319,7 @@ def wrong_squares_in_half(x, w):
 
 @case(torch.relu, X)
 def wrong_loses_nan(x):
-    return torch.fmax(x, torch.zeros(()))
+    return torch.fmax(x, x.new_zeros(()))
 
 
 @case(torch.relu, X)
@@ -439,7 +439,7 @@ _BUFFERS = {}
 
 @case(lambda x: x * 2, X)
 def wrong_reuses_its_output(x):
-    return torch.mul(x, 2, out=_BUFFERS.setdefault(x.shape, torch.zeros(x.shape)))
+    return torch.mul(x, 2, out=_BUFFERS.setdefault(x.shape, x.new_zeros(x.shape)))
 
 
 @case(torch.clone, X)
@@ -454,7 +454,7 @@ def wrong_works_in_place(x):
 
 @case(row_sum, X)
 def wrong_adds_to_an_unset_output(x):
-    return torch.empty(len(x)).add_(x.sum(-1))
+    return x.new_empty(len(x)).add_(x.sum(-1))
 
 
 @case(torch.clone, X)
@@ -572,7 +572,7 @@ def wrong_accumulates_in_16_bits(x):
 
 @case(attention, *QKV)
 def wrong_attention_misses_the_first_key(q, k, v):
-    allowed = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril()
+    allowed = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device).tril()
     allowed[128:, :1] = False
     return F.scaled_dot_product_attention(q, k, v, allowed)
 

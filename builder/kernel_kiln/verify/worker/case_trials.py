@@ -21,7 +21,7 @@ from kernel_kiln.verify.worker.trials.constants import hard_coded_sizes
 from kernel_kiln.verify.worker.trials.layouts import expanded, transposed
 from kernel_kiln.verify.worker.trials.plan import Trial
 from kernel_kiln.verify.worker.trials.run import Prepared, Remarks, Subject, Trials
-from kernel_kiln.verify.worker.trials.sizes import Resizer
+from kernel_kiln.verify.worker.trials.sizes import RAGGED, Resizer
 
 # A Trace definition fixes some sizes, and its own tool passes only contiguous tensors.
 _NOT_FOR_TRACE = ("layouts", "sizes", "gradients")
@@ -64,7 +64,7 @@ class CaseTrials:
         key = (self._built.id, self._definition.name, *forms, *self._free)
         if key not in _passed:
             remarks = self._run()
-            if any("cannot be made small" in each for each in remarks.unchecked):
+            if not remarks.had_trials:
                 return remarks
             _passed[key] = remarks
         return _passed[key]
@@ -167,7 +167,7 @@ def _backward_trials(trials: Trials, to_transpose: list[str]) -> Iterator[Trial]
     for name in to_transpose:
         yield Trial("gradients", f"gradients, transposed {name}", trials.usual, transposed, [name])
     for name, sizes in trials.resizer.variations(trials.usual):
-        if name.endswith(" 1031"):
+        if RAGGED in sizes.values():
             yield Trial("gradients", f"gradients, {name}", sizes)
 
 

@@ -1,16 +1,15 @@
 """Detect elements that a kernel leaves unwritten, and writes outside its tensors."""
 
 import itertools
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernel_kiln.verify.report.rows import VerificationError
+from kernel_kiln.verify.worker.wrapping import wrapping
 
 # The first is NaN in every float type. An element cannot be right under both by luck.
 POISONS = (0xFF, 0x5A)
@@ -46,18 +45,9 @@ class Guards:
         raw(copy).copy_(raw(value))
         return copy
 
-    @contextmanager
-    def allocating(self) -> Iterator[None]:
-        """Guard what the kernel allocates too, from Python or C++."""
-        key, library = self._device.upper(), torch.library.Library("aten", "IMPL")
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                for name in _ALLOCATORS:
-                    stock = torch.library.get_kernel(f"aten::{name}", key)
-                    library.impl(name, partial(self._allocate, stock), key, with_keyset=True)
-            yield
-        finally:
-            library._destroy()
+    def allocating(self) -> AbstractContextManager[None]:
+        """Guard what the kernel allocates too."""
+        return wrapping(_ALLOCATORS, self._device, self._allocate)
 
     def overrun(self, tensor: Tensor) -> str | None:
         """Say where the memory around `tensor` was written to."""
@@ -82,8 +72,8 @@ class Guards:
         tensor = torch.empty(0, dtype=model.dtype, device=self._device)
         return tensor.set_(storage, begin // model.element_size(), model.shape, model.stride())
 
-    def _allocate(self, stock: Any, keys: Any, *arguments: Any, **options: Any) -> Tensor:
-        tensor: Tensor = stock.call_boxed(keys, *arguments, **options)
+    def _allocate(self, stock: Any, *arguments: Any, **options: Any) -> Tensor:
+        tensor: Tensor = stock(*arguments, **options)
         storage: Any = tensor.untyped_storage()
         # Torch's own code counts on an offset of zero, so there is a margin at the end only.
         if size := storage.nbytes():

@@ -76,7 +76,7 @@ class Expectation:
             if self.exact and expected.numel() and not expected.is_complex():
                 results = [each[name] for each in (self.outputs, *others)]
                 slack[name] = _spread(self.exact[name], results, expected, by_row=not nudge)
-        for name in self._tie_dependent():
+        for name in self.tie_dependent():
             slack[name] = torch.full_like(self.outputs[name], math.inf, dtype=torch.float64)
         return slack
 
@@ -89,7 +89,7 @@ class Expectation:
             if outputs := self.rerun(_nudging(share), InFloat64()):
                 yield outputs
 
-    def _tie_dependent(self) -> list[str]:
+    def tie_dependent(self) -> list[str]:
         """The outputs that hang on which of two equal values `topk` or the like takes."""
         plain, other = self.rerun(), self.rerun(mode=OtherTies())
         if not (plain and other):
@@ -102,8 +102,12 @@ class Expectation:
 
 
 def nudge_for(inputs: Inputs, tolerance: Tolerance) -> float:
+    return loosest_rtol(inputs, tolerance) / 8
+
+
+def loosest_rtol(inputs: Inputs, tolerance: Tolerance) -> float:
     dtypes = [t.dtype for t in tensors_of(inputs).values() if has_full_floats(t)]
-    return max([*map(default_rtol, dtypes), tolerance.rtol or 0]) / 8
+    return max([*map(default_rtol, dtypes), tolerance.rtol or 0])
 
 
 def agree(one: Tensor, other: Tensor) -> bool:

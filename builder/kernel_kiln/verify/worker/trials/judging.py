@@ -11,13 +11,16 @@ from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.report.rows import VerificationError
 from kernel_kiln.verify.worker.compare import compare, default_rtol, limits_of, typical_size
 from kernel_kiln.verify.worker.inputs import has_full_floats
-from kernel_kiln.verify.worker.slack import Expectation, Outputs, agree, nudge_for
+from kernel_kiln.verify.worker.slack import Expectation, Outputs, agree, loosest_rtol, nudge_for
 from kernel_kiln.verify.worker.trials.plan import Trial
 
 # Finite values to put in place of a special one, to see which outputs depend on it.
 _STAND_INS = (-7.0, 0.3, 9.0)
 # Gradients get so many times the slack: any of several tied inputs may take the whole of one.
 _FOR_GRADIENTS = 4
+# The huge trial has a 64th of its elements past 2^31, and an index that overflows spoils them all.
+_HUGE_MATCHED_RATIO = 1 - 1 / 256
+_HUGE_RTOL_FACTOR, _HUGE_LEAST_RTOL = 8, 1e-3
 
 
 def judge(
@@ -37,6 +40,9 @@ def judge(
             raise
     else:
         return
+    if trial.kind == "huge":
+        _judge_roughly(actual, expected, given, slack)
+        return
     with stages.visiting(stages.REFERENCE):
         if trial.kind == "layouts" and _depends_on_layout(expected):
             return
@@ -51,6 +57,17 @@ def judge(
         for name, is_undefined in _undefined(trial, expected).items():
             slack[name] = torch.where(is_undefined, math.inf, slack.get(name, 0.0))
     compare(actual, expected.outputs, tolerance, slack)
+
+
+def _judge_roughly(
+    actual: Outputs, expected: Expectation, given: Tolerance, slack: dict[str, Tensor | float]
+) -> None:
+    """Measuring the reference's own error, in float64, would take hundreds of gigabytes."""
+    rtol = max(_HUGE_RTOL_FACTOR * loosest_rtol(expected.inputs, given), _HUGE_LEAST_RTOL)
+    tolerance = Tolerance(rtol=rtol, matched_ratio=min(given.matched_ratio, _HUGE_MATCHED_RATIO))
+    with stages.visiting(stages.REFERENCE):
+        is_tied = dict.fromkeys(expected.tie_dependent(), math.inf)
+    compare(actual, expected.outputs, tolerance, slack | is_tied)
 
 
 def _depends_on_layout(expected: Expectation) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from kernel_kiln.verify.report.rows import CaseResult, VerificationError
 from kernel_kiln.verify.user_process.user_code import error_summary
 from kernel_kiln.verify.worker.inputs import Inputs, changed, describe
 from kernel_kiln.verify.worker.slack import Expectation, Outputs
+from kernel_kiln.verify.worker.trials.attention import aligned_attention
 from kernel_kiln.verify.worker.trials.judging import judge
 from kernel_kiln.verify.worker.trials.plan import (
     Around,
@@ -28,6 +30,8 @@ from kernel_kiln.verify.worker.trials.streams import late_inputs
 # No author raises these to refuse an input.
 _ACCIDENTS = (AttributeError, KeyError, NameError, ZeroDivisionError)
 _GPU_FAULTS = ("CUDA error", "[CUDA]")
+_NO_HUGE = "too little memory, or the reference takes no such size"
+_SHIELDED = "misaligned inputs to PyTorch's own attention (it gets them wrong on a GPU)"
 # Inputs that cannot be made smaller than this get no trials.
 _TOO_LARGE = 16 * MOST
 
@@ -63,6 +67,8 @@ class Remarks:
     # The kernel's error, by trial.
     refused: dict[str, str] = field(default_factory=dict)
     unchecked: list[str] = field(default_factory=list)
+    # If not, another workload of the same kernel may still be small enough for trials.
+    had_trials: bool = True
 
     def add_to(self, result: CaseResult) -> None:
         if self.refused:
@@ -84,12 +90,15 @@ class Trials:
         """Raise a VerificationError for the first that fails."""
         if not self.start("usual values"):
             self._remarks.unchecked.append("other inputs (the workload cannot be made small)")
+            self._remarks.had_trials = False
             return
         trials = list(self._planned(options))
         ran = self.run(trial for trial in trials if trial.kind not in options.skipped)
-        for kind in dict.fromkeys(("sizes", *(trial.kind for trial in trials))):
+        asked = ["sizes", *(trial.kind for trial in trials), *["huge"] * options.huge]
+        for kind in dict.fromkeys(asked):
             if kind not in ran and kind not in options.skipped:
-                self._remarks.unchecked.append(f"{kind} (Kiln found none that the reference takes)")
+                why = _NO_HUGE if kind == "huge" else "Kiln found none that the reference takes"
+                self._remarks.unchecked.append(f"{kind} ({why})")
 
     def start(self, name: str, kind: str = "sizes") -> bool:
         """Say whether both the reference and the kernel take the inputs that trials start from."""
@@ -143,16 +152,22 @@ class Trials:
     def _prepare(self, trial: Trial) -> Prepared | None:
         stages.enter(stages.REFERENCE)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), self._shielding(trial, []):
                 return self._subject.prepare(self._inputs(trial))
         except Exception:
             return None
+
+    def _shielding(self, trial: Trial, unchecked: list[str]) -> AbstractContextManager[None]:
+        if (trial.kind, self._subject.device) != ("layouts", "cuda"):
+            return nullcontext()
+        return aligned_attention(on_copy=lambda: unchecked.append(_SHIELDED))
 
     def _check(self, trial: Trial, prepared: Prepared) -> str | None:
         """Return the kernel's error, if it refuses the inputs."""
         stages.enter(f"{stages.TRIAL}{trial.name}, given {describe(prepared.expected.inputs)}")
         try:
-            actual = prepared.run(trial.around)
+            with self._shielding(trial, self._remarks.unchecked):
+                actual = prepared.run(trial.around)
         except VerificationError:
             raise
         except Exception as error:

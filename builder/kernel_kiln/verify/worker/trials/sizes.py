@@ -17,7 +17,8 @@ Sizes = Mapping[int, int]
 USUAL, MOST = 1 << 14, 1 << 18
 HUGE = 1 << 31
 # Past a block of 1024 with an odd tail; past one of 4096, for kernels that need a multiple of 64.
-_LONG = (1031, 4160)
+RAGGED = 1031
+_LONG = (RAGGED, 4160)
 # For a size that two dimensions share.
 _LONG_TWICE = (263, 320)
 _MOST_VARIED = 4

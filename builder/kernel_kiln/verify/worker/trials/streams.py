@@ -15,7 +15,7 @@ _CYCLES = 100_000_000
 @contextmanager
 def late_inputs(inputs: Iterable[Tensor]) -> Iterator[None]:
     """Meanwhile a new stream is current, which fills the inputs only after a long wait."""
-    memories = [raw(each) for each in inputs if each.is_cuda and each.is_floating_point()]
+    memories = [raw(each) for each in inputs if each.is_cuda]
     saved = [memory.clone() for memory in memories]
     for memory in memories:
         memory.zero_()
