@@ -18,6 +18,13 @@ def test_each_planted_bug_is_caught(backend, cuda):
     assert statuses(rows) == planted_statuses()
 
 
+def test_pytorchs_asserts_and_tf32_fail_no_right_operator(backend, cuda):
+    for name in ("binary_cross_entropy", "convolution"):
+        backend.implement(f"{name}__default", f"def (*given): return torch.ops.aten.{name}(*given)")
+    rows, _ = backend.check(*cuda)
+    assert [row["status"] for row in rows] == ["PASSED"] * 2
+
+
 def test_each_common_operator_shows_its_own_watermark(backend, cuda):
     backend.kiln("scaffold", *COMMON)
     rows, _ = backend.check(*cuda, "--watermark")

@@ -1,6 +1,7 @@
 """Wrong and right kernels in PyTorch. Each `@case` gives a kernel's reference and its inputs."""
 
 import math
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -406,6 +407,26 @@ def right_logsumexp(x):
     return (x - top).exp().sum(-1).log() + top[:, 0]
 
 
+@case(lambda x: x - x.logsumexp(-1, keepdim=True), X)
+def right_log_softmax_spreads_nan_further(x):
+    return x.log_softmax(-1)
+
+
+@case(
+    lambda p, y: F.binary_cross_entropy(p.abs() / 8, y, reduction="none"),
+    X,
+    random(8, 96, between=(0, 1)),
+)
+def right_where_the_reference_asserts_a_range(p, y):
+    p = p.abs() / 8
+    return -y * p.log().clamp(min=-100) - (1 - y) * (-p).log1p().clamp(min=-100)
+
+
+@case(lambda x: torch.arange(9.0, device=x.device).square()[x.abs().long()], X)
+def right_where_the_reference_asserts_an_index(x):
+    return x.abs().floor().square()
+
+
 @case(lambda x: tuple(x.topk(3)), X)
 def right_top_k_with_other_ties(x):
     values, indices = x.sort(descending=True, stable=True)
@@ -597,6 +618,22 @@ def right_attention_bfloat16(q, k, v):
 @case(attention, *[random(1, 2, 256, 64, dtype=FP16)] * 3)
 def right_attention_float16(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+@case(attention, *[random(1, 2, 32, 64)] * 3)
+def right_attention_float32(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+@case(partial(F.scaled_dot_product_attention, scale=0.2), *[random(1, 2, 32, 64, dtype=FP16)] * 3)
+def right_attention_against_pytorchs(q, k, v):
+    return ((q.float() @ k.float().mT * 0.2).softmax(-1) @ v.float()).half()
+
+
+@case(lambda x, w: F.silu(F.conv1d(x, w)), random(2, 16, 40), random(24, 16, 3))
+def right_calls_pytorchs_convolution(x, w):
+    y = F.conv1d(x, w)
+    return y * y.sigmoid()
 
 
 @case(matmul, random(16, 4096, dtype=BF16), random(4096, 24, dtype=BF16))

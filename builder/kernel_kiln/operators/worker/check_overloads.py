@@ -35,6 +35,7 @@ from kernel_kiln.verify.user_process.user_code import error_summary
 from kernel_kiln.verify.worker.compare import compare
 from kernel_kiln.verify.worker.guards import POISONS, require_fresh
 from kernel_kiln.verify.worker.inputs import describe, tensors_of
+from kernel_kiln.verify.worker.references import turn_off_default_tf32
 
 _UNCHECKABLE = "left out, as Kiln cannot check them"
 
@@ -62,6 +63,7 @@ def unsupported(job: CheckJob, name: str) -> dict[str, str]:
 @torch.no_grad()
 def check_overload(job: CheckJob, folder_name: str, name: str, source: str) -> CaseResult | None:
     """None if there is no sample that both PyTorch and the implementation take."""
+    turn_off_default_tf32()
     overload, folder = read_name(name), _folder(job, folder_name)
     stages.enter(stages.LOADING)
     function = load_implementation(folder, [overload], job.device).served[overload]

@@ -22,7 +22,12 @@ from kernel_kiln.verify.worker.guarded_call import CaseData, GuardedCall, with_e
 from kernel_kiln.verify.worker.guards import POISONS, require_fresh
 from kernel_kiln.verify.worker.load_candidate import function_of, refuse_debug_builds
 from kernel_kiln.verify.worker.opcheck import check_ops
-from kernel_kiln.verify.worker.references import declared, full_precision, reference_of
+from kernel_kiln.verify.worker.references import (
+    declared,
+    full_precision,
+    reference_of,
+    turn_off_default_tf32,
+)
 from kernel_kiln.verify.worker.samplers import check_sampler
 from kernel_kiln.verify.worker.slack import Expectation
 from kernel_kiln.verify.worker.tensors import load_stored, make_inputs
@@ -34,6 +39,7 @@ def check(case: Case, built: Built, options: CheckOptions) -> CaseResult:
     if case.is_script:
         assert isinstance(built, BuiltProject)
         return check_script(case.workload, built, options)
+    turn_off_default_tf32()
     workload, definition = case.workload, case.workload.definition
     data = CaseData(workload, options, make_inputs(workload, options.device, options.seed))
     function = function_of(built, workload, options.device)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernel_kiln.verify.report.rows import VerificationError
-from kernel_kiln.verify.worker.wrapping import wrapping
+from kernel_kiln.verify.worker.wrapping import Stock, wrapping
 
 # The first is NaN in every float type. An element cannot be right under both by luck.
 POISONS = (0xFF, 0x5A)
@@ -72,8 +72,8 @@ class Guards:
         tensor = torch.empty(0, dtype=model.dtype, device=self._device)
         return tensor.set_(storage, begin // model.element_size(), model.shape, model.stride())
 
-    def _allocate(self, stock: Any, *arguments: Any, **options: Any) -> Tensor:
-        tensor: Tensor = stock(*arguments, **options)
+    def _allocate(self, stock: Stock, *arguments: Any, **options: Any) -> Tensor:
+        tensor: Tensor = stock.call(*arguments, **options)
         storage: Any = tensor.untyped_storage()
         # Torch's own code counts on an offset of zero, so there is a margin at the end only.
         if size := storage.nbytes():

@@ -3,6 +3,7 @@
 import linecache
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,12 @@ def full_precision() -> Iterator[None]:
     finally:
         for switch in saved:
             setattr(*switch)
+
+
+@cache
+def turn_off_default_tf32() -> None:
+    """Or a kernel that calls PyTorch's float32 convolution would fail. It may turn it on again."""
+    torch.backends.cudnn.allow_tf32 = False
 
 
 def reference_of(definition: Definition) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from kernel_kiln.verify import stages
 from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.report.rows import Correctness, VerificationError
 from kernel_kiln.verify.worker.compare import compare, default_rtol, typical_size
+from kernel_kiln.verify.worker.device_asserts import raising_for_asserts
 from kernel_kiln.verify.worker.inputs import Inputs, changed, has_full_floats, tensors_of
 from kernel_kiln.verify.worker.precision import InFloat64, OtherTies, Rounding, widened
 from kernel_kiln.verify.worker.references import full_precision
@@ -57,7 +58,8 @@ class Expectation:
             return None
         try:
             inputs = changed(self.inputs, lambda name, tensor: change(name, tensor.clone()))
-            with full_precision(), mode or nullcontext():
+            on_gpu = any(tensor.is_cuda for tensor in tensors_of(inputs).values())
+            with full_precision(), raising_for_asserts(on_gpu), mode or nullcontext():
                 outputs = self._reference(inputs)
         except Exception:
             return None

@@ -89,7 +89,7 @@ def _undefined(trial: Trial, expected: Expectation) -> Mapping[str, Tensor]:
             if expected.exact:
                 mask |= expected.exact[name].isnan()
         elif has_full_floats(output) and trial.special is not None and math.isinf(trial.special):
-            mask = output.isnan()
+            mask = _after_inf_minus_inf(output)
         if has_full_floats(output) and others and all(others):
             # A masked NaN spreads or not, by whether the mask is added, multiplied or selected.
             first, *rest = (each[name] for each in others if each)
@@ -97,6 +97,15 @@ def _undefined(trial: Trial, expected: Expectation) -> Mapping[str, Tensor]:
             mask |= torch.stack(is_same).all(0)
         masks[name] = mask
     return masks
+
+
+def _after_inf_minus_inf(output: Tensor) -> Tensor:
+    """How far along a row the NaN spreads depends on the formula."""
+    mask = is_nan = output.isnan()
+    for dim in range(output.dim()):
+        mask = mask | is_nan.any(dim, keepdim=True)
+    # PyTorch's attention puts zeros in place of such a row.
+    return mask | (output == 0).all(-1, keepdim=True) if output.dim() > 1 else mask
 
 
 def _replacing(value: float) -> Callable[[str, Tensor], Tensor]:

@@ -4,18 +4,21 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from kernel_kiln.util import KilnError
 from kernel_kiln.verify import stages
 from kernel_kiln.verify.messages import TrialOptions
 from kernel_kiln.verify.model import Tolerance
 from kernel_kiln.verify.report.rows import CaseResult, VerificationError
 from kernel_kiln.verify.user_process.user_code import error_summary
+from kernel_kiln.verify.worker.device_asserts import raising_for_asserts
 from kernel_kiln.verify.worker.inputs import Inputs, changed, describe
 from kernel_kiln.verify.worker.slack import Expectation, Outputs
-from kernel_kiln.verify.worker.trials.attention import aligned_attention
+from kernel_kiln.verify.worker.timing import synchronize
+from kernel_kiln.verify.worker.trials.attention import sound_attention
 from kernel_kiln.verify.worker.trials.judging import judge
 from kernel_kiln.verify.worker.trials.plan import (
     Around,
@@ -151,16 +154,23 @@ class Trials:
 
     def _prepare(self, trial: Trial) -> Prepared | None:
         stages.enter(stages.REFERENCE)
+        device = self._subject.device
         try:
-            with warnings.catch_warnings(action="ignore"), self._shielding(trial, []):
-                return self._subject.prepare(self._inputs(trial))
+            inputs = self._inputs(trial)
+            with (
+                warnings.catch_warnings(action="ignore"),
+                self._shielding(trial, []),
+                raising_for_asserts(device == "cuda"),
+            ):
+                return self._subject.prepare(inputs)
         except Exception:
+            _require_working(device, trial)
             return None
 
-    def _shielding(self, trial: Trial, unchecked: list[str]) -> AbstractContextManager[None]:
-        if (trial.kind, self._subject.device) != ("layouts", "cuda"):
+    def _shielding(self, trial: Trial, unchecked: list[str]) -> AbstractContextManager[Any]:
+        if self._subject.device != "cuda":
             return nullcontext()
-        return aligned_attention(on_copy=lambda: unchecked.append(_SHIELDED))
+        return sound_attention(trial, on_copy=lambda: unchecked.append(_SHIELDED))
 
     def _check(self, trial: Trial, prepared: Prepared) -> str | None:
         """Return the kernel's error, if it refuses the inputs."""
@@ -215,6 +225,15 @@ class Trials:
                 else:
                     passes = middle
         return trial
+
+
+def _require_working(device: str, trial: Trial) -> None:
+    try:
+        synchronize(device)
+    except RuntimeError as error:
+        problem = f"the GPU failed in the trial '{trial.name}' ({error_summary(error)})"
+        fix = f"make the reference raise for such inputs, or pass --skip {trial.kind}"
+        raise KilnError(f"{problem}; {fix}", "bad-workload") from None
 
 
 def _own_copy(tensor: torch.Tensor) -> torch.Tensor:
