@@ -71,6 +71,17 @@ def _pretend(toolkit: Path | None, answer: dict[str, Any]) -> None:
     extensions.CUDAExtension = partial(_extension, True)
     for variable in ("CUDA_HOME", "CUDA_PATH", "TORCH_CUDA_ARCH_LIST"):
         os.environ.pop(variable, None)
+
+    def ask(function: str, *_: Any, **__: Any) -> Any:
+        if toolkit is None:
+            if function == "device_count":
+                return 0
+            raise RuntimeError("there is no GPU")
+        answer["asked_for_gpu"] |= function in ("get_device_capability", "get_device_properties")
+        return _GPU_ANSWERS[function]
+
+    for function in _GPU_ANSWERS:
+        setattr(torch.cuda, function, partial(ask, function))
     if toolkit is None:
         return
     nvcc, version = toolkit / "bin/nvcc", torch.version.cuda
@@ -79,13 +90,6 @@ def _pretend(toolkit: Path | None, answer: dict[str, Any]) -> None:
     nvcc.chmod(0o755)
     os.environ["CUDA_HOME"] = str(toolkit)
     os.environ["PATH"] = f"{nvcc.parent}:{os.environ.get('PATH', os.defpath)}"
-
-    def ask(function: str, *_: Any, **__: Any) -> Any:
-        answer["asked_for_gpu"] |= function in ("get_device_capability", "get_device_properties")
-        return _GPU_ANSWERS[function]
-
-    for function in _GPU_ANSWERS:
-        setattr(torch.cuda, function, partial(ask, function))
 
 
 def _extension(is_cuda: bool, name: str, sources: Any, *more: Any, **options: Any) -> Any:
