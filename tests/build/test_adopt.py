@@ -464,6 +464,23 @@ def test_code_that_loads_the_library_gives_way_to_an_import(before, after):
     assert rewritten(textwrap.dedent(before).encode(), RENAMING, "__init__.py").decode() == after
 
 
+@pytest.mark.parametrize(
+    ("imports", "lookup", "kept"),
+    [
+        ("from pkg_resources import get_distribution", "get_distribution('Old_Op').version", ""),
+        ("import pkg_resources", "pkg_resources.get_distribution(__name__).version", ""),
+        ("import importlib.metadata", "importlib.metadata.version('old-op')", None),
+        ("from importlib.metadata import version as v", "v(__package__)", None),
+    ],
+)
+def test_a_package_keeps_its_version_without_being_installed(imports, lookup, kept):
+    renaming = RENAMING._replace(distribution="old-op", version="1.2")
+    after = rewritten(f"{imports}\nv = {lookup}\n".encode(), renaming, "__init__.py").decode()
+    assert after == f'{imports if kept is None else kept}\nv = "1.2"\n'
+    other = b"from importlib.metadata import version\nv = version('torch')\n"
+    assert rewritten(other, renaming, "__init__.py") == other
+
+
 def test_ops_that_python_defines_move_with_the_others(tmp_path):
     package = """\
         import torch

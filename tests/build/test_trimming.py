@@ -138,6 +138,13 @@ def test_the_headers_that_extensions_include_are_trimmed_and_keep_their_meaning(
 
 
 @pytest.mark.compile
+def test_a_parallel_loop_needs_no_whole_headers(tiny):
+    loop = "at::parallel_for(0, 1, 1, [](int64_t, int64_t) {})"
+    answers(tiny, f"({loop}, at::get_num_threads() > 0)")
+    assert strategies(explained(ANSWER, tiny.build("--explain"))) == {"trimmed"}
+
+
+@pytest.mark.compile
 @pytest.mark.extended
 def test_torchs_factories_keep_their_meaning_and_a_typo_is_reported_once(tiny):
     answers(tiny, "torch::zeros({2}, torch::requires_grad()).requires_grad()")

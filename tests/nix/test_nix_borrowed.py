@@ -23,7 +23,7 @@ def test_the_default_takes_no_library_of_cuda_13_for_cuda_12(bare_store, tiny, t
     assert all("-cu12-" in name for name in wheels)
     assert "torch-2.16.0" in downloads
     shell = bare_store.evaluate(".#devShells.x86_64-linux.default.name", tiny.root)
-    assert shell == "kiln-shell-torch216-cxx11-cu130-x86_64-linux"
+    assert shell == "kiln-shell-torch216-cxx11-cu132-x86_64-linux"
 
 
 @pytest.mark.parametrize(

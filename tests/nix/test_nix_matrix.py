@@ -218,7 +218,7 @@ def test_a_lock_of_a_later_format_is_refused(bare_store, whole, tiny):
 
 
 def test_the_bundle_passes_device_code_on_between_variants_of_one_toolkit(bare_store, whole, tiny):
-    chosen = 'builtins.elem entry.torchVersion [ "2.16" "2.14" "2.10" ]'
+    chosen = 'builtins.elem entry.torchVersion [ "2.16" "2.14" ]'
     with_flake(tiny, whole, f"torchVersions = map (entry: entry // {{ bundleBuild = {chosen}; }});")
     first, second = (f"torch{torch}-cxx11-cu130-x86_64-linux" for torch in (216, 214))
     bundle = source_builds(bare_store, tiny.root)

@@ -100,7 +100,8 @@ def _draft(
     report_left_out(copy, sources.files, todos)
 
     places = package.places_of(tops, python_name)
-    renaming = Renaming(python_name, places, sources.registered.moved_namespaces)
+    moved = sources.registered.moved_namespaces
+    renaming = Renaming(python_name, places, moved, setup.name, setup.version)
     python = package.test_files(copy, renaming, todos)
     modules = package.package_files(tops, sources, renaming, python.values())
     suffixes = {Path(path).suffix[1:] for path in modules} - {""}
@@ -146,6 +147,7 @@ def _with_pyproject(setup: Setup, path: Path) -> Setup:
     return replace(
         setup,
         name=str(declared.get("name", setup.name)),
+        version=str(declared.get("version", setup.version)),
         # Some projects give the licence's whole text.
         license=stated if isinstance(stated, str) and stated.isprintable() else "",
         requires=[*setup.requires, *map(str, requires if isinstance(requires, list) else ())],

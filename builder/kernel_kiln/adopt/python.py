@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kernel_kiln.adopt.edits import Edit, applied
 from kernel_kiln.adopt.loaders import loader_runs
 from kernel_kiln.adopt.namespaces import TORCHS_OWN
+from kernel_kiln.adopt.versions import version_edits
 from kernel_kiln.audit.op_names import assigned_once, op_names, text_of
 
 _PREFIXER = "add_op_namespace_prefix"
@@ -26,6 +27,9 @@ class Renaming(NamedTuple):
     # Where each of the old project's top-level modules lies in the package.
     places: Mapping[str, tuple[str, ...]]
     namespaces: frozenset[str]
+    # The name and the version that pip knew it by.
+    distribution: str = ""
+    version: str = ""
 
     def place(self, module: str) -> tuple[str, ...]:
         top, *rest = module.split(".")
@@ -92,6 +96,9 @@ def _replacements(
     from_torch = (alias for node in imports if node.module == "torch" for alias in node.names)
     constants = assigned_once(module)
     names_of_ops = {alias.asname or "ops" for alias in from_torch if alias.name == "ops"}
+    if renaming.version:
+        for old, new in version_edits(module, renaming.distribution, renaming.version):
+            yield old, new, ""
     for node in ast.walk(module):
         match node:
             case ast.Attribute(ast.Name(owner), namespace) if owner in names_of_ops:

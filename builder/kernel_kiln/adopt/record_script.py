@@ -175,6 +175,7 @@ def _note_setup(answer: dict[str, Any], root: Path, given: list[str], **options:
     answer |= {
         "extensions": [describe(extension) for extension in options.get("ext_modules") or ()],
         "name": str(options.get("name") or ""),
+        "version": str(options.get("version") or ""),
         "license": str(options.get("license") or ""),
         "requires": words(requires.splitlines() if isinstance(requires, str) else requires),
         "modules": words([*(options.get("packages") or ()), *(options.get("py_modules") or ())]),

@@ -55,6 +55,7 @@ class Setup:
 
     extensions: list[Extension] = field(default_factory=list)
     name: str = ""
+    version: str = ""
     license: str = ""
     requires: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)

@@ -37,6 +37,7 @@ ATEN_PARTS = {
 TORCH_PARTS = {
     "torch/library.h": r"TORCH_LIBRARY|\b(Library|CppFunction|schema|dispatch)\b",
     "c10/util/Logging.h": r"\b(V?LOG(_IF)?|CHECK|TORCH_D?CHECK_(EQ|NE|[LG][ET]|NOTNULL))\s*\(",
+    "ATen/Parallel.h": r"\bat\s*::\s*(parallel_(for|reduce)|get_num_threads|get_thread_num)\b",
     "torch/cuda.h": r"\btorch\s*::\s*cuda\b",
     "torch/utils.h": _TORCH_UTILS,
 }
