@@ -186,7 +186,8 @@ def test_a_tvm_ffi_variant_has_a_shell(store, checkout, tmp_path):
 def test_a_cpu_toolchain_takes_a_cuda_torch_without_nvidias_wheels(store, checkout, tmp_path):
     kernel = new_project(tmp_path, checkout, "cpu")
     lock, layers = read_lock(kernel.root / "kiln.lock"), read_lock(OWN_PINS)["layers"]
-    lock["rows"] = [{"torchVersion": "2.11", "torch": "torch211-cu130", "compiler": "gcc12"}]
+    row = {"torchVersion": "2.11", "torch": "torch211-cu130", "compiler": "gcc12"}
+    lock["rows"] = [{**row, "system": "x86_64-linux"}]
     lock["layers"] = {name: layers[name] for name in ("torch211-cu130", "gcc12")}
     kernel.write("kiln.lock", lock_text(lock))
     shell = ".#testShells.torch211-cxx11-cpu-x86_64-linux"
