@@ -273,7 +273,8 @@ def test_the_three_commands_work_after_garbage_collection(first, user):
     for link in (*user.home.glob("*/result"), *user.home.glob("*/.direnv/*")):
         link.unlink()
     # Installing the shell's tools again would take minutes. This is the manual's way to keep them.
-    first.run("sh", "-c", "mkdir -p .kiln && nix develop --profile .kiln/profile -c true")
+    first.run("/bin/mkdir", "-p", ".kiln")
+    first.run("nix", "develop", "--profile", ".kiln/profile", "-c", "true")
     first.run("nix-store", "--gc")
     names = user.store.names()
     assert "kiln-base" in names
