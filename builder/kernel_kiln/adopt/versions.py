@@ -4,6 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
+from kernel_kiln.pins.pin import normal_name
+
 _VERSION = re.compile(r"importlib[._]metadata\.version")
 _DISTRIBUTION = re.compile(r"pkg_resources\.get_distribution|importlib[._]metadata\.distribution")
 
@@ -19,7 +21,7 @@ def version_edits(
             case ast.Call(_, [ast.Name("__name__" | "__package__")]):
                 pass
             case ast.Call(_, [ast.Constant(str(name))]):
-                if _normalised(name) != _normalised(distribution):
+                if normal_name(name) != normal_name(distribution):
                     return False
             case _:
                 return False
@@ -46,10 +48,6 @@ def version_edits(
         is_obsolete = all(each.startswith("pkg_resources") for each in names.values())
         if names and is_obsolete and used.isdisjoint(names):
             yield statement, ""
-
-
-def _normalised(distribution: str) -> str:
-    return re.sub(r"[-_.]+", "-", distribution).lower()
 
 
 def _origins(tree: ast.AST) -> dict[str, str]:
